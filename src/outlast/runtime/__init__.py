@@ -1,0 +1,1 @@
+"""Decorators, replay, effects, the worker and the client."""

@@ -1,0 +1,53 @@
+"""Errors that outlast raises. Each message names its cause and what to do next."""
+
+
+class OutlastError(Exception):
+    """The base of every error that outlast raises."""
+
+
+class UsageError(OutlastError):
+    """A request or its input is wrong. Nothing was changed."""
+
+
+class RunNotFound(UsageError):
+    """The store holds no run with this ID."""
+
+
+class StoreError(OutlastError):
+    """The store cannot be opened, read or written."""
+
+
+class StoreDamaged(StoreError):
+    """Stored bytes are missing, or are not what was written."""
+
+
+class LeaseLost(OutlastError):
+    """The store refused a commit, because this worker no longer holds the run."""
+
+
+class WorkspaceError(OutlastError):
+    """Files cannot be captured or restored."""
+
+
+class SandboxError(OutlastError):
+    """The sandbox cannot start."""
+
+
+class BadValue(OutlastError):
+    """A value cannot be stored, or a stored one no longer fits its type."""
+
+
+class NotDone(Exception):
+    """Raised by an effect or its `reconcile` hook to say that the effect did not happen."""
+
+
+class InDoubt(OutlastError):
+    """An effect with `in_doubt="raise"` may or may not have happened."""
+
+
+class RunFailed(OutlastError):
+    """The run ended without a result."""
+
+
+class RunParked(OutlastError):
+    """The run cannot go on until a person acts."""

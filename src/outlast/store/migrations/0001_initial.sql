@@ -1,0 +1,41 @@
+-- A run's journal is the truth about it. Its row here holds the lease, and repeats the little
+-- that is needed to list and claim runs without reading their journals.
+CREATE TABLE runs (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    task TEXT NOT NULL,
+    parent TEXT,
+    status TEXT NOT NULL,
+    reason TEXT,
+    wake_at REAL,
+    worker TEXT,
+    token TEXT,
+    seq INTEGER NOT NULL,
+    checkpoint INTEGER NOT NULL,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL
+) STRICT;
+
+CREATE INDEX runs_by_worker ON runs (worker) WHERE worker IS NOT NULL;
+
+CREATE TABLE journal (
+    run INTEGER NOT NULL,
+    seq INTEGER NOT NULL,
+    time REAL NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    call INTEGER,
+    checkpoint INTEGER,
+    snapshot BLOB,
+    checksum INTEGER NOT NULL,
+    meta BLOB NOT NULL,
+    value BLOB,
+    UNIQUE (run, seq)
+) STRICT;
+
+-- One heartbeat renews every lease that its worker holds.
+CREATE TABLE workers (
+    id TEXT PRIMARY KEY,
+    seen_at REAL NOT NULL,
+    lease REAL NOT NULL
+) STRICT;
