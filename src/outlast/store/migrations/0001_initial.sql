@@ -39,3 +39,15 @@ CREATE TABLE workers (
     seen_at REAL NOT NULL,
     lease REAL NOT NULL
 ) STRICT;
+
+-- A blob is named by the BLAKE3 hash of its bytes. Its zstd frame is either here, in `frame`,
+-- or in a pack that was durable before this row was written.
+CREATE TABLE blobs (
+    key INTEGER PRIMARY KEY,
+    digest BLOB NOT NULL UNIQUE,
+    pack TEXT,
+    start INTEGER,
+    length INTEGER NOT NULL,
+    frame BLOB,
+    CHECK ((pack IS NULL) = (start IS NULL) AND (pack IS NULL) != (frame IS NULL))
+) STRICT;

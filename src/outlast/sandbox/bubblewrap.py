@@ -1,0 +1,119 @@
+"""The sandbox: what a command can see, and how it is started there."""
+
+import json
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from outlast.sandbox.process import NotStarted, Stop, Supervisor, hidden_arguments, supervise
+from outlast.workspace import WorkingCopy
+
+WORKSPACE, HOME = "/workspace", "/home/outlast"
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
+PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+# Under a worker that is root, file permissions would not keep a command out of these.
+SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d")
+ISOLATION = "--unshare-all --as-pid-1 --die-with-parent --new-session --cap-drop ALL"
+SCRATCH = "--proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp"
+# The supervisor is process 1, so the kernel reports its exit only once all the others are gone.
+SUPERVISOR = 'echo >&0 && read -r go && "$@" </dev/null; exit $?'
+
+
+def sandbox_problem() -> str | None:
+    """Why bubblewrap does not work here, and what to do. None if it does."""
+    try:
+        with _supervisor(_system(), ["true"], []) as supervisor:
+            supervise(supervisor, None, Stop())
+    except (NotStarted, OSError) as error:
+        return explain(error)
+    return None
+
+
+def explain(error: Exception) -> str:
+    return (
+        f"The sandbox cannot start: {str(error).rstrip('.')}. It needs bubblewrap "
+        "(sudo apt install bubblewrap, or sudo dnf install bubblewrap) on a Linux that allows "
+        "user namespaces. To run commands without any isolation, add: --sandbox none"
+    )
+
+
+@contextmanager
+def sandboxed(
+    argv: Sequence[bytes],
+    copy: WorkingCopy,
+    env: Mapping[str, str],
+    *,
+    network: bool,
+    hide: Sequence[Path],
+) -> Iterator[Supervisor]:
+    options = [*_system(), *_masks([*hide, copy.workdir]), *(_network() if network else [])]
+    options += ["--bind", str(copy.path), WORKSPACE, "--bind", str(copy.home), HOME]
+    options += ["--remount-ro", "/", "--chdir", WORKSPACE]
+    for name, value in {"HOME": HOME, "PATH": _search_path(), **env}.items():
+        options += ["--setenv", name, value]
+    with _supervisor(options, argv, [copy.lock_fd]) as supervisor:
+        yield supervisor
+
+
+@contextmanager
+def _supervisor(
+    options: list[str], argv: Sequence[str | bytes], fds: list[int]
+) -> Iterator[Supervisor]:
+    program = shutil.which("bwrap")
+    if program is None:
+        raise NotStarted("bwrap is not installed")
+    with tempfile.TemporaryFile() as info, hidden_arguments(options) as options_fd:
+
+        def kill() -> None:
+            with suppress(ProcessLookupError):
+                os.kill(json.loads(os.pread(info.fileno(), 4096, 0))["child-pid"], signal.SIGKILL)
+
+        start = [program, "--args", str(options_fd), "--info-fd", str(info.fileno())]
+        inside = ["/bin/sh", "-c", SUPERVISOR, "sh", *argv]
+        yield Supervisor([*start, *inside], {}, [options_fd, info.fileno(), *fds], kill)
+
+
+def _system() -> list[str]:
+    options = [*ISOLATION.split(), *SCRATCH.split()]
+    for directory in SYSTEM:
+        if os.path.islink(directory):
+            options += ["--symlink", os.readlink(directory), directory]
+        else:
+            options += ["--ro-bind-try", directory, directory]
+    return options
+
+
+def _masks(hide: Sequence[Path]) -> Iterator[str]:
+    """Covers what should be hidden but lies in a system directory. The rest is never mounted."""
+    secrets = [Path("/etc", name) for name in SECRETS]
+    paths = {Path(os.path.realpath(path)) for path in (*hide, *secrets)}
+    # Some service accounts have a directory of programs for a home.
+    if (home := os.path.realpath(os.path.expanduser("~"))) not in PATH:
+        paths.add(Path(home))
+    paths = {path for path in paths if _is_in_system(path) and os.path.exists(path)}
+    for path in sorted(paths):
+        if paths.isdisjoint(path.parents):
+            if path.is_dir():
+                yield from ("--tmpfs", str(path), "--remount-ro", str(path))
+            else:
+                yield from ("--ro-bind", os.devnull, str(path))
+
+
+def _network() -> list[str]:
+    resolver = os.path.realpath("/etc/resolv.conf")  # Often a symlink into /run.
+    if _is_in_system(Path(resolver)):
+        return ["--share-net"]
+    return ["--share-net", "--ro-bind-try", resolver, resolver]
+
+
+def _search_path() -> str:
+    visible = [entry for entry in os.get_exec_path() if _is_in_system(Path(entry))]
+    return ":".join(dict.fromkeys([f"{HOME}/.local/bin", *visible, *PATH]))
+
+
+def _is_in_system(path: Path) -> bool:
+    return any(str(parent) in SYSTEM for parent in path.parents)

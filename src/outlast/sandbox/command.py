@@ -1,0 +1,93 @@
+"""Runs one shell command, with or without the sandbox."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from outlast.sandbox.bubblewrap import explain, sandboxed
+from outlast.sandbox.process import NotStarted, Stop, Supervisor, hidden_arguments, supervise
+from outlast.state.errors import SandboxError, UsageError
+from outlast.state.shell import ShellResult
+from outlast.workspace import WorkingCopy
+from outlast.workspace.disk import unlock
+
+MAX_COMMAND = 1 << 20
+MAX_ARGUMENT = 120 << 10
+"""Linux refuses a single argument or variable of 128 KiB."""
+ENV = {"LANG": "C.UTF-8", "TERM": "dumb"}
+REAPER = Path(__file__).with_name("reaper.py")
+
+
+def run_command(
+    command: str,
+    *,
+    sandbox: Literal["bubblewrap", "none"],
+    copy: WorkingCopy,
+    timeout: float | None,
+    network: bool,
+    env: Mapping[str, str],
+    hide: Sequence[Path],
+    stop: Stop,
+) -> ShellResult:
+    """Blocks until every process that the command started is gone."""
+    argv = _shell(command)
+    _check(env)
+    if sandbox == "none":
+        prepared = _unsandboxed(argv, copy, {**ENV, **env})
+    else:
+        prepared = sandboxed(argv, copy, {**ENV, **env}, network=network, hide=hide)
+    try:
+        # Otherwise one `chmod 0 .` would keep every later command from starting.
+        unlock(os.fsencode(copy.path), copy.path.lstat(), stat.S_IXUSR)
+        with prepared as supervisor:
+            return supervise(supervisor, timeout, stop)
+    except (NotStarted, OSError) as error:
+        if sandbox == "none":
+            raise SandboxError(
+                f"Cannot start a shell: {error}. Put that right, then repeat the command."
+            ) from error
+        raise SandboxError(explain(error)) from error
+
+
+def _shell(command: str) -> list[bytes]:
+    script = _encoded(command, "A shell command", MAX_COMMAND)
+    shell = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
+    if len(script) <= MAX_ARGUMENT:
+        return [shell, b"-c", b"--", script]
+    parts = [script[at : at + MAX_ARGUMENT] for at in range(0, len(script), MAX_ARGUMENT)]
+    joined = b"".join(b"${%d}" % (number + 1) for number in range(len(parts)))
+    return [shell, b"-c", b'eval "set --; %s"' % joined, shell, *parts]
+
+
+def _check(env: Mapping[str, str]) -> None:
+    for name, value in env.items():
+        if not name or "=" in name:
+            raise UsageError(f"{name!r} cannot name an environment variable. Correct `env`.")
+        _encoded(name + value, f"The variable {name!r}", MAX_ARGUMENT)
+
+
+def _encoded(text: str, what: str, limit: int) -> bytes:
+    try:
+        data = os.fsencode(text)
+    except UnicodeEncodeError as error:
+        raise UsageError(f"{what} cannot hold {text[error.start]!r}. Remove it.") from None
+    if b"\0" in data:
+        raise UsageError(f"{what} cannot hold a NUL character. Remove it.")
+    if len(data) > limit:
+        raise UsageError(f"{what} is limited to {limit >> 10} KiB. Put the text in a file.")
+    return data
+
+
+@contextmanager
+def _unsandboxed(
+    argv: Sequence[bytes], copy: WorkingCopy, env: Mapping[str, str]
+) -> Iterator[Supervisor]:
+    search_path = os.pathsep.join([f"{copy.home}/.local/bin", *os.get_exec_path()])
+    env = {"HOME": str(copy.home), "PATH": search_path, **env}
+    with hidden_arguments(f"{name}={value}" for name, value in env.items()) as env_fd:
+        reaper = [sys.executable, "-I", "-S", str(REAPER), str(os.getpid()), str(env_fd)]
+        yield Supervisor([*reaper, str(copy.path), *argv], os.environ, [env_fd, copy.lock_fd])

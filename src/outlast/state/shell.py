@@ -1,0 +1,12 @@
+"""What a shell command returns."""
+
+from pydantic import BaseModel
+
+
+class ShellResult(BaseModel):
+    exit_code: int
+    """As a shell reports it: 128 plus the signal for a command that was killed."""
+    stdout: str
+    stderr: str
+    timed_out: bool = False
+    interrupted: bool = False

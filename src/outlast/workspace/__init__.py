@@ -1,0 +1,20 @@
+"""Snapshots of a run's files: capture, restore and comparison."""
+
+from outlast.workspace.capture import Capture
+from outlast.workspace.changes import Change, changes
+from outlast.workspace.patch import patch
+from outlast.workspace.restore import write_files
+from outlast.workspace.source import capture_source
+from outlast.workspace.verify import verify
+from outlast.workspace.working_copy import WorkingCopy
+
+__all__ = [
+    "Capture",
+    "Change",
+    "WorkingCopy",
+    "capture_source",
+    "changes",
+    "patch",
+    "verify",
+    "write_files",
+]

@@ -1,0 +1,116 @@
+"""A file's bytes: one blob if it is small, and otherwise a list of chunks and holes."""
+
+import errno
+import os
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+from pyfastcdc import FastCDC
+
+from outlast.store.blobs import Blobs
+from outlast.store.packs import damaged
+from outlast.workspace.lists import Item, Put, has_shape, put_list, read_list
+from outlast.workspace.tree import Entry
+
+BLOCK = 64 << 10
+"""The size of the largest small file, of the smallest hole, and roughly of a chunk."""
+ZEROS = bytes(BLOCK)
+HOLE = b""
+"""Stands for the digest in a piece that is all zeros."""
+WINDOW = 4 << 20
+
+
+def put_content(put: Put, path: bytes, size: int) -> bytes:
+    # Without O_NONBLOCK, a file that has just been replaced by a FIFO would hang the open.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        if size <= BLOCK:
+            return put(_read(descriptor, 0, size))
+        return put_list(put, _pieces(put, descriptor, size))
+    except OSError as error:
+        error.filename = path
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def read_content(blobs: Blobs, entry: Entry) -> Iterator[bytes | int]:
+    """A file's chunks, and the lengths of the holes between them."""
+    whole = [(entry.content, entry.size)]
+    left = entry.size
+    for piece in whole if entry.size <= BLOCK else read_list(blobs, entry.content):
+        part = read_piece(blobs, piece)
+        left -= piece[1]
+        if left < 0:
+            break
+        yield part
+    if left:
+        raise damaged(f"{entry.name!r} is not the size that was recorded")
+
+
+def read_piece(blobs: Blobs, piece: Item) -> bytes | int:
+    if has_shape(piece, bytes, int) and piece[1] >= 0:
+        if piece[0] == HOLE:
+            return int(piece[1])
+        if len(chunk := blobs.get(piece[0])) == piece[1]:
+            return chunk
+    raise damaged("part of a file is not the size that was recorded")
+
+
+def read_bytes(blobs: Blobs, entry: Entry) -> Iterator[bytes]:
+    """A file's bytes, with its holes filled in."""
+    for part in read_content(blobs, entry):
+        if isinstance(part, bytes):
+            yield part
+        else:
+            yield from (ZEROS[: part - done] for done in range(0, part, BLOCK))
+
+
+def _pieces(put: Put, descriptor: int, size: int) -> Iterator[Item]:
+    for is_data, blocks in groupby(_blocks(descriptor, size), key=lambda block: bool(block[0])):
+        if is_data:
+            yield from ((put(chunk), len(chunk)) for chunk in _chunks(data for data, _ in blocks))
+        else:
+            yield HOLE, sum(length for _, length in blocks)
+
+
+def _blocks(descriptor: int, size: int) -> Iterator[tuple[bytes, int]]:
+    """Each block and its length; no bytes for zeros.
+
+    Holes are defined by content, so that equal files have equal digests on any filesystem.
+    """
+    start = 0
+    while start < size:
+        block = _read(descriptor, start, min(BLOCK, size - start))
+        end = start + len(block)
+        if block == ZEROS:
+            block, end = HOLE, min(_next_data(descriptor, end, size), size) // BLOCK * BLOCK
+        yield block, end - start
+        start = end
+
+
+def _next_data(descriptor: int, start: int, size: int) -> int:
+    try:
+        return os.lseek(descriptor, start, os.SEEK_DATA)
+    except OSError as error:
+        return size if error.errno == errno.ENXIO else start
+
+
+def _chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    cutter = FastCDC(BLOCK)
+    window = bytearray()
+    for block in blocks:
+        window += block
+        if len(window) >= WINDOW:
+            # The last chunk ends where the window does, not where its content says.
+            *chunks, last = (bytes(chunk.data) for chunk in cutter.cut_buf(window))
+            yield from chunks
+            window = bytearray(last)
+    yield from (bytes(chunk.data) for chunk in cutter.cut_buf(window))
+
+
+def _read(descriptor: int, start: int, length: int) -> bytes:
+    data = os.pread(descriptor, length, start)
+    if len(data) < length:
+        raise OSError(errno.EBUSY, "It shrank while it was being read")
+    return data

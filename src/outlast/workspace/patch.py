@@ -1,0 +1,121 @@
+"""The difference between two snapshots, in the form that `git apply` takes."""
+
+import base64
+import difflib
+import hashlib
+import io
+import re
+import stat
+import string
+import zlib
+from collections.abc import Iterable, Iterator
+
+from outlast.state.snapshot import Snapshot
+from outlast.store.blobs import Blobs
+from outlast.workspace.changes import differences, workspace_list
+from outlast.workspace.content import read_bytes
+from outlast.workspace.ignores import Ignores
+from outlast.workspace.tree import Entry
+
+MAX_TEXT = 2 << 20
+"""A larger file is sent whole, as binary, since comparing lines needs both sides in memory."""
+LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
+"""A line of a binary patch starts with the letter for how many bytes it holds."""
+
+
+def patch(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> Iterator[bytes]:
+    """Leaves out `.git`, what git cannot hold, and new files that git would ignore."""
+    ignored = Ignores(blobs, workspace_list(blobs, after))
+    for path, *entries in differences(blobs, before, after):
+        old, new = (None if entry and stat.S_ISFIFO(entry.mode) else entry for entry in entries)
+        if b".git" in path.lower().split(b"/") or (not old and path in ignored):
+            continue
+        if old and new and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
+            yield from _file(blobs, path, old, None)
+            old = None
+        if (old and (_mode(old), old.content)) != (new and (_mode(new), new.content)):
+            yield from _file(blobs, path, old, new)
+
+
+def _file(blobs: Blobs, path: bytes, old: Entry | None, new: Entry | None) -> Iterator[bytes]:
+    a, b = _quoted(b"a/" + path), _quoted(b"b/" + path)
+    yield b"diff --git %s %s\n" % (a, b)
+    if not old:
+        yield b"new file mode %s\n" % _mode(new)
+    elif not new:
+        yield b"deleted file mode %s\n" % _mode(old)
+    elif _mode(old) != _mode(new):
+        yield b"old mode %s\nnew mode %s\n" % (_mode(old), _mode(new))
+    if old and new and old.content == new.content:
+        return
+    unchanged_mode = b" " + _mode(new) if _mode(old) == _mode(new) else b""
+    yield b"index %s..%s%s\n" % (_object_id(blobs, old), _object_id(blobs, new), unchanged_mode)
+    old_lines, new_lines = _lines(blobs, old), _lines(blobs, new)
+    if old_lines is None or new_lines is None:
+        yield b"GIT binary patch\nliteral %d\n" % _size(new)
+        yield from _base85(_deflated(_bytes(blobs, new)))
+    else:
+        names = (a if old else b"/dev/null", b if new else b"/dev/null")
+        for line in difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, *names):
+            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+
+
+def _mode(entry: Entry | None) -> bytes:
+    if not entry:
+        return b""
+    if stat.S_ISLNK(entry.mode):
+        return b"120000"
+    return b"100755" if entry.mode & stat.S_IXUSR else b"100644"
+
+
+def _quoted(path: bytes) -> bytes:
+    escaped = re.sub(rb'[^ -~]|["\\]', lambda odd: b"\\%03o" % odd[0][0], path)
+    return path if escaped == path and b" " not in path else b'"%s"' % escaped
+
+
+def _size(entry: Entry | None) -> int:
+    if not entry:
+        return 0
+    return len(entry.content) if stat.S_ISLNK(entry.mode) else entry.size
+
+
+def _bytes(blobs: Blobs, entry: Entry | None) -> Iterable[bytes]:
+    if not entry:
+        return []
+    return [entry.content] if stat.S_ISLNK(entry.mode) else read_bytes(blobs, entry)
+
+
+def _lines(blobs: Blobs, entry: Entry | None) -> list[bytes] | None:
+    """None for a file that is not text."""
+    if _size(entry) > MAX_TEXT or b"\0" in (data := b"".join(_bytes(blobs, entry))):
+        return None
+    return io.BytesIO(data).readlines()
+
+
+def _object_id(blobs: Blobs, entry: Entry | None) -> bytes:
+    if not entry:
+        return b"0" * 40
+    sha = hashlib.sha1(b"blob %d\0" % _size(entry), usedforsecurity=False)
+    for data in _bytes(blobs, entry):
+        sha.update(data)
+    return sha.hexdigest().encode()
+
+
+def _deflated(parts: Iterable[bytes]) -> Iterator[bytes]:
+    deflater = zlib.compressobj()
+    yield from map(deflater.compress, parts)
+    yield deflater.flush()
+
+
+def _base85(parts: Iterable[bytes]) -> Iterator[bytes]:
+    width, rest = len(LINE_LENGTHS), b""
+    for part in parts:
+        data = rest + part
+        whole = len(data) - len(data) % width
+        yield b"".join(_base85_line(data[at : at + width]) for at in range(0, whole, width))
+        rest = data[whole:]
+    yield (_base85_line(rest) if rest else b"") + b"\n"
+
+
+def _base85_line(data: bytes) -> bytes:
+    return b"%c%s\n" % (LINE_LENGTHS[len(data) - 1], base64.b85encode(data, pad=True))

@@ -1,0 +1,82 @@
+"""Locked directories for a run's working copies: `WORKDIR/UID/0`, `WORKDIR/UID/1` and so on.
+
+The lock is `flock`, which children inherit. So a slot stays taken for as long as anything that
+could still write to it is alive, and a killed worker leaves nothing to clean up.
+"""
+
+import errno
+import fcntl
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from outlast.workspace.disk import inode, remove
+
+LOCK = "outlast.lock"
+"""Also the mark of a directory that outlast made."""
+MAX_SLOTS = 1000
+
+
+class Slot(NamedTuple):
+    directory: Path
+    lock_fd: int
+
+
+def take_slot(parent: Path) -> Slot:
+    for number in range(MAX_SLOTS):
+        directory = parent / str(number)
+        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError, FileNotFoundError):
+            directory.mkdir(mode=0o700)
+        if slot := _lock(directory):
+            return slot
+    raise OSError(errno.EBUSY, "No directory can be locked", str(parent))
+
+
+def delete_free_slots(parent: Path) -> None:
+    with suppress(FileNotFoundError):
+        for directory in parent.iterdir():
+            if directory.name.isdigit() and (slot := _lock(directory)):
+                _delete(slot)
+    with suppress(OSError):
+        parent.rmdir()
+
+
+def _lock(directory: Path) -> Slot | None:
+    try:
+        if not _is_ours(directory):
+            return None
+        lock_fd = os.open(directory / LOCK, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    except (FileNotFoundError, PermissionError):
+        return None
+    try:
+        fcntl.flock(lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Whoever held the lock before may have deleted the slot.
+        if inode(os.fstat(lock_fd)) == inode(os.lstat(directory / LOCK)):
+            return Slot(directory, os.dup(lock_fd))
+    except (BlockingIOError, FileNotFoundError):
+        pass
+    finally:
+        os.close(lock_fd)
+    return None
+
+
+def _is_ours(directory: Path) -> bool:
+    status = directory.lstat()
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    names = os.listdir(directory)
+    return not names or (LOCK in names and (directory / LOCK).lstat().st_uid == os.geteuid())
+
+
+def _delete(slot: Slot) -> None:
+    try:
+        # The mark goes last, so a deletion that is cut short can be finished later.
+        for path in sorted(slot.directory.iterdir(), key=lambda path: path.name == LOCK):
+            remove(os.fsencode(path))
+        with suppress(OSError):
+            slot.directory.rmdir()
+    finally:
+        os.close(slot.lock_fd)

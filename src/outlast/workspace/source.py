@@ -1,0 +1,81 @@
+"""A run's first snapshot, read from a directory of the user's that is never written to."""
+
+import os
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from outlast.state.errors import UsageError
+from outlast.store.blobs import Blobs
+from outlast.workspace.capture import Capture, build
+from outlast.workspace.content import put_content
+from outlast.workspace.disk import explained, readable, walk
+from outlast.workspace.tree import WORKSPACE
+
+# A repository's own configuration can name programs: a monitor, hooks, a way to fetch objects.
+GIT = ("git", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
+GIT_SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C"}
+LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
+
+
+def capture_source(
+    source: Path, blobs: Blobs, *, with_ignored: bool, exclude: Sequence[Path]
+) -> Capture:
+    """Stages `source` without `exclude`, and without what git ignores unless `with_ignored`."""
+    if not os.path.isdir(source):
+        problem = "is not a directory" if os.path.exists(source) else "does not exist"
+        raise UsageError(f"The source {source} {problem}. Name a directory with --source.")
+    top = os.fsencode(source.resolve())
+    left_out = {os.fsencode(path.resolve()) for path in exclude}
+    if not with_ignored and _is_part_of_repository(top):
+        left_out |= _ignored(top)
+
+    def names(path: bytes, _: os.stat_result) -> list[bytes]:
+        present = os.listdir(path)
+        if not with_ignored and b".git" in present:
+            left_out.update(_ignored(path))
+        return [name for name in present if path + b"/" + name not in left_out]
+
+    with explained(f"copy the source {source}"), blobs.stage() as staged:
+        return build(
+            staged,
+            {WORKSPACE: walk(top, names)},
+            lambda found: put_content(staged.put, found.path, found.status.st_size),
+        )
+
+
+def _is_part_of_repository(top: bytes) -> bool:
+    """Whether a repository further up has a say. One that ignores all of `top` has none."""
+    if os.path.lexists(top + b"/.git"):
+        return False
+    if not any(os.path.lexists(above / ".git") for above in Path(os.fsdecode(top)).parents):
+        return False
+    return not _git(top, "check-ignore", ".")
+
+
+def _ignored(directory: bytes) -> set[bytes]:
+    paths = _git(directory, *LIST_IGNORED).split(b"\0")
+    return {directory + b"/" + path.rstrip(b"/") for path in paths if path}
+
+
+def _git(directory: bytes, *arguments: str) -> bytes:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    try:
+        done = subprocess.run(
+            [*GIT, *arguments],
+            cwd=directory,
+            env=env | GIT_SETTINGS,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError as error:
+        problem = str(error)
+    else:
+        problem = readable(done.stderr).strip()
+        if done.returncode in (0, 1) or "not a git repo" in problem or "gitfile" in problem:
+            return done.stdout
+    # Ignored files are where secrets are kept, so they are never copied for want of an answer.
+    raise UsageError(
+        f"Cannot ask git what it ignores in {readable(directory)}: {problem}\n"
+        "Put that right, or copy everything with --with-ignored."
+    )

@@ -1,0 +1,70 @@
+"""A snapshot's directories. What comes from the store is untrusted, and is checked here."""
+
+import stat
+from collections.abc import Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from outlast.store.blobs import Blobs
+from outlast.store.packs import damaged
+from outlast.workspace.lists import EMPTY, Item, has_shape, read_list
+
+HOME, WORKSPACE = b"home", b"workspace"
+KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO}
+MAX_DEPTH = 128
+
+
+class Entry(NamedTuple):
+    name: bytes
+    mode: int
+    """`st_mode`: the kind and the permissions."""
+    mtime: int
+    """In nanoseconds."""
+    size: int
+    content: bytes
+    """The digest of a file's content or a directory's list, or the target of a symlink."""
+    link: bytes = b""
+    """A label that hard links to one file share."""
+
+
+def empty_directory(name: bytes) -> Entry:
+    return Entry(name, stat.S_IFDIR | 0o755, 0, 0, EMPTY)
+
+
+def read_root(blobs: Blobs, digest: bytes | None) -> tuple[Entry, Entry]:
+    """The home and the workspace of a snapshot."""
+    if digest is None:
+        return empty_directory(HOME), empty_directory(WORKSPACE)
+    entries = read_directory(blobs, digest, depth=0)
+    if [entry.name for entry in entries if stat.S_ISDIR(entry.mode)] != [HOME, WORKSPACE] or (
+        len(entries) != 2
+    ):
+        raise damaged(f"blob {digest.hex()[:16]} is not the root of a snapshot")
+    return entries[0], entries[1]
+
+
+def read_directory(blobs: Blobs, digest: bytes, depth: int) -> list[Entry]:
+    return as_entries(read_list(blobs, digest), depth)
+
+
+def as_entries(items: Iterable[Item], depth: int) -> list[Entry]:
+    entries = [_as_entry(item) for item in items]
+    # A name that came twice could be a symlink first, and then a directory to write through it.
+    if any(first.name >= second.name for first, second in pairwise(entries)):
+        raise damaged("a directory's names are repeated or out of order")
+    if entries and depth > MAX_DEPTH:
+        raise damaged("directories are nested too deeply")
+    return entries
+
+
+def _as_entry(item: Item) -> Entry:
+    if not has_shape(item, bytes, int, int, int, bytes, bytes):
+        raise damaged("a directory holds something that is not an entry")
+    entry = Entry(*item)
+    if entry.name in (b"", b".", b"..") or b"/" in entry.name or b"\0" in entry.name:
+        raise damaged(f"a directory holds the name {entry.name!r}")
+    if entry.mode & ~0o7777 not in KINDS or not 0 <= entry.size < 1 << 63:
+        raise damaged(f"{entry.name!r} has an impossible mode or size")
+    if stat.S_ISLNK(entry.mode) and (not entry.content or b"\0" in entry.content):
+        raise damaged(f"the symlink {entry.name!r} has an impossible target")
+    return entry
