@@ -45,9 +45,5 @@ class InDoubt(OutlastError):
     """An effect with `in_doubt="raise"` may or may not have happened."""
 
 
-class RunFailed(OutlastError):
-    """The run ended without a result."""
-
-
 class RunParked(OutlastError):
     """The run cannot go on until a person acts."""

@@ -130,10 +130,13 @@ class SQLite:
                 "Free some space there; nothing that was saved is lost."
             ) from error
         except (apsw.Error, OSError) as error:
-            raise StoreError(
-                f"Cannot use the store at {self.directory}: {error}. Check that it is a directory "
-                "that you can write to, on a disk that is not full, or name another with --store."
-            ) from error
+            raise self.unusable(error) from error
+
+    def unusable(self, error: Exception) -> StoreError:
+        return StoreError(
+            f"Cannot use the store at {self.directory}: {error}. Check that it is a directory "
+            "that you can write to, on a disk that is not full, or name another with --store."
+        )
 
 
 @contextmanager

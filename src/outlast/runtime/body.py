@@ -1,0 +1,129 @@
+"""Runs a user's function for one attempt, and sees it all the way out."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+from outlast.runtime import retry
+from outlast.runtime.context import Frame, inside
+from outlast.runtime.function import is_async
+from outlast.runtime.invocation import Cancelled, Invocation
+from outlast.runtime.waiting import Unwind, blocking, in_thread, off_loop, result_of
+from outlast.state import failure
+
+
+class Attempt(NamedTuple):
+    value: Any = None
+    error: Exception | None = None
+    timed_out: bool = False
+
+
+async def attempt(invocation: Invocation, hook: Callable[..., Any] | None = None) -> Attempt:
+    """When this returns or raises, neither the body nor any call inside it is still running."""
+    execution, call = invocation.execution, invocation.call
+    frame = Frame(execution, invocation, hook=hook is not None)
+    invocation.notes.clear()
+    with execution.monitor.lock:
+        if execution.unwinding:
+            raise Unwind
+        if call and call.children and not hook:
+            execution.unasked.enter(call)
+    try:
+        with inside(frame):
+            return await _guarded(invocation, hook or invocation.definition.function.fn, bool(hook))
+    finally:
+        await _close(frame, invocation)
+
+
+async def _guarded(invocation: Invocation, fn: Callable[..., Any], is_hook: bool) -> Attempt:
+    work = partial(fn, *invocation.args, **invocation.kwargs)
+    try:
+        if invocation.blocking:
+            return Attempt(await _call_blocking(invocation, work, is_hook))
+        return await _call_awaiting(invocation, work)
+    except MemoryError:
+        raise
+    except Exception as error:
+        if isinstance(error, ExceptionGroup) and error.subgroup(MemoryError):
+            raise MemoryError from error
+        return Attempt(error=error)
+
+
+async def _call_blocking(invocation: Invocation, work: partial[Any], is_hook: bool) -> Any:
+    if invocation.definition.function.is_async and not is_hook:
+        return await work()  # One of outlast's own calls, reached through `outlast.sync`.
+    token = blocking.set(False)
+    try:
+        value = work()
+    finally:
+        blocking.reset(token)
+    if is_hook and inspect.iscoroutine(value):
+        return await result_of(in_thread(partial(asyncio.run, value)))
+    return value
+
+
+async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
+    task = invocation.interruptible = asyncio.current_task()
+    limit = asyncio.timeout(invocation.definition.timeout)
+    try:
+        async with limit:
+            value = await (work() if is_async(work.func) else _in_thread(work))
+        return Attempt(value)
+    except asyncio.CancelledError as error:
+        if invocation.execution.unwinding or isinstance(error, Unwind):
+            raise Unwind from None
+        if invocation.cancel_requested and invocation.cancellable:
+            raise Cancelled from None
+        if task and task.cancelling():
+            raise
+        raise RuntimeError(
+            f"Something that {invocation.definition.name} awaited was cancelled."
+        ) from error
+    except Exception as error:
+        if not limit.expired() or isinstance(error, MemoryError):
+            raise
+        name, seconds = invocation.definition.name, invocation.definition.timeout
+        return Attempt(error=TimeoutError(f"{name} took more than {seconds} s."), timed_out=True)
+    finally:
+        invocation.interruptible = None
+
+
+async def _in_thread(hook: partial[Any]) -> Any:
+    value = await off_loop(hook)
+    return await value if inspect.isawaitable(value) else value
+
+
+async def _close(frame: Frame, invocation: Invocation) -> None:
+    execution = invocation.execution
+    with execution.monitor.lock:
+        frame.closed = True
+        for child in list(invocation.children):
+            child.cancel()
+    if invocation.children:
+        await execution.monitor.until(invocation, lambda: not invocation.children)
+    if invocation.call and invocation.call.children:
+        with execution.monitor.lock:
+            execution.unasked.leave(invocation.call)
+
+
+async def retry_or_fail(invocation: Invocation, error: Exception, **meta: Any) -> None:
+    wait = retry.wait_after(invocation.definition.retry, invocation.attempt, error)
+    if wait is None or (invocation.cancel_requested and invocation.cancellable):
+        await invocation.fail(error, **meta)
+    else:
+        await retry_in(invocation, wait, error, **meta)
+
+
+async def retry_in(invocation: Invocation, wait: float, error: Exception, **meta: Any) -> None:
+    invocation.running_since = None
+    await invocation.commit(
+        "retrying",
+        attempt=invocation.attempt,
+        at=invocation.execution.store.now() + wait,
+        rule=retry.as_data(invocation.definition.retry),
+        error=failure.summary(error),
+        **meta,
+    )
+    invocation.announced = False

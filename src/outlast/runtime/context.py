@@ -1,0 +1,152 @@
+"""Where in a run the current code is, and the functions that depend only on that."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from outlast.runtime.definition import Definition, digest
+from outlast.runtime.function import checked_name
+from outlast.state.data import by_inference, freeze, plain
+from outlast.state.errors import BadValue, UsageError
+
+if TYPE_CHECKING:
+    from outlast.runtime.execution import Execution
+    from outlast.runtime.invocation import Invocation
+
+
+@dataclass(eq=False)
+class Frame:
+    """One pass through a task's body, a call's body or a hook."""
+
+    execution: Execution
+    invocation: Invocation | None = None
+    hook: bool = False
+    closed: bool = False
+    counts: Counter[bytes] = field(default_factory=Counter)
+    by_order: set[bytes] = field(default_factory=set)
+    """The `match=()` steps that are open."""
+
+    def outwards(self) -> Iterator[Invocation]:
+        invocation = self.invocation
+        while invocation:
+            yield invocation
+            invocation = invocation.frame.invocation
+
+    def absorbs(self, inner: Definition) -> bool:
+        """Whether a call here is just part of this one, with no record of its own."""
+        if self.invocation is None:
+            return False
+        outer = self.invocation.definition
+        if self.closed:
+            raise UsageError(
+                f"{inner.name} was called after {outer.name}, which it is inside, had ended. "
+                f"Wait for it before {outer.name} returns."
+            )
+        # A hook must look at the world afresh each time, and a workspace step can be rolled back.
+        if self.hook or outer.role == "workspace":
+            if inner.effect or (inner.network and not self.hook):
+                raise UsageError(
+                    f"{inner.name} reaches the outside world, so it cannot be inside "
+                    f"{'a hook of' if self.hook else 'the workspace step'} {outer.name}. "
+                    "Call it from the task."
+                )
+            return True
+        return inner.role == "workspace" and self.has_files()
+
+    def has_files(self) -> bool:
+        return not self.closed and any(call.definition.workspace for call in self.outwards())
+
+
+_frame: ContextVar[Frame | None] = ContextVar("outlast_frame", default=None)
+_scope: ContextVar[tuple[str, ...]] = ContextVar("outlast_scope", default=())
+
+current_frame = _frame.get
+current_scope = _scope.get
+
+
+@contextmanager
+def inside(frame: Frame) -> Iterator[None]:
+    frame_token, scope_token = _frame.set(frame), _scope.set(())
+    try:
+        yield
+    finally:
+        _frame.reset(frame_token)
+        _scope.reset(scope_token)
+
+
+def in_run() -> bool:
+    return _frame.get() is not None
+
+
+def required_frame(what: str) -> Frame:
+    if frame := _frame.get():
+        return frame
+    raise UsageError(f"{what} works only inside a run. Start the task with outlast.run(...).")
+
+
+@contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Gives a concurrent branch its own call counters."""
+    token = _scope.set((*_scope.get(), str(name)))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def workspace() -> Path:
+    """The run's working copy. Only inside a `workspace=True` call."""
+    frame = required_frame("workspace()")
+    if not frame.has_files():
+        raise UsageError("workspace() works only inside a step or effect with workspace=True.")
+    return frame.execution.files.copy.path
+
+
+def idempotency_key() -> str:
+    """The current effect's key: the same on every attempt, in its hooks, and after a crash."""
+    for invocation in required_frame("idempotency_key()").outwards():
+        if invocation.definition.effect and invocation.call and invocation.call.key:
+            return invocation.call.key
+    raise UsageError("idempotency_key() works only inside an effect or one of its hooks.")
+
+
+def spend(**amounts: float) -> None:
+    """Charges the run's budget, even if this attempt then fails. Only inside a call."""
+    if (frame := _frame.get()) is None:
+        return
+    if frame.invocation is None or frame.closed:
+        raise UsageError("spend() works only inside a step or an effect, which records it once.")
+    charges = {unit: checked_amount(unit, amount) for unit, amount in amounts.items()}
+    with frame.execution.monitor.lock:
+        frame.invocation.spent.update(charges)
+
+
+def checked_amount(unit: str, amount: float) -> float:
+    if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
+        raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
+    return amount if isinstance(amount, int) else float(amount)
+
+
+def emit(name: str, value: Any = None) -> None:
+    """Adds an event to the run's log, without waiting. Silent on replay."""
+    if (frame := _frame.get()) is None:
+        return
+    try:
+        frozen = freeze(plain(value, by_inference))
+    except (BadValue, RecursionError) as error:
+        raise BadValue(f"The event {name!r} cannot be stored: {error}.") from None
+    frame.execution.emit(frame.invocation, checked_name("An event's name", name), frozen)
+
+
+def expect(names: list[str]) -> None:
+    """Inside a model's step: shows the calls that its reply asks for as pending."""
+    if (frame := _frame.get()) and (call := frame.invocation):
+        outer = call.frame.invocation
+        call.notes["expects"] = [digest([outer and outer.address, list(call.scope)]), list(names)]

@@ -1,0 +1,157 @@
+"""`step` and `effect`: the way in for every call."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeVar, cast, overload
+
+from outlast.runtime.context import current_frame
+from outlast.runtime.definition import MARK, Definition
+from outlast.runtime.effects import EffectInvocation
+from outlast.runtime.function import Function
+from outlast.runtime.retry import ONCE, Retry
+from outlast.runtime.steps import StepInvocation
+from outlast.runtime.waiting import block
+from outlast.state.errors import UsageError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@overload
+def step(
+    fn: F,
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+) -> F: ...
+
+
+@overload
+def step(
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+) -> Callable[[F], F]: ...
+
+
+def step(
+    fn: Any = None,
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+) -> Any:
+    """Marks a function whose result is recorded. Cut short, it runs again.
+
+    `match` names the parameters that identify a call; by default all do. With `workspace=True`
+    it may change the run's files, which commit together with its result, or not at all.
+    """
+
+    def decorate(fn: F) -> F:
+        return wrap(fn, Definition(Function(fn, name), match, retry or ONCE, timeout, workspace))
+
+    return decorate if fn is None else decorate(fn)
+
+
+@overload
+def effect(
+    fn: F,
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+    idempotent: bool = False,
+    reconcile: Callable[..., Any] | None = None,
+    undo: Callable[..., Any] | None = None,
+    in_doubt: Literal["park", "raise"] = "park",
+) -> F: ...
+
+
+@overload
+def effect(
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+    idempotent: bool = False,
+    reconcile: Callable[..., Any] | None = None,
+    undo: Callable[..., Any] | None = None,
+    in_doubt: Literal["park", "raise"] = "park",
+) -> Callable[[F], F]: ...
+
+
+def effect(
+    fn: Any = None,
+    *,
+    name: str | None = None,
+    match: Sequence[str] | None = None,
+    retry: Retry | None = None,
+    timeout: float | None = None,
+    workspace: bool = False,
+    idempotent: bool = False,
+    reconcile: Callable[..., Any] | None = None,
+    undo: Callable[..., Any] | None = None,
+    in_doubt: Literal["park", "raise"] = "park",
+) -> Any:
+    """Marks a function that changes the outside world, and is never repeated blindly.
+
+    When it is not known whether it happened, an `idempotent` effect runs again with the same key,
+    and one with `reconcile` asks that function. Any other parks the run, or raises `InDoubt`.
+    """
+
+    def decorate(fn: F) -> F:
+        definition = Definition(
+            *(Function(fn, name), match, retry or ONCE, timeout, workspace),
+            effect=True,
+            idempotent=idempotent,
+            reconcile=reconcile,
+            undo=undo,
+            in_doubt=in_doubt,
+        )
+        return wrap(fn, definition)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def wrap(fn: F, definition: Definition) -> F:
+    """A function of the same kind as `fn` whose calls go through the current run."""
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        call = _invocation(definition, args, kwargs)
+        return await (call.outcome() if call else fn(*args, **kwargs))
+
+    def blocked(*args: Any, **kwargs: Any) -> Any:
+        call = _invocation(definition, args, kwargs)
+        return block(call.outcome()) if call else fn(*args, **kwargs)
+
+    wrapper = functools.wraps(fn)(awaited if definition.function.is_async else blocked)
+    setattr(wrapper, MARK, definition)
+    return cast(F, wrapper)
+
+
+def _invocation(
+    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> StepInvocation | EffectInvocation | None:
+    """None where the function is just a function."""
+    frame = current_frame()
+    if frame is None and definition.effect:
+        raise UsageError(
+            f"The effect {definition.name} was called outside a run, where no ledger would hold "
+            "it. Call it from a task; in a thread pool, use asyncio.to_thread or "
+            "contextvars.copy_context().run, which carry the run along."
+        )
+    if frame is None or frame.absorbs(definition):
+        return None
+    kind = EffectInvocation if definition.effect else StepInvocation
+    return kind(frame, definition, args, kwargs)

@@ -1,0 +1,106 @@
+"""What an author declared about a step or an effect, and how its calls are recognised."""
+
+import inspect
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from blake3 import blake3
+
+from outlast.runtime.function import Function
+from outlast.runtime.retry import ONCE, Retry
+from outlast.state.data import by_inference, freeze, ordered, pack, plain
+from outlast.state.errors import BadValue
+
+MARK = "__outlast__"
+DIGEST_BYTES = 16
+
+_brief = reprlib.Repr()
+_brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
+
+
+@dataclass
+class Definition:
+    function: Function
+    match: Sequence[str] | None = None
+    retry: Retry = ONCE
+    timeout: float | None = None
+    workspace: bool = False
+    effect: bool = False
+    idempotent: bool = False
+    reconcile: Callable[..., Any] | None = None
+    undo: Callable[..., Any] | None = None
+    in_doubt: Literal["park", "raise"] = "park"
+    query: bool = False
+    """It only reads the clock or the run, so it is never held back and costs nothing."""
+    network: bool = False
+    cut_short: Callable[[], Any] | None = None
+    """Gives the result for a call that must not run twice, if the first run was cut short."""
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.function.is_async:
+            raise TypeError(
+                f"{self.name} has a timeout, but a thread cannot be stopped. Make it `async def`."
+            )
+        if self.in_doubt not in ("park", "raise"):
+            raise ValueError(f"in_doubt is 'park' or 'raise', not {self.in_doubt!r}.")
+        parameters = self.function.signature.parameters
+        takes_any = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values())
+        if isinstance(self.match, str):
+            self.match = (self.match,)
+        if not takes_any and (unknown := set(self.match or ()) - set(parameters)):
+            raise TypeError(f"{self.name} has no parameter {min(unknown)!r} to match on.")
+
+    @property
+    def name(self) -> str:
+        return self.function.name
+
+    @property
+    def role(self) -> str:
+        if self.effect:
+            return "effect"
+        return "workspace" if self.workspace else "query" if self.query else "step"
+
+    def matched(self, named: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that identify a call. New code may add a parameter with a default."""
+        matched = {}
+        for name, value in named.items():
+            if self.match is not None and name not in self.match:
+                continue
+            try:
+                if not self.function.is_default(name, value):
+                    matched[name] = plain(value, by_inference)
+            except (BadValue, RecursionError, ValueError, TypeError) as error:
+                raise BadValue(
+                    f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
+                    "Name the other parameters in match=(...), or pass data."
+                ) from None
+        return matched
+
+    def store_arguments(self, named: Mapping[str, Any]) -> bytes:
+        """An effect's arguments for the ledger, without those that are not data."""
+        data = {}
+        for name, value in named.items():
+            with suppress(BadValue, RecursionError, ValueError, TypeError):
+                data[name] = plain(value, by_inference)
+        try:
+            return freeze(data)
+        except BadValue as error:
+            raise BadValue(f"The arguments of {self.name} cannot be stored: {error}.") from None
+
+
+def definition_of(fn: object) -> Definition | None:
+    """What `step` or `effect` declared about `fn`, if either did."""
+    definition = getattr(fn, MARK, None)
+    return definition if isinstance(definition, Definition) else None
+
+
+def digest(data: Any) -> bytes:
+    return blake3(pack(ordered(data))).digest(DIGEST_BYTES)
+
+
+def preview(matched: Mapping[str, Any]) -> str:
+    """Short, since keeping a step's whole arguments would make a conversation grow as a square."""
+    return ", ".join(f"{name}={_brief.repr(data)}" for name, data in matched.items())[:240]

@@ -1,0 +1,53 @@
+"""What changed in a run between two checkpoints."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from outlast.state.report import Report
+from outlast.state.task_state import Effect, Output
+from outlast.store.blobs import Blobs
+from outlast.workspace import changes
+
+_COMPARED = {"status", "notes", "values", "budget", "deadline", "result", "error"}
+
+
+class FileChange(BaseModel):
+    path: str
+    change: Literal["added", "modified", "deleted"]
+
+
+class FieldChange(BaseModel):
+    before: Any
+    after: Any
+
+
+class Diff(BaseModel):
+    a: int
+    b: int
+    state: dict[str, FieldChange]
+    outputs: list[Output]
+    """Those at `b` that were not at `a`."""
+    effects: list[Effect]
+    """Those that are new, or have a new status."""
+    files: list[FileChange]
+
+
+def compare(blobs: Blobs, a: Report, b: Report) -> Diff:
+    before, after = a.task_state(), b.task_state()
+    old, new = before.model_dump(include=_COMPARED), after.model_dump(include=_COMPARED)
+    calls = {output.call for output in before.outputs}
+    effects = {(effect.key, effect.status) for effect in before.effects}
+    files = changes(blobs, a.history.snapshot, b.history.snapshot)
+    return Diff(
+        a=before.checkpoint,
+        b=after.checkpoint,
+        state={
+            field: FieldChange(before=old[field], after=new[field])
+            for field in new
+            if old[field] != new[field]
+        },
+        outputs=[output for output in after.outputs if output.call not in calls],
+        effects=[effect for effect in after.effects if (effect.key, effect.status) not in effects],
+        files=[FileChange(path=path, change=change) for path, change in files],
+    )

@@ -1,0 +1,192 @@
+"""Performs an effect: intent before body, and never a second time blindly."""
+
+import uuid
+from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+from outlast.runtime import retry
+from outlast.runtime.admission import admit, clear, parked
+from outlast.runtime.body import Attempt, attempt, retry_in, retry_or_fail
+from outlast.runtime.invocation import Invocation
+from outlast.state import failure
+from outlast.state.errors import BadValue, InDoubt, NotDone
+from outlast.state.ledger import EffectStatus, LedgerEntry
+
+MIN_TRIES_ON_TIMEOUT = 3
+"""An effect that times out is safe to try again if it is idempotent or reconciled, even with no
+retry rule. It cannot be for ever."""
+
+
+class EffectInvocation(Invocation):
+    _out_of_ways: Exception | None = None
+    """Why outlast cannot settle the doubt by itself, though the author gave it a way."""
+
+    @property
+    def entry(self) -> LedgerEntry | None:
+        return self.execution.history.ledger.of(self.call)
+
+    @property
+    def cancellable(self) -> bool:
+        """A cancellation waits for an effect to settle."""
+        if self.interruptible:
+            return False
+        backing_off = bool(self.call and self.call.retry)
+        entry = self.entry
+        return not entry or entry.status == "not_done" or (entry.status == "failed" and backing_off)
+
+    async def perform(self) -> None:
+        await clear(self)
+        self._take_over()
+        while self.record is None:
+            entry, resolution = self.entry, self.call and self.call.resolution
+            if entry and entry.status == "done":
+                await self._return_earlier_result(entry)
+            elif resolution and resolution.meta["verdict"] == "fail":
+                await self.fail(NotDone(f"{self.definition.name} was resolved as failed."))
+            elif entry is None or entry.status == "not_done":
+                await self._run()
+            else:
+                await self._settle_doubt(entry)
+
+    def _take_over(self) -> None:
+        with self.execution.monitor.lock:
+            ledger = self.execution.history.ledger
+            if entry := self.entry or ledger.free(self.definition.name, self.digest):
+                self.write("adopted", key=entry.key)
+
+    def _status(self, status: EffectStatus) -> dict[str, Any]:
+        assert self.entry
+        return {"key": self.entry.key, "effect": status}
+
+    async def _return_earlier_result(self, entry: LedgerEntry) -> None:
+        assert entry.result
+        assert entry.result.value
+        try:
+            given = self.definition.function.load_result(entry.result)
+        except BadValue as error:
+            if entry.result.kind != "resolved":
+                raise
+            await self.commit("in_doubt", error=failure.summary(error), **self._status("unstored"))
+        else:
+            await self.succeed(entry.result.value, given)
+
+    async def _run(self) -> None:
+        resolution = self.call and self.call.resolution
+        await admit(self)
+        if self.call and self.call.resolution is not resolution:
+            return
+        async with self._files():
+            if not await self._commit_intent():
+                return
+            outcome = await attempt(self)
+            if outcome.error is None:
+                await self._keep(outcome.value)
+                return
+        await self._after_error(outcome.error, outcome.timed_out)
+
+    async def _commit_intent(self) -> bool:
+        # The store checks the lease in this commit, so a stale worker stops here.
+        if self.entry:
+            await self.commit("intent", **self._status("started"))
+            return True
+        try:
+            arguments = self.definition.store_arguments(self.named)
+        except BadValue as error:
+            await self.fail(error)
+            return False
+        key = str(uuid.uuid4())
+        await self.commit("intent", arguments, key=key, effect="started", digest=self.digest)
+        return True
+
+    def _files(self) -> AbstractAsyncContextManager[None]:
+        needs_turn = self.definition.workspace and not self.frame.has_files()
+        return self.execution.files.turn(self) if needs_turn else nullcontext()
+
+    async def _keep(self, value: Any) -> None:
+        try:
+            frozen, given = self.definition.function.store_result(value)
+        except BadValue as error:
+            await self.fail(error, **self._status("unstored"))
+        else:
+            await self.succeed(frozen, given, **self._status("done"))
+
+    async def _after_error(self, error: Exception, timed_out: bool) -> None:
+        definition = self.definition
+        if definition.reconcile and not await self._found_not_done():
+            return
+        not_done = definition.reconcile is not None or isinstance(error, NotDone)
+        if timed_out:
+            await self._after_timeout(error, not_done)
+        elif not_done or definition.idempotent:
+            await retry_or_fail(self, error, **self._status("not_done" if not_done else "failed"))
+        else:
+            await self.fail(error, **self._status("failed"))
+
+    async def _after_timeout(self, error: Exception, not_done: bool) -> None:
+        rule = self.definition.retry
+        safe = not_done or self.definition.idempotent
+        if safe and self.attempt < max(rule.attempts, MIN_TRIES_ON_TIMEOUT):
+            wait = retry.backoff(rule, self.attempt) if self.attempt < rule.attempts else 0
+            await retry_in(
+                self, wait, error, **self._status("not_done" if not_done else "in_doubt")
+            )
+        elif not_done:
+            await self.fail(error, **self._status("not_done"))
+        else:
+            self._out_of_ways = error
+
+    async def _settle_doubt(self, entry: LedgerEntry) -> None:
+        definition = self.definition
+        may_settle = entry.status != "unstored" and self._out_of_ways is None
+        if may_settle and definition.reconcile:
+            await self._outwait_last_worker()
+            await admit(self, costs=False)
+            if not entry.settled and await self._found_not_done():
+                await self.commit("not_done", **self._status("not_done"))
+        elif may_settle and definition.idempotent:
+            await self._run()
+        else:
+            await self._ask(entry)
+
+    async def _outwait_last_worker(self) -> None:
+        """A worker that only went silent may still be sending: looking now would prove nothing."""
+        execution = self.execution
+        if execution.history.rival_since is not None:
+            wait = max(self.definition.timeout or 0, execution.settings.lease)
+            while (left := execution.history.rival_since + wait - execution.store.now()) > 0:
+                await self.pause(lambda: False, timeout=left)
+
+    async def _found_not_done(self) -> bool:
+        """Asks `reconcile`. If the effect happened, this commits its result."""
+        outcome, tries = Attempt(), 0
+        while True:
+            async with self._files():
+                outcome = await attempt(self, self.definition.reconcile)
+            if outcome.error is None:
+                await self._keep(outcome.value)
+                return False
+            if isinstance(outcome.error, NotDone):
+                return True
+            tries += 1
+            wait = retry.wait_after(self.definition.retry, tries, outcome.error)
+            if wait is None:
+                self._out_of_ways = outcome.error
+                return False
+            await self.pause(lambda: False, timeout=wait)
+
+    async def _ask(self, entry: LedgerEntry) -> None:
+        meta = self._status("unstored" if entry.status == "unstored" else "in_doubt")
+        if self.definition.in_doubt == "raise":
+            error = InDoubt(
+                f"{self.definition.name} may or may not have happened. "
+                "Find out which before you try it again."
+            )
+            error.__cause__ = self._out_of_ways
+            await self.fail(error, **meta)
+            return
+        if self._out_of_ways:
+            meta["error"] = failure.summary(self._out_of_ways)
+        self.running_since, self._out_of_ways = None, None
+        await self.commit("in_doubt", **meta)
+        await self.pause(lambda: entry.settled, parking=partial(parked, "in_doubt"))

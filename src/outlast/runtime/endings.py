@@ -1,0 +1,75 @@
+"""The journal entries that begin and end an execution."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from outlast.runtime.invocation import FROM_CALL
+from outlast.runtime.task import Task
+from outlast.state import failure
+from outlast.state.call import Call
+from outlast.state.data import freeze
+from outlast.state.entry import Entry
+from outlast.state.history import History
+
+
+def beginning(history: History, task: Task[..., Any], now: float) -> Entry:
+    meta: dict[str, Any] = {"from": history.checkpoint, "command": task.command}
+    if history.stop and "cause" in history.stop.meta:
+        meta["recovery"] = _recovery(history, history.stop, now)
+    return Entry("resumed" if history.has_begun else "began", meta=meta)
+
+
+def _recovery(history: History, stop: Entry, now: float) -> dict[str, Any]:
+    stopped_at = stop.meta.get("seen_at", stop.time)
+    interrupted = [call for call in history.open_calls() if call.in_flight]
+    began = min((call.since for call in interrupted), default=stopped_at)
+    return {
+        "checkpoint": history.checkpoint,
+        "cause": stop.meta["cause"],
+        "restart_delay_s": round(max(0, now - stopped_at), 3),
+        "redone_s": round(max(0, stopped_at - began), 3),
+        "interrupted": [call.name for call in interrupted],
+    }
+
+
+def after_error(error: BaseException, history: History) -> Entry:
+    if is_crash(error):
+        return Entry("queued", meta={"cause": "crash"})
+    meta = {"error": failure.summary(error), "ended_by": _to_forget(error, history)}
+    return Entry("failed", meta=meta, value=freeze(failure.describe(error)))
+
+
+def is_crash(error: BaseException) -> bool:
+    """These say nothing about the task, so they are never recorded as its failure."""
+    crashes = (MemoryError, KeyboardInterrupt, SystemExit)
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(crashes) is not None
+    return isinstance(error, crashes)
+
+
+def _to_forget(error: BaseException, history: History) -> list[int]:
+    """The failures that ended the run, and the cancellations that they caused."""
+    failed = [call for call in _sources(error, set()) if history.calls.get(call.number) is call]
+    top = [call for call in history.calls.values() if call.parent is None]
+    if failed:
+        since = min(call.outcome.seq for call in failed if call.outcome)
+    else:
+        since = max(
+            (call.record.seq for call in top if call.record and not call.cancellation), default=0
+        )
+    cancelled = [call for call in top if call.cancellation and call.cancellation.seq > since]
+    return [call.number for call in (*failed, *cancelled)]
+
+
+def _sources(error: BaseException | None, seen: set[int]) -> Iterator[Call]:
+    """The nearest recorded failures behind an exception. Those behind them were handled."""
+    if error is None or id(error) in seen:
+        return
+    seen.add(id(error))
+    if call := vars(error).get(FROM_CALL):
+        yield call
+    elif isinstance(error, BaseExceptionGroup):
+        for member in error.exceptions:
+            yield from _sources(member, seen)
+    else:
+        yield from _sources(error.__cause__ or error.__context__, seen)

@@ -1,0 +1,143 @@
+"""A run's working copy, which its workspace calls use in turn."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from outlast.runtime.invocation import Invocation
+from outlast.runtime.waiting import Unwind, off_loop, ready, see_through
+from outlast.sandbox import Stop
+from outlast.state.entry import Entry
+from outlast.state.errors import StoreDamaged, StoreError
+from outlast.workspace import Capture, WorkingCopy
+
+if TYPE_CHECKING:
+    from outlast.runtime.execution import Execution
+
+RETRY_S = 1.0
+
+log = logging.getLogger("outlast")
+
+
+class Files:
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self._copy: WorkingCopy | None = None
+        self._holder: Invocation | None = None
+        self._dirty = False
+        self._commands: dict[Stop, Future[None]] = {}
+        self._named: set[str] = set()
+
+    @property
+    def copy(self) -> WorkingCopy:
+        assert self._copy
+        return self._copy
+
+    @asynccontextmanager
+    async def turn(self, invocation: Invocation) -> AsyncIterator[None]:
+        """Inside, the files are the last checkpoint's. What is not committed is rolled back."""
+        try:
+            await self._wait_for_turn(invocation)
+            if self._copy is None:
+                await off_loop(self._open)
+            self._dirty = True
+            try:
+                yield
+            finally:
+                await self._end_commands()
+                if self._dirty and not self._execution.unwinding:
+                    await self._or_abort(self.copy.rollback)
+        finally:
+            with self._execution.monitor.lock:
+                if self._holder is invocation:
+                    self._holder = None
+                    self._execution.monitor.notify()
+
+    async def _wait_for_turn(self, invocation: Invocation) -> None:
+        execution = self._execution
+
+        def take() -> bool:
+            holder = self._holder
+            if holder is None and execution.ending is None:
+                self._holder = invocation
+            elif holder and invocation.blocks_loop and holder.needs(invocation.loop):
+                # This thread cannot wait for a call that needs its loop. Once the task is unwound,
+                # that call commits, and the replay gets past this point without it.
+                execution.end(Entry("queued"))
+            return self._holder is invocation
+
+        await invocation.pause(take)
+
+    def _open(self) -> None:
+        execution, history = self._execution, self._execution.history
+        self._copy = WorkingCopy.open(
+            execution.settings.workdir,
+            history.created.meta["uid"],
+            execution.store.blobs,
+            history.snapshot,
+        )
+
+    async def _or_abort(self, work: Callable[[], object]) -> None:
+        """Files in an unknown state must reach no later call, so the run ends within this turn."""
+        try:
+            await off_loop(work)
+        except Exception as error:
+            self._execution.abort(error)
+            raise Unwind from error
+
+    async def commit(self, invocation: Invocation, frozen: bytes, given: Any) -> None:
+        """Commits the files and the call's result in one transaction."""
+        await self._end_commands()
+        capture = await self._capture()
+        for name in sorted(set(capture.skipped) - self._named):
+            log.warning("Not kept in the workspace's snapshot: %s", name)
+        self._named.update(capture.skipped)
+        await invocation.succeed(frozen, given, capture.staged, snapshot=list(capture.snapshot))
+        self.copy.committed(capture)
+        self._dirty = False
+
+    async def _capture(self) -> Capture:
+        warned = False
+        while True:
+            try:
+                return await off_loop(self.copy.capture)
+            except StoreError as error:
+                # The write is tried again, never the call.
+                if isinstance(error, StoreDamaged) or self._execution.unwinding:
+                    raise
+                if not warned:
+                    log.warning("%s The run goes on once its files can be saved.", error)
+                warned = True
+            await ready(Future(), RETRY_S)
+
+    @contextmanager
+    def command(self, stop: Stop) -> Iterator[None]:
+        """Tracks a sandboxed command, on the thread that waits for it."""
+        ended = Future[None]()
+        self._commands[stop] = ended
+        try:
+            if self._execution.unwinding or self._holder is None:
+                stop.set()
+            yield
+        finally:
+            del self._commands[stop]
+            ended.set_result(None)
+
+    def stop_commands(self) -> None:
+        for stop in list(self._commands):
+            stop.set()
+
+    async def _end_commands(self) -> None:
+        self.stop_commands()
+        for ended in list(self._commands.values()):
+            await see_through(ended)
+
+    async def close(self, *, delete: bool) -> None:
+        # A body that could not be stopped keeps the lock, so that no worker reuses its files.
+        if self._copy and self._holder is None:
+            await off_loop(partial(self._copy.close, delete=delete))

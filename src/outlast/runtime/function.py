@@ -1,0 +1,121 @@
+"""A user's function, seen through its signature and annotations."""
+
+import functools
+import inspect
+import sys
+import typing
+import unicodedata
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Any
+
+from outlast.state.codec import Codec, codec_for
+from outlast.state.data import freeze, thaw
+from outlast.state.entry import Entry
+from outlast.state.errors import BadValue, UsageError
+
+MAX_NAME_LENGTH = 512
+
+
+def checked_name(what: str, name: str) -> str:
+    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
+        raise UsageError(f"{what} must be text of 1 to {MAX_NAME_LENGTH} characters.")
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
+        raise UsageError(f"{what} must be ordinary text, with no control characters: {name!a}")
+    return name
+
+
+def is_async(fn: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+class Function:
+    def __init__(self, fn: Callable[..., Any], name: str | None) -> None:
+        if not callable(fn):
+            raise TypeError(f"Expected a function, not {fn!r}. Give options by keyword.")
+        inner = fn.func if isinstance(fn, functools.partial) else fn
+        self.fn = fn
+        self.name = checked_name(
+            "A name", name or getattr(inner, "__qualname__", type(inner).__qualname__)
+        )
+        self.is_async = is_async(fn)
+        self._source = inspect.unwrap(inner)
+        try:
+            self.signature = inspect.signature(fn)
+        except ValueError:  # Some built-in functions publish none.
+            self.signature = inspect.signature(lambda *args, **kwargs: None)
+
+    def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments by name, so that it does not matter how they were passed."""
+        named = {}
+        for name, value in self.signature.bind(*args, **kwargs).arguments.items():
+            if self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+                named.update(value)
+            else:
+                named[name] = value
+        return named
+
+    def is_default(self, name: str, value: Any) -> bool:
+        parameter = self.signature.parameters.get(name)
+        if parameter is None or type(parameter.default) is not type(value):
+            return False
+        return parameter.default is value or (parameter.default == value) is True
+
+    @cached_property
+    def returns(self) -> Codec:
+        try:
+            return self.codec(self.signature.return_annotation)
+        except BadValue as error:
+            raise BadValue(
+                f"The result of {self.name} cannot be stored: {error}. Change its annotation."
+            ) from error
+
+    def codec(self, annotation: Any) -> Codec:
+        # One annotation at a time, since another may name a type that is never imported.
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        try:
+            hints = typing.get_type_hints(holder, self._globals(), self._closure(), True)
+        except NameError as error:
+            raise BadValue(f"its type {annotation} cannot be found ({error})") from error
+        return codec_for(hints["it"])
+
+    def store_result(self, value: Any) -> tuple[bytes, Any]:
+        """The result's stored form, and the value that any replay will get from it."""
+        try:
+            data = self.returns.encode(value)
+            return freeze(data), self.returns.decode(data)
+        except BadValue as error:
+            raise BadValue(
+                f"The result of {self.name} cannot be stored: {error}. Return data that its "
+                "annotation describes, then repeat the command."
+            ) from error
+
+    def load_result(self, entry: Entry) -> Any:
+        stored_type = entry.meta.get("type")
+        try:
+            if stored_type and not self.returns.typed:
+                raise BadValue("the function has no return annotation now")
+            return self.returns.decode(thaw(entry.value))
+        except BadValue as error:
+            raise BadValue(
+                f"The stored result of {self.name} ({stored_type or 'plain data'}) cannot be "
+                f"read: {error.__cause__ if isinstance(error.__cause__, BadValue) else error}. "
+                "Put back a type that fits it, then repeat the command."
+            ) from error
+
+    def result_meta(self) -> dict[str, Any]:
+        return {"type": self.returns.type_name} if self.returns.type_name else {}
+
+    def _globals(self) -> dict[str, Any]:
+        module = sys.modules.get(getattr(self._source, "__module__", ""))
+        return getattr(self._source, "__globals__", vars(module) if module else {})
+
+    def _closure(self) -> dict[str, Any]:
+        """A class defined inside a function is visible only here."""
+        found = {}
+        for index, cell in enumerate(getattr(self._source, "__closure__", None) or ()):
+            with suppress(ValueError):
+                found[self._source.__code__.co_freevars[index]] = cell.cell_contents
+        return found

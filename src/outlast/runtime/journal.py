@@ -1,0 +1,94 @@
+"""Appends to the journal of a run whose lease this worker holds."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+
+from outlast.state.entry import CHECKPOINTS, Entry
+from outlast.state.errors import LeaseLost
+from outlast.state.history import History
+from outlast.store.blobs import Staged
+from outlast.store.rows import Commit, Lease
+from outlast.store.store import Store
+
+
+class Journal:
+    """One commit is on its way at a time, and what is appended meanwhile joins the next."""
+
+    def __init__(self, store: Store, lease: Lease) -> None:
+        self.store = store
+        self.lease = lease
+        self.history = History(store.history(lease.run))
+        self.on_error: Callable[[BaseException], None] = lambda _: None
+        self._lock = threading.RLock()
+        self._next: tuple[Commit, Future[None]] | None = None
+        self._sending = False
+        self._closed: BaseException | None = None
+        if self.history.status == "running":
+            cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
+            meta = {"cause": cause, "seen_at": seen_at, "may_act": cause == "lease_expired"}
+            self.append(Entry("queued", meta=meta))
+
+    def append(
+        self, *entries: Entry, staged: Staged | None = None, release: bool = False
+    ) -> Future[None]:
+        """Numbers the entries and adds them to the history at once; they commit together.
+
+        An entry with `call=0` opens a new call. The future is set once they are on stable storage.
+        """
+        with self._lock:
+            if self._closed:
+                refused: Future[None] = Future()
+                refused.set_exception(self._closed)
+                return refused
+            history = self.history
+            if self._next is None:
+                self._next = Commit(self.lease, history.latest.seq, history.checkpoint), Future()
+            commit, future = self._next
+            for entry in entries:
+                self._number(entry)
+                history.apply(entry)
+            commit.entries += entries
+            commit.checkpoint, commit.release = history.checkpoint, release
+            if staged:
+                commit.staged.append(staged)
+            if release:
+                self._closed = LeaseLost(f"Run {self.lease.run.id!r} has been released.")
+        self._send()
+        return future
+
+    def abandon(self) -> None:
+        """Writes no more. To the next worker this looks like a crash."""
+        with self._lock:
+            self._closed = self._closed or LeaseLost(f"Run {self.lease.run.id!r} was abandoned.")
+
+    def _number(self, entry: Entry) -> None:
+        entry.seq, entry.time = self.history.latest.seq + 1, self.store.now()
+        if entry.call == 0:
+            entry.call = entry.seq
+        if entry.kind in CHECKPOINTS:
+            entry.checkpoint = self.history.checkpoint + 1
+
+    def _send(self) -> None:
+        with self._lock:
+            if self._sending or self._next is None:
+                return
+            (commit, future), self._next, self._sending = self._next, None, True
+        self.store.commit(commit).add_done_callback(lambda sent: self._sent(sent, future))
+
+    def _sent(self, sent: Future[None], future: Future[None]) -> None:
+        error = sent.exception()
+        with self._lock:
+            self._sending = False
+            if error:
+                self._closed, behind, self._next = error, self._next, None
+        if error is None:
+            future.set_result(None)
+            self._send()
+            return
+        self.on_error(error)
+        future.set_exception(error)
+        if behind:
+            behind[1].set_exception(error)

@@ -1,0 +1,107 @@
+"""Runs outlast as a process's main work, with a clean stop on SIGTERM and Ctrl-C."""
+
+import asyncio
+import queue
+import signal
+import threading
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar, Unpack
+
+from outlast.runtime.client import Client, Options, opened
+from outlast.runtime.context import in_run
+from outlast.runtime.settings import Place, Settings
+from outlast.runtime.task import Job
+from outlast.runtime.waiting import Unwind, running_loop, soon
+from outlast.runtime.worker import Worker
+from outlast.state.errors import UsageError
+
+T = TypeVar("T")
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+def run(
+    job: Job[T], id: str | None = None, store: Place | None = None, **options: Unpack[Options]
+) -> T:
+    """Like `asyncio.run`: runs the job here and returns its result. The same line resumes it."""
+    return as_main(Settings.load(store), lambda client: client.run(job, id, **options))
+
+
+def as_main(settings: Settings, main: Callable[[Client], Awaitable[T]]) -> T:
+    """After a clean stop, raises `KeyboardInterrupt`, or `SystemExit` with 128 + the signal."""
+    if running_loop():
+        raise UsageError(
+            "outlast.run() cannot be called from a running event loop. "
+            "Use `async with outlast.connect() as client: await client.run(...)`."
+        )
+    stopper = _Stopper()
+
+    async def connected() -> T:
+        async with opened(settings) as client:
+            with stopper.listening(client._worker):
+                return await main(client)
+
+    try:
+        return asyncio.run(connected())
+    except asyncio.CancelledError:
+        if stopper.signal is None:
+            raise
+    raise KeyboardInterrupt if stopper.signal == signal.SIGINT else SystemExit(128 + stopper.signal)
+
+
+class _Stopper:
+    """Drains on the first signal, and stops waiting on the second.
+
+    A `def` step may be holding the main thread, and a handler may interrupt code that holds a
+    lock. So the handler only passes the word to a thread.
+    """
+
+    def __init__(self) -> None:
+        self.signal: int | None = None
+        self._words: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._overdue = False
+
+    @contextmanager
+    def listening(self, worker: Worker) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task
+
+        def handle(number: int, _frame: object) -> None:
+            if self._overdue:
+                if in_run():
+                    raise Unwind
+                return
+            if self.signal is None:
+                self.signal = number
+                loop.call_soon_threadsafe(task.cancel)
+            self._words.put(True)
+
+        thread = threading.Thread(target=self._stop, args=(worker, task), daemon=True)
+        thread.start()
+        previous = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
+        try:
+            yield
+        finally:
+            self._words.put(False)
+            thread.join()
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+
+    def _stop(self, worker: Worker, task: asyncio.Task[object]) -> None:
+        if not self._words.get():
+            return
+        for execution in list(worker.executions):
+            execution.drain()
+        with suppress(queue.Empty):
+            if not self._words.get(timeout=worker.settings.grace):
+                return
+        self._overdue = True
+        if executions := list(worker.executions):
+            for execution in executions:
+                execution.force()
+            soon(task.get_loop(), task.cancel)
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

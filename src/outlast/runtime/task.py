@@ -1,0 +1,137 @@
+"""Tasks, and the jobs that calling them makes."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import shlex
+from collections.abc import Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from types import GenericAlias
+from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+
+from outlast.runtime.definition import digest
+from outlast.runtime.function import Function
+from outlast.state.codec import Codec
+from outlast.state.data import by_inference, plain, thaw
+from outlast.state.entry import Entry
+from outlast.state.errors import BadValue, UsageError
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+
+
+@dataclass(frozen=True)
+class Job(Generic[R]):
+    """A task with its input. Nothing happens until it is given to `run`, `start` or `spawn`."""
+
+    task: Task[..., R]
+    input: Mapping[str, Any]
+
+
+class Task(Generic[P, R]):
+    """A function that may take hours or weeks. Calling it makes a `Job`; `fn` is the function."""
+
+    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self.fn = fn
+        self.function = Function(fn, name)
+        self.name = self.function.name
+        self.command = _command_for(fn)
+        """The command line that resumes its runs, without `--id`."""
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return Job(self, self.function.named(args, kwargs))
+
+    def __repr__(self) -> str:
+        return f"<task {self.name}>"
+
+    def encode_input(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Checks values, or their JSON forms, against the signature, and makes them plain data."""
+        decoded = self._convert(values, Codec.decode)
+        return self._convert(decoded, Codec.encode)
+
+    def same_input(self, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+        return self._digest(one) == self._digest(other)
+
+    def bound_to(self, created: Entry) -> Callable[[], Any]:
+        """The function with the run's stored input, which is all that any execution gets."""
+        signature, values = (
+            self.function.signature,
+            self._convert(thaw(created.value), Codec.decode),
+        )
+        bound = signature.bind_partial()
+        for name, parameter in signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                bound.arguments[name] = values
+            elif name in values:
+                bound.arguments[name] = values.pop(name)
+        bound.apply_defaults()
+        return functools.partial(self.fn, *bound.args, **bound.kwargs)
+
+    def _digest(self, data: Mapping[str, Any]) -> bytes:
+        values = self._convert(data, Codec.decode).items()
+        given = {name: value for name, value in values if not self.function.is_default(name, value)}
+        return digest(plain(given, by_inference))
+
+    def _convert(
+        self, values: Mapping[str, Any], how: Callable[[Codec, Any], Any]
+    ) -> dict[str, Any]:
+        converted = {}
+        for name, value in values.items():
+            try:
+                unchanged = self.function.is_default(name, value) and value is None
+                converted[name] = None if unchanged else how(self._codec(name), value)
+            except BadValue as error:
+                raise self._misfit(f"{name!r} cannot be used: {error}") from None
+        for name, parameter in self.function.signature.parameters.items():
+            required = parameter.default is parameter.empty and parameter.kind not in _VARIADIC
+            if required and name not in values:
+                raise self._misfit(f"{name!r} is missing")
+        return converted
+
+    def _codec(self, name: str) -> Codec:
+        parameters = self.function.signature.parameters
+        rest = next((p for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+        parameter = parameters.get(name, rest)
+        if parameter is None:
+            raise BadValue("there is no such parameter")
+        annotation = parameter.annotation
+        if parameter.kind is parameter.VAR_POSITIONAL and annotation is not parameter.empty:
+            annotation = GenericAlias(list, annotation)
+        return self.function.codec(annotation)
+
+    def _misfit(self, why: str) -> UsageError:
+        signature = self.function.signature.replace(return_annotation=inspect.Signature.empty)
+        return UsageError(
+            f"The input does not fit {self.name}{signature}: {why}. "
+            "Correct the input, then repeat the command."
+        )
+
+
+def _command_for(fn: Callable[..., Any]) -> str:
+    code = getattr(inspect.unwrap(fn), "__code__", None)
+    path = os.path.abspath(code.co_filename) if code else "app.py"
+    target = f"{path.removeprefix(os.getcwd() + os.sep)}:{getattr(fn, '__name__', 'task')}"
+    return f"outlast run {shlex.quote(target)}"
+
+
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, fn: Callable[P, Coroutine[Any, Any, R]], /) -> Task[P, R]: ...
+    @overload
+    def __call__(self, fn: Callable[P, R], /) -> Task[P, R]: ...
+
+
+@overload
+def task(fn: Callable[P, Coroutine[Any, Any, R]], *, name: str | None = None) -> Task[P, R]: ...
+@overload
+def task(fn: Callable[P, R], *, name: str | None = None) -> Task[P, R]: ...
+@overload
+def task(*, name: str | None = None) -> _Decorator: ...
+def task(fn: Any = None, *, name: str | None = None) -> Any:
+    """Marks a function as a task. A run resumes by calling it again from the top."""
+    return functools.partial(Task, name=name) if fn is None else Task(fn, name)

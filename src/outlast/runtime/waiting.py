@@ -1,0 +1,145 @@
+"""Lets one body of code serve `async def` and `def` callers alike.
+
+The runtime is written once, as coroutines that wait only through this module. Under asyncio they
+suspend. Under `block` the same waits hold the thread, so the coroutine ends on its first step.
+"""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+blocking = contextvars.ContextVar("outlast_blocking", default=False)
+
+
+class Unwind(asyncio.CancelledError):
+    """Takes a task off its worker. Nothing is recorded, and no call starts."""
+
+
+def block(coroutine: Coroutine[Any, Any, T]) -> T:
+    token = blocking.set(True)
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return cast(T, finished.value)
+    finally:
+        blocking.reset(token)
+    coroutine.close()
+    raise AssertionError("a blocking call waited on the event loop")
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None
+
+
+def soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Schedules a callback from any thread."""
+    with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+        if loop is running_loop():
+            loop.call_soon(callback, *args)
+        else:
+            loop.call_soon_threadsafe(callback, *args)
+
+
+def wake(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def ready(future: Future[Any], timeout: float | None = None) -> None:
+    """Returns when the future is done or time is up. Cancelling this leaves the future alone."""
+    if future.done():
+        return
+    if blocking.get():
+        concurrent.futures.wait([future], timeout)
+        return
+    loop = asyncio.get_running_loop()
+    waiter = loop.create_future()
+    future.add_done_callback(lambda _: soon(loop, wake, waiter))
+    timer = None if timeout is None else loop.call_later(timeout, wake, waiter)
+    try:
+        await waiter
+    finally:
+        if timer:
+            timer.cancel()
+
+
+async def result_of(future: Future[T]) -> T:
+    await ready(future)
+    return future.result()
+
+
+async def see_through(future: Future[T], hurry: Callable[[], object] = lambda: None) -> T:
+    """Waits for work that cannot be dropped. A cancellation calls `hurry`, and is raised after."""
+    cancelled = None
+    while not future.done():
+        try:
+            await ready(future)
+        except asyncio.CancelledError as error:
+            cancelled = error
+            hurry()
+    if cancelled:
+        raise cancelled
+    return future.result()
+
+
+def in_thread(work: Callable[[], T]) -> Future[T]:
+    """Runs `work` on a thread of its own, which does not keep the process alive."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        blocking.set(False)
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(run,), name="outlast", daemon=True).start()
+    return future
+
+
+async def off_loop(work: Callable[[], T], hurry: Callable[[], object] = lambda: None) -> T:
+    """Runs blocking work to its end without holding up an event loop that need not wait."""
+    return work() if blocking.get() else await see_through(in_thread(work), hurry)
+
+
+class Monitor:
+    """The lock on one execution's state, and the conditions that are being waited for."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.waiting: dict[object, tuple[Callable[[], object], Future[None]]] = {}
+
+    def notify(self) -> None:
+        """Tests the conditions here and now, oldest first, so one may claim what it waits for."""
+        with self.lock:
+            for waiter, (condition, future) in list(self.waiting.items()):
+                if waiter in self.waiting and condition():
+                    del self.waiting[waiter]
+                    future.set_result(None)
+
+    async def until(
+        self, waiter: object, condition: Callable[[], object], timeout: float | None = None
+    ) -> bool:
+        future: Future[None] = Future()
+        with self.lock:
+            if condition():
+                return True
+            self.waiting[waiter] = condition, future
+            self.notify()
+        try:
+            await ready(future, timeout)
+        finally:
+            with self.lock:
+                self.waiting.pop(waiter, None)
+        return future.done()

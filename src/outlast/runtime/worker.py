@@ -1,0 +1,127 @@
+"""Holds leases and keeps them alive, from a thread that no task can hold up."""
+
+import asyncio
+import secrets
+import threading
+import time
+from collections.abc import AsyncIterator, Collection
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from outlast.runtime.execution import UNWIND_S, Execution
+from outlast.runtime.journal import Journal
+from outlast.runtime.settings import Settings
+from outlast.runtime.task import Task
+from outlast.runtime.waiting import result_of, see_through
+from outlast.state.entry import Status
+from outlast.state.errors import LeaseLost, StoreError
+from outlast.store.rows import Commit, Lease
+from outlast.store.store import Store
+
+TICK_S = 0.025
+BEATS_PER_LEASE = 5
+
+
+class Worker:
+    def __init__(self, store: Store, settings: Settings) -> None:
+        self.store, self.settings = store, settings
+        self.id = secrets.token_hex(8)
+        self.executions: set[Execution] = set()
+        self._claims = 0
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._keep_time, name="outlast-worker", daemon=True)
+
+    @asynccontextmanager
+    async def holding(self, id: str, statuses: Collection[Status]) -> AsyncIterator[Journal | None]:
+        """The run's journal under its lease, or None if that cannot be had now."""
+        self._start()
+        self._claims += 1
+        claim = self.store.claim(id, self.id, self.settings.lease, statuses)
+        journal = None
+        try:
+            if lease := await see_through(claim):
+                journal = await asyncio.to_thread(Journal, self.store, lease)
+            yield journal
+        finally:
+            self._claims -= 1
+            if not claim.exception() and (lease := claim.result()):
+                await self._release(lease, journal)
+
+    async def _release(self, lease: Lease, journal: Journal | None) -> None:
+        with suppress(LeaseLost):
+            if journal:
+                await result_of(journal.append(release=True))
+            else:
+                run = lease.run
+                await result_of(
+                    self.store.commit(Commit(lease, run.seq, run.checkpoint, release=True))
+                )
+
+    async def execute(self, journal: Journal, task: Task[..., Any]) -> Execution:
+        """Cancelling this drains the run; cancelling it again cuts the grace period short."""
+        execution = Execution(journal, task, self.settings)
+        self.executions.add(execution)
+        running = asyncio.create_task(execution.run())
+        try:
+            await asyncio.wait([running])
+        except asyncio.CancelledError:
+            await _stop(execution, running)
+            raise
+        finally:
+            self.executions.discard(execution)
+        running.result()
+        return execution
+
+    async def close(self) -> None:
+        if self._thread.is_alive():
+            self._closing.set()
+            self._thread.join()
+            with suppress(StoreError):
+                await result_of(self.store.retire(self.id))
+            self.store.presence.leave(self.id)
+
+    def _start(self) -> None:
+        if not self._thread.is_alive():
+            try:
+                self.store.presence.enter(self.id)
+            except OSError as error:
+                raise self.store.database.unusable(error) from error
+            self._thread.start()
+
+    def _keep_time(self) -> None:
+        beat: Future[set[str]] | None = None
+        beat_at = time.monotonic()
+        interval = self.settings.lease / BEATS_PER_LEASE
+        while not self._closing.wait(min(TICK_S, interval)):
+            if not self._claims:
+                continue
+            executions = list(self.executions)
+            if time.monotonic() - beat_at >= interval and (beat is None or beat.done()):
+                beat, beat_at = self.store.heartbeat(self.id, self.settings.lease), time.monotonic()
+                beat.add_done_callback(partial(_stop_the_lost, executions))
+            self.store.presence.touch(self.id)
+            for execution in executions:
+                execution.announce_slow_calls()
+
+
+def _stop_the_lost(executions: list[Execution], beat: Future[set[str]]) -> None:
+    for execution in () if beat.exception() else executions:
+        if execution.journal.lease.token not in beat.result():
+            execution.abort(LeaseLost())
+
+
+async def _stop(execution: Execution, running: asyncio.Task[None]) -> None:
+    execution.drain()
+    try:
+        # Past the grace period and the unwinding, only a store that is away keeps it.
+        await asyncio.wait([running], timeout=execution.settings.grace + 3 * UNWIND_S)
+    except asyncio.CancelledError:
+        execution.force()
+        await asyncio.wait([running], timeout=3 * UNWIND_S)
+    finally:
+        execution.force()
+        if not running.done():
+            execution.journal.abandon()
+            running.cancel()

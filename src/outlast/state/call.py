@@ -1,0 +1,68 @@
+"""What a run's journal says about one call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from outlast.state.entry import Entry
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    number: int
+    name: str
+    address: bytes
+    """A digest of its parent's address, its scope, name and arguments, and its place in line."""
+    role: str
+    """`step`, `workspace`, `effect`, or `query` for one that reads the clock or the run."""
+    preview: str
+    parent: "Call | None"
+    since: float
+    children: list["Call"] = field(default_factory=list)
+    outcome: Entry | None = None
+    cancellation: Entry | None = None
+    """With an outcome too, the call ended before the cancellation could stop it."""
+    cleared: bool = False
+    """It was once found to duplicate nothing, so it is not held back again."""
+    in_flight: bool = False
+    intended: bool = False
+    """Its intent was committed, so its body may have reached the outside world."""
+    asks: bool = False
+    """It is in doubt, and only a person can settle it."""
+    accepted: bool = False
+    """A person accepted that the task no longer asks for it."""
+    attempts: int = 0
+    """Those that have failed."""
+    retry: Entry | None = None
+    resolution: Entry | None = None
+    key: str | None = None
+
+    @property
+    def record(self) -> Entry | None:
+        """What the task was given."""
+        return self.cancellation or self.outcome
+
+    @property
+    def result(self) -> Entry | None:
+        return self.outcome if self.outcome and self.outcome.kind == "result" else None
+
+    @property
+    def failed(self) -> bool:
+        return self.record is not None and self.record.kind != "result"
+
+    def ancestors(self) -> Iterator["Call"]:
+        call = self.parent
+        while call:
+            yield call
+            call = call.parent
+
+    def family(self) -> Iterator["Call"]:
+        """This call, and every call inside it."""
+        yield self
+        for child in self.children:
+            yield from child.family()
+
+    def reopen(self) -> None:
+        if self.outcome and not self.result:
+            self.outcome = None
+            self.attempts = 0
+        self.cancellation = None

@@ -1,0 +1,67 @@
+"""Turns values into plain data and back, as a type annotation describes them."""
+
+import inspect
+from functools import lru_cache
+from typing import Any, get_args, get_origin
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from outlast.state.data import plain, without_secrets
+from outlast.state.errors import BadValue
+
+_UNTYPED = (inspect.Signature.empty, Any, object)
+_BUILT_IN = ("builtins", "typing", "types", "collections.abc")
+
+
+class Codec:
+    """Raises `BadValue` with a clause, for the caller to say whose value it was."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.type_name = ", ".join(dict.fromkeys(_custom_types(annotation)))
+        """The classes in the annotation that plain data alone cannot bring back."""
+        self.typed = annotation not in _UNTYPED
+        try:
+            self._adapter: TypeAdapter[Any] = TypeAdapter(annotation if self.typed else Any)
+        except (PydanticUserError, NameError) as error:
+            raise BadValue(f"pydantic cannot store the type {annotation!r}") from error
+
+    def encode(self, value: Any) -> Any:
+        try:
+            if not self.typed:
+                return plain(value)
+            dumped = self._adapter.dump_python(value, round_trip=True, warnings=False)
+            return plain(dumped, without_secrets)
+        except RecursionError:
+            raise BadValue("it contains itself, or is nested too deeply") from None
+        except (ValueError, TypeError) as error:
+            raise BadValue(str(error)) from error
+
+    def decode(self, data: Any) -> Any:
+        try:
+            return self._adapter.validate_python(data, strict=False, by_name=True)
+        except ValidationError as error:
+            first = error.errors(include_url=False, include_input=False)[0]
+            where = f" at {'.'.join(map(str, first['loc']))}" if first["loc"] else ""
+            raise BadValue(f"it does not fit {error.title}{where} ({first['msg']})") from error
+        except PydanticUserError as error:
+            raise BadValue(error.message) from error
+
+
+def codec_for(annotation: Any) -> Codec:
+    try:
+        # Unions are equal in any order, but pydantic tries their members in order.
+        return _cached(annotation, repr(annotation))
+    except TypeError:
+        return Codec(annotation)
+
+
+@lru_cache(maxsize=1024)
+def _cached(annotation: Any, _spelling: str) -> Codec:
+    return Codec(annotation)
+
+
+def _custom_types(annotation: Any) -> list[str]:
+    cls = get_origin(annotation) or annotation
+    custom = isinstance(cls, type) and cls not in _UNTYPED and cls.__module__ not in _BUILT_IN
+    inner = [name for argument in get_args(annotation) for name in _custom_types(argument)]
+    return [cls.__name__, *inner] if custom else inner

@@ -1,0 +1,141 @@
+"""Plain data, the only thing that a store holds: JSON's types and bytes, packed as msgpack."""
+
+import base64
+import dataclasses
+import json
+import math
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
+from typing import Any
+
+import msgpack
+import zstandard
+from pydantic import BaseModel, SecretBytes, SecretStr, TypeAdapter
+from pydantic_core import to_jsonable_python
+
+from outlast.state.errors import BadValue, StoreDamaged
+
+MAX_VALUE_BYTES = 256 * 1024 * 1024
+
+_SCALARS = (str, bool, int, float, bytes, type(None))
+_EXACT_SCALARS = frozenset(_SCALARS)
+_BIG_INTEGER = 1
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+
+
+class _Zstd(threading.local):
+    """These objects are costly to make, and unsafe to share between threads."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_zstd = _Zstd()
+
+
+def pack(data: Any) -> bytes:
+    return msgpack.packb(data, unicode_errors="surrogatepass", default=_pack_integer)
+
+
+def unpack(packed: bytes) -> Any:
+    return msgpack.unpackb(packed, unicode_errors="surrogatepass", ext_hook=_unpack_integer)
+
+
+def _pack_integer(number: int) -> msgpack.ExtType:
+    return msgpack.ExtType(_BIG_INTEGER, hex(number).encode())
+
+
+def _unpack_integer(_code: int, digits: bytes) -> int:
+    return int(digits, 16)
+
+
+def freeze(data: Any) -> bytes:
+    """The stored form of a value that may be large."""
+    packed = pack(data)
+    if len(packed) > MAX_VALUE_BYTES:
+        raise BadValue(
+            f"it takes {len(packed) / 2**20:,.0f} MiB, and the limit is "
+            f"{MAX_VALUE_BYTES // 2**20} MiB. Write it to the workspace instead"
+        )
+    return _zstd.compressor.compress(packed)
+
+
+def thaw(frozen: bytes | None) -> Any:
+    if frozen is None:
+        return None
+    try:
+        if not 0 <= zstandard.frame_content_size(frozen) <= MAX_VALUE_BYTES:
+            raise ValueError("its size is wrong")
+        return unpack(_zstd.decompressor.decompress(frozen))
+    except (zstandard.ZstdError, ValueError) as error:
+        raise StoreDamaged(f"A stored value is damaged ({error}). Run: outlast check") from error
+
+
+def plain(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
+    """A copy of `value` in plain data. Other types go through `convert`, or are refused."""
+    if type(value) in _EXACT_SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        data = {_key(key, convert): plain(item, convert) for key, item in value.items()}
+        if len(data) < len(value):
+            raise BadValue("two of its keys are the same once they are text")
+        return data
+    if isinstance(value, list | tuple):
+        return [plain(item, convert) for item in value]
+    if isinstance(value, _SCALARS):
+        return value.value if isinstance(value, Enum) else unpack(pack(value))
+    if convert is None:
+        raise BadValue(f"{type(value).__name__} is not JSON, and no annotation describes it")
+    return plain(convert(value), convert)
+
+
+def _key(key: Any, convert: Callable[[Any], Any] | None) -> str:
+    data = plain(key, convert)
+    if isinstance(data, bytes | list | dict):
+        raise BadValue(f"{type(key).__name__} cannot be a key")
+    return data if isinstance(data, str) else json.dumps(data)
+
+
+def by_inference(value: Any) -> Any:
+    """One step from a type that pydantic knows towards plain data."""
+    if isinstance(value, set | frozenset):
+        # Sorted, since the order of a set changes from one process to the next.
+        return sorted((plain(item, by_inference) for item in value), key=pack)
+    if isinstance(value, bytearray | memoryview):
+        return bytes(value)
+    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+        return _ANY.dump_python(value, warnings=False)
+    if isinstance(value, Iterator):
+        raise BadValue(f"{type(value).__name__} is not data")
+    return to_jsonable_python(value, fallback=_refuse)
+
+
+def without_secrets(value: Any) -> Any:
+    """For values that must come back: pydantic would store a secret as asterisks."""
+    if isinstance(value, SecretStr | SecretBytes):
+        raise BadValue(f"{type(value).__name__} is never stored")
+    return by_inference(value)
+
+
+def _refuse(value: Any) -> Any:
+    raise BadValue(f"{type(value).__name__} is not data")
+
+
+def ordered(data: Any) -> Any:
+    """Plain data with its keys sorted, so that equal values pack to equal bytes."""
+    if type(data) is dict:
+        return {key: ordered(data[key]) for key in sorted(data)}
+    return [ordered(item) for item in data] if type(data) is list else data
+
+
+def as_json(data: Any) -> Any:
+    """Plain data as strict JSON can show it: bytes in base64, NaN and infinities as text."""
+    if isinstance(data, dict):
+        return {key: as_json(item) for key, item in data.items()}
+    if isinstance(data, list):
+        return [as_json(item) for item in data]
+    if isinstance(data, bytes):
+        return base64.b64encode(data).decode()
+    return json.dumps(data) if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,140 @@
+"""All that is known about a run, worked out from its journal one entry at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from outlast.state.call import Call
+from outlast.state.entry import RECORDS, STATUS_AFTER, Entry, Status
+from outlast.state.ledger import Ledger
+from outlast.state.snapshot import Snapshot
+
+
+class History:
+    def __init__(self, entries: Iterable[Entry]) -> None:
+        self.created = self.latest = self.status_entry = Entry("created")
+        self.checkpoint = 0
+        self.snapshot: Snapshot | None = None
+        self.calls: dict[int, Call] = {}
+        self.by_address: dict[bytes, Call] = {}
+        self.ledger = Ledger()
+        self.events: dict[str, Entry] = {}
+        """The latest of each name."""
+        self.expected: dict[bytes, tuple[Entry, list[str]]] = {}
+        """For each scope, a model's latest reply and the calls in it that have not begun."""
+        self.budget: dict[str, float] = {}
+        self.spent: dict[str, float] = {}
+        self.deadline: float | None = None
+        self.command = ""
+        self.has_begun = False
+        self.stop: Entry | None = None
+        """The entry that ended the latest execution, until the next one begins."""
+        self.rival_since: float | None = None
+        """When the run last left a worker that might still have been sending an effect."""
+        self.recoveries: list[dict[str, Any]] = []
+        for entry in entries:
+            self.apply(entry)
+
+    @property
+    def status(self) -> Status:
+        return STATUS_AFTER[self.status_entry.kind]
+
+    def open_calls(self) -> Iterator[Call]:
+        """Those that have not ended, and are not inside one that has."""
+        for call in self.calls.values():
+            if not call.record and not any(outer.record for outer in call.ancestors()):
+                yield call
+
+    def apply(self, entry: Entry) -> None:
+        self.latest = entry
+        if entry.checkpoint is not None:
+            self.checkpoint = entry.checkpoint
+            self.snapshot = entry.snapshot or self.snapshot
+        if entry.kind == "event":
+            self.events[entry.name] = entry
+        elif entry.call is not None:
+            self._apply_to_call(entry, self.calls.get(entry.call) or self._new_call(entry))
+        else:
+            self._apply_to_run(entry)
+
+    def _apply_to_run(self, entry: Entry) -> None:
+        meta = entry.meta
+        self.budget = {**self.budget, **meta.get("budget", {})}
+        self.deadline = meta.get("deadline", self.deadline)
+        self.command = meta.get("command", self.command)
+        for number in meta.get("forget", ()):
+            self.calls[number].reopen()
+        for number in meta.get("accept", ()):
+            self.calls[number].accepted = True
+        if meta.get("may_act"):
+            self.rival_since = entry.time
+        if entry.kind == "created":
+            self.created = entry
+        if entry.kind in STATUS_AFTER:
+            self._change_status(entry)
+
+    def _change_status(self, entry: Entry) -> None:
+        if self.status == "running":
+            self.stop = entry
+            self.ledger.cut_off()
+        self.status_entry = entry
+        if self.status == "running":
+            self.has_begun, self.stop = True, None
+            for call in self.calls.values():
+                call.in_flight = False
+        if "recovery" in entry.meta:
+            self.recoveries.append({**entry.meta["recovery"], "first_action": None})
+
+    def _new_call(self, entry: Entry) -> Call:
+        address, role, preview, outer = entry.meta["call"]
+        parent = self.calls[outer] if outer else None
+        call = Call(entry.seq, entry.name, address, role, preview, parent, entry.time)
+        self.calls[call.number] = self.by_address[address] = call
+        if parent:
+            parent.children.append(call)
+        for _, names in self.expected.values():
+            if call.name in names:
+                names.remove(call.name)
+                break
+        return call
+
+    def _apply_to_call(self, entry: Entry, call: Call) -> None:
+        meta = entry.meta
+        if "key" in meta:
+            self.ledger.note(entry, call)
+        for unit, amount in meta.get("spent", {}).items():
+            self.spent[unit] = self.spent.get(unit, 0) + amount
+        if entry.kind == "resolved":
+            call.resolution, call.retry = entry, None
+            return
+        if self.recoveries and not self.recoveries[-1]["first_action"] and call.role != "query":
+            self.recoveries[-1]["first_action"] = call.name
+        call.cleared |= entry.kind != "cancellation"
+        if entry.kind in RECORDS:
+            self._end(call, entry)
+        else:
+            self._advance(call, entry)
+
+    def _advance(self, call: Call, entry: Entry) -> None:
+        call.reopen()
+        call.in_flight = entry.kind in ("started", "intent")
+        call.asks = entry.kind == "in_doubt"
+        if call.in_flight:
+            call.since = entry.time - entry.meta.get("ago", 0)
+        if entry.kind == "intent":
+            call.intended, call.resolution = True, None
+        if entry.kind == "retrying":
+            call.attempts, call.retry = entry.meta["attempt"], entry
+
+    def _end(self, call: Call, entry: Entry) -> None:
+        if entry.kind == "cancellation":
+            call.cancellation = entry
+        else:
+            call.outcome, call.cancellation, call.intended = entry, None, False
+        call.in_flight, call.retry, call.resolution = False, None, None
+        if call.failed:
+            self.ledger.let_go(call)
+        if "expects" in entry.meta:
+            scope, names = entry.meta["expects"]
+            self.expected.pop(scope, None)
+            if names:
+                self.expected[scope] = entry, list(names)

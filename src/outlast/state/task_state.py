@@ -1,0 +1,131 @@
+"""What outlast reports about a run. These fields are public, as attributes and as JSON."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from outlast.state.entry import Reason, Status
+from outlast.state.ledger import EffectStatus
+
+
+class Output(BaseModel):
+    call: str
+    name: str
+    checkpoint: int
+    result: Any
+
+
+class Error(BaseModel):
+    type: str
+    message: str
+
+
+class NextAttempt(BaseModel):
+    at: datetime
+    rule: dict[str, float]
+    error: Error
+
+
+class Pending(BaseModel):
+    call: str
+    name: str
+    status: Literal["requested", "running", "interrupted", "retrying", "in_doubt", "resolved"]
+    attempts: int
+    retry: NextAttempt | None = None
+    since: datetime
+
+
+class Effect(BaseModel):
+    call: str
+    name: str
+    key: str
+    arguments: dict[str, Any]
+    status: EffectStatus
+
+
+class Budget(BaseModel):
+    limit: dict[str, int | float]
+    spent: dict[str, int | float]
+
+
+class Workspace(BaseModel):
+    snapshot: str | None = None
+    files: int = 0
+    bytes: int = 0
+
+
+class Recovery(BaseModel):
+    checkpoint: int
+    cause: Literal["crash", "lease_expired", "drain"]
+    restart_delay_s: float
+    """From the old worker's last sign of life to the new worker's start."""
+    redone_s: float
+    """How long the calls that were cut short had been running."""
+    first_action: str | None
+    interrupted: list[str]
+
+
+class CallPreview(BaseModel):
+    call: str | None
+    name: str
+    arguments: str
+
+
+class Divergence(BaseModel):
+    recorded: CallPreview
+    asked: CallPreview
+
+
+class TaskState(BaseModel):
+    """A run's task state at one checkpoint."""
+
+    id: str
+    task: str
+    parent: str | None
+    status: Status
+    reason: Reason | None
+    next: str | None
+    """The command that moves the run on, if it needs one."""
+    wake_at: datetime | None
+    goal: str | None
+    input: dict[str, Any]
+    constraints: list[str]
+    notes: list[str]
+    values: dict[str, Any]
+    checkpoint: int
+    current_step: str | None
+    outputs: list[Output]
+    pending: list[Pending]
+    effects: list[Effect]
+    budget: Budget
+    deadline: datetime | None
+    workspace: Workspace
+    recoveries: list[Recovery]
+    divergence: Divergence | None
+    result: Any
+    error: Error | None
+
+
+class RunSummary(BaseModel):
+    id: str
+    task: str
+    parent: str | None
+    status: Status
+    reason: Reason | None
+    abandoned: bool
+    """It is `running`, but its worker has gone."""
+    checkpoint: int
+    created_at: datetime
+    updated_at: datetime
+
+
+class LogLine(BaseModel):
+    seq: int
+    time: datetime
+    name: str
+    call: str | None
+    attempt: int | None
+    value: Any
+    emitted: bool = Field(default=False, exclude=True)
+    """Tells an event from one of outlast's own lines with the same name."""

@@ -1,0 +1,22 @@
+-- name: append
+INSERT INTO journal (run, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value)
+VALUES (:run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :checksum, :meta, :value)
+
+-- name: entries
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq > :after
+ORDER BY seq LIMIT :limit
+
+-- name: history
+-- Of the events, which may be one a token, a history needs only the latest of each name.
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq <= :until AND (kind <> 'event' OR seq IN (
+    SELECT max(seq) FROM journal WHERE run = :run AND seq <= :until AND kind = 'event' GROUP BY name
+))
+ORDER BY seq
+
+-- name: count_entries
+SELECT count(*) FROM journal WHERE run = :run AND seq <= :until
+
+-- name: checkpoint_seq
+SELECT seq FROM journal WHERE run = :run AND checkpoint = :checkpoint

@@ -1,0 +1,53 @@
+-- name: integrity
+PRAGMA integrity_check
+
+-- name: run
+SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
+       created_at, updated_at, seen_at, seen_at + lease < :now
+FROM runs LEFT JOIN workers ON workers.id = runs.worker
+WHERE runs.id = :id
+
+-- name: runs
+SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
+       created_at, updated_at, seen_at, seen_at + lease < :now
+FROM runs LEFT JOIN workers ON workers.id = runs.worker
+WHERE (:status IS NULL OR status = :status) AND (:parent IS NULL OR parent = :parent)
+ORDER BY key
+
+-- name: add_run
+INSERT INTO runs (id, task, parent, status, seq, checkpoint, created_at, updated_at)
+VALUES (:id, :task, :parent, 'queued', 1, 0, :now, :now)
+RETURNING key
+
+-- name: take_lease
+UPDATE runs SET worker = :worker, token = :token WHERE key = :run
+
+-- name: lease
+SELECT worker, token, seq FROM runs WHERE key = :run
+
+-- name: advance
+UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE key = :run
+
+-- name: set_status
+UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at WHERE key = :run
+
+-- name: release
+-- The token stays, so that a commit whose reply was lost can be recognised when it comes again.
+UPDATE runs SET worker = NULL WHERE key = :run
+
+-- name: renew
+INSERT INTO workers (id, seen_at, lease) VALUES (:worker, :now, :lease)
+ON CONFLICT (id) DO UPDATE SET seen_at = :now
+
+-- name: tokens
+SELECT token FROM runs WHERE worker = :worker
+
+-- name: retire
+DELETE FROM workers WHERE id = :worker
+
+-- name: idle_workers
+SELECT id FROM workers
+WHERE seen_at + lease < :now AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = workers.id)
+
+-- name: extend
+UPDATE workers SET seen_at = :now WHERE id = :worker

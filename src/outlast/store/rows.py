@@ -1,0 +1,91 @@
+"""What passes into and out of a store, and how a journal entry is laid out as a row."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from outlast.state.data import pack, unpack
+from outlast.state.entry import Entry, Reason, Status
+from outlast.state.errors import StoreDamaged
+from outlast.store.blobs import Staged
+from outlast.store.sqlite import Row
+
+
+class RunRow(NamedTuple):
+    key: int
+    id: str
+    task: str
+    parent: str | None
+    status: Status
+    reason: Reason | None
+    worker: str | None
+    token: str | None
+    seq: int
+    checkpoint: int
+    created_at: float
+    updated_at: float
+    worker_seen_at: float | None
+    lease_expired: bool | None
+
+
+class Interruption(NamedTuple):
+    """How a run's last worker left it, when it did so without a word."""
+
+    cause: str
+    seen_at: float
+
+
+class Lease(NamedTuple):
+    run: RunRow
+    """As it was just before the lease was taken."""
+    token: str
+    interruption: Interruption | None
+
+
+@dataclass(slots=True)
+class Commit:
+    lease: Lease
+    previous: int
+    """The `seq` that its entries follow."""
+    checkpoint: int
+    entries: list[Entry] = field(default_factory=list)
+    staged: list[Staged] = field(default_factory=list)
+    release: bool = False
+
+
+def to_row(run: int, entry: Entry) -> dict[str, Any]:
+    meta, snapshot = pack(entry.meta), entry.snapshot
+    return {
+        "run": run,
+        "seq": entry.seq,
+        "time": entry.time,
+        "kind": entry.kind,
+        "name": entry.name,
+        "call": entry.call,
+        "checkpoint": entry.checkpoint,
+        "snapshot": snapshot.digest if snapshot else None,
+        "checksum": _checksum(entry, meta),
+        "meta": meta,
+        "value": entry.value,
+    }
+
+
+def from_row(run_id: str, row: Row) -> Entry:
+    seq, time, kind, name, call, checkpoint, checksum, meta, value = row
+    entry = Entry(kind, name, call, {}, value, seq, time, checkpoint)
+    if checksum != _checksum(entry, meta):
+        raise damaged(run_id, f"entry {seq} is not what was written")
+    entry.meta = unpack(meta)
+    return entry
+
+
+def damaged(run_id: str, how: str) -> StoreDamaged:
+    return StoreDamaged(
+        f"The journal of run {run_id!r} is damaged: {how}. Restore the store from a backup, "
+        "or see how far the damage reaches: outlast check"
+    )
+
+
+def _checksum(entry: Entry, meta: bytes) -> int:
+    head = f"{entry.seq} {entry.kind} {entry.name} {entry.call} {entry.checkpoint}".encode()
+    return zlib.crc32(entry.value or b"", zlib.crc32(head + meta))

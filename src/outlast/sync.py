@@ -1,0 +1,73 @@
+"""Every awaitable name in outlast, for `def` tasks and for code that has no event loop."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AsyncExitStack, contextmanager
+from typing import Any, ParamSpec, TypeVar, cast
+
+from outlast.runtime import builtins, client
+from outlast.runtime.handle import Handle
+from outlast.runtime.waiting import block
+
+__all__ = ["connect", "shell", "state"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+Driver = Callable[[Coroutine[Any, Any, Any]], Any]
+
+_MIRRORED = (client.Client, Handle)
+
+
+def _mirror(value: Any, drive: Driver) -> Any:
+    """The same value, with whatever would be awaited in it, or from it, waited for instead."""
+    if inspect.iscoroutine(value):
+        return _mirror(drive(value), drive)
+    if inspect.isasyncgen(value):
+        return _iterate(value, drive)
+    return _Mirror(value, drive) if isinstance(value, _MIRRORED) else value
+
+
+class _Mirror:
+    def __init__(self, target: Any, drive: Driver) -> None:
+        self._target, self._drive = target, drive
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self._target, name)
+        return _waited(member, self._drive) if inspect.ismethod(member) else member
+
+    def __repr__(self) -> str:
+        return repr(self._target)
+
+
+def _iterate(items: AsyncIterator[Any], drive: Driver) -> Iterator[Any]:
+    async def next_item() -> Any:
+        return await anext(items, items)
+
+    while (item := drive(next_item())) is not items:
+        yield item
+
+
+def _waited(fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block) -> Callable[P, R]:
+    @functools.wraps(fn, updated=())
+    def waited(*args: P.args, **kwargs: P.kwargs) -> R:
+        return cast(R, _mirror(fn(*args, **kwargs), drive))
+
+    return waited
+
+
+shell = _waited(builtins.shell)
+state = _waited(builtins.state)
+
+
+@contextmanager
+def connect(*args: Any, **kwargs: Any) -> Iterator[Any]:
+    """`outlast.connect` for a `with` statement. The client and its handles block."""
+    with asyncio.Runner() as runner:
+        stack = AsyncExitStack()
+        try:
+            yield _mirror(stack.enter_async_context(client.connect(*args, **kwargs)), runner.run)
+        finally:
+            runner.run(stack.aclose())
