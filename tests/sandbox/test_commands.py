@@ -1,0 +1,183 @@
+import fcntl
+import multiprocessing
+import os
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from outlast.sandbox import ShellResult, Stop, bubblewrap, run_command, sandbox_problem
+from outlast.sandbox.output import MAX_OUTPUT
+from outlast.state.errors import SandboxError, UsageError
+from tests.workspace.bench import as_ordinary_user, write
+
+PROBLEM = sandbox_problem()
+needs_bubblewrap = pytest.mark.skipif(PROBLEM is not None, reason=str(PROBLEM))
+either = pytest.mark.parametrize(
+    "sandbox", [pytest.param("bubblewrap", marks=needs_bubblewrap), "none"]
+)
+# The daemon holds a lock for as long as it lives.
+DAEMON = "setsid flock held sh -c 'touch up; sleep 60' & until [ -e up ]; do sleep 0.01; done"
+
+
+@pytest.fixture
+def copy(bench):
+    return bench.open()
+
+
+def run(copy, command, sandbox="bubblewrap", **options):
+    defaults = {"timeout": None, "network": False, "env": {}, "hide": [], "stop": Stop()}
+    return run_command(command, sandbox=sandbox, copy=copy, **defaults | options)
+
+
+def until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def daemon_is_gone(copy):
+    with (copy.path / "held").open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+    return True
+
+
+@either
+def test_a_command_gives_its_output_and_changes_the_workspace_and_home(copy, sandbox):
+    command = r"cat; echo 1 >a; echo 2 >~/b; yes | head -1; printf '\377' >&2; exit 3"
+
+    assert run(copy, command, sandbox) == ShellResult(exit_code=3, stdout="y\n", stderr="\ufffd")
+    assert (copy.path / "a").read_text() + (copy.home / "b").read_text() == "1\n2\n"
+    assert run(copy, "kill $$", sandbox).exit_code == 143
+
+
+@either
+def test_only_the_variables_asked_for_are_passed(copy, sandbox, monkeypatch):
+    monkeypatch.setenv("WORKER_KEY", "secret")
+    lines = run(copy, "env", sandbox, env={"ASKED": "a=b c"}).stdout
+
+    assert "ASKED=a=b c\n" in lines
+    assert "WORKER_KEY" not in lines
+
+
+@either
+def test_daemons_are_gone_when_the_command_returns(copy, sandbox):
+    assert run(copy, DAEMON, sandbox).exit_code == 0
+    assert daemon_is_gone(copy)
+
+
+@either
+def test_a_stop_kills_everything_and_keeps_the_output(copy, sandbox):
+    stop = Stop()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run, copy, f"echo so far; {DAEMON}; sleep 60", sandbox, stop=stop)
+        until((copy.path / "up").exists)
+        stop.set()
+        result = running.result()
+
+    assert (result.stdout, result.interrupted, result.timed_out) == ("so far\n", True, False)
+    assert daemon_is_gone(copy)
+    assert run(copy, "touch late", sandbox, stop=stop).interrupted
+    assert not (copy.path / "late").exists()
+
+
+@either
+def test_a_timeout_is_reported(copy, sandbox):
+    result = run(copy, "trap '' TERM; sleep 60", sandbox, timeout=0.05)
+
+    assert (result.exit_code, result.timed_out, result.interrupted) == (137, True, False)
+
+
+@either
+def test_nothing_outlives_a_killed_worker(copy, sandbox):
+    arguments = (copy, f"{DAEMON}; sleep 60", sandbox)
+    worker = multiprocessing.get_context("fork").Process(target=run, args=arguments)
+    worker.start()
+    until((copy.path / "up").exists)
+    assert not daemon_is_gone(copy)
+    worker.kill()
+    worker.join()
+
+    until(lambda: daemon_is_gone(copy))
+
+
+@either
+def test_long_output_keeps_its_start_and_end(copy, sandbox):
+    text = run(copy, f"echo start; head -c {MAX_OUTPUT} /dev/zero; echo end", sandbox).stdout
+
+    assert text.replace("\0", "").startswith("start\n\n[outlast left out 10 bytes")
+    assert text.endswith("\0end\n")
+
+
+@either
+def test_a_command_may_be_longer_than_one_argument(copy, sandbox):
+    command = f"wc -c <<'END'\n{'é' * 300_000}\nEND\necho $#"
+
+    assert run(copy, command, sandbox).stdout.split() == ["600001", "0"]
+
+
+@pytest.mark.parametrize(
+    ("command", "env"),
+    [("a\0", {}), ("\ud800", {}), ("#" * (2 << 20), {}), (":", {"A=": ""}), (":", {"A": "\0"})],
+    ids=["NUL", "surrogate", "too long", "name", "value"],
+)
+def test_what_cannot_be_passed_to_a_shell_is_refused(copy, command, env):
+    with pytest.raises(UsageError):
+        run(copy, command, env=env)
+
+
+@needs_bubblewrap
+def test_the_sandbox_shows_the_workspace_and_a_read_only_system(bench, copy):
+    unseen = [bench.root / "store", copy.path, Path(__file__)]
+    command = f"pwd; ls -d {' '.join(map(str, unseen))}; for d in / /usr /etc /tmp; do "
+    result = run(copy, command + "[ -w $d ] && echo $d; done", hide=[Path(__file__).parent])
+
+    assert result.stdout.split() == ["/workspace", "/tmp"]
+
+
+@needs_bubblewrap
+def test_hidden_paths_stay_hidden_inside_a_system_directory(bench, copy, monkeypatch):
+    system = bench.root / "system"
+    write(system, {name: name for name in ("tool", "key", "store/packs/p", "home/.netrc")})
+    monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, str(system)))
+    monkeypatch.setenv("HOME", str(system / "home"))
+    hide = [system / name for name in ("key", "store", "store/packs", "absent")]
+
+    assert run(copy, f"grep -rh . {system}", hide=hide).stdout == "tool\n"
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize("network", [False, True])
+def test_the_network_is_there_only_when_asked_for(copy, network):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        result = run(copy, f": >/dev/tcp/127.0.0.1/{server.getsockname()[1]}", network=network)
+
+    assert (result.exit_code == 0) == network
+
+
+@needs_bubblewrap
+def test_the_sandbox_works_for_an_ordinary_user():
+    def scenario(bench):
+        copy = bench.open()
+        assert run(copy, "echo hello >file; chmod 0 .").exit_code == 0
+        assert run(bench.open(bench.checkpoint(copy)), "cat file").stdout == "hello\n"
+
+    as_ordinary_user(scenario)
+
+
+@pytest.mark.parametrize("why", ["not installed", "No permissions"])
+def test_an_unusable_bubblewrap_is_an_error_and_not_a_result(copy, tmp_path, monkeypatch, why):
+    if why == "No permissions":
+        write(tmp_path, {"bin/bwrap": f"#!/bin/sh\necho {why} >&2; exit 1"})
+        os.chmod(tmp_path / "bin/bwrap", 0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+    with pytest.raises(SandboxError, match=f"{why}.*apt install bubblewrap.*--sandbox none"):
+        run(copy, "true")
+    assert why in sandbox_problem()

@@ -1,0 +1,48 @@
+import random
+import stat
+
+import pytest
+
+from outlast.workspace import patch, write_files
+from tests.workspace.bench import describe, git, write
+from tests.workspace.edits import edit
+
+
+def as_git_sees(top):
+    return {
+        name: (int(mode, 8) & (0o170000 | stat.S_IXUSR), content)
+        for name, (mode, _, content, _) in describe(top).items()
+        if content is not None
+    }
+
+
+def patched(bench, before, after):
+    original = bench.root / "original"
+    write_files(bench.blobs, before, original)
+    git(original, "apply", "--allow-empty", input=b"".join(patch(bench.blobs, before, after)))
+    return as_git_sees(original)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_git_applies_the_patch_for_random_edits(bench, seed):
+    rng = random.Random(seed)
+    copy = bench.open()
+    edit(rng, copy.path, 20)
+    before = bench.checkpoint(copy)
+    edit(rng, copy.path, 20)
+
+    assert patched(bench, before, bench.checkpoint(copy)) == as_git_sees(copy.path)
+
+
+def test_new_litter_is_left_out_but_edits_to_ignored_files_are_not(bench):
+    copy = bench.open()
+    rules = {".gitignore": "*.log\n!keep.log\nbuild/\n!\n", "sub/.gitignore": "/here\n!sub.log"}
+    write(copy.path, {**rules, "tracked.log": "old"})
+    before = bench.checkpoint(copy)
+    wanted = ["tracked.log", "keep.log", "here", "sub/sub.log", "sub/deep/here", "sub/build"]
+    litter = ["a.log", "build/keep.log", "sub/here", "p/__pycache__/m.pyc", "p/.git/HEAD", "own"]
+    write(copy.path, dict.fromkeys(wanted + litter, "new") | {".git/info/exclude": "own"})
+
+    files = patched(bench, before, bench.checkpoint(copy))
+    assert set(files) == {*rules, *wanted}
+    assert files["tracked.log"][1] == b"new"
