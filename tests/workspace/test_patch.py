@@ -23,6 +23,7 @@ def patched(bench, before, after):
     return as_git_sees(original)
 
 
+# Some later seeds make the two changes that `git apply` cannot: see docs/workspaces.md.
 @pytest.mark.parametrize("seed", range(60))
 def test_git_applies_the_patch_for_random_edits(bench, seed):
     rng = random.Random(seed)
