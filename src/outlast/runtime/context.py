@@ -39,6 +39,12 @@ class Frame:
             yield invocation
             invocation = invocation.frame.invocation
 
+    def place(self, scope: tuple[str, ...], name: str, arguments: bytes) -> tuple[bytes, bytes]:
+        """The line of equal calls that such a call joins here, and the address of the next one."""
+        outer = self.invocation
+        line = digest([outer and outer.address, list(scope), name, arguments])
+        return line, digest([line, self.counts[line]])
+
     def absorbs(self, inner: Definition) -> bool:
         """Whether a call here is just part of this one, with no record of its own."""
         if self.invocation is None:
@@ -150,3 +156,12 @@ def expect(names: list[str]) -> None:
     if (frame := _frame.get()) and (call := frame.invocation):
         outer = call.frame.invocation
         call.notes["expects"] = [digest([outer and outer.address, list(call.scope)]), list(names)]
+
+
+def next_is_recorded(name: str) -> bool:
+    """Whether the next call here to the `match=()` step `name` will return a recorded result."""
+    frame = required_frame("next_is_recorded()")
+    with frame.execution.monitor.lock:
+        _, address = frame.place(_scope.get(), name, digest({}))
+        call = frame.execution.history.by_address.get(address)
+        return bool(call and call.result and call.record is call.result)

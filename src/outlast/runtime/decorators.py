@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast, overload
 
+from outlast.runtime.caller import Caller
 from outlast.runtime.context import current_frame
 from outlast.runtime.definition import MARK, Definition
 from outlast.runtime.effects import EffectInvocation
@@ -128,21 +129,19 @@ def wrap(fn: F, definition: Definition) -> F:
     """A function of the same kind as `fn` whose calls go through the current run."""
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        call = _invocation(definition, args, kwargs)
-        return await (call.outcome() if call else fn(*args, **kwargs))
+        caller = _caller(definition, args, kwargs)
+        return await (caller.outcome() if caller else fn(*args, **kwargs))
 
     def blocked(*args: Any, **kwargs: Any) -> Any:
-        call = _invocation(definition, args, kwargs)
-        return block(call.outcome()) if call else fn(*args, **kwargs)
+        caller = _caller(definition, args, kwargs)
+        return block(caller.outcome()) if caller else fn(*args, **kwargs)
 
     wrapper = functools.wraps(fn)(awaited if definition.function.is_async else blocked)
     setattr(wrapper, MARK, definition)
     return cast(F, wrapper)
 
 
-def _invocation(
-    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> StepInvocation | EffectInvocation | None:
+def _caller(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Caller | None:
     """None where the function is just a function."""
     frame = current_frame()
     if frame is None and definition.effect:
@@ -154,4 +153,4 @@ def _invocation(
     if frame is None or frame.absorbs(definition):
         return None
     kind = EffectInvocation if definition.effect else StepInvocation
-    return kind(frame, definition, args, kwargs)
+    return Caller(kind(frame, definition, args, kwargs))

@@ -58,6 +58,10 @@ class Definition:
         return self.function.name
 
     @property
+    def by_order(self) -> bool:
+        return self.match is not None and not self.match and not self.effect
+
+    @property
     def role(self) -> str:
         if self.effect:
             return "effect"

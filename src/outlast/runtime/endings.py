@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from outlast.runtime.invocation import FROM_CALL
+from outlast.runtime.caller import FROM_CALL
 from outlast.runtime.task import Task
 from outlast.state import failure
 from outlast.state.call import Call

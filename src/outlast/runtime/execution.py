@@ -171,7 +171,7 @@ class Execution:
             for call in list(self.live):
                 call.interrupt()
             for recipient in self.delivery.recipients.values():
-                recipient.release_caller()
+                recipient.release()
             self.monitor.notify()
 
     # What calls report.

@@ -1,0 +1,191 @@
+"""The task's side of a call: it waits for the record, in its turn, and may cancel."""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from outlast.runtime.invocation import Cancelled, Invocation
+from outlast.runtime.waiting import Unwind, blocking, running_loop, soon, wake
+from outlast.state import failure
+from outlast.state.data import thaw
+from outlast.state.errors import BadValue, StoreError
+
+FROM_CALL = "__outlast_call__"
+"""On an exception, the top-level call whose recorded failure it is."""
+
+
+class Caller:
+    def __init__(self, invocation: Invocation) -> None:
+        self._invocation, self._execution = invocation, invocation.execution
+        self._lock = self._execution.monitor.lock
+        self._replayed = False
+        self._offered = False
+        self._delivered = False
+        self._cancelled_after = 0.0
+        self._waiter: asyncio.Future[None] | None = None
+        self._performer: asyncio.Task[None] | None = None
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        assert self._invocation.loop
+        return self._invocation.loop
+
+    async def outcome(self) -> Any:
+        invocation = self._invocation
+        invocation.blocking = blocking.get()
+        with invocation.in_line():
+            self._replayed = invocation.record is not None
+            await (self._at_once() if invocation.blocking else self._in_its_turn())
+        if invocation.record is None or self._execution.unwinding:
+            raise invocation.unwind()
+        return self._unwrap()
+
+    async def _at_once(self) -> None:
+        invocation = self._invocation
+        if invocation.record is None:
+            await self._perform()
+        if invocation.record and invocation.frame.invocation is None:
+            with self._lock:
+                self._execution.delivery.bypass(invocation.record.checkpoint or 0)
+
+    async def _in_its_turn(self) -> None:
+        execution = self._execution
+        with self._lock:
+            if execution.unwinding:
+                self._give_up()
+            elif self._replayed:
+                self._offer()
+            else:
+                self._start()
+        while not self._delivered:
+            self._waiter = self.loop.create_future()
+            try:
+                await self._waiter
+            except asyncio.CancelledError:
+                if execution.unwinding or (self._invocation.queued and execution.ending):
+                    raise
+                self._cancel()
+
+    def _unwrap(self) -> Any:
+        invocation, record = self._invocation, self._invocation.record
+        assert record
+        if record.kind == "cancellation":
+            raise asyncio.CancelledError
+        try:
+            if record.kind == "result":
+                fresh = invocation.fresh_result
+                return fresh[0] if fresh else invocation.definition.function.load_result(record)
+            error = failure.rebuild(thaw(record.value))
+        except (BadValue, StoreError) as unreadable:
+            # Not the task's to catch: it would go down a path that it did not take before.
+            self._execution.abort(unreadable)
+            raise invocation.unwind() from None
+        if invocation.frame.invocation is None:
+            vars(error)[FROM_CALL] = invocation.call
+        raise error from invocation.fresh_error
+
+    def _start(self) -> None:
+        self._offered = self._delivered = False
+        self._execution.started(self._invocation)
+        self._performer = self.loop.create_task(self._perform())
+
+    def _offer(self) -> None:
+        assert self._invocation.record
+        self._offered = True
+        if self._invocation.queued:
+            self._execution.delivery.offer(self._invocation.record.checkpoint or 0, self)
+        else:
+            self.release()
+
+    def cancellation_due_in(self) -> float | None:
+        record = self._invocation.record
+        if record and record.kind == "cancellation" and not self._invocation.cancel_requested:
+            return float(record.meta["after"])
+        return None
+
+    def deliver(self) -> None:
+        invocation = self._invocation
+        if self.cancellation_due_in() is None:
+            self.release()
+            return
+        # The task has had the time to cancel it again and has not, so it wants the call after all.
+        assert invocation.call
+        self._replayed, invocation.record = False, invocation.call.outcome
+        if invocation.record:
+            invocation.write("uncancelled")
+            self._offer()
+        else:
+            self._start()
+
+    def release(self) -> None:
+        self._delivered = True
+        if self._invocation.loop is running_loop():
+            self._wake()
+        elif self._invocation.loop:
+            soon(self.loop, self._wake)
+
+    def _wake(self) -> None:
+        if self._waiter:
+            wake(self._waiter)
+
+    def _cancel(self) -> None:
+        invocation, delivery = self._invocation, self._execution.delivery
+        with self._lock:
+            if invocation.cancel_requested:
+                return
+            if invocation.record and invocation.record.kind == "cancellation":
+                invocation.cancel_requested = True
+                delivery.look()
+                return
+            if self._replayed and invocation.queued and delivery.quiet:
+                return  # A timer fired while replay itself was waiting: the recorded result wins.
+            if delivery.quiet:
+                self._cancelled_after = time.monotonic() - self._execution.began_at
+            invocation.cancel()
+            if self._offered:
+                # Its outcome is committed, but the task will see a cancellation: record that too.
+                self._withdraw()
+                self._start()
+
+    def _withdraw(self) -> None:
+        if self._invocation.record and self._invocation.queued:
+            self._execution.delivery.withdraw(self._invocation.record.checkpoint or 0)
+
+    async def _perform(self) -> None:
+        invocation = self._invocation
+        try:
+            with suppress(Cancelled):
+                if invocation.record is None:
+                    await invocation.perform()
+            while not self._finish():
+                await invocation.commit("cancellation", after=self._cancelled_after)
+        except Unwind:
+            self._give_up()
+        except asyncio.CancelledError:
+            self._execution.drain()  # Someone is cancelling all of the loop's tasks.
+            self._give_up()
+        except BaseException as error:
+            self._execution.abort(error)
+            self._give_up()
+
+    def _finish(self) -> bool:
+        """Offers the record, unless a cancellation has to be recorded first."""
+        invocation, record = self._invocation, self._invocation.record
+        with self._lock:
+            overtaken = invocation.cancel_requested and not invocation.blocking
+            if record is None or (overtaken and record.kind != "cancellation"):
+                if invocation.frame.invocation is None and self._execution.ending:
+                    raise Unwind
+                self._withdraw()
+                return False
+            if not invocation.blocking:
+                self._offer()
+            self._execution.finished(invocation)
+            return True
+
+    def _give_up(self) -> None:
+        with self._lock:
+            self._invocation.record = None
+            self.release()
+            self._execution.finished(self._invocation)
