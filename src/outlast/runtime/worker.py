@@ -16,7 +16,7 @@ from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of, see_through
 from outlast.state.entry import Status
-from outlast.state.errors import LeaseLost, StoreError
+from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.store.rows import Commit, Lease
 from outlast.store.store import Store
 
@@ -28,8 +28,9 @@ class Worker:
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings = store, settings
         self.id = secrets.token_hex(8)
-        self.executions: set[Execution] = set()
+        self.executions: dict[Execution, asyncio.Task[None]] = {}
         self._claims = 0
+        self._closed = False
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._keep_time, name="outlast-worker", daemon=True)
 
@@ -62,19 +63,21 @@ class Worker:
     async def execute(self, journal: Journal, task: Task[..., Any]) -> Execution:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
         execution = Execution(journal, task, self.settings)
-        self.executions.add(execution)
-        running = asyncio.create_task(execution.run())
+        running = self.executions[execution] = asyncio.create_task(execution.run())
         try:
             await asyncio.wait([running])
         except asyncio.CancelledError:
             await _stop(execution, running)
             raise
         finally:
-            self.executions.discard(execution)
+            del self.executions[execution]
         running.result()
         return execution
 
     async def close(self) -> None:
+        """Drains whatever is still running, and leaves."""
+        self._closed = True
+        await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
         if self._thread.is_alive():
             self._closing.set()
             self._thread.join()
@@ -83,6 +86,8 @@ class Worker:
             self.store.presence.leave(self.id)
 
     def _start(self) -> None:
+        if self._closed:
+            raise UsageError("This client is closed. Use it inside its `async with` block.")
         if not self._thread.is_alive():
             try:
                 self.store.presence.enter(self.id)
