@@ -1,0 +1,72 @@
+"""The command line: a thin layer over the client.
+
+To add a verb, write a function and list it in `VERBS`. Its first docstring line is its help.
+Every module that loads here imports the runtime inside its functions, so `--help` stays quick.
+"""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import NoReturn
+
+import typer
+
+from outlast.cli import check, controls, files, listing, running, show
+from outlast.cli.options import with_settings
+from outlast.cli.output import tell, telling_warnings
+from outlast.state.errors import OutlastError, RunParked, UsageError
+
+VERBS: list[Callable[..., None]] = [
+    running.run,
+    running.agent,
+    listing.ls,
+    show.show,
+    listing.log,
+    files.diff,
+    files.files,
+    controls.resolve,
+    controls.resume,
+    check.check,
+]
+
+LINGER_S = 1.0
+"""How long Python gets to shut down after a clean stop."""
+
+
+def main() -> NoReturn:
+    code = invoke(sys.argv[1:])
+    if code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
+        # The run is released, but Python would still wait for any thread that a step left behind.
+        timer = threading.Timer(LINGER_S, os._exit, [code])
+        timer.daemon = True
+        timer.start()
+    sys.exit(code)
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """Runs one command, and gives its exit code."""
+    try:
+        with telling_warnings():
+            typer.main.get_command(_app()).main(arguments, prog_name="outlast")
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except OutlastError as error:
+        tell(str(error))
+        return 2 if isinstance(error, UsageError) else 3 if isinstance(error, RunParked) else 1
+    return 0
+
+
+def _app() -> typer.Typer:
+    app = typer.Typer(
+        help="A runtime for AI agents that outlive the machines under them. Flags follow the verb.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        subcommand_metavar="VERB [ARGS]...",
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for verb in VERBS:
+        app.command()(with_settings(verb))
+    return app

@@ -1,0 +1,90 @@
+"""Starts or resumes a run, and stays with it until it comes to rest."""
+
+import asyncio
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from outlast.cli.connection import with_client
+from outlast.cli.output import tell
+from outlast.cli.progress import showing_progress
+from outlast.cli.tracebacks import describe
+from outlast.runtime.client import Client, Options
+from outlast.runtime.handle import Handle
+from outlast.runtime.settings import Settings
+from outlast.runtime.task import Job, Task
+from outlast.state.data import as_json
+from outlast.state.errors import OutlastError, RunNotFound, RunParked, StoreError
+from outlast.state.task_state import TaskState
+from outlast.store.rows import RunRow
+
+
+@dataclass
+class Request:
+    settings: Settings
+    id: str
+    task: Task[..., Any]
+    input: dict[str, Any] | None
+    """None stands for the input that the run already has, or else for no arguments."""
+    options: Options
+
+    def attend(self) -> Any:
+        """The run's result, in its JSON form."""
+        return with_client(self.settings, self._attend)
+
+    def queue(self) -> TaskState:
+        return with_client(self.settings, self._queue)
+
+    async def _queue(self, client: Client) -> TaskState:
+        handle = await self._start(client)
+        if (await handle._row()).status in ("failed", "parked"):
+            await handle.resume()
+        return await handle.state()
+
+    async def _start(self, client: Client) -> Handle[Any]:
+        if self.input is None:
+            try:
+                handle = await client.get(self.id)
+            except RunNotFound:
+                pass
+            else:
+                await client._check_same(handle, self.task, None)
+                return handle
+        return await client.start(Job(self.task, self.input or {}), self.id, **self.options)
+
+    async def _attend(self, client: Client) -> Any:
+        handle = await self._start(client)
+        run = await handle._row()
+        if run.status == "done":
+            tell(f"Run {self.id!r} was already done. This is its stored result.")
+        else:
+            if not client._store.is_free(run):
+                tell(f"Another worker holds run {self.id!r}. Following, to take over if it dies.")
+            await self._execute(client, handle, run)
+        # A handle that knows no task gives the stored data, the same that `show` prints.
+        return as_json(await (await client.get(self.id)).result())
+
+    async def _execute(self, client: Client, handle: Handle[Any], run: RunRow) -> None:
+        try:
+            with showing_progress(handle, run, self.settings.grace):
+                await client._rerun(self.id, self.task)
+        except asyncio.CancelledError:
+            command = f"{self.task.command} --id {shlex.quote(self.id)}{self.settings.flags}"
+            tell(f"Stopped. Next: {command}")
+            raise
+        except StoreError:
+            raise
+        except (Exception, SystemExit) as error:
+            raise await self._explained(handle, error) from None
+
+    async def _explained(self, handle: Handle[Any], error: BaseException) -> OutlastError:
+        """The run's status decides the exit code, since a task may raise any class at all."""
+        run = await handle._row()
+        if isinstance(error, RunParked) and run.status != "failed":
+            return OutlastError(str(error)) if run.status == "cancelled" else error
+        ending = "failed" if run.status == "failed" else "stopped"
+        command = handle._report(run).next_command()
+        return OutlastError(
+            f"{describe(error)}\nRun {self.id!r} {ending} at checkpoint {run.checkpoint}."
+            + (f" Put the cause right, then: {command}" if command else "")
+        )

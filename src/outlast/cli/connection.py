@@ -1,0 +1,59 @@
+"""How a verb reaches the store."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from outlast.runtime.settings import Settings
+from outlast.state.errors import RunNotFound
+
+if TYPE_CHECKING:
+    from outlast.runtime.client import Client
+    from outlast.runtime.handle import Handle
+
+T = TypeVar("T")
+
+
+class _Impatient(ThreadPoolExecutor):
+    """asyncio would wait at exit for a step's `to_thread` call, which nothing can stop."""
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        super().shutdown(wait=False, cancel_futures=cancel_futures)
+
+
+def with_client(settings: Settings, work: Callable[[Client], Awaitable[T]]) -> T:
+    """Makes the store if it is new."""
+    import asyncio
+
+    from outlast.runtime.process import as_main
+
+    async def main(client: Client) -> T:
+        asyncio.get_running_loop().set_default_executor(_Impatient())
+        return await work(client)
+
+    return as_main(settings, main)
+
+
+def with_run(settings: Settings, id: str, work: Callable[[Handle[Any]], Awaitable[T]]) -> T:
+    async def main(client: Client) -> T:
+        return await work(await client.get(id))
+
+    if not has_store(settings):
+        raise RunNotFound(f"There is no run {id!r}. {no_store(settings)}")
+    return with_client(settings, main)
+
+
+def has_store(settings: Settings) -> bool:
+    from outlast.store.sqlite import FILE_NAME
+
+    return os.path.lexists(settings.store / FILE_NAME)
+
+
+def no_store(settings: Settings) -> str:
+    return (
+        f"There is no store at {settings.store}. Name another with --store or OUTLAST_STORE, "
+        "or start a run: outlast run --help"
+    )

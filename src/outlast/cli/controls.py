@@ -1,0 +1,71 @@
+"""`resolve` and `resume`: the verbs that move a run on."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from outlast.cli import output
+from outlast.cli.connection import with_run
+from outlast.cli.options import (
+    Budget,
+    Deadline,
+    Json,
+    RunId,
+    parse_budget,
+    parse_deadline,
+    parse_json,
+    text_flag,
+)
+from outlast.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from outlast.runtime.handle import Handle
+    from outlast.state.task_state import TaskState
+
+
+def resolve(
+    settings: Settings,
+    id: RunId,
+    call: Annotated[str, Argument(metavar="CALL", help="A pending call's ID, such as c7.")],
+    done: Annotated[
+        str | None, text_flag("--done", "JSON", "It happened, and this (or @file) is its result.")
+    ] = None,
+    retry: Annotated[bool, Option("--retry", help="It did not happen: run it again.")] = False,
+    fail: Annotated[bool, Option("--fail", help="It did not happen: raise NotDone.")] = False,
+    json: Json = False,
+) -> None:
+    """Settle an effect that is in doubt."""
+    result = {} if done is None else {"done": parse_json("--done", done)}
+    _control(settings, id, json, lambda run: run.resolve(call, retry=retry, fail=fail, **result))
+
+
+def resume(
+    settings: Settings,
+    id: RunId,
+    accept: Annotated[bool, Option("--accept", help="Accept a divergence.")] = False,
+    budget: Budget = None,
+    deadline: Deadline = None,
+    json: Json = False,
+) -> None:
+    """Queue a paused, failed or parked run."""
+    limits = parse_budget(budget), parse_deadline(deadline)
+    _control(settings, id, json, lambda run: run.resume(accept, *limits))
+
+
+def _control(
+    settings: Settings, id: str, json: bool, change: Callable[["Handle[Any]"], Awaitable[None]]
+) -> None:
+    async def apply(run: "Handle[Any]") -> "TaskState":
+        await change(run)
+        return await run.state()
+
+    report_status(with_run(settings, id, apply), json)
+
+
+def report_status(state: "TaskState", json: bool) -> None:
+    if json:
+        output.show_json(state)
+    else:
+        advice = f" Next: {state.next}" if state.next else ""
+        output.show(f"Run {state.id!r} is {state.status}.{advice}")

@@ -1,0 +1,80 @@
+"""`diff` and `files`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from outlast.cli import output, show
+from outlast.cli.connection import with_run
+from outlast.cli.options import At, Json, RunId
+from outlast.runtime.settings import Settings
+from outlast.state.errors import UsageError
+
+if TYPE_CHECKING:
+    from outlast.runtime.diff import Diff
+    from outlast.runtime.handle import Handle
+    from outlast.state.task_state import TaskState
+
+
+def diff(
+    settings: Settings,
+    id: RunId,
+    a: Annotated[int, Argument(metavar="A", help="From this checkpoint.")] = 0,
+    b: Annotated[int | None, Argument(metavar="B", help="To this one, or else the last.")] = None,
+    patch: Annotated[bool, Option("--patch", help="The files alone, for git apply.")] = False,
+    json: Json = False,
+) -> None:
+    """Show what changed in state and files between two checkpoints."""
+    if patch and json:
+        raise UsageError("A patch is not JSON. Give only one of --patch and --json.")
+    if patch:
+        _show_patch(with_run(settings, id, lambda run: run.patch(a, b)))
+    else:
+        found = with_run(settings, id, lambda run: run.diff(a, b))
+        output.show(output.as_json_text(found, indent=2) if json else _changes(found))
+
+
+def _show_patch(patch: bytes) -> None:
+    if sys.stdout.isatty():
+        output.show(patch.decode(errors="backslashreplace").removesuffix("\n"))
+    else:
+        output.show_bytes(patch)
+
+
+def _changes(found: "Diff") -> str:
+    fields = [
+        (name, show.preview(change.before, 40), show.preview(change.after))
+        for name, change in found.state.items()
+    ]
+    paths = [(file.change, file.path.replace("\n", "\\n")) for file in found.files]
+    sections = [
+        show.section("State", ("FIELD", "BEFORE", "AFTER"), fields),
+        show.outputs(found.outputs),
+        show.effects(found.effects),
+        show.section("Files", ("CHANGE", "PATH"), paths),
+    ]
+    body = "\n\n".join(filter(None, sections)) or "Nothing changed."
+    return f"From checkpoint {found.a} to {found.b}\n\n{body}"
+
+
+def files(
+    settings: Settings,
+    id: RunId,
+    directory: Annotated[str, Argument(metavar="DIR", help="A new or empty directory.")],
+    at: At = None,
+    json: Json = False,
+) -> None:
+    """Write a run's workspace into a directory."""
+
+    async def write(run: "Handle[Any]") -> "TaskState":
+        state = await run.state(at)
+        await run.files(directory, state.checkpoint)  # A live run may have moved on since.
+        return state
+
+    state = with_run(settings, id, write)
+    if json:
+        output.show_json({"checkpoint": state.checkpoint, **dict(state.workspace)})
+    else:
+        written = output.count(state.workspace.files, "file")
+        output.show(f"Wrote {written} from checkpoint {state.checkpoint} into {directory}")

@@ -1,0 +1,75 @@
+"""Finds the task that `app.py:task` or `package.module:task` names."""
+
+import importlib
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from outlast.cli.tracebacks import describe
+from outlast.runtime.task import Task
+from outlast.state.errors import UsageError
+
+
+def load_task(target: str) -> Task[..., Any]:
+    place, name = target.rsplit(":", 1) if ":" in target else (target, "")
+    module = load_module(place)
+    found = getattr(module, name, None)
+    if isinstance(found, Task):
+        # The function's own file and name are not enough: a factory may have made the task.
+        found.command = f"outlast run {shlex.quote(target)}"
+        return found
+    if callable(found):
+        raise UsageError(
+            f"{target} is not a task. Mark it with @outlast.task, then repeat the command."
+        )
+    problem = f"{place} has no task {name!r}" if name else f"Say which task of {place} to run"
+    tasks = [f"{place}:{name}" for name, value in vars(module).items() if isinstance(value, Task)]
+    advice = f"It has: {', '.join(tasks)}" if tasks else "Mark a function there with @outlast.task."
+    raise UsageError(f"{problem}. {advice}")
+
+
+def load_module(place: str) -> ModuleType:
+    if place.endswith(".py") or not all(part.isidentifier() for part in place.split(".")):
+        return _run_file(place)
+    sys.path.insert(0, os.getcwd())
+    with _importing(place):
+        return importlib.import_module(place)
+
+
+def _run_file(place: str) -> ModuleType:
+    """As `python app.py` would, with no cached bytecode to hide an edit, but not as `__main__`."""
+    path = Path(os.path.abspath(place))
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {place}: {error.strerror}. Name a file and its task, as in: "
+            "outlast run app.py:task --id ID"
+        ) from None
+    if path.stem in sys.modules:
+        raise UsageError(
+            f"{place} would hide the module {path.stem!r}, which is in use. "
+            "Rename the file, then repeat the command."
+        )
+    module = sys.modules[path.stem] = ModuleType(path.stem)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.resolve().parent))
+    with _importing(place):
+        exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+@contextmanager
+def _importing(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise UsageError(
+            f"{describe(error)}\n"
+            f"{place} cannot be imported. Put that right, then repeat the command."
+        ) from None

@@ -1,0 +1,132 @@
+"""Results to stdout, and everything else to stderr. Whatever text passes through stays text."""
+
+import json
+import logging
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout, suppress
+from datetime import datetime
+from typing import Any, TextIO
+
+from outlast.state.errors import OutlastError
+
+# Control characters, those that reorder or break a line, and surrogates, which UTF-8 cannot hold.
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def show(text: str) -> None:
+    """Prints a result."""
+    show_bytes(_encoded(text))
+
+
+def show_json(value: Any, indent: int | None = 2) -> None:
+    show(as_json_text(value, indent))
+
+
+def show_bytes(data: bytes) -> None:
+    try:
+        _write(sys.stdout, data)
+    except BrokenPipeError:
+        raise SystemExit(128 + signal.SIGPIPE) from None
+    except OSError as error:
+        raise OutlastError(
+            f"Cannot write the output: {error.strerror}. Send it elsewhere and repeat the command."
+        ) from None
+
+
+def tell(text: str) -> None:
+    """Prints progress or an error. A run goes on when nobody is reading."""
+    with suppress(OSError):
+        _write(sys.stderr, _encoded(text))
+
+
+def _encoded(text: str) -> bytes:
+    # The escape is JSON's own, so JSON keeps its meaning.
+    return _NOT_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text).encode() + b"\n"
+
+
+def _write(stream: TextIO, data: bytes) -> None:
+    try:
+        stream.flush()
+        rest = memoryview(data)
+        while rest:  # Under PYTHONUNBUFFERED a write may take only a part.
+            rest = rest[stream.buffer.write(rest) :]
+        stream.flush()
+    except OSError:
+        # Otherwise Python would try the same bytes again as it exits, and complain.
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+        raise
+
+
+def as_json_text(value: Any, indent: int | None = None) -> str:
+    # Pydantic's own encoder refuses lone surrogates.
+    return json.dumps(value, ensure_ascii=False, indent=indent, default=_fields)
+
+
+def _fields(value: Any) -> Any:
+    if isinstance(value, datetime):
+        return value.isoformat()
+    fields = type(value).model_fields.items()
+    return {name: getattr(value, name) for name, field in fields if not field.exclude}
+
+
+def brief(text: str, width: int = 100) -> str:
+    """The start of a text, on one line."""
+    line = " ".join(text[: 10 * width].split())
+    return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local_time(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def table(rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns. Nothing is cut or wrapped, so an ID can be copied from it."""
+    from rich.cells import cell_len
+
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    padded = (
+        (cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
+    return "\n".join("  ".join(row).rstrip() for row in padded)
+
+
+@contextmanager
+def stdout_kept_for_the_result() -> Iterator[None]:
+    """Sends to stderr what the user's code, and any program that it starts, prints."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+class _Teller(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"{record.levelname.capitalize()}: {record.getMessage()}")
+
+
+@contextmanager
+def telling_warnings() -> Iterator[None]:
+    log, handler = logging.getLogger("outlast"), _Teller(logging.WARNING)
+    log.addHandler(handler)
+    log.propagate = False
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+        log.propagate = True

@@ -1,0 +1,154 @@
+"""Tells on stderr what a run is doing, from its log."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from outlast.cli.output import as_json_text, brief, count, tell
+from outlast.runtime.handle import Handle
+from outlast.state.call import Call
+from outlast.state.entry import call_id
+from outlast.state.errors import StoreError
+from outlast.state.task_state import LogLine
+from outlast.store.rows import RunRow
+
+POLL_S = 0.1
+SLOW = timedelta(seconds=1)
+"""A call that has run for this long is shown before it ends."""
+BURST, LINES_PER_S = 30, 1
+"""Routine lines beyond this allowance are counted, not shown."""
+
+_CAUSES = {
+    "crash": ", after a crash",
+    "lease_expired": ", after its worker went silent",
+    "drain": ", after a clean stop",
+}
+_ENDINGS = frozenset({"done", "failed", "parked", "paused", "cancelled", "queued"})
+
+
+@contextmanager
+def showing_progress(handle: Handle[Any], run: RunRow, grace: float) -> Iterator[None]:
+    """Reads on a thread of its own, since a step may hold up the task's event loop."""
+    main, over = asyncio.current_task(), threading.Event()
+    assert main
+    progress = Progress(handle.id)
+
+    async def follow(after: int) -> None:
+        with suppress(StoreError):
+            progress.recall(handle._report(run).history.calls.values())
+        last = warned = False
+        while not last:
+            last = over.wait(POLL_S)
+            with suppress(StoreError):  # The run itself reports what is wrong with the store.
+                async for line in handle.log(after):
+                    after = line.seq
+                    progress.read(line)
+            progress.show_slow_calls()
+            if main.cancelling() and not (warned or last):
+                warned = True
+                tell(f"Stopping. Calls in flight have {grace:g} s; Ctrl-C again ends them.")
+
+    thread = threading.Thread(target=lambda: asyncio.run(follow(run.seq)), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+
+
+class Progress:
+    def __init__(self, id: str) -> None:
+        self._id = id
+        self._labels: dict[str, str] = {}
+        """Of calls that have not ended. Only a call's first line has its arguments."""
+        self._unshown: dict[str, datetime] = {}
+        """When each call in flight began, until it has been shown as running."""
+        self._awaits_first_action = False
+        self._allowance, self._allowance_at = float(BURST), time.monotonic()
+        self._left_out = 0
+
+    def recall(self, earlier: Iterable[Call]) -> None:
+        for call in earlier:
+            if not call.result:
+                self._labels[call_id(call.number)] = _label(call.name, call.preview)
+
+    def read(self, line: LogLine) -> None:
+        if line.emitted:
+            self._routine("", f"{line.name}: {brief(as_json_text(line.value))}")
+        elif line.call:
+            self._read_call(line.call, line)
+        elif line.name in ("began", "resumed"):
+            self._read_beginning(line)
+        elif line.name in _ENDINGS:
+            self._unshown.clear()
+            self._tell(f"Run {self._id!r} is done." if line.name == "done" else "")
+
+    def show_slow_calls(self) -> None:
+        for call, since in list(self._unshown.items()):
+            if datetime.now(UTC) - since > SLOW:
+                del self._unshown[call]
+                self._routine("…", self._labels[call])
+
+    def _read_beginning(self, line: LogLine) -> None:
+        self._awaits_first_action = line.name == "resumed"
+        if line.name == "began":
+            self._tell(f"Run {self._id!r} began.")
+        else:
+            cause = _CAUSES.get(line.value.get("cause"), "")
+            self._tell(
+                f"Run {self._id!r} resumed from checkpoint {line.value['checkpoint']}{cause}."
+            )
+
+    def _read_call(self, call: str, line: LogLine) -> None:
+        value = line.value
+        if arguments := value.get("arguments"):
+            self._labels[call] = _label(value["name"], arguments)
+        label = self._labels.setdefault(call, value["name"])
+        if self._awaits_first_action:
+            self._awaits_first_action = False
+            self._tell(f"First action: {label}")
+        self._unshown.pop(call, None)
+        if line.name == "checkpoint":
+            del self._labels[call]
+            self._routine(value["checkpoint"], label + _outcome(value))
+        elif line.name == "call.retrying":
+            wait = max(0, value["at"] - line.time.timestamp())
+            self._routine(
+                "!", f"{label}{_outcome(value)} (attempt {line.attempt}; next in {wait:.1f} s)"
+            )
+        elif line.name == "call.in_doubt":
+            self._routine("?", f"{label} is in doubt")
+        elif line.name in ("call.started", "call.intent"):
+            self._unshown[call] = line.time
+
+    def _routine(self, mark: object, text: str) -> None:
+        now = time.monotonic()
+        self._allowance = min(BURST, self._allowance + (now - self._allowance_at) * LINES_PER_S)
+        self._allowance_at = now
+        if self._allowance < 1:
+            self._left_out += 1
+        else:
+            self._allowance -= 1
+            self._tell(f"{mark:>6}  {text}")
+
+    def _tell(self, text: str) -> None:
+        if self._left_out:
+            tell(f"{'':6}  ({count(self._left_out, 'more line')} in the log)")
+            self._left_out = 0
+        if text:
+            tell(text)
+
+
+def _label(name: str, arguments: str) -> str:
+    return brief(f"{name}({arguments})") if arguments else name
+
+
+def _outcome(value: dict[str, Any]) -> str:
+    if error := value.get("error"):
+        return " failed: " + brief(f"{error['type']}: {error['message']}", 160)
+    return " was cancelled" if value.get("kind") == "cancellation" else ""

@@ -1,0 +1,149 @@
+"""`run` and `agent`."""
+
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from outlast.cli import output
+from outlast.cli.connection import with_run
+from outlast.cli.controls import report_status
+from outlast.cli.options import (
+    Budget,
+    Deadline,
+    Json,
+    parse_budget,
+    parse_deadline,
+    parse_json,
+    text_flag,
+)
+from outlast.runtime.settings import Settings
+from outlast.state.errors import RunNotFound, UsageError
+
+if TYPE_CHECKING:
+    from outlast.runtime.client import Options
+
+Id = Annotated[str, text_flag("--id", "RUN", "The run's ID: any ordinary text.")]
+Source = Annotated[
+    str | None, text_flag("--source", "DIR", "Copied into the workspace once, at creation.")
+]
+WithIgnored = Annotated[bool, Option("--with-ignored", help="Also copy what git ignores there.")]
+Constraints = Annotated[
+    list[str] | None,
+    text_flag("--constraint", "TEXT", "A rule that always holds. May be repeated."),
+]
+Detach = Annotated[bool, Option("--detach", help="Only queue the run.")]
+
+
+def run(
+    settings: Settings,
+    target: Annotated[str, Argument(metavar="TASK", help="app.py:task or package.module:task.")],
+    id: Id,
+    input: Annotated[
+        str | None, text_flag("--input", "JSON", "An object of keyword arguments, or @file.")
+    ] = None,
+    source: Source = None,
+    with_ignored: WithIgnored = False,
+    goal: Annotated[str | None, text_flag("--goal", "TEXT", "What the run is for.")] = None,
+    constraints: Constraints = None,
+    budget: Budget = None,
+    deadline: Deadline = None,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Run or resume a task, and print its result as JSON."""
+    from outlast.cli.attending import Request
+    from outlast.cli.loading import load_task
+
+    arguments = None if input is None else _keyword_arguments(input)
+    options = _options(source, with_ignored, goal, constraints, budget, deadline)
+    with output.stdout_kept_for_the_result():
+        request = Request(settings, id, load_task(target), arguments, options)
+        outcome = request.queue() if detach else request.attend()
+    if detach:
+        report_status(outcome, json)
+    else:
+        output.show_json(outcome, indent=None)
+
+
+def agent(
+    settings: Settings,
+    id: Id,
+    model: Annotated[
+        str,
+        text_flag("--model", "NAME", "Such as anthropic:claude-sonnet-4-5. May change on resume."),
+    ],
+    goal: Annotated[
+        str | None, Argument(metavar="GOAL", help="What to do. May be left out on resume.")
+    ] = None,
+    source: Source = None,
+    with_ignored: WithIgnored = False,
+    network: Annotated[bool, Option("--network", help="Let commands reach the network.")] = False,
+    env: Annotated[
+        list[str] | None,
+        text_flag("--env", "NAME", "A variable that commands see. May be repeated."),
+    ] = None,
+    constraints: Constraints = None,
+    budget: Budget = None,
+    deadline: Deadline = None,
+    detach: Detach = False,
+    json: Json = False,
+) -> None:
+    """Run or resume the built-in coding agent."""
+    options = _options(source, with_ignored, goal, constraints, budget, deadline)
+    _check_agent(settings, id, goal, env or [])
+
+    from outlast.agent import coding_agent
+    from outlast.cli.attending import Request
+
+    task = coding_agent(model, network=network, env=env or [])
+    request = Request(settings, id, task, None if goal is None else {"goal": goal}, options)
+    if detach:
+        report_status(request.queue(), json)
+        return
+    answer = request.attend()
+    output.show(answer if sys.stdout.isatty() and not json else output.as_json_text(answer))
+    output.tell(f"See its changes: outlast diff {shlex.quote(id)} --patch{settings.flags}")
+
+
+def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> None:
+    if goal is None:
+        try:
+            with_run(settings, id, lambda handle: handle._row())
+        except RunNotFound as error:
+            raise UsageError(f"A new run needs a goal. {error}") from None
+    elif not goal.strip():
+        raise UsageError('The goal is empty. Say what to do: outlast agent "Fix the tests" ...')
+    if any("=" in name for name in env):
+        raise UsageError("--env takes a name alone. Set its value in the environment instead.")
+
+
+def _keyword_arguments(text: str) -> dict[str, Any]:
+    value = parse_json("--input", text)
+    if not isinstance(value, dict):
+        raise UsageError(
+            "--input must be a JSON object of the task's keyword arguments, as in: "
+            """--input '{"order": "A17"}'"""
+        )
+    return value
+
+
+def _options(
+    source: str | None,
+    with_ignored: bool,
+    goal: str | None,
+    constraints: list[str] | None,
+    budget: list[str] | None,
+    deadline: str | None,
+) -> "Options":
+    if source == "":  # An unset shell variable must not copy the current directory.
+        raise UsageError("--source is empty. Name a directory, or leave the flag out.")
+    return {
+        "source": source,
+        "with_ignored": with_ignored,
+        "goal": goal,
+        "constraints": constraints,
+        "budget": parse_budget(budget),
+        "deadline": parse_deadline(deadline),
+    }
