@@ -1,5 +1,7 @@
 """Errors that outlast raises. Each message names its cause and what to do next."""
 
+from abc import ABCMeta
+
 
 class OutlastError(Exception):
     """The base of every error that outlast raises."""
@@ -37,8 +39,11 @@ class BadValue(OutlastError):
     """A value cannot be stored, or a stored one no longer fits its type."""
 
 
-class NotDone(Exception):
-    """Raised by an effect or its `reconcile` hook to say that the effect did not happen."""
+class NotDone(Exception, metaclass=ABCMeta):
+    """Raised by an effect or its `reconcile` hook to say that the effect did not happen.
+
+    An integration uses `NotDone.register` for its framework's own ways to say so.
+    """
 
 
 class InDoubt(OutlastError):
