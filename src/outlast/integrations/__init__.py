@@ -1,0 +1,1 @@
+"""Durability for agent frameworks, one module or folder a framework."""

@@ -1,0 +1,76 @@
+"""Turns each of Pydantic AI's durable operations into a recorded call."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic_ai import RunContext
+from pydantic_ai.durable_exec import (
+    DurableOperation,
+    DurableOperationBackend,
+    JournalOperationNamer,
+    ModelRequestId,
+    ToolsetCallToolId,
+    durable_unit_scope,
+)
+
+import outlast
+from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
+from outlast.integrations.pydantic_ai.tools import Mark, call_unmarked, marked
+
+Operation = DurableOperation[Any, Any, Any]
+
+
+@dataclass
+class Backend(DurableOperationBackend[None]):
+    agent_name: str
+    retry: outlast.Retry
+    unmarked: Mark
+
+    def bind(self, operation: Operation) -> "_Bound":
+        return _Bound(self, operation)
+
+    def config_for_tool(
+        self, operation: Operation, *, tool: object | None, tool_name: str
+    ) -> Literal[False] | None:
+        # `False` has the framework call the tool directly: a marked one records itself.
+        calls_tool = isinstance(operation.operation_id, ToolsetCallToolId)
+        return False if calls_tool and marked(tool) else None
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass
+class _Bound:
+    backend: Backend
+    operation: Operation
+
+    async def __call__(self, params: Any, *, config: object | None = None) -> Any:
+        async def body() -> Any:
+            with durable_unit_scope():
+                return self.operation.result_codec.dump(await self.operation.handler(params))
+
+        return self.operation.result_codec.load(await self._record(body, params))
+
+    async def _record(self, body: Callable[[], Awaitable[Any]], params: Any) -> Any:
+        backend = self.backend
+        match self.operation.operation_id:
+            case ModelRequestId():
+                name = model_step_name(backend.agent_name)
+                return await ask_model(name, backend.retry, body, params)
+            case ToolsetCallToolId():
+                return await call_unmarked(params.name, backend.unmarked, body, params.tool_args)
+            case other:
+                name = JournalOperationNamer(backend.agent_name).operation_name(other)
+                step = outlast.step(_run, name=name, match=("tool_call",))
+                return await step(body, self._tool_call(params))
+
+    def _tool_call(self, params: Any) -> str | None:
+        """Tells apart the operations that parallel tool calls start at the same moment."""
+        identity = self.operation.cache_identity.project(params)
+        return next((part.tool_call_id for part in identity if isinstance(part, RunContext)), None)
+
+
+async def _run(body: Callable[[], Awaitable[Any]], tool_call: str | None) -> Any:
+    return await body()

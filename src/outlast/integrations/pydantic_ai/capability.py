@@ -1,0 +1,86 @@
+"""The capability that makes a Pydantic AI agent durable."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import RunContext, ToolCallPart, ToolDefinition, ToolFailed
+from pydantic_ai.agent import EventStreamHandler
+from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.models import Model
+from pydantic_ai.tools import AgentDepsT
+
+import outlast
+from outlast.integrations.pydantic_ai.backend import Backend
+from outlast.integrations.pydantic_ai.models import MODEL_RETRY
+from outlast.integrations.pydantic_ai.tools import Mark, marked_tools
+from outlast.runtime.context import in_run
+
+_EFFECT: Mark = outlast.effect(in_doubt="raise")
+_IN_DOUBT = (
+    "This call was cut off, and it may or may not have happened. It was not repeated, and the "
+    "same call will get this answer again. Find out what happened in another way, or tell the user."
+)
+
+
+class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
+    """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
+
+    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`: by
+    default it is an effect, and if it is cut off the model is told that it may have happened.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="outlast",
+        durable_unit_noun="call",
+        durable_container_noun="run",
+        codec=JSON_CODEC,
+        # These would run outside the ledger.
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
+    )
+
+    def __init__(
+        self,
+        *,
+        unmarked: Mark = _EFFECT,
+        retry: outlast.Retry = MODEL_RETRY,
+        name: str | None = None,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
+    ) -> None:
+        super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
+        self._unmarked = unmarked
+        self._retry = retry
+
+    @property
+    def in_durable_context(self) -> bool:
+        return in_run()
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self.name, self._retry, self._unmarked)
+
+    async def prepare_tools(
+        self, ctx: RunContext[AgentDepsT], tool_defs: list[ToolDefinition]
+    ) -> list[ToolDefinition]:
+        # Workspace calls take turns anyway. This makes it the order in which the model asked.
+        ordered = {name for name, tool in marked_tools(self.agent).items() if tool.workspace}
+        return [
+            replace(tool, sequential=True) if tool.name in ordered else tool
+            for tool in await super().prepare_tools(ctx, tool_defs)
+        ]
+
+    async def on_tool_execute_error(
+        self,
+        ctx: RunContext[AgentDepsT],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        error: Exception,
+    ) -> Any:
+        if isinstance(error, outlast.InDoubt):
+            raise ToolFailed(_IN_DOUBT) from error
+        if isinstance(error, outlast.NotDone):
+            raise ToolFailed(f"This call did not happen. {error}".strip()) from error
+        raise error
