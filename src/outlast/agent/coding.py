@@ -1,0 +1,70 @@
+"""Puts the coding agent together, as a task."""
+
+import shlex
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic_ai
+from pydantic_ai import Agent, Tool
+from pydantic_ai.capabilities import Caching
+from pydantic_ai.models import Model
+
+import outlast
+from outlast.agent import prompts
+from outlast.agent.files import edit_file, read_file, write_file
+from outlast.agent.loop import NAME, work
+from outlast.agent.model import load_model
+from outlast.agent.shell import check_network, shell_tool
+from outlast.agent.supervision import Supervision
+from outlast.integrations.pydantic_ai import OutlastDurability
+from outlast.runtime.task import Task
+from outlast.state.errors import UsageError
+
+_MALFORMED_REPLIES = 10  # in a row, before the run fails
+
+
+def coding_agent(
+    model: Model | str,
+    tools: Sequence[Callable[..., Any] | Tool[None]] = (),
+    *,
+    network: bool = False,
+    env: Sequence[str] = (),
+) -> Task[..., str]:
+    """The built-in coding agent, as a task that takes a `goal` and returns the model's answer.
+
+    `model` is a Pydantic AI model or its name, and may differ when a run resumes. `tools` are
+    further tools: steps, effects, or plain functions, which count as effects. `network` lets
+    shell commands reach the network, and `env` names the variables that they may see.
+    """
+    pydantic_ai.BANNER_ENABLED = False  # and with it the check for new versions
+    loaded = load_model(model)
+    own = (shell_tool(network, env), read_file, write_file, edit_file)
+    agent = _build(loaded, [*own, *tools], network)
+
+    async def run(goal: str) -> str:
+        state = await outlast.state()
+        await check_network(network)
+        async with agent:
+            return await work(agent, loaded, prompts.opening(goal, state.constraints))
+
+    task = outlast.task(run, name=NAME)
+    if isinstance(model, str) and not tools:
+        flags = ["--network"] * network + [word for name in env for word in ("--env", name)]
+        task.command = shlex.join(["outlast", "agent", "--model", model, *flags])
+    return task
+
+
+def _build(
+    model: Model, tools: Sequence[Callable[..., Any] | Tool[None]], network: bool
+) -> Agent[None, str]:
+    try:
+        return Agent(
+            model,
+            name=NAME,
+            instructions=prompts.instructions(network),
+            tools=tools,
+            retries=_MALFORMED_REPLIES,
+            capabilities=[Caching(), Supervision(), OutlastDurability()],
+        )
+    except pydantic_ai.UserError as error:
+        raise UsageError(f"The agent cannot use these tools: {error}") from None

@@ -1,0 +1,78 @@
+"""Replaces a conversation that is near the model's context limit with notes on it."""
+
+from collections.abc import Sequence
+
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse
+from pydantic_ai.direct import model_request
+from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelRequestRejectedError
+from pydantic_ai.models import Model
+
+import outlast
+from outlast.agent import prompts
+from outlast.agent.text import cut
+from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge
+from outlast.integrations.pydantic_ai.turns import neutral
+
+_UNKNOWN_WINDOW = 128_000
+_USABLE_SHARE = 0.75  # the rest is for the reply
+_CHARACTERS_A_TOKEN = 3  # low, as for code
+_SHORTEST_TRANSCRIPT = 1_000
+
+
+@outlast.step(match=())
+async def context_limit(model: Model) -> int:
+    """How many tokens a context may hold.
+
+    Recorded, so that a replay under another model compacts at the same turns.
+    """
+    return int((model.context_window or _UNKNOWN_WINDOW) * _USABLE_SHARE)
+
+
+def size(reply: ModelResponse, request: ModelRequest) -> int:
+    """About how many tokens the conversation that ends with these two holds."""
+    added = sum(len(message.text) for message in neutral(request))
+    return reply.usage.total_tokens + added // _CHARACTERS_A_TOKEN
+
+
+def overflowed(error: BaseException) -> bool:
+    """Whether the model refused a request for its length."""
+    return isinstance(error, ModelContextWindowExceededError) or (
+        # llama.cpp's wording, which the framework does not know.
+        isinstance(error, ModelRequestRejectedError) and "context size" in str(error)
+    )
+
+
+@outlast.step(match=(), retry=MODEL_RETRY)
+async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> str:
+    """Returns what the next context is told about this one."""
+    outlast.emit("compacting", f"{len(history)} messages")
+    transcript = _transcript(history)
+    room = min(len(transcript), limit * _CHARACTERS_A_TOKEN)
+    while True:
+        try:
+            summary = await _summarise(model, cut(transcript, room))
+            break
+        except ModelRequestRejectedError as error:
+            if not overflowed(error) or room < _SHORTEST_TRANSCRIPT:
+                raise
+            room //= 2
+    last_reply = max(n for n, message in enumerate(history) if isinstance(message, ModelResponse))
+    latest = cut(_transcript(history[last_reply:]), max(room // 4, _SHORTEST_TRANSCRIPT))
+    return prompts.handover(summary, latest)
+
+
+async def _summarise(model: Model, transcript: str) -> str:
+    # As plain text, so that it can be cut anywhere and holds nothing signed by another model.
+    request = ModelRequest.user_text_prompt(transcript, instructions=prompts.SUMMARISE)
+    response = await model_request(model, [request])
+    charge(response)
+    return response.text or cut(transcript, len(transcript) // 4)
+
+
+def _transcript(history: Sequence[ModelMessage]) -> str:
+    lines = []
+    for message in (message for original in history for message in neutral(original)):
+        if message.text:
+            lines.append(f"[{message.role}] {message.text}")
+        lines += [f"[call] {call.name} {call.arguments}" for call in message.tool_calls]
+    return "\n".join(lines)

@@ -1,0 +1,160 @@
+"""The agent's file tools. Their docstrings are written for the model."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from pydantic_ai import ToolFailed
+
+import outlast
+from outlast.agent.text import TextFile, cut, sendable
+from outlast.sandbox.bubblewrap import WORKSPACE
+
+_LARGEST_FILE = 64 << 20
+_PAGE = 30_000
+_LONGEST_LINE = 2_000
+_HOST_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
+
+
+@outlast.step(workspace=True)
+async def read_file(path: str, start: int = 1, lines: int = 1000) -> str:
+    """Read a text file. Each line comes after its number and a tab, which are not in the file.
+
+    Args:
+        path: The file's path, relative to the workspace.
+        start: The first line to show, counting from 1.
+        lines: The most lines to show.
+    """
+    with _inside_workspace(path) as file:
+        text = _read(file, path).text
+    if not text:
+        return f"{path} is empty."
+    every = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    if not 1 <= start <= len(every) or lines < 1:
+        raise ToolFailed(f"{path} has lines 1 to {len(every)}. Ask for at least one of those.")
+    page = _page(every, start, lines)
+    if (following := start + len(page)) <= len(every):
+        page.append(f"[{path} has {len(every)} lines. Read on with start={following}.]")
+    return sendable("\n".join(page))
+
+
+@outlast.step(workspace=True)
+async def write_file(path: str, content: str) -> str:
+    """Create a text file and its directories, or replace all of a file's content.
+
+    Args:
+        path: The file's path, relative to the workspace.
+        content: Everything that the file should hold.
+    """
+    with _inside_workspace(path) as file:
+        before = TextFile()
+        if existed := file.exists():
+            _check_regular(file, path)
+            with contextlib.suppress(ToolFailed):  # what was not text has no encoding to keep
+                before = _read(file, path)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        _write(file, path, before, before.with_endings(content))
+    return f"{'Replaced' if existed else 'Created'} {path}."
+
+
+@outlast.step(workspace=True)
+async def edit_file(path: str, old: str, new: str, replace_all: bool = False) -> str:
+    """Replace text in a file. The file keeps its encoding and its line endings.
+
+    Args:
+        path: The file's path, relative to the workspace.
+        old: The exact text to replace, with its indentation and without line numbers. It must
+            occur only once, so include enough of the lines around it.
+        new: The text to put in its place.
+        replace_all: Replace every occurrence.
+    """
+    if not old or old == new:
+        raise ToolFailed("`old` must be text that is in the file, and must differ from `new`.")
+    with _inside_workspace(path) as file:
+        before = _read(file, path)
+        matches = before.find(old)
+        if not matches:
+            raise ToolFailed(f"`old` is not in {path}. {_why_not_found(before.text, old)}")
+        where = ", ".join(str(before.text.count("\n", 0, m.start()) + 1) for m in matches[:10])
+        if len(matches) > 1 and not replace_all:
+            raise ToolFailed(
+                f"`old` occurs {len(matches)} times in {path}, first on lines {where}. "
+                "Include more of the lines around it, or set replace_all."
+            )
+        _write(file, path, before, before.replace(matches, new))
+    places = f"{len(matches)} places" if len(matches) > 1 else f"line {where}"
+    return f"Edited {path} at {places}."
+
+
+@contextlib.contextmanager
+def _inside_workspace(path: str) -> Iterator[Path]:
+    """The file that `path` names, after every symlink. Tells the model what the system refuses.
+
+    No link can change between this check and the file's use: workspace calls take turns, and
+    a shell command leaves no process behind.
+    """
+    root = outlast.workspace().resolve()
+    try:
+        given = PurePosixPath(path)
+        relative = given.relative_to(WORKSPACE) if given.is_relative_to(WORKSPACE) else given
+        file = Path(os.path.realpath(root / relative))
+        if not file.is_relative_to(root):
+            raise ToolFailed(f"{path} leads out of the workspace. File tools work only inside it.")
+        # At a loop `realpath` gives up, and leaves the links after it unresolved.
+        if os.path.realpath(file) != str(file):
+            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+        yield file
+    except ValueError as error:
+        raise ToolFailed(f"{path!r} is not a usable path: {error}.") from None
+    except OSError as error:
+        if error.errno in _HOST_TROUBLE:
+            raise
+        raise ToolFailed(f"{path}: {error.strerror}.") from None
+
+
+def _check_regular(file: Path, path: str) -> None:
+    mode = file.stat().st_mode
+    if stat.S_ISDIR(mode):
+        raise ToolFailed(f"{path} is a directory. List it with the shell.")
+    if not stat.S_ISREG(mode):  # opening a FIFO would block for ever
+        raise ToolFailed(f"{path} is not a regular file.")
+
+
+def _read(file: Path, path: str) -> TextFile:
+    _check_regular(file, path)
+    if file.stat().st_size > _LARGEST_FILE:
+        raise ToolFailed(f"{path} is over {_LARGEST_FILE >> 20} MB. Use the shell for it.")
+    try:
+        return TextFile.decode(file.read_bytes())
+    except ValueError:
+        raise ToolFailed(f"{path} is not a text file. Use the shell for it.") from None
+
+
+def _write(file: Path, path: str, before: TextFile, text: str) -> None:
+    try:
+        data = before.encode(text)
+    except UnicodeEncodeError as error:
+        raise ToolFailed(
+            f"{path} is in {before.encoding}, which cannot hold {error.object[error.start]!a}. "
+            "Nothing was changed. Use an escape, or convert the file with the shell."
+        ) from None
+    file.write_bytes(data)
+
+
+def _page(every: list[str], start: int, lines: int) -> list[str]:
+    page, size = [], 0
+    for number, line in enumerate(every[start - 1 : start - 1 + lines], start):
+        page.append(f"{number}\t{cut(line, _LONGEST_LINE)}")
+        size += len(page[-1])
+        if size > _PAGE:
+            break
+    return page
+
+
+def _why_not_found(text: str, old: str) -> str:
+    if old.split() and " ".join(old.split()) in " ".join(text.split()):
+        return "It is there with other whitespace: read the file and copy its indentation exactly."
+    return "Read the file again, and copy the text exactly."

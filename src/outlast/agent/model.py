@@ -1,0 +1,57 @@
+"""From a model's name to a model, and from its refusals to advice."""
+
+from pydantic_ai import exceptions
+from pydantic_ai.models import Model, infer_model
+
+from outlast.agent.compaction import overflowed
+from outlast.state.errors import OutlastError, UsageError
+
+
+class ModelFailed(OutlastError):
+    """The model cannot be reached, refused a request, or gave no usable reply."""
+
+
+def load_model(model: Model | str) -> Model:
+    if isinstance(model, Model):
+        return model
+    try:
+        loaded = infer_model(model)
+    except (exceptions.UserError, ImportError, ValueError) as error:
+        raise UsageError(f"Cannot use the model {model!r}. {_why(error)}") from None
+    # The step retries, where the wait is on record. The provider's client must not do it too.
+    client = getattr(loaded, "client", None)
+    if client is not None and hasattr(client, "max_retries"):
+        client.max_retries = 0
+    return loaded
+
+
+def _why(error: Exception) -> str:
+    reason = str(error)
+    if reason.startswith("Unknown"):
+        return (
+            f"{reason}\nName one as provider:model, such as anthropic:claude-sonnet-5-5 or "
+            "openai:gpt-6.2-sol. For an OpenAI-compatible server, set OPENAI_BASE_URL and use "
+            "openai-chat:NAME."
+        )
+    # What follows is advice for the framework's Python API.
+    return reason.partition(" or pass it via")[0].rstrip(".") + "."
+
+
+def explain(error: exceptions.AgentRunError) -> ModelFailed:
+    match error:
+        case exceptions.ModelAuthenticationError():
+            cause, remedy = "refused the key", "Set a valid key"
+        case exceptions.ModelNotFoundError():
+            cause, remedy = "was not found", "Check its name and the server's URL"
+        case exceptions.ModelQuotaExceededError():
+            cause, remedy = "is out of quota", "Add credit or choose another model"
+        case _ if overflowed(error):
+            cause, remedy = "has too small a context", "Choose a model with a larger one"
+        case exceptions.ModelAPIError():
+            cause, remedy = "failed", "Check its server or choose another model"
+        case _:
+            cause, remedy = "gave no usable reply", "Choose another model if you like"
+    return ModelFailed(
+        f"The model {cause}: {error}\n"
+        f"{remedy}, then run the same command again. It goes on from where it stopped."
+    )

@@ -1,0 +1,65 @@
+"""The agent's shell tool. Its docstring is written for the model."""
+
+import os
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic_ai import Tool, ToolFailed
+
+import outlast
+from outlast.agent.text import cut
+from outlast.state.errors import UsageError
+
+_LONGEST_STREAM = 12_000
+_INTERRUPTED = (
+    "The command was cut off by a restart, and its changes to files were rolled back. What it "
+    "did over the network may or may not have happened: check before you run it again."
+)
+
+
+def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
+    if unset := [name for name in env if name not in os.environ]:
+        raise UsageError(f"The variable {unset[0]} is not set. Export it, or leave out its --env.")
+    variables = {name: os.environ[name] for name in env}
+
+    async def shell(command: str, timeout: Annotated[int, Field(gt=0, le=86_400)] = 600) -> str:
+        """Run a shell command in the workspace, and get its exit code and output.
+
+        Every command starts afresh in the workspace's root, with no input. Only files carry over:
+        variables and `cd` do not, and background processes end with the command. The middle of
+        long output is left out, so filter it, or redirect it to a file and read that.
+
+        Args:
+            command: The command line.
+            timeout: Seconds before the command is killed.
+        """
+        if "\0" in command:
+            raise ToolFailed("A command cannot hold a NUL character.")
+        result = await outlast.shell(command, timeout=timeout, network=network, env=variables)
+        if result.interrupted:
+            return _INTERRUPTED
+        ending = f"exit code {result.exit_code}"
+        report = [f"killed after {timeout} seconds" if result.timed_out else ending]
+        for name, output in ("stdout", result.stdout), ("stderr", result.stderr):
+            if output:
+                report += [f"{name}:", cut(output, _LONGEST_STREAM).removesuffix("\n")]
+        return "\n".join(report)
+
+    # `outlast.shell` records the whole output. The tool only words it, so it needs no record.
+    return Tool(shell, durable=False, sequential=True)
+
+
+async def check_network(network: bool) -> None:
+    """A command with the network is another call than one without, so replay would diverge."""
+    if await _first_choice(network) != network:
+        began, change = ("without", "Leave it out") if network else ("with", "Add it")
+        raise UsageError(
+            f"This run began {began} --network, which cannot change. {change}, and run the "
+            "command again: it goes on from where it stopped."
+        )
+
+
+@outlast.step(name="network", match=())
+async def _first_choice(network: bool) -> bool:
+    return network
