@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test lint smoke
 
 setup: $(READY)
 
@@ -27,3 +27,21 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The agent on a real local model. Also needs micromamba and bubblewrap, and 1.3 GB in .smoke/.
+smoke: $(READY) .smoke/llama/.ready .smoke/model.gguf
+	rm -rf .smoke/run
+	$(BIN)/python smoke/run.py .smoke/llama/bin/llama-server .smoke/model.gguf .smoke/run
+
+.smoke/llama/.ready:
+	@command -v micromamba >/dev/null || { \
+		echo "make smoke gets llama.cpp with micromamba. Install that, then run it again." >&2; exit 1; }
+	rm -rf $(@D)
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" \
+		--override-channels --channel conda-forge 'llama.cpp>=9222[build=cpu*]'
+	touch $@
+
+.smoke/model.gguf: smoke/convert.py smoke/requirements.txt | $(UV)
+	$(UV) venv --quiet --clear --python $(PYTHON) .smoke/convert
+	$(UV) pip install --quiet --python .smoke/convert --requirements smoke/requirements.txt
+	.smoke/convert/bin/python smoke/convert.py $@
