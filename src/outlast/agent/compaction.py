@@ -56,8 +56,8 @@ async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> 
             if not overflowed(error) or room < _SHORTEST_TRANSCRIPT:
                 raise
             room //= 2
-    last_reply = max(n for n, message in enumerate(history) if isinstance(message, ModelResponse))
-    latest = cut(_transcript(history[last_reply:]), max(room // 4, _SHORTEST_TRANSCRIPT))
+    # The last reply and its results go over as they are, since the model has not yet seen those.
+    latest = cut(_transcript(history[1:][-2:]), max(room // 4, _SHORTEST_TRANSCRIPT))
     return prompts.handover(summary, latest)
 
 

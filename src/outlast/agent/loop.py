@@ -69,7 +69,7 @@ class _Full(Exception):
     """The next request would be too near the context limit."""
 
 
-@dataclass
+@dataclass(repr=False)  # the framework takes the repr of `before_request` at every turn
 class _History:
     """One context's conversation.
 

@@ -1,0 +1,96 @@
+"""The tasks that these tests run. As a script, it is a worker that a test can kill.
+
+With `CRASH_AT` set, the process kills itself when it reaches the point of that name.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator
+from pydantic_ai import Agent, ModelResponse, ModelRetry, Tool
+
+import outlast
+from outlast.agent import coding_agent
+from outlast.integrations.pydantic_ai import OutlastDurability
+
+
+def reach(point):
+    if os.environ.get("CRASH_AT") == point:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def happen(line):
+    """Changes the outside world, which no rollback reaches."""
+    with Path(os.environ["OUTSIDE"]).open("a") as outside:
+        print(line, file=outside)
+
+
+def _validated(order):
+    reach("model to tool")  # the framework validates after the reply's commit, before the call
+    return order
+
+
+async def _before_each_request(ctx, tool):
+    if any(isinstance(message, ModelResponse) for message in ctx.messages):
+        reach("tool to model")
+    return tool
+
+
+async def pay(order: Annotated[str, AfterValidator(_validated)]) -> str:
+    if order.startswith("busy") and not os.environ.get("BANK_OPEN"):
+        os.environ["BANK_OPEN"] = "1"
+        raise ModelRetry("The bank is busy.")
+    reach("tool to write")
+    happen(f"paid {order}")
+    reach("write to confirmation")
+    if order == "unconfirmed":
+        raise ConnectionResetError("The bank hung up.")
+    return f"receipt for {order}"
+
+
+async def _find_payment(order):
+    if f"paid {order}" in Path(os.environ["OUTSIDE"]).read_text():
+        return f"found the receipt for {order}"
+    raise outlast.NotDone
+
+
+@outlast.step(workspace=True)
+def generate(path: str) -> str:
+    with (outlast.workspace() / path).open("a") as file:
+        print("first half", file=file, flush=True)
+        reach("half written")
+        print("second half", file=file)
+    return "generated"
+
+
+def tools():
+    return [
+        Tool(pay, prepare=_before_each_request),
+        Tool(outlast.effect(pay, name="bank.checked", reconcile=_find_payment), name="pay_checked"),
+        Tool(outlast.effect(pay, name="bank.strict"), name="pay_strict"),
+        generate,
+    ]
+
+
+def coding(model):
+    return coding_agent(model, tools(), env=["HANG"])
+
+
+def plain(model):
+    """A user's own agent."""
+    agent = Agent(model, name="clerk", tools=tools(), capabilities=[OutlastDurability()])
+
+    @outlast.task(name="clerk")
+    async def clerk(goal: str) -> str:
+        async with agent:
+            return (await agent.run(goal)).output
+
+    return clerk
+
+
+if __name__ == "__main__":
+    kind, model, goal, source = sys.argv[1:]
+    outlast.run(globals()[kind](model)(goal=goal), id="run", source=source)

@@ -1,0 +1,1 @@
+from tests.agent.world import world as world

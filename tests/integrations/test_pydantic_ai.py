@@ -1,0 +1,183 @@
+"""A user's own Pydantic AI agent, with `OutlastDurability`."""
+
+import asyncio
+import json
+
+import pytest
+from pydantic_ai import Agent, ModelResponse, TextPart, ThinkingPart, ToolCallPart, ToolFailed
+from pydantic_ai.durable_exec import JSON_CODEC
+from pydantic_ai.models.function import FunctionModel
+
+import outlast
+from outlast.integrations.pydantic_ai import OutlastDurability
+from outlast.integrations.pydantic_ai.turns import from_turn, to_turn
+from outlast.state.errors import RunParked
+from tests.agent import app
+from tests.support.model_server import OPENAI, Call, Reply
+
+
+@pytest.fixture(autouse=True)
+def _plain_agent(world):
+    world.kind = "plain"
+
+
+def task_for(*tools, model=OPENAI, **options):
+    agent = Agent(model, name="clerk", tools=tools, capabilities=[OutlastDurability(**options)])
+
+    async def clerk(goal: str) -> str:
+        async with agent:
+            return (await agent.run(goal)).output
+
+    return outlast.task(clerk, name="clerk")
+
+
+def asking_twice(tool, order):
+    return [Reply(calls=[Call(tool, order=order)])] * 2 + [Reply("Done.")]
+
+
+def test_f14_a_call_id_used_in_two_turns_gives_two_calls(world):
+    turns = [Reply(calls=[Call("pay", id="same", order=order)]) for order in "AB"]
+    world.script(*turns, Reply("Done."))
+
+    world.crash_at("tool to model")
+
+    assert world.run() == "Done."
+    assert world.outside == ["paid A", "paid B"]
+    assert world.results == ["receipt for A", "receipt for B"]
+
+
+def test_f18_a_payment_cut_off_by_a_crash_is_not_made_again_under_a_new_call_id(world):
+    world.script(*asking_twice("pay", "A"))
+
+    world.crash_at("write to confirmation")
+
+    assert world.run() == "Done."
+    assert world.outside == ["paid A"]
+    assert ["may or may not have happened" in result for result in world.results] == [True, True]
+
+
+def test_f18_a_payment_that_raised_is_not_made_again_under_a_new_call_id(world):
+    async def pay(order: str) -> str:
+        app.happen(f"paid {order}")
+        raise ToolFailed("The bank hung up.")
+
+    world.script(*asking_twice("pay", "A"))
+
+    assert world.run(task_for(pay)) == "Done."
+    assert world.outside == ["paid A"]
+    assert "hung up" in world.results[0]
+    assert "may or may not have happened" in world.results[1]
+
+
+def test_a_marked_effect_in_doubt_parks_the_run(world):
+    world.script(Reply(calls=[Call("pay_strict", order="A")]), Reply("Done."))
+
+    world.crash_at("write to confirmation")
+
+    with pytest.raises(RunParked):
+        world.run()
+    assert (world.state().reason, world.outside) == ("in_doubt", ["paid A"])
+
+
+@pytest.mark.parametrize("tool", ["pay", "pay_strict"])
+def test_a_tool_that_asked_for_a_retry_did_not_happen_and_may_run_again(world, tool):
+    world.script(*asking_twice(tool, "busy"))
+
+    assert world.run() == "Done."
+    assert world.outside == ["paid busy"]
+    assert "The bank is busy." in world.results[0]
+    assert world.results[1] == "receipt for busy"
+
+
+def test_an_equal_call_after_a_successful_one_is_a_new_effect(world):
+    world.script(*asking_twice("pay", "A"))
+
+    world.run()
+
+    effects = [(e.name, e.arguments, e.status) for e in world.state().effects]
+    assert effects == [("pay", {"order": "A"}, "done")] * 2
+    assert world.outside == ["paid A"] * 2
+
+
+def test_unmarked_tools_can_be_steps(world):
+    world.script(Reply(calls=[Call("pay", order="A")]), Reply("Done."))
+
+    world.run(task_for(app.pay, unmarked=outlast.step))
+
+    state = world.state()
+    assert [output.name for output in state.outputs] == ["clerk.model", "pay", "clerk.model"]
+    assert state.effects == []
+
+
+def test_tools_of_one_turn_run_side_by_side(world):
+    both = asyncio.Barrier(2)
+
+    async def meet(name: str) -> str:
+        await asyncio.wait_for(both.wait(), 30)
+        return name
+
+    world.script(Reply(calls=[Call("meet", name=name) for name in "ab"]), Reply("Done."))
+
+    world.run(task_for(meet))
+
+    assert world.results == ["a", "b"]
+
+
+def test_workspace_tools_of_one_turn_run_in_the_order_asked(world):
+    @outlast.step(workspace=True)
+    def slow(text: str) -> None:  # a thread starts later than a coroutine
+        with (outlast.workspace() / "order").open("a") as file:
+            file.write(text)
+
+    @outlast.step(workspace=True)
+    async def quick(text: str) -> None:
+        slow(text)
+
+    calls = [Call(("slow", "quick")[n % 2], text=str(n)) for n in range(10)]
+    world.script(Reply(calls=calls), Reply("Done."))
+
+    world.run(task_for(slow, quick))
+
+    assert world.files() == {"order": b"0123456789"}
+
+
+def test_a_streamed_reply_is_recorded_whole(world):
+    async def stream(messages, info):
+        for word in "One ", "two.":
+            yield word
+
+    async def watch(ctx, events):
+        async for _ in events:
+            pass
+
+    task = task_for(model=FunctionModel(stream_function=stream), event_stream_handler=watch)
+
+    assert world.run(task) == "One two."
+    assert world.ask("conversation")[-1].text == "One two."
+
+
+def test_outside_a_run_the_agent_is_an_ordinary_one(world):
+    world.script(Reply(calls=[Call("pay", order="A")]), Reply("Done."))
+
+    assert asyncio.run(task_for(app.pay).fn("Pay.")) == "Done."
+    assert world.outside == ["paid A"]
+    assert not (world.directory / "store").exists()
+
+
+def test_a_turn_rebuilds_its_reply_exactly_and_holds_each_text_once():
+    parts = [
+        ThinkingPart("alpha\r\n", signature="s1"),
+        TextPart("bravo\r"),
+        ToolCallPart("f", '{ "x":  "charlie"', "1"),
+        ThinkingPart("", signature="s2"),
+        TextPart("\ndelta \U0001f600"),
+        ToolCallPart("g", {"y": ["echo"]}, "2"),
+        ToolCallPart("h", None, "3"),
+    ]
+    payload = JSON_CODEC.dump(ModelResponse, ModelResponse(parts))
+
+    turn = to_turn([], payload)
+
+    assert from_turn(turn) == payload
+    stored = json.dumps(turn.model_dump())
+    assert {stored.count(word) for word in ("alpha", "bravo", "charlie", "delta", "echo")} == {1}
