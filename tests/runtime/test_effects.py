@@ -1,6 +1,9 @@
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
 
 import pytest
 
@@ -286,3 +289,142 @@ def test_an_effect_raises_where_there_is_no_run(here):
 
     with pytest.raises(outlast.OutlastError, match="outside a run"):
         here.run(task())
+
+
+@pytest.mark.parametrize("crashes", [True, False])
+def test_a_step_that_asked_again_does_not_pay_again_when_it_reruns(here, bank, crashes):
+    bank.script = [(True, ConnectionError())]
+    pay, troubles = bank.effect(idempotent=True), [MemoryError() if crashes else ValueError()]
+
+    @outlast.step(retry=QUICKLY)
+    async def checkout():
+        with suppress(ConnectionError):
+            await pay(5)
+        await pay(5)
+        if troubles:
+            raise troubles.pop()
+
+    if crashes:
+        here.run_to_crash(outlast.task(checkout)())
+    here.run(outlast.task(checkout)())
+    assert bank.keys == [bank.keys[0]] * 2
+
+
+def test_an_inner_effect_that_was_replaced_by_a_fallback_is_not_tried_again(here, bank):
+    bank.script = [(False, outlast.NotDone())]
+    pay = bank.effect()
+
+    @outlast.step
+    async def checkout():
+        try:
+            await pay(5)
+        except outlast.NotDone:
+            await pay(6)
+        here.crash_once()
+
+    here.run_to_crash(outlast.task(checkout)())
+    here.run(outlast.task(checkout)())
+    assert bank.landed == [6]
+
+
+def test_the_inner_failure_that_ended_an_attempt_is_rerun_despite_its_clean_up(here, bank):
+    bank.script = [(False, outlast.NotDone())]
+    pay = bank.effect()
+
+    @outlast.step(retry=QUICKLY)
+    async def checkout():
+        try:
+            await pay(5)
+        finally:
+            await pay(0)
+
+    here.run(outlast.task(checkout)())
+    assert bank.landed == [0, 5]
+
+
+def test_an_inner_effects_not_done_does_not_speak_for_the_outer_one(here, bank):
+    @outlast.effect
+    async def receipt():
+        raise outlast.NotDone
+
+    @outlast.effect(retry=QUICKLY)
+    async def pay(amount):
+        await bank.pay(amount)
+        await receipt()
+
+    with pytest.raises(outlast.NotDone):
+        here.run(paying(pay))
+    assert bank.landed == [5]
+
+
+def test_reconcile_waits_for_a_thread_that_a_timed_out_body_left_behind(here, bank):
+    @outlast.effect(reconcile=bank.find, timeout=0.05)
+    async def pay(amount):
+        bank.keys.append(outlast.idempotency_key())
+        await asyncio.to_thread(lambda: (time.sleep(0.3), bank.landed.append(amount)))
+
+    assert here.run(paying(pay)) == "found"
+    assert bank.landed == [5]
+
+
+@dataclass
+class Charge:
+    order: str
+
+
+@dataclass
+class Refund:
+    order: str
+
+
+def test_effects_that_differ_in_a_bound_argument_or_a_class_share_no_entry(here):
+    keys = []
+
+    def post(*what):
+        keys.append(outlast.idempotency_key())
+        raise ConnectionError
+
+    @outlast.task
+    def task():
+        for bound, given in [("ann", 5), ("bob", 5), ("", Charge("A")), ("", Refund("A"))]:
+            with suppress(ConnectionError):
+                outlast.effect(partial(post, bound), idempotent=True)(given)
+
+    here.run(task())
+    assert len(set(keys)) == 4
+
+
+def test_a_run_is_not_done_while_an_effect_that_it_left_behind_is_in_doubt(here, bank):
+    bank.script = [(True, "hang")]
+    pay = bank.effect(timeout=0.2)
+
+    @outlast.step
+    async def bad():
+        raise ValueError
+
+    @outlast.task
+    async def task():
+        with suppress(ValueError):
+            await asyncio.gather(pay(5), bad())
+
+    assert here.run_to_park(task()).reason == "in_doubt"
+
+
+def test_the_end_of_a_tasks_own_event_loop_does_not_cut_off_an_effect(here):
+    sent = []
+
+    @outlast.effect
+    async def send():
+        await asyncio.sleep(0.2)
+        sent.append(1)
+
+    @outlast.step
+    async def bad():
+        raise ValueError
+
+    async def both():
+        await asyncio.gather(send(), bad())
+
+    with pytest.raises(ValueError, match=r"^$"):
+        here.run(outlast.task(lambda: asyncio.run(both()))())
+    assert sent == [1]

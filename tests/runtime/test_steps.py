@@ -133,3 +133,39 @@ def test_a_task_reads_its_own_state(here):
 
     result = here.run(task("A17"), goal="refund", constraints=["be kind"])
     assert result == ["refund", ["be kind"], {"order": "A17"}]
+
+
+@dataclass
+class Approved:
+    reason: str
+
+
+@dataclass
+class Declined:
+    reason: str
+
+
+def test_a_union_gives_back_the_member_that_was_returned(here):
+    seen = []
+
+    @outlast.step
+    def decide() -> Approved | Declined:
+        return Declined("fraud")
+
+    @outlast.task
+    def task():
+        seen.append(decide())
+        here.crash_once()
+
+    here.run_to_crash(task())
+    here.run(task())
+    assert seen == [Declined("fraud")] * 2
+
+
+def test_a_step_may_be_a_method(here):
+    class Model:
+        @outlast.step
+        def ask(self, prompt):
+            return prompt
+
+    assert here.run(outlast.task(lambda: Model().ask("hi"))()) == "hi"

@@ -3,11 +3,11 @@ import math
 from datetime import UTC, datetime
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from outlast.state.codec import Codec
 from outlast.state.data import freeze, thaw
@@ -67,3 +67,24 @@ LOOP.append(LOOP)
 def test_values_that_would_not_come_back_are_refused(annotation, value):
     with pytest.raises(BadValue):
         round_trip(annotation, value)
+
+
+class Yes(BaseModel):
+    why: str
+
+
+class No(BaseModel):
+    why: str
+
+
+class Price(BaseModel):
+    cents: Annotated[int, AfterValidator(lambda dollars: dollars * 100)]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"), [(list[Yes | No], [No(why="fraud")]), (Price, Price(cents=5))]
+)
+def test_a_value_that_would_come_back_changed_is_refused(annotation, value):
+    codec = Codec(annotation)
+    with pytest.raises(BadValue):
+        codec.decode_faithfully(codec.encode(value), value)

@@ -2,6 +2,8 @@ import errno
 import json
 import subprocess
 import sys
+import uuid
+from decimal import Decimal
 
 import pytest
 from pydantic import TypeAdapter, ValidationError
@@ -34,6 +36,8 @@ def stored(error):
         KeyError("a"),
         ValueError("a", 1, b"b"),
         Declined(code=402, response=object()),
+        Declined(code=Decimal("1.10")),
+        Declined(code=uuid.SafeUUID.safe),
         FileNotFoundError(errno.ENOENT, "No such file", "a.txt"),
         UnicodeDecodeError("utf-8", b"\xff", 0, 1, "bad"),
         json.JSONDecodeError("bad", "{", 1),

@@ -18,7 +18,7 @@ def parked(reason: Reason, **meta: object) -> Entry:
 
 async def clear(invocation: Invocation) -> None:
     """Holds a new call back while a record that it might duplicate is still unasked for."""
-    if invocation.call and invocation.call.cleared:
+    if invocation.call and invocation.call.cleared and not invocation.call.record:
         return
     execution, delivery = invocation.execution, invocation.execution.delivery
     with execution.monitor.lock:

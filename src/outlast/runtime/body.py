@@ -10,8 +10,9 @@ from outlast.runtime import retry
 from outlast.runtime.context import Frame, inside
 from outlast.runtime.function import is_async
 from outlast.runtime.invocation import Cancelled, Invocation
-from outlast.runtime.waiting import Unwind, blocking, in_thread, off_loop, result_of
-from outlast.state import failure
+from outlast.runtime.loops import watch_threads
+from outlast.runtime.waiting import Unwind, blocking, in_thread, off_loop, ready, result_of
+from outlast.state.errors import NotDone
 
 
 class Attempt(NamedTuple):
@@ -59,12 +60,18 @@ async def _call_blocking(invocation: Invocation, work: partial[Any], is_hook: bo
         value = work()
     finally:
         blocking.reset(token)
-    if is_hook and inspect.iscoroutine(value):
+    if not inspect.iscoroutine(value):
+        return value
+    if is_hook:
         return await result_of(in_thread(partial(asyncio.run, value)))
-    return value
+    value.close()
+    raise NotDone(
+        f"{invocation.definition.name} returned a coroutine, which never ran. Make it `async def`."
+    )
 
 
 async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
+    watch_threads(asyncio.get_running_loop())
     task = invocation.interruptible = asyncio.current_task()
     limit = asyncio.timeout(invocation.definition.timeout)
     try:
@@ -76,7 +83,7 @@ async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
             raise Unwind from None
         if invocation.cancel_requested and invocation.cancellable:
             raise Cancelled from None
-        if task and task.cancelling():
+        if invocation.execution.ending or (task and task.cancelling()):
             raise
         raise RuntimeError(
             f"Something that {invocation.definition.name} awaited was cancelled."
@@ -103,6 +110,8 @@ async def _close(frame: Frame, invocation: Invocation) -> None:
             child.cancel()
     if invocation.children:
         await execution.monitor.until(invocation, lambda: not invocation.children)
+    for thread in list(frame.threads):
+        await ready(thread)
     if invocation.call and invocation.call.children:
         with execution.monitor.lock:
             execution.unasked.leave(invocation.call)
@@ -123,7 +132,7 @@ async def retry_in(invocation: Invocation, wait: float, error: Exception, **meta
         attempt=invocation.attempt,
         at=invocation.execution.store.now() + wait,
         rule=retry.as_data(invocation.definition.retry),
-        error=failure.summary(error),
+        **invocation.blamed(error),
         **meta,
     )
     invocation.announced = False

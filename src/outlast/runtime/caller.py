@@ -5,14 +5,16 @@ import time
 from contextlib import suppress
 from typing import Any
 
+from outlast.runtime import blame
 from outlast.runtime.invocation import Cancelled, Invocation
+from outlast.runtime.loops import SteadyTask
 from outlast.runtime.waiting import Unwind, blocking, running_loop, soon, wake
 from outlast.state import failure
 from outlast.state.data import thaw
-from outlast.state.errors import BadValue, StoreError
+from outlast.state.errors import BadValue, StoreError, UsageError
 
-FROM_CALL = "__outlast_call__"
-"""On an exception, the top-level call whose recorded failure it is."""
+MAX_TIMER_S = 60.0
+"""A timer may have been set long before the call that it cancels, but is not waited for longer."""
 
 
 class Caller:
@@ -22,6 +24,7 @@ class Caller:
         self._replayed = False
         self._offered = False
         self._delivered = False
+        self._asked_at = time.monotonic()
         self._cancelled_after = 0.0
         self._waiter: asyncio.Future[None] | None = None
         self._performer: asyncio.Task[None] | None = None
@@ -75,20 +78,19 @@ class Caller:
         try:
             if record.kind == "result":
                 fresh = invocation.fresh_result
-                return fresh[0] if fresh else invocation.definition.function.load_result(record)
+                return fresh.value if fresh else invocation.definition.function.load_result(record)
             error = failure.rebuild(thaw(record.value))
         except (BadValue, StoreError) as unreadable:
             # Not the task's to catch: it would go down a path that it did not take before.
             self._execution.abort(unreadable)
             raise invocation.unwind() from None
-        if invocation.frame.invocation is None:
-            vars(error)[FROM_CALL] = invocation.call
+        blame.mark(error, invocation.call)
         raise error from invocation.fresh_error
 
     def _start(self) -> None:
         self._offered = self._delivered = False
         self._execution.started(self._invocation)
-        self._performer = self.loop.create_task(self._perform())
+        self._performer = SteadyTask(self._perform())
 
     def _offer(self) -> None:
         assert self._invocation.record
@@ -140,8 +142,9 @@ class Caller:
                 return
             if self._replayed and invocation.queued and delivery.quiet:
                 return  # A timer fired while replay itself was waiting: the recorded result wins.
-            if delivery.quiet:
-                self._cancelled_after = time.monotonic() - self._execution.began_at
+            now = time.monotonic()
+            timer = min(now - self._execution.began_at, MAX_TIMER_S)
+            self._cancelled_after = max(now - self._asked_at, timer)
             invocation.cancel()
             if self._offered:
                 # Its outcome is committed, but the task will see a cancellation: record that too.
@@ -163,7 +166,10 @@ class Caller:
         except Unwind:
             self._give_up()
         except asyncio.CancelledError:
-            self._execution.drain()  # Someone is cancelling all of the loop's tasks.
+            if self.loop is self._execution.loop:
+                self._execution.drain()  # The application is cancelling all of its tasks.
+            else:
+                self._execution.abort(UsageError("The task cancelled one of outlast's own tasks."))
             self._give_up()
         except BaseException as error:
             self._execution.abort(error)

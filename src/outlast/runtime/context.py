@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -32,6 +33,16 @@ class Frame:
     counts: Counter[bytes] = field(default_factory=Counter)
     by_order: set[bytes] = field(default_factory=set)
     """The `match=()` steps that are open."""
+    threads: set[Future[Any]] = field(default_factory=set)
+
+    def threads_to_outwait(self) -> set[Future[Any]] | None:
+        """Where to note a thread that could change the files or the world after its body ends."""
+        frame = self
+        while frame.invocation:
+            if frame.invocation.definition.role in ("effect", "workspace"):
+                return frame.threads
+            frame = frame.invocation.frame
+        return None
 
     def outwards(self) -> Iterator[Invocation]:
         invocation = self.invocation

@@ -11,11 +11,12 @@ from blake3 import blake3
 
 from outlast.runtime.function import Function
 from outlast.runtime.retry import ONCE, Retry
-from outlast.state.data import by_inference, freeze, ordered, pack, plain
+from outlast.state.data import by_inference, freeze, is_model, ordered, pack, plain
 from outlast.state.errors import BadValue
 
 MARK = "__outlast__"
 DIGEST_BYTES = 16
+NOT_DATA = (BadValue, RecursionError, ValueError, TypeError)
 
 _brief = reprlib.Repr()
 _brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
@@ -69,30 +70,42 @@ class Definition:
 
     def matched(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that identify a call. New code may add a parameter with a default."""
-        matched = {}
+        matched, convert = {}, _with_class if self.effect else by_inference
         for name, value in named.items():
             if self.match is not None and name not in self.match:
                 continue
             try:
                 if not self.function.is_default(name, value):
-                    matched[name] = plain(value, by_inference)
-            except (BadValue, RecursionError, ValueError, TypeError) as error:
+                    matched[name] = plain(value, convert)
+            except NOT_DATA as error:
+                if name in ("self", "cls") and not self.effect:
+                    continue
                 raise BadValue(
                     f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
                     "Name the other parameters in match=(...), or pass data."
                 ) from None
+        if self.match is None:
+            for name, value in self.function.bound(with_self=self.effect).items():
+                with suppress(*NOT_DATA):
+                    matched.setdefault(name, plain(value, convert))
         return matched
 
     def store_arguments(self, named: Mapping[str, Any]) -> bytes:
         """An effect's arguments for the ledger, without those that are not data."""
         data = {}
-        for name, value in named.items():
-            with suppress(BadValue, RecursionError, ValueError, TypeError):
+        for name, value in {**self.function.bound(with_self=False), **named}.items():
+            with suppress(*NOT_DATA):
                 data[name] = plain(value, by_inference)
         try:
             return freeze(data)
         except BadValue as error:
             raise BadValue(f"The arguments of {self.name} cannot be stored: {error}.") from None
+
+
+def _with_class(value: Any) -> Any:
+    """A refund and a charge with the same fields are not the same effect."""
+    data = by_inference(value)
+    return {type(value).__name__: data} if is_model(value) else data
 
 
 def definition_of(fn: object) -> Definition | None:

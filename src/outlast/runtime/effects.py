@@ -5,9 +5,10 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any
 
-from outlast.runtime import retry
+from outlast.runtime import blame, retry
 from outlast.runtime.admission import admit, clear, parked
 from outlast.runtime.body import Attempt, attempt, retry_in, retry_or_fail
+from outlast.runtime.function import Result
 from outlast.runtime.invocation import Invocation
 from outlast.state import failure
 from outlast.state.errors import BadValue, InDoubt, NotDone
@@ -69,7 +70,8 @@ class EffectInvocation(Invocation):
                 raise
             await self.commit("in_doubt", error=failure.summary(error), **self._status("unstored"))
         else:
-            await self.succeed(entry.result.value, given)
+            meta = {key: value for key, value in entry.result.meta.items() if key == "type"}
+            await self.succeed(Result(entry.result.value, meta, given))
 
     async def _run(self) -> None:
         resolution = self.call and self.call.resolution
@@ -105,17 +107,17 @@ class EffectInvocation(Invocation):
 
     async def _keep(self, value: Any) -> None:
         try:
-            frozen, given = self.definition.function.store_result(value)
+            result = self.definition.function.store_result(value)
         except BadValue as error:
             await self.fail(error, **self._status("unstored"))
         else:
-            await self.succeed(frozen, given, **self._status("done"))
+            await self.succeed(result, **self._status("done"))
 
     async def _after_error(self, error: Exception, timed_out: bool) -> None:
         definition = self.definition
         if definition.reconcile and not await self._found_not_done():
             return
-        not_done = definition.reconcile is not None or isinstance(error, NotDone)
+        not_done = definition.reconcile is not None or _says_not_done(error)
         if timed_out:
             await self._after_timeout(error, not_done)
         elif not_done or definition.idempotent:
@@ -166,7 +168,7 @@ class EffectInvocation(Invocation):
             if outcome.error is None:
                 await self._keep(outcome.value)
                 return False
-            if isinstance(outcome.error, NotDone):
+            if _says_not_done(outcome.error):
                 return True
             tries += 1
             wait = retry.wait_after(self.definition.retry, tries, outcome.error)
@@ -190,3 +192,8 @@ class EffectInvocation(Invocation):
         self.running_since, self._out_of_ways = None, None
         await self.commit("in_doubt", **meta)
         await self.pause(lambda: entry.settled, parking=partial(parked, "in_doubt"))
+
+
+def _says_not_done(error: Exception) -> bool:
+    """A `NotDone` that comes from a call inside the effect speaks only for that call."""
+    return isinstance(error, NotDone) and blame.call_of(error) is None

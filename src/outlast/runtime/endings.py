@@ -1,12 +1,10 @@
 """The journal entries that begin and end an execution."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from outlast.runtime.caller import FROM_CALL
+from outlast.runtime import blame
 from outlast.runtime.task import Task
 from outlast.state import failure
-from outlast.state.call import Call
 from outlast.state.data import freeze
 from outlast.state.entry import Entry
 from outlast.state.history import History
@@ -49,7 +47,7 @@ def is_crash(error: BaseException) -> bool:
 
 def _to_forget(error: BaseException, history: History) -> list[int]:
     """The failures that ended the run, and the cancellations that they caused."""
-    failed = [call for call in _sources(error, set()) if history.calls.get(call.number) is call]
+    failed = [c for c in blame.failed_calls(error, None) if history.calls.get(c.number) is c]
     top = [call for call in history.calls.values() if call.parent is None]
     if failed:
         since = min(call.outcome.seq for call in failed if call.outcome)
@@ -59,17 +57,3 @@ def _to_forget(error: BaseException, history: History) -> list[int]:
         )
     cancelled = [call for call in top if call.cancellation and call.cancellation.seq > since]
     return [call.number for call in (*failed, *cancelled)]
-
-
-def _sources(error: BaseException | None, seen: set[int]) -> Iterator[Call]:
-    """The nearest recorded failures behind an exception. Those behind them were handled."""
-    if error is None or id(error) in seen:
-        return
-    seen.add(id(error))
-    if call := vars(error).get(FROM_CALL):
-        yield call
-    elif isinstance(error, BaseExceptionGroup):
-        for member in error.exceptions:
-            yield from _sources(member, seen)
-    else:
-        yield from _sources(error.__cause__ or error.__context__, seen)

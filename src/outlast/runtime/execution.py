@@ -10,11 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from outlast.runtime import endings
+from outlast.runtime.admission import parked
 from outlast.runtime.context import Frame, inside
 from outlast.runtime.delivery import Delivery
 from outlast.runtime.files import Files
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.journal import Journal
+from outlast.runtime.loops import SteadyTask
 from outlast.runtime.settings import Settings
 from outlast.runtime.settling import settled
 from outlast.runtime.task import Task
@@ -38,6 +40,7 @@ class Execution:
     def __init__(self, journal: Journal, task: Task[..., Any], settings: Settings) -> None:
         self.journal, self.task, self.settings = journal, task, settings
         self.store, self.history = journal.store, journal.history
+        self.loop = asyncio.get_running_loop()
         self.monitor = Monitor()
         calls = self.history.calls.values()
         records = (call.record for call in calls if not call.parent and not call.accepted)
@@ -59,16 +62,22 @@ class Execution:
     async def run(self) -> None:
         """Executes the task until it ends, parks or is stopped, then lets the lease go."""
         self.journal.append(endings.beginning(self.history, self.task, self.store.now()))
-        self._root = asyncio.create_task(self._run_task())
+        self._root = SteadyTask(self._run_task(), self.drain)
         await self._watch()
         await self._let_calls_commit()
-        await self._unwind()
         assert self.ending
+        with self.monitor.lock:
+            if self.ending.kind == "done" and any(call.asks for call in self._live_calls()):
+                self.ending = parked("in_doubt")  # The task did not wait for it, but someone must.
+        await self._unwind()
         if any(call.definition.effect and call.running_since for call in self.live):
             self.ending.meta["may_act"] = True
         await self.files.close(delete=self.ending.kind == "done")
         with suppress(LeaseLost):
             await result_of(self.journal.append(self.ending, release=True))
+
+    def _live_calls(self) -> list[Call]:
+        return [invocation.call for invocation in self.live if invocation.call]
 
     async def _run_task(self) -> None:
         function = self.task.function
@@ -76,8 +85,8 @@ class Execution:
             with inside(Frame(self)):
                 call = self.task.bound_to(self.history.created)
                 value = await (call() if function.is_async else result_of(in_thread(call)))
-            frozen, _ = function.store_result(value)
-            self.end(Entry("done", meta=function.result_meta(), value=frozen))
+            result = function.store_result(value)
+            self.end(Entry("done", meta=result.meta, value=result.frozen))
         except BaseException as error:
             if self._root and self._root.cancelling() and isinstance(error, asyncio.CancelledError):
                 self.drain()

@@ -7,13 +7,14 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from outlast.runtime.function import Result
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.waiting import Unwind, off_loop, ready, see_through
 from outlast.sandbox import Stop
 from outlast.state.entry import Entry
-from outlast.state.errors import StoreDamaged, StoreError
+from outlast.state.errors import StoreDamaged, StoreError, UsageError
 from outlast.workspace import Capture, WorkingCopy
 
 if TYPE_CHECKING:
@@ -66,12 +67,23 @@ class Files:
             if holder is None and execution.ending is None:
                 self._holder = invocation
             elif holder and invocation.blocks_loop and holder.needs(invocation.loop):
-                # This thread cannot wait for a call that needs its loop. Once the task is unwound,
-                # that call commits, and the replay gets past this point without it.
-                execution.end(Entry("queued"))
+                self._step_aside(invocation)
             return self._holder is invocation
 
         await invocation.pause(take)
+
+    def _step_aside(self, invocation: Invocation) -> None:
+        """A `def` call on the event loop cannot wait for a call that needs that loop."""
+        if outer := invocation.frame.invocation:
+            self._execution.abort(
+                UsageError(
+                    f"Inside {outer.definition.name}, {invocation.definition.name} would block the "
+                    "event loop while an async call has the workspace. Make it `async def`."
+                )
+            )
+        else:
+            # Once the task is unwound that call commits, and the replay gets past without it.
+            self._execution.end(Entry("queued"))
 
     def _open(self) -> None:
         execution, history = self._execution, self._execution.history
@@ -90,14 +102,14 @@ class Files:
             self._execution.abort(error)
             raise Unwind from error
 
-    async def commit(self, invocation: Invocation, frozen: bytes, given: Any) -> None:
+    async def commit(self, invocation: Invocation, result: Result) -> None:
         """Commits the files and the call's result in one transaction."""
         await self._end_commands()
         capture = await self._capture()
         for name in sorted(set(capture.skipped) - self._named):
             log.warning("Not kept in the workspace's snapshot: %s", name)
         self._named.update(capture.skipped)
-        await invocation.succeed(frozen, given, capture.staged, snapshot=list(capture.snapshot))
+        await invocation.succeed(result, capture.staged, snapshot=list(capture.snapshot))
         self.copy.committed(capture)
         self._dirty = False
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from outlast.state.codec import Codec, codec_for
 from outlast.state.data import freeze, thaw
@@ -29,6 +29,13 @@ def checked_name(what: str, name: str) -> str:
 
 def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+class Result(NamedTuple):
+    frozen: bytes
+    meta: dict[str, Any]
+    value: Any
+    """What any replay will get from the stored form."""
 
 
 class Function:
@@ -57,6 +64,14 @@ class Function:
                 named[name] = value
         return named
 
+    def bound(self, *, with_self: bool) -> dict[str, Any]:
+        """The arguments that were fixed before the function was wrapped."""
+        fn, fixed = self.fn, {}
+        if isinstance(fn, functools.partial):
+            fixed = {f"#{place}": value for place, value in enumerate(fn.args)} | fn.keywords
+            fn = fn.func
+        return {"self": fn.__self__, **fixed} if with_self and inspect.ismethod(fn) else fixed
+
     def is_default(self, name: str, value: Any) -> bool:
         parameter = self.signature.parameters.get(name)
         if parameter is None or type(parameter.default) is not type(value):
@@ -81,11 +96,12 @@ class Function:
             raise BadValue(f"its type {annotation} cannot be found ({error})") from error
         return codec_for(hints["it"])
 
-    def store_result(self, value: Any) -> tuple[bytes, Any]:
-        """The result's stored form, and the value that any replay will get from it."""
+    def store_result(self, value: Any) -> Result:
         try:
-            data = self.returns.encode(value)
-            return freeze(data), self.returns.decode(data)
+            codec = self.returns.member(type(value).__name__)
+            data = codec.encode(value)
+            meta = {"type": codec.type_name} if codec.type_name else {}
+            return Result(freeze(data), meta, codec.decode_faithfully(data, value))
         except BadValue as error:
             raise BadValue(
                 f"The result of {self.name} cannot be stored: {error}. Return data that its "
@@ -97,16 +113,13 @@ class Function:
         try:
             if stored_type and not self.returns.typed:
                 raise BadValue("the function has no return annotation now")
-            return self.returns.decode(thaw(entry.value))
+            return self.returns.member(stored_type).decode(thaw(entry.value))
         except BadValue as error:
             raise BadValue(
                 f"The stored result of {self.name} ({stored_type or 'plain data'}) cannot be "
                 f"read: {error.__cause__ if isinstance(error.__cause__, BadValue) else error}. "
                 "Put back a type that fits it, then repeat the command."
             ) from error
-
-    def result_meta(self) -> dict[str, Any]:
-        return {"type": self.returns.type_name} if self.returns.type_name else {}
 
     def _globals(self) -> dict[str, Any]:
         module = sys.modules.get(getattr(self._source, "__module__", ""))

@@ -11,8 +11,10 @@ from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from outlast.runtime import blame
 from outlast.runtime.context import Frame, current_scope
 from outlast.runtime.definition import Definition, digest, preview
+from outlast.runtime.function import Result
 from outlast.runtime.waiting import Unwind, result_of, running_loop, soon
 from outlast.state import failure
 from outlast.state.call import Call
@@ -42,7 +44,7 @@ class Invocation(ABC):
         self.address = b""
         self.call: Call | None = None
         self.record: Entry | None = None
-        self.fresh_result: tuple[Any] | None = None
+        self.fresh_result: Result | None = None
         self.fresh_error: Exception | None = None
         self.children: set[Invocation] = set()
         self.spent: Counter[str] = Counter()
@@ -106,7 +108,7 @@ class Invocation(ABC):
         if call:
             self.execution.asked(call)
             if self.frame.invocation:
-                self.record = call.result  # A new attempt reruns the calls that failed.
+                self.record = call.reusable
             else:
                 self.record = call.outcome if self.blocking else call.record
         if self.record is None:
@@ -178,17 +180,20 @@ class Invocation(ABC):
         if kind in RECORDS:
             self.record = entry
 
-    async def succeed(
-        self, frozen: bytes, value: Any, staged: Staged | None = None, **meta: Any
-    ) -> None:
-        self.fresh_result = (value,)
-        meta |= self.definition.function.result_meta() | self.notes
-        await self.commit("result", frozen, staged, **meta)
+    async def succeed(self, result: Result, staged: Staged | None = None, **meta: Any) -> None:
+        self.fresh_result = result
+        await self.commit("result", result.frozen, staged, **meta, **result.meta, **self.notes)
 
     async def fail(self, error: Exception, **meta: Any) -> None:
         self.fresh_error = error
         described = freeze(failure.describe(error))
-        await self.commit("failure", described, error=failure.summary(error), **meta)
+        await self.commit("failure", described, **self.blamed(error), **meta)
+
+    def blamed(self, error: Exception) -> dict[str, Any]:
+        """The `meta` of a failed attempt. The next one reruns the inner calls that ended it."""
+        inner = blame.failed_calls(error, self.call) if self.call else []
+        forget = {"forget": [call.number for call in inner]} if inner else {}
+        return {"error": failure.summary(error), **forget}
 
     async def pause(
         self,

@@ -32,12 +32,12 @@ class StepInvocation(Invocation):
         if outcome.error:
             return outcome.error
         try:
-            frozen, given = self.definition.function.store_result(outcome.value)
+            result = self.definition.function.store_result(outcome.value)
         except BadValue as error:
             await self.fail(error)
             return None
         if self.definition.workspace:
-            await self.execution.files.commit(self, frozen, given)
+            await self.execution.files.commit(self, result)
         else:
-            await self.succeed(frozen, given)
+            await self.succeed(result)
         return None

@@ -12,6 +12,7 @@ from typing import Any
 
 from outlast.runtime.execution import UNWIND_S, Execution
 from outlast.runtime.journal import Journal
+from outlast.runtime.loops import SteadyTask
 from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of, see_through
@@ -63,7 +64,7 @@ class Worker:
     async def execute(self, journal: Journal, task: Task[..., Any]) -> Execution:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
         execution = Execution(journal, task, self.settings)
-        running = self.executions[execution] = asyncio.create_task(execution.run())
+        running = self.executions[execution] = SteadyTask(execution.run(), execution.drain)
         try:
             await asyncio.wait([running])
         except asyncio.CancelledError:

@@ -30,6 +30,8 @@ class Call:
     """It is in doubt, and only a person can settle it."""
     accepted: bool = False
     """A person accepted that the task no longer asks for it."""
+    superseded: bool = False
+    """It failed, and a later call took over its ledger entry."""
     attempts: int = 0
     """Those that have failed."""
     retry: Entry | None = None
@@ -49,6 +51,24 @@ class Call:
     def failed(self) -> bool:
         return self.record is not None and self.record.kind != "result"
 
+    @property
+    def reusable(self) -> Entry | None:
+        """For a call inside another, the record that a new attempt gets instead of a rerun.
+
+        A failure stands if the body went on from it to change something. Were the call to succeed
+        now, both it and what was done in its place would have happened.
+        """
+        failure = self.outcome
+        if failure is None or self.result or self.parent is None:
+            return self.result
+        later = (call for call in self.parent.children if call.number > failure.seq)
+        changed = any(call.changed_something for other in later for call in other.family())
+        return failure if changed or self.superseded else None
+
+    @property
+    def changed_something(self) -> bool:
+        return self.key is not None or (self.role == "workspace" and self.result is not None)
+
     def ancestors(self) -> Iterator["Call"]:
         call = self.parent
         while call:
@@ -64,5 +84,4 @@ class Call:
     def reopen(self) -> None:
         if self.outcome and not self.result:
             self.outcome = None
-            self.attempts = 0
         self.cancellation = None

@@ -2,11 +2,12 @@
 
 import inspect
 from functools import lru_cache
-from typing import Any, get_args, get_origin
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import PydanticSchemaGenerationError, PydanticUserError, TypeAdapter, ValidationError
 
-from outlast.state.data import plain, without_secrets
+from outlast.state.data import is_model, pack, plain, without_secrets
 from outlast.state.errors import BadValue
 
 _UNTYPED = (inspect.Signature.empty, Any, object)
@@ -23,7 +24,18 @@ class Codec:
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation if self.typed else Any)
         except (PydanticUserError, NameError) as error:
-            raise BadValue(f"pydantic cannot store the type {annotation!r}") from error
+            why = "" if isinstance(error, PydanticSchemaGenerationError) else f" ({error})"
+            raise BadValue(f"pydantic cannot store the type {annotation!r}{why}") from error
+        union = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else ()
+        self._members = {
+            cls.__name__: cls
+            for cls in union
+            if _custom_types(cls) == [getattr(cls, "__name__", "")]
+        }
+
+    def member(self, name: str | None) -> "Codec":
+        """Narrows a union to the class so named. Data alone may fit several of its members."""
+        return codec_for(self._members[name]) if name and name in self._members else self
 
     def encode(self, value: Any) -> Any:
         try:
@@ -45,6 +57,32 @@ class Codec:
             raise BadValue(f"it does not fit {error.title}{where} ({first['msg']})") from error
         except PydanticUserError as error:
             raise BadValue(error.message) from error
+
+    def decode_faithfully(self, data: Any, original: Any) -> Any:
+        """Decodes what was just encoded, and refuses a value that the trip has changed."""
+        value = self.decode(data)
+        if self.type_name:
+            _same_classes(original, value)
+            once = self.encode(value)
+            if once != data and pack(self.encode(self.decode(once))) != pack(once):
+                raise BadValue("its validators change it each time that it is read")
+        return value
+
+
+def _same_classes(before: Any, after: Any) -> None:
+    if is_model(before) and is_model(after):
+        if not isinstance(before, type(after)):
+            raise BadValue(
+                f"a {type(before).__name__} would come back as a {type(after).__name__}; give "
+                "each class a Literal field that tells them apart"
+            )
+        before, after = getattr(before, "__dict__", {}), getattr(after, "__dict__", {})
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in before.keys() & after.keys():
+            _same_classes(before[key], after[key])
+    elif isinstance(before, list | tuple) and isinstance(after, list | tuple):
+        for pair in zip(before, after, strict=False):
+            _same_classes(*pair)
 
 
 def codec_for(annotation: Any) -> Codec:

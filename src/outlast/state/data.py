@@ -98,6 +98,10 @@ def _key(key: Any, convert: Callable[[Any], Any] | None) -> str:
     return data if isinstance(data, str) else json.dumps(data)
 
 
+def is_model(value: Any) -> bool:
+    return isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value))
+
+
 def by_inference(value: Any) -> Any:
     """One step from a type that pydantic knows towards plain data."""
     if isinstance(value, set | frozenset):
@@ -105,7 +109,7 @@ def by_inference(value: Any) -> Any:
         return sorted((plain(item, by_inference) for item in value), key=pack)
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
-    if isinstance(value, BaseModel) or dataclasses.is_dataclass(type(value)):
+    if is_model(value):
         return _ANY.dump_python(value, warnings=False)
     if isinstance(value, Iterator):
         raise BadValue(f"{type(value).__name__} is not data")

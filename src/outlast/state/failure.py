@@ -3,14 +3,19 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PosixPath
 from types import MemberDescriptorType
-from typing import Any, cast
+from typing import Any, TypeVar, cast
+from uuid import UUID
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from outlast.state.data import pack, plain
+from outlast.state.codec import codec_for
+from outlast.state.data import by_inference, pack, plain
 from outlast.state.errors import BadValue
 
 MAX_PART_BYTES = 1024 * 1024
@@ -18,6 +23,9 @@ MAX_PART_BYTES = 1024 * 1024
 MAX_SUMMARY_LENGTH = 4000
 
 Failure = dict[str, Any]
+T = TypeVar("T")
+
+_SIMPLE = {cls.__name__: cls for cls in (Decimal, UUID, PosixPath, datetime, date, timedelta)}
 
 
 def describe(error: BaseException) -> Failure:
@@ -33,6 +41,8 @@ def describe(error: BaseException) -> Failure:
             if (data := _data_or(value, ...)) is not ...
         },
     }
+    if typed := {name: form for name, value in _attributes(error) if (form := _typed(value))}:
+        failure["typed"] = typed
     if isinstance(error, ExceptionGroup):
         failure["group"] = [error.message, [describe(member) for member in error.exceptions]]
     if isinstance(error, ValidationError):
@@ -51,7 +61,7 @@ def rebuild(failure: Failure) -> Exception:
     """An instance of the nearest of the failure's classes that is already loaded."""
     if "validation" in failure:
         return _validation_error(*failure["validation"])
-    loaded = _loaded_classes()
+    loaded = _loaded_classes(Exception)
     for name in failure["classes"]:
         with suppress(KeyError, TypeError):
             error = _instance(loaded[name], failure)
@@ -70,7 +80,7 @@ def _instance(cls: type[Exception], failure: Failure) -> Exception:
     error: Exception = builtin.__new__(cls)
     error.args = tuple(failure["args"])
     slots = dict(_slots(cls))
-    for name, value in failure["attributes"].items():
+    for name, value in (failure["attributes"] | dict(_untyped(failure.get("typed", {})))).items():
         if name in slots:
             with suppress(AttributeError, TypeError):
                 slots[name].__set__(error, value)
@@ -94,8 +104,23 @@ def _validation_error(title: str, lines: list[list[Any]]) -> ValidationError:
     return ValidationError.from_exception_data(title, details)
 
 
-def _loaded_classes() -> dict[str, type[Exception]]:
-    classes: list[type[Exception]] = [Exception]
+def _typed(value: Any) -> list[Any] | None:
+    if isinstance(value, Enum):
+        return [_full_name(type(value)), value.name]
+    name = type(value).__name__
+    return [name, by_inference(value)] if _SIMPLE.get(name) is type(value) else None
+
+
+def _untyped(typed: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
+    for attribute, (name, data) in typed.items():
+        if name in _SIMPLE:
+            yield attribute, codec_for(_SIMPLE[name]).decode(data)
+        elif (enum := _loaded_classes(Enum).get(name)) and data in enum.__members__:
+            yield attribute, enum[data]
+
+
+def _loaded_classes(base: type[T]) -> dict[str, type[T]]:
+    classes = [base]
     for cls in classes:
         classes.extend(cls.__subclasses__())
     return {_full_name(cls): cls for cls in classes}

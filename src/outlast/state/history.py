@@ -49,6 +49,8 @@ class History:
         if entry.checkpoint is not None:
             self.checkpoint = entry.checkpoint
             self.snapshot = entry.snapshot or self.snapshot
+        for number in entry.meta.get("forget", ()):
+            self.calls[number].reopen()
         if entry.kind == "event":
             self.events[entry.name] = entry
         elif entry.call is not None:
@@ -61,8 +63,6 @@ class History:
         self.budget = {**self.budget, **meta.get("budget", {})}
         self.deadline = meta.get("deadline", self.deadline)
         self.command = meta.get("command", self.command)
-        for number in meta.get("forget", ()):
-            self.calls[number].reopen()
         for number in meta.get("accept", ()):
             self.calls[number].accepted = True
         if meta.get("may_act"):
@@ -130,7 +130,7 @@ class History:
             call.cancellation = entry
         else:
             call.outcome, call.cancellation, call.intended = entry, None, False
-        call.in_flight, call.retry, call.resolution = False, None, None
+        call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
         if call.failed:
             self.ledger.let_go(call)
         if "expects" in entry.meta:

@@ -41,7 +41,7 @@ class Ledger:
             self.entries[key] = LedgerEntry(key, entry, call)
         effect = self.entries[key]
         if effect.call is not call:
-            effect.call.key = None
+            effect.call.key, effect.call.superseded = None, True
         effect.call, call.key = call, key
         effect.status = entry.meta.get("effect", effect.status)
         if entry.meta.get("effect") == "done":

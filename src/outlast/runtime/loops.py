@@ -1,0 +1,49 @@
+"""Two habits of asyncio that would let a body be cut off, or live on, unseen."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from outlast.runtime.context import current_frame
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class SteadyTask(asyncio.Task[None]):
+    """Finishes its work when `asyncio.run` ends by cancelling every task that is left."""
+
+    def __init__(
+        self, work: Coroutine[Any, Any, None], on_shutdown: Callable[[], None] = lambda: None
+    ) -> None:
+        self._on_shutdown = on_shutdown
+        super().__init__(work)
+
+    def cancel(self, msg: Any = None) -> bool:
+        if self.get_loop().is_running():
+            return super().cancel(msg)
+        self._on_shutdown()
+        return False
+
+
+class _WatchedExecutor(ThreadPoolExecutor):
+    def __init__(self, inner: Executor) -> None:
+        self._inner = inner
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        future = self._inner.submit(fn, *args, **kwargs)
+        if (frame := current_frame()) and (threads := frame.threads_to_outwait()) is not None:
+            threads.add(future)
+            future.add_done_callback(threads.discard)
+        return future
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._inner.shutdown(wait, cancel_futures=cancel_futures)
+
+
+def watch_threads(loop: asyncio.AbstractEventLoop) -> None:
+    """A cancelled `to_thread` keeps running. This lets the call that started it wait for it."""
+    inner = getattr(loop, "_default_executor", None)
+    if not isinstance(inner, _WatchedExecutor) and hasattr(loop, "_default_executor"):
+        loop.set_default_executor(_WatchedExecutor(inner or ThreadPoolExecutor()))
