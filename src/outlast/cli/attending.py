@@ -66,7 +66,7 @@ class Request:
 
     async def _execute(self, client: Client, handle: Handle[Any], run: RunRow) -> None:
         try:
-            with showing_progress(handle, run, self.settings.grace):
+            with showing_progress(handle, run):
                 await client._rerun(self.id, self.task)
         except asyncio.CancelledError:
             command = f"{self.task.command} --id {shlex.quote(self.id)}{self.settings.flags}"

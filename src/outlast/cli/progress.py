@@ -31,11 +31,9 @@ _ENDINGS = frozenset({"done", "failed", "parked", "paused", "cancelled", "queued
 
 
 @contextmanager
-def showing_progress(handle: Handle[Any], run: RunRow, grace: float) -> Iterator[None]:
+def showing_progress(handle: Handle[Any], run: RunRow) -> Iterator[None]:
     """Reads on a thread of its own, since a step may hold up the task's event loop."""
-    main, over = asyncio.current_task(), threading.Event()
-    assert main
-    progress = Progress(handle.id)
+    over, progress = threading.Event(), Progress(handle.id)
 
     async def follow(after: int) -> None:
         with suppress(StoreError):
@@ -47,9 +45,9 @@ def showing_progress(handle: Handle[Any], run: RunRow, grace: float) -> Iterator
                 async for line in handle.log(after):
                     after = line.seq
                     progress.read(line)
-            progress.show_slow_calls()
-            if main.cancelling() and not (warned or last):
-                warned = True
+            progress.show_running_calls(longer_than=SLOW)
+            if _is_draining(handle) and not (warned or last):
+                warned, grace = True, handle._worker.settings.grace
                 tell(f"Stopping. Calls in flight have {grace:g} s; Ctrl-C again ends them.")
 
     thread = threading.Thread(target=lambda: asyncio.run(follow(run.seq)), daemon=True)
@@ -59,6 +57,11 @@ def showing_progress(handle: Handle[Any], run: RunRow, grace: float) -> Iterator
     finally:
         over.set()
         thread.join()
+
+
+def _is_draining(handle: Handle[Any]) -> bool:
+    endings = (execution.ending for execution in list(handle._worker.executions))
+    return any(ending and ending.meta.get("cause") == "drain" for ending in endings)
 
 
 class Progress:
@@ -88,9 +91,9 @@ class Progress:
             self._unshown.clear()
             self._tell(f"Run {self._id!r} is done." if line.name == "done" else "")
 
-    def show_slow_calls(self) -> None:
+    def show_running_calls(self, longer_than: timedelta) -> None:
         for call, since in list(self._unshown.items()):
-            if datetime.now(UTC) - since > SLOW:
+            if datetime.now(UTC) - since > longer_than:
                 del self._unshown[call]
                 self._routine("…", self._labels[call])
 
