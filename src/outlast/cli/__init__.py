@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import typer
 
-from outlast.cli import check, controls, files, listing, running, show
+from outlast.cli import check, controls, demo, files, listing, running, show
 from outlast.cli.options import with_settings
 from outlast.cli.output import tell, telling_warnings
 from outlast.state.errors import OutlastError, RunParked, UsageError
@@ -29,6 +29,7 @@ VERBS: list[Callable[..., None]] = [
     controls.resolve,
     controls.resume,
     check.check,
+    demo.demo,
 ]
 
 LINGER_S = 1.0
