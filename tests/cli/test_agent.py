@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.model_server import KEY, OPENAI, Call, ModelServer, Reply, replies
+
+
+@pytest.fixture
+def server(monkeypatch):
+    script = replies(
+        Reply("Writing.\x1b[2J", [Call("shell", command="echo $GREETING >> note.txt")]),
+        Reply("Wrote it.\nAll done."),
+    )
+    with ModelServer(script) as server:
+        for name, value in {**server.env, "GREETING": "hello", "OUTLAST_SANDBOX": "none"}.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+def test_the_agent_works_on_a_copy_of_the_source(outlast, server):
+    Path("source").mkdir()
+    Path("source/note.txt").write_text("first\n")
+    command = f"agent Greet --id a --model {OPENAI} --source source --env GREETING"
+    result = outlast(command, "--constraint", "Be brief")
+
+    assert result.json == "Wrote it.\nAll done."
+    assert "shell(command='echo $GREETING" in result.err
+    assert " first\n+hello\n" in outlast("diff a --patch").out
+    assert Path("source/note.txt").read_text() == "first\n"
+    assert "Be brief" in server.requests[0].text
+    assert outlast.state("a")["goal"] == "Greet"
+
+    roles = [message["role"] for message in outlast("show a --conversation --json").json]
+    assert roles == ["system", "user", "assistant", "tool", "assistant"]
+    assert (
+        "assistant:\n    Writing.\\u001b[2J\n    -> shell" in outlast("show a --conversation").out
+    )
+    assert outlast.on_a_terminal(command).splitlines() == ["Wrote it.", "All done."]
+
+
+def test_a_wrong_key_fails_at_once_and_the_printed_command_goes_on(outlast, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "wrong")
+    failed = outlast(f"agent Greet --id a --model {OPENAI}")
+    failed.refused("refused the key", code=1)
+
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    assert outlast(failed.err.rpartition("then: ")[2]).json == "Wrote it.\nAll done."
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (f"--model {OPENAI}", "needs a goal"),
+        (f"' ' --model {OPENAI}", "goal is empty"),
+        ("Greet --model nonsense", "provider:model"),
+        (f"Greet --model {OPENAI} --env TOKEN=secret", "name alone"),
+    ],
+)
+def test_a_bad_request_reaches_no_model(outlast, server, line, cause):
+    outlast(f"agent {line} --id a").refused(cause)
+    assert server.requests == []
+    assert not Path(".outlast").exists()
