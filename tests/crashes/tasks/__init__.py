@@ -1,0 +1,1 @@
+"""The tasks under test. Workers import these modules, and never the tests."""
