@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint smoke
+.PHONY: setup demo test lint smoke bench
 
 setup: $(READY)
 
@@ -21,6 +21,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q -n 4 --dist worksteal
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks.takeover
 
 lint: $(READY)
 	$(BIN)/ruff check .
