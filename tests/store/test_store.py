@@ -120,3 +120,13 @@ def test_a_store_on_a_shared_filesystem_is_refused(tmp_path, monkeypatch, kind, 
     with pytest.raises(StoreError, match=kind):
         Store(directory)
     Store(tmp_path / "local").close()
+
+
+def test_a_database_that_was_emptied_is_not_taken_for_a_new_store(tmp_path):
+    store = Store(tmp_path)
+    store.presence.enter("worker")
+    store.presence.leave("worker")
+    store.close()
+    (tmp_path / "store.db").write_bytes(b"")
+    with pytest.raises(StoreDamaged):
+        Store(tmp_path)

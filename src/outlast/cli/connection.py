@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from outlast.runtime.settings import Settings
@@ -17,24 +16,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-class _Impatient(ThreadPoolExecutor):
-    """asyncio would wait at exit for a step's `to_thread` call, which nothing can stop."""
-
-    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        super().shutdown(wait=False, cancel_futures=cancel_futures)
-
-
 def with_client(settings: Settings, work: Callable[[Client], Awaitable[T]]) -> T:
     """Makes the store if it is new."""
-    import asyncio
-
     from outlast.runtime.process import as_main
 
-    async def main(client: Client) -> T:
-        asyncio.get_running_loop().set_default_executor(_Impatient())
-        return await work(client)
-
-    return as_main(settings, main)
+    return as_main(settings, work)
 
 
 def with_run(settings: Settings, id: str, work: Callable[[Handle[Any]], Awaitable[T]]) -> T:

@@ -30,6 +30,7 @@ class SteadyTask(asyncio.Task[None]):
 class _WatchedExecutor(ThreadPoolExecutor):
     def __init__(self, inner: Executor) -> None:
         self._inner = inner
+        self.patient = True
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         future = self._inner.submit(fn, *args, **kwargs)
@@ -39,7 +40,7 @@ class _WatchedExecutor(ThreadPoolExecutor):
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        self._inner.shutdown(wait, cancel_futures=cancel_futures)
+        self._inner.shutdown(wait and self.patient, cancel_futures=cancel_futures)
 
 
 def watch_threads(loop: asyncio.AbstractEventLoop) -> None:
@@ -47,3 +48,9 @@ def watch_threads(loop: asyncio.AbstractEventLoop) -> None:
     inner = getattr(loop, "_default_executor", None)
     if not isinstance(inner, _WatchedExecutor) and hasattr(loop, "_default_executor"):
         loop.set_default_executor(_WatchedExecutor(inner or ThreadPoolExecutor()))
+
+
+def leave_threads(loop: asyncio.AbstractEventLoop) -> None:
+    """Lets the loop close without waiting for a `to_thread` call, which nothing can stop."""
+    if isinstance(executor := getattr(loop, "_default_executor", None), _WatchedExecutor):
+        executor.patient = False

@@ -10,6 +10,7 @@ from typing import TypeVar, Unpack
 
 from outlast.runtime.client import Client, Options, opened
 from outlast.runtime.context import in_run
+from outlast.runtime.loops import leave_threads
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.task import Job
 from outlast.runtime.waiting import Unwind, running_loop, soon
@@ -38,9 +39,12 @@ def as_main(settings: Settings, main: Callable[[Client], Awaitable[T]]) -> T:
     stopper = _Stopper()
 
     async def connected() -> T:
-        async with opened(settings) as client:
-            with stopper.listening(client._worker):
-                return await main(client)
+        try:
+            async with opened(settings) as client:
+                with stopper.listening(client._worker):
+                    return await main(client)
+        finally:
+            leave_threads(asyncio.get_running_loop())
 
     try:
         return asyncio.run(connected())

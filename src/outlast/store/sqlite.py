@@ -95,8 +95,11 @@ class SQLite:
         return connection
 
     def _migrate(self) -> None:
+        used = (self.directory / "workers").exists()
         if self._version() == len(migrations()):
             return
+        if used and self._version() == 0:
+            raise apsw.CorruptError(f"{FILE_NAME} is empty, though workers have used it")
         # SQLite does not wait for a lock when it changes the journal mode, so first openers queue.
         with exclusive(self.directory):
             self._writer.pragma("journal_mode", "wal")
