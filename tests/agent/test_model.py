@@ -31,7 +31,7 @@ def in_order(world, *answers):
 @pytest.mark.parametrize("model", [OPENAI, ANTHROPIC])
 def test_rate_limits_and_server_errors_are_retried_by_the_step_alone(world, model):
     world.model = model
-    refusals = [Refusal(status, headers={"Retry-After": "0.01"}) for status in (429, 500, 503, 408)]
+    refusals = [Refusal(status, headers={"Retry-After-Ms": "1"}) for status in (429, 500, 503, 408)]
     in_order(world, *refusals, Reply("Done."))
 
     assert world.run() == "Done."
