@@ -72,7 +72,7 @@ def agent(
     id: Id,
     model: Annotated[
         str,
-        text_flag("--model", "NAME", "Such as anthropic:claude-sonnet-4-5. May change on resume."),
+        text_flag("--model", "NAME", "Such as anthropic:claude-sonnet-5-5. May change on resume."),
     ],
     goal: Annotated[
         str | None, Argument(metavar="GOAL", help="What to do. May be left out on resume.")
