@@ -76,11 +76,11 @@ async def bill():
 
 @outlast.task
 async def two_branches():
-    """The branches' calls have equal names and arguments: only their scopes tell them apart."""
+    """The calls have one name and match on no argument, so only order tells them apart."""
     finished = []
 
-    @outlast.step(name="draw", match=("index",))
-    async def draw(index, label):
+    @outlast.step(name="draw", match=())
+    async def draw(label):
         while FINISHING_ORDER[len(finished)] != label:
             await asyncio.sleep(0.001)
         value = secrets.token_hex(4)
@@ -91,7 +91,7 @@ async def two_branches():
         with outlast.scope(name):
             for index in range(3):
                 label = f"{name}{index}"
-                finished.append([label, await draw(index, label)])
+                finished.append([label, await draw(label)])
                 reach(f"returned {label}")
 
     await asyncio.gather(branch("a"), branch("b"))
