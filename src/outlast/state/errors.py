@@ -27,6 +27,10 @@ class LeaseLost(OutlastError):
     """The store refused a commit, because this worker no longer holds the run."""
 
 
+class BlobsDropped(OutlastError):
+    """The store refused a commit, because `gc` dropped a blob that it names. Stage it again."""
+
+
 class WorkspaceError(OutlastError):
     """Files cannot be captured or restored."""
 
