@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import typer
 
-from outlast.cli import check, controls, demo, files, listing, running, show
+from outlast.cli import check, controls, demo, files, listing, rewinding, running, show
 from outlast.cli.options import with_settings
 from outlast.cli.output import tell, telling_warnings
 from outlast.state.errors import OutlastError, RunParked, UsageError
@@ -27,7 +27,10 @@ VERBS: list[Callable[..., None]] = [
     files.diff,
     files.files,
     controls.resolve,
+    controls.pause,
     controls.resume,
+    rewinding.rewind,
+    rewinding.fork,
     check.check,
     demo.demo,
 ]

@@ -1,4 +1,4 @@
-"""`resolve` and `resume`: the verbs that move a run on."""
+"""The verbs that stop a run, or move it on."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -40,6 +40,11 @@ def resolve(
     _control(settings, id, json, lambda run: run.resolve(call, retry=retry, fail=fail, **result))
 
 
+def pause(settings: Settings, id: RunId, json: Json = False) -> None:
+    """Stop a run at its next call boundary, until it is resumed."""
+    _control(settings, id, json, lambda run: run.pause())
+
+
 def resume(
     settings: Settings,
     id: RunId,
@@ -67,5 +72,8 @@ def report_status(state: "TaskState", json: bool) -> None:
     if json:
         output.show_json(state)
     else:
-        advice = f" Next: {state.next}" if state.next else ""
-        output.show(f"Run {state.id!r} is {state.status}.{advice}")
+        output.show(status_line(state))
+
+
+def status_line(state: "TaskState") -> str:
+    return f"Run {state.id!r} is {state.status}." + (f" Next: {state.next}" if state.next else "")

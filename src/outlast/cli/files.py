@@ -12,7 +12,7 @@ from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
-    from outlast.runtime.diff import Diff
+    from outlast.runtime.diff import Diff, FileChange
     from outlast.runtime.handle import Handle
     from outlast.state.task_state import TaskState
 
@@ -47,15 +47,19 @@ def _changes(found: "Diff") -> str:
         (name, show.preview(change.before, 40), show.preview(change.after))
         for name, change in found.state.items()
     ]
-    paths = [(file.change, file.path.replace("\n", "\\n")) for file in found.files]
     sections = [
         show.section("State", ("FIELD", "BEFORE", "AFTER"), fields),
         show.outputs(found.outputs),
         show.effects(found.effects),
-        show.section("Files", ("CHANGE", "PATH"), paths),
+        file_changes(found.files),
     ]
     body = "\n\n".join(filter(None, sections)) or "Nothing changed."
     return f"From checkpoint {found.a} to {found.b}\n\n{body}"
+
+
+def file_changes(changes: "list[FileChange]") -> str:
+    paths = [(file.change, file.path.replace("\n", "\\n")) for file in changes]
+    return show.section("Files", ("CHANGE", "PATH"), paths)
 
 
 def files(

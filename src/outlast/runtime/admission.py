@@ -18,7 +18,8 @@ def parked(reason: Reason, **meta: object) -> Entry:
 
 async def clear(invocation: Invocation) -> None:
     """Holds a new call back while a record that it might duplicate is still unasked for."""
-    if invocation.call and invocation.call.cleared and not invocation.call.record:
+    call = invocation.call
+    if call and call.cleared and not call.record:
         return
     execution, delivery = invocation.execution, invocation.execution.delivery
     with execution.monitor.lock:
@@ -53,7 +54,17 @@ async def _diverge(invocation: Invocation, moved_at: float) -> None:
 
 def _holding(invocation: Invocation) -> list[Call]:
     definition, outer = invocation.definition, [call.call for call in invocation.frame.outwards()]
-    return invocation.execution.unasked.holding(definition.name, definition.role, outer)
+    holding = invocation.execution.unasked.holding(definition.name, definition.role, outer)
+    return holding or _left_behind(invocation)
+
+
+def _left_behind(invocation: Invocation) -> list[Call]:
+    """After a rewind, an effect asked for with other arguments may be the same one again."""
+    ledger, name = invocation.execution.history.ledger, invocation.definition.name
+    if invocation.definition.role != "effect" or ledger.free(name, invocation.digest):
+        return []
+    left = (effect.call for effect in ledger.left_behind())
+    return [call for call in left if call.name == name and not call.accepted]
 
 
 def _divergence(invocation: Invocation) -> Entry:

@@ -4,13 +4,14 @@ import uuid as uuids
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from outlast.runtime.context import current_frame, required_frame
 from outlast.runtime.decorators import wrap
 from outlast.runtime.definition import Definition
 from outlast.runtime.function import Function
-from outlast.runtime.waiting import Unwind, off_loop
+from outlast.runtime.rewinding import rewind_request
+from outlast.runtime.waiting import Unwind, off_loop, result_of
 from outlast.sandbox import Stop, run_command
 from outlast.state.errors import SandboxError, UsageError
 from outlast.state.report import Report, moment
@@ -110,3 +111,16 @@ def _interrupted() -> ShellResult:
 _OFFLINE = _shell()
 _ONLINE = _shell(network=True)
 _ONLINE_ONCE = _shell(network=True, cut_short=_interrupted)
+
+
+async def rewind(checkpoint: int, note: str) -> NoReturn:
+    """Rewinds the current run, which is then executed again from the top."""
+    execution = required_frame("rewind()").execution
+    store, run = execution.store, execution.journal.lease.run
+    run = run._replace(checkpoint=execution.delivery.position)
+    request = await off_loop(partial(rewind_request, store, run, checkpoint, note, False))
+    if execution.ending is None:
+        await result_of(store.inbox.post(run, request))
+        execution.answer_requests()
+    await execution.monitor.until(object(), lambda: execution.unwinding)
+    raise Unwind

@@ -23,8 +23,9 @@ from outlast.runtime.waiting import in_thread, result_of
 from outlast.runtime.worker import Worker
 from outlast.state.data import freeze, thaw
 from outlast.state.entry import Entry, Status
-from outlast.state.errors import BadValue, UsageError
-from outlast.state.report import moment
+from outlast.state.errors import BadValue, BlobsDropped, UsageError
+from outlast.state.report import Report, moment
+from outlast.state.request import Request
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -163,7 +164,10 @@ class Client:
             meta["snapshot"] = [*snapshot]
             for name in skipped:
                 log.warning("Not copied from the source: %s", name)
-        await result_of(self._store.create(id, created, staged))
+        try:
+            await result_of(self._store.create(id, created, staged))
+        except BlobsDropped:
+            await self._create(id, task, data, options)
 
     async def _check_same(
         self, handle: Handle[Any], task: Task[..., Any], data: dict[str, Any] | None
@@ -195,10 +199,10 @@ class Client:
 
     async def _execute(self, id: str, task: Task[..., Any], statuses: set[Status]) -> None:
         async with self._worker.holding(id, statuses) as journal:
-            if journal is None:
+            if journal is None or journal.history.status not in statuses:
                 return
             if journal.history.status in AT_REST:
-                journal.append(*controls.resume(id, journal.history))
+                journal.append(*controls.answer(Report(id, journal.history), Request("resume", {})))
             execution = await self._worker.execute(journal, task)
         if execution.error:
             raise execution.error

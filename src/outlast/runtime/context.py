@@ -39,7 +39,7 @@ class Frame:
         """Where to note a thread that could change the files or the world after its body ends."""
         frame = self
         while frame.invocation:
-            if frame.invocation.definition.role in ("effect", "workspace"):
+            if frame.invocation.definition.effect or frame.invocation.definition.workspace:
                 return frame.threads
             frame = frame.invocation.frame
         return None
@@ -130,7 +130,7 @@ def idempotency_key() -> str:
     """The current effect's key: the same on every attempt, in its hooks, and after a crash."""
     for invocation in required_frame("idempotency_key()").outwards():
         if invocation.definition.effect and invocation.call and invocation.call.key:
-            return invocation.call.key
+            return invocation.definition.undoes or invocation.call.key
     raise UsageError("idempotency_key() works only inside an effect or one of its hooks.")
 
 

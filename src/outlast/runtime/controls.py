@@ -1,7 +1,6 @@
-"""What a person can do to a run, each as the journal entries that it adds."""
+"""What a person can ask of a run, each as the journal entries that answer it."""
 
-import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -9,12 +8,21 @@ from outlast.runtime.context import checked_amount
 from outlast.state.call import Call
 from outlast.state.entry import Entry, call_id
 from outlast.state.errors import UsageError
-from outlast.state.history import History
+from outlast.state.report import Report
+from outlast.state.request import Request
 
 Deadline = datetime | timedelta | float
 """A moment, or a time from now."""
 
 Verdict = Literal["done", "retry", "fail"]
+
+STOPPING = frozenset({"pause", "rewind"})
+"""A worker stops executing the run before it answers these."""
+
+
+def answer(run: Report, request: Request) -> list[Entry]:
+    """Raises `UsageError` if the run is in no state for the request."""
+    return _VERBS[request.verb](run, request.value, **request.arguments)
 
 
 def limits(
@@ -33,40 +41,60 @@ def limits(
     return meta
 
 
-def resume(id: str, history: History, accept: bool = False, **meta: Any) -> list[Entry]:
+def _pause(run: Report, _: bytes | None) -> list[Entry]:
+    _refuse_if(run, "done", "cancelled", "failed")
+    return [] if run.history.status == "paused" else [Entry("paused")]
+
+
+def _resume(run: Report, _: bytes | None, accept: bool = False, **limits: Any) -> list[Entry]:
+    _refuse_if(run, "done", "cancelled")
+    history, meta = run.history, {}
     last = history.status_entry
-    if history.status in ("done", "cancelled"):
-        raise UsageError(f"Run {id!r} is {history.status}. See: outlast show {shlex.quote(id)}")
     if accept and last.meta.get("reason") != "diverged":
-        raise UsageError(f"Run {id!r} has not diverged. Repeat the command without --accept.")
+        raise UsageError(f"Run {run.id!r} has not diverged. Repeat the command without --accept.")
     if accept:
         meta["accept"] = last.meta["unasked"]
     if history.status == "failed":
         meta["forget"] = last.meta["ended_by"]
-    return [Entry("queued", meta=meta)] if meta or history.status != "queued" else []
+    entries = [Entry("limits", meta=limits)] if limits else []
+    at_rest = history.status in ("paused", "parked", "failed")
+    return entries + [Entry("queued", meta=meta)] * at_rest
 
 
-def resolve(
-    id: str, history: History, call: str, verdict: Verdict, value: bytes | None
-) -> list[Entry]:
-    found = _call(id, history, call)
+def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> list[Entry]:
+    history, found = run.history, _call(run, call)
     effect = history.ledger.of(found)
     if effect is None or effect.settled:
-        raise UsageError(
-            f"{call} of run {id!r} is not in doubt. See: outlast show {shlex.quote(id)}"
-        )
-    status = "done" if verdict == "done" else "not_done"
-    meta = {"verdict": verdict, "key": effect.key, "effect": status}
+        raise UsageError(f"{call} of run {run.id!r} is not in doubt. See: {run.command('show')}")
+    if effect.status == "started":
+        raise UsageError(f"{call} of run {run.id!r} is still running. See: {run.command('show')}")
+    meta = {"verdict": verdict, "key": effect.key}
+    meta["effect"] = "done" if verdict == "done" else "not_done"
     entries = [Entry("resolved", found.name, found.number, meta, value)]
-    if history.status_entry.meta.get("reason") == "in_doubt":
-        others = (history.ledger.of(other) for other in history.open_calls() if other.asks)
-        if all(other in (None, effect) or other.settled for other in others if other):
-            entries.append(Entry("queued"))
+    if history.status_entry.meta.get("reason") == "in_doubt" and run.doubts() in ([], [effect]):
+        entries.append(Entry("queued"))
     return entries
 
 
-def _call(id: str, history: History, call: str) -> Call:
-    for found in history.calls.values():
+def _rewind(_run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
+    return [Entry("rewound", meta=meta, value=events)]
+
+
+def _refuse_if(run: Report, *statuses: str) -> None:
+    if run.history.status in statuses:
+        raise UsageError(f"Run {run.id!r} is {run.history.status}. See: {run.command('show')}")
+
+
+def _call(run: Report, call: str) -> Call:
+    for found in run.history.every_call.values():
         if call_id(found.number) == call:
             return found
-    raise UsageError(f"Run {id!r} has no call {call!r}. See: outlast show {shlex.quote(id)}")
+    raise UsageError(f"Run {run.id!r} has no call {call!r}. See: {run.command('show')}")
+
+
+_VERBS: dict[str, Callable[..., list[Entry]]] = {
+    "pause": _pause,
+    "resume": _resume,
+    "resolve": _resolve,
+    "rewind": _rewind,
+}

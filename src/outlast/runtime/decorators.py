@@ -120,9 +120,19 @@ def effect(
             undo=undo,
             in_doubt=in_doubt,
         )
+        if undo:
+            _undoable[definition.function.module, definition.name] = definition
         return wrap(fn, definition)
 
     return decorate if fn is None else decorate(fn)
+
+
+_undoable: dict[tuple[str, str], Definition] = {}
+
+
+def undoable(module: str, name: str) -> Definition | None:
+    """The loaded effect of this name that has an `undo` hook."""
+    return _undoable.get((module, name))
 
 
 def wrap(fn: F, definition: Definition) -> F:

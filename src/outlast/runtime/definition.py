@@ -37,6 +37,8 @@ class Definition:
     query: bool = False
     """It only reads the clock or the run, so it is never held back and costs nothing."""
     network: bool = False
+    undoes: str | None = None
+    """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
     """Gives the result for a call that must not run twice, if the first run was cut short."""
 
@@ -65,7 +67,7 @@ class Definition:
     @property
     def role(self) -> str:
         if self.effect:
-            return "effect"
+            return "undo" if self.undoes else "effect"
         return "workspace" if self.workspace else "query" if self.query else "step"
 
     def matched(self, named: Mapping[str, Any]) -> dict[str, Any]:

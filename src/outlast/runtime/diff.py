@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from outlast.state.report import Report
+from outlast.state.snapshot import Snapshot
 from outlast.state.task_state import Effect, Output
 from outlast.store.blobs import Blobs
 from outlast.workspace import changes
@@ -38,7 +39,6 @@ def compare(blobs: Blobs, a: Report, b: Report) -> Diff:
     old, new = before.model_dump(include=_COMPARED), after.model_dump(include=_COMPARED)
     calls = {output.call for output in before.outputs}
     effects = {(effect.key, effect.status) for effect in before.effects}
-    files = changes(blobs, a.history.snapshot, b.history.snapshot)
     return Diff(
         a=before.checkpoint,
         b=after.checkpoint,
@@ -49,5 +49,9 @@ def compare(blobs: Blobs, a: Report, b: Report) -> Diff:
         },
         outputs=[output for output in after.outputs if output.call not in calls],
         effects=[effect for effect in after.effects if (effect.key, effect.status) not in effects],
-        files=[FileChange(path=path, change=change) for path, change in files],
+        files=file_changes(blobs, a.history.snapshot, b.history.snapshot),
     )
+
+
+def file_changes(blobs: Blobs, a: Snapshot | None, b: Snapshot | None) -> list[FileChange]:
+    return [FileChange(path=path, change=change) for path, change in changes(blobs, a, b)]

@@ -41,7 +41,7 @@ class EffectInvocation(Invocation):
         self._take_over()
         while self.record is None:
             entry, resolution = self.entry, self.call and self.call.resolution
-            if entry and entry.status == "done":
+            if entry and entry.status in ("done", "undone"):
                 await self._return_earlier_result(entry)
             elif resolution and resolution.meta["verdict"] == "fail":
                 await self.fail(NotDone(f"{self.definition.name} was resolved as failed."))
@@ -97,8 +97,12 @@ class EffectInvocation(Invocation):
         except BadValue as error:
             await self.fail(error)
             return False
-        key = str(uuid.uuid4())
-        await self.commit("intent", arguments, key=key, effect="started", digest=self.digest)
+        meta: dict[str, Any] = {"key": str(uuid.uuid4()), "digest": self.digest}
+        if self.definition.undo:
+            meta["undo"] = self.definition.function.module
+        if self.definition.undoes:
+            meta["undoes"] = self.definition.undoes
+        await self.commit("intent", arguments, effect="started", **meta)
         return True
 
     def _files(self) -> AbstractAsyncContextManager[None]:

@@ -6,6 +6,7 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -17,14 +18,16 @@ from outlast.runtime.files import Files
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.journal import Journal
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.requests import answer_requests
 from outlast.runtime.settings import Settings
 from outlast.runtime.settling import settled
 from outlast.runtime.task import Task
 from outlast.runtime.unasked import Unasked
+from outlast.runtime.undoing import undo_effects
 from outlast.runtime.waiting import Monitor, in_thread, result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry, Reason
-from outlast.state.errors import LeaseLost
+from outlast.state.errors import LeaseLost, StoreError
 
 UNWIND_S = 1.0
 """How long a task has to unwind before its run is released without it."""
@@ -42,7 +45,7 @@ class Execution:
         self.store, self.history = journal.store, journal.history
         self.loop = asyncio.get_running_loop()
         self.monitor = Monitor()
-        calls = self.history.calls.values()
+        calls = (call for call in self.history.calls.values() if call.role != "undo")
         records = (call.record for call in calls if not call.parent and not call.accepted)
         self.delivery = Delivery(self.monitor, (r.checkpoint or 0 for r in records if r))
         self.unasked = Unasked(self.history)
@@ -55,6 +58,7 @@ class Execution:
         self.began_at = time.monotonic()
         self._first_call = self.history.has_begun
         self._give_up_at: float | None = None
+        self._cancel_at: float | None = None
         self._emitted: tuple[int, Counter[str]] = 0, Counter()
         self._root: asyncio.Task[None] | None = None
         journal.on_error = self.abort
@@ -74,7 +78,14 @@ class Execution:
             self.ending.meta["may_act"] = True
         await self.files.close(delete=self.ending.kind == "done")
         with suppress(LeaseLost):
-            await result_of(self.journal.append(self.ending, release=True))
+            await result_of(self._release(self.ending))
+
+    def _release(self, ending: Entry) -> Future[None]:
+        with self.monitor.lock, self.journal.together():
+            self.journal.append(ending)
+            with suppress(StoreError):  # They stay in the inbox, for the next holder.
+                answer_requests(self.journal)
+            return self.journal.append(release=True)
 
     def _live_calls(self) -> list[Call]:
         return [invocation.call for invocation in self.live if invocation.call]
@@ -83,6 +94,7 @@ class Execution:
         function = self.task.function
         try:
             with inside(Frame(self)):
+                await undo_effects(self)
                 call = self.task.bound_to(self.history.created)
                 value = await (call() if function.is_async else result_of(in_thread(call)))
             result = function.store_result(value)
@@ -120,10 +132,7 @@ class Execution:
     async def _let_calls_commit(self) -> None:
         assert self.ending
         if self.ending.kind in ("done", "failed"):
-            with self.monitor.lock:
-                for call in list(self.live):
-                    if call.frame.invocation is None:
-                        call.cancel()
+            self._cancel_calls()
         while not self.unwinding and self._locked(self._busy):
             limit = self._give_up_at
             left = None if limit is None else limit - time.monotonic()
@@ -135,6 +144,12 @@ class Execution:
 
             await self.monitor.until(self, changed, left)
             await settled()
+
+    def _cancel_calls(self) -> None:
+        with self.monitor.lock:
+            for call in list(self.live):
+                if call.frame.invocation is None:
+                    call.cancel()
 
     def _locked(self, test: Callable[[], bool]) -> bool:
         with self.monitor.lock:
@@ -172,6 +187,14 @@ class Execution:
             self.end(Entry("queued", meta={"cause": "drain"}))
             self.monitor.notify()
 
+    def answer_requests(self) -> None:
+        with self.monitor.lock:
+            if self.history.status == "running" and not answer_requests(self.journal):
+                # Unlike a drain this has time for effects, so only steps are ever cut short.
+                self._cancel_at = self._cancel_at or time.monotonic() + self.settings.grace
+                self.end(Entry("queued"))
+            self.monitor.notify()
+
     def force(self) -> None:
         with self.monitor.lock:
             self.drain()
@@ -206,8 +229,11 @@ class Execution:
             outer.children.discard(invocation)
         self.monitor.notify()
 
-    def announce_slow_calls(self) -> None:
+    def tick(self) -> None:
+        """Called often, from the worker's thread."""
         with self.monitor.lock:
+            if self._cancel_at and time.monotonic() > self._cancel_at:
+                self._cancel_calls()
             before = time.monotonic() - ANNOUNCE_AFTER_S
             for call in list(self.live):
                 if call.running_since and call.running_since < before:

@@ -89,7 +89,7 @@ class Files:
         execution, history = self._execution, self._execution.history
         self._copy = WorkingCopy.open(
             execution.settings.workdir,
-            history.created.meta["uid"],
+            history.uid,
             execution.store.blobs,
             history.snapshot,
         )

@@ -8,13 +8,14 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
-from types import SimpleNamespace
+from types import GenericAlias, SimpleNamespace
 from typing import Any, NamedTuple
 
 from outlast.state.codec import Codec, codec_for
 from outlast.state.data import freeze, thaw
 from outlast.state.entry import Entry
 from outlast.state.errors import BadValue, UsageError
+from outlast.state.failure import module_name
 
 MAX_NAME_LENGTH = 512
 
@@ -29,6 +30,11 @@ def checked_name(what: str, name: str) -> str:
 
 def is_async(fn: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
+
+
+def is_required(parameter: inspect.Parameter) -> bool:
+    variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    return parameter.default is parameter.empty and not variadic
 
 
 class Result(NamedTuple):
@@ -63,6 +69,40 @@ class Function:
             else:
                 named[name] = value
         return named
+
+    def bind(self, named: Mapping[str, Any]) -> inspect.BoundArguments:
+        """The reverse of `named`."""
+        bound, rest = self.signature.bind_partial(), dict(named)
+        for name, parameter in self.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                bound.arguments[name] = rest
+            elif name in rest:
+                bound.arguments[name] = rest.pop(name)
+        bound.apply_defaults()
+        return bound
+
+    def parameter_codec(self, name: str) -> Codec:
+        parameters = self.signature.parameters
+        rest = next((p for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
+        parameter = parameters.get(name, rest)
+        if parameter is None:
+            raise BadValue("there is no such parameter")
+        annotation = parameter.annotation
+        if parameter.kind is parameter.VAR_POSITIONAL and annotation is not parameter.empty:
+            annotation = GenericAlias(list, annotation)
+        return self.codec(annotation)
+
+    def load_arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        """An effect's stored arguments. Those that were not data are None."""
+        named = {n: None for n, p in self.signature.parameters.items() if is_required(p)}
+        for name, value in data.items():
+            with suppress(BadValue):
+                named[name] = self.parameter_codec(name).decode(value)
+        return named
+
+    @property
+    def module(self) -> str:
+        return module_name(getattr(self._source, "__module__", None) or "")
 
     def bound(self, *, with_self: bool) -> dict[str, Any]:
         """The arguments that were fixed before the function was wrapped."""

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-import shlex
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast, get_args
 
 from outlast.runtime import controls
 from outlast.runtime.controls import Deadline, Verdict
 from outlast.runtime.diff import Diff, compare
+from outlast.runtime.function import checked_name
+from outlast.runtime.rewinding import Rewind, fork_entry, history_at, preview, rewind_request
 from outlast.runtime.settings import Place
 from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of
@@ -22,6 +23,7 @@ from outlast.state.entry import Entry, Status
 from outlast.state.errors import RunNotFound, RunParked, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report, log_line
+from outlast.state.request import Request
 from outlast.state.task_state import LogLine, TaskState
 from outlast.store.rows import RunRow
 from outlast.workspace import patch, write_files
@@ -29,6 +31,7 @@ from outlast.workspace import patch, write_files
 R = TypeVar("R")
 
 POLL_S = 0.03
+ANSWER_POLL_S = 0.005
 LOG_PAGE = 1000
 AT_REST: tuple[Status, ...] = ("done", "failed", "cancelled", "parked", "paused")
 """No worker will pick up a run with one of these statuses."""
@@ -103,7 +106,32 @@ class Handle(Generic[R]):
     ) -> None:
         """Queues a paused, failed or parked run. `accept` accepts a divergence."""
         meta = controls.limits(budget, deadline, self._store.now())
-        await self._control(lambda history: controls.resume(self.id, history, accept, **meta))
+        await self._ask(Request("resume", {"accept": accept, **meta}))
+
+    async def pause(self) -> None:
+        """Stops the run at its next call boundary, until it is resumed."""
+        await self._ask(Request("pause", {}))
+
+    async def rewind(
+        self, checkpoint: int, note: str | None = None, undo: bool = False, dry_run: bool = False
+    ) -> Rewind:
+        """Takes calls and files back to a checkpoint, and queues the run."""
+        run, store = await self._row(), self._store
+        request = await asyncio.to_thread(rewind_request, store, run, checkpoint, note, undo)
+        if not dry_run:
+            # A live run may do more before it stops, so the answer comes from just before then.
+            answer = await self._ask(request)
+            seq = next(entry.seq for entry in answer if entry.kind == "rewound")
+            run = run._replace(seq=seq - 1)
+        return await asyncio.to_thread(lambda: preview(store, self._report(run), request))
+
+    async def fork(self, checkpoint: int, id: str) -> Handle[R]:
+        """Queues an independent run that goes on from a checkpoint, with the whole ledger."""
+        run, store, id = await self._row(), self._store, checked_name("A run's ID", id)
+        request = await asyncio.to_thread(rewind_request, store, run, checkpoint, None, False)
+        entry = await asyncio.to_thread(lambda: fork_entry(self._report(run), request))
+        await result_of(store.fork(run, id, entry))
+        return Handle(self._worker, id, self._task)
 
     async def resolve(
         self, call: str, *, done: Any = _NOT_GIVEN, retry: bool = False, fail: bool = False
@@ -114,19 +142,25 @@ class Handle(Generic[R]):
         if len(verdicts) != 1:
             raise UsageError("Give exactly one of --done JSON, --retry and --fail.")
         value = freeze(plain(done, by_inference)) if given["done"] else None
-        await self._control(
-            lambda history: controls.resolve(self.id, history, call, verdicts[0], value)
-        )
+        await self._ask(Request("resolve", {"call": call, "verdict": verdicts[0]}, value))
 
-    async def _control(self, change: Callable[[History], list[Entry]]) -> None:
-        await self._row()
-        async with self._worker.holding(self.id, get_args(Status)) as journal:
-            if journal is None:
-                raise UsageError(
-                    f"A worker is running {self.id!r}. Repeat the command once it has stopped: "
-                    f"outlast log {shlex.quote(self.id)} --follow"
-                )
-            await result_of(journal.append(*change(journal.history), release=True))
+    async def _ask(self, request: Request) -> list[Entry]:
+        """Has the lease's holder answer, or takes the lease. Gives the entries added meanwhile."""
+        store, before = self._store, await self._row()
+        if request.verb not in controls.STOPPING:
+            controls.answer(await asyncio.to_thread(self._report, before), request)
+        arguments = {**request.arguments, "flags": self._worker.settings.flags}
+        key = await result_of(store.inbox.post(before, request._replace(arguments=arguments)))
+        while await asyncio.to_thread(store.inbox.is_posted, key):
+            if store.is_free(await self._row()):
+                async with self._worker.holding(self.id, get_args(Status)):
+                    continue
+            await asyncio.sleep(ANSWER_POLL_S)
+        entries = await asyncio.to_thread(store.entries, await self._row(), before.seq, -1)
+        for entry in entries:
+            if entry.meta.get("request") == key:
+                raise UsageError(entry.meta["message"])
+        return entries
 
     async def _row(self) -> RunRow:
         if run := await asyncio.to_thread(self._store.run, self.id):
@@ -140,13 +174,10 @@ class Handle(Generic[R]):
         return (await asyncio.to_thread(self._report, await self._row(), at)).history
 
     def _report(self, run: RunRow, at: int | None = None) -> Report:
-        until = None
-        if at is not None and (
-            not 0 <= at <= run.checkpoint or not (until := self._store.checkpoint_seq(run, at))
-        ):
-            raise UsageError(f"Run {self.id!r} has checkpoints 0 to {run.checkpoint}, not {at}.")
         abandoned = at is None and self._store.is_free(run)
-        history = History(self._store.history(run, until))
+        history = (
+            History(self._store.history(run)) if at is None else history_at(self._store, run, at)
+        )
         return Report(self.id, history, abandoned, self._worker.settings.flags)
 
     def _conclusion(self, run: RunRow) -> R:

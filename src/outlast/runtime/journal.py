@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
+from functools import partial
 
+from outlast.runtime.waiting import in_thread
 from outlast.state.entry import CHECKPOINTS, Entry
-from outlast.state.errors import LeaseLost
+from outlast.state.errors import BlobsDropped, LeaseLost
 from outlast.state.history import History
 from outlast.store.blobs import Staged
 from outlast.store.rows import Commit, Lease
@@ -22,7 +25,10 @@ class Journal:
         self.lease = lease
         self.history = History(store.history(lease.run))
         self.on_error: Callable[[BaseException], None] = lambda _: None
+        self.answered = 0
+        """The key of the last request that it has answered."""
         self._lock = threading.RLock()
+        self._gathering = False
         self._next: tuple[Commit, Future[None]] | None = None
         self._sending = False
         self._closed: BaseException | None = None
@@ -32,7 +38,7 @@ class Journal:
             self.append(Entry("queued", meta=meta))
 
     def append(
-        self, *entries: Entry, staged: Staged | None = None, release: bool = False
+        self, *entries: Entry, staged: Staged | None = None, answers: int = 0, release: bool = False
     ) -> Future[None]:
         """Numbers the entries and adds them to the history at once; they commit together.
 
@@ -54,10 +60,23 @@ class Journal:
             commit.checkpoint, commit.release = history.checkpoint, release
             if staged:
                 commit.staged.append(staged)
+            if answers:
+                commit.answers.append(answers)
+                self.answered = answers
             if release:
                 self._closed = LeaseLost(f"Run {self.lease.run.id!r} has been released.")
         self._send()
         return future
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """What is appended inside goes in one commit."""
+        self._gathering = True
+        try:
+            yield
+        finally:
+            self._gathering = False
+            self._send()
 
     def abandon(self) -> None:
         """Writes no more. To the next worker this looks like a crash."""
@@ -73,13 +92,31 @@ class Journal:
 
     def _send(self) -> None:
         with self._lock:
-            if self._sending or self._next is None:
+            if self._sending or self._gathering or self._next is None:
                 return
             (commit, future), self._next, self._sending = self._next, None, True
-        self.store.commit(commit).add_done_callback(lambda sent: self._sent(sent, future))
+        self._submit(commit, future)
 
-    def _sent(self, sent: Future[None], future: Future[None]) -> None:
+    def _submit(self, commit: Commit, future: Future[None]) -> None:
+        self.store.commit(commit).add_done_callback(partial(self._sent, commit, future))
+
+    def _stage_again(self, commit: Commit, future: Future[None]) -> None:
+        """`gc` dropped a blob that the commit counted on. The files have not changed since."""
+        try:
+            commit.staged = [staged.again() if staged.again else staged for staged in commit.staged]
+        except Exception as error:
+            self._settle(future, error)
+        else:
+            self._submit(commit, future)
+
+    def _sent(self, commit: Commit, future: Future[None], sent: Future[None]) -> None:
         error = sent.exception()
+        if isinstance(error, BlobsDropped) and all(staged.again for staged in commit.staged):
+            in_thread(partial(self._stage_again, commit, future))
+        else:
+            self._settle(future, error)
+
+    def _settle(self, future: Future[None], error: BaseException | None) -> None:
         with self._lock:
             self._sending = False
             if error:

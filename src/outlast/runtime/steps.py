@@ -1,5 +1,7 @@
 """Performs a step: attempts under its retry rule, and its files committed with its result."""
 
+from typing import Any
+
 from outlast.runtime.admission import admit, clear
 from outlast.runtime.body import Attempt, attempt, retry_or_fail
 from outlast.runtime.invocation import Invocation
@@ -24,7 +26,8 @@ class StepInvocation(Invocation):
         if cut_short and self.call and self.call.intended:
             return await self._keep(Attempt(cut_short()))
         # On record before the files change, so that an interruption is too.
-        await self.commit("intent" if cut_short else "started")
+        meta: dict[str, Any] = {"network": True} if self.definition.network else {}
+        await self.commit("intent" if cut_short else "started", **meta)
         return await self._keep(await attempt(self))
 
     async def _keep(self, outcome: Attempt) -> Exception | None:

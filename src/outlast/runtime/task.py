@@ -8,11 +8,10 @@ import os
 import shlex
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from types import GenericAlias
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from outlast.runtime.definition import digest
-from outlast.runtime.function import Function
+from outlast.runtime.function import Function, is_required
 from outlast.state.codec import Codec
 from outlast.state.data import by_inference, plain, thaw
 from outlast.state.entry import Entry
@@ -20,8 +19,6 @@ from outlast.state.errors import BadValue, UsageError
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
 @dataclass(frozen=True)
@@ -59,17 +56,7 @@ class Task(Generic[P, R]):
 
     def bound_to(self, created: Entry) -> Callable[[], Any]:
         """The function with the run's stored input, which is all that any execution gets."""
-        signature, values = (
-            self.function.signature,
-            self._convert(thaw(created.value), Codec.decode),
-        )
-        bound = signature.bind_partial()
-        for name, parameter in signature.parameters.items():
-            if parameter.kind is parameter.VAR_KEYWORD:
-                bound.arguments[name] = values
-            elif name in values:
-                bound.arguments[name] = values.pop(name)
-        bound.apply_defaults()
+        bound = self.function.bind(self._convert(thaw(created.value), Codec.decode))
         return functools.partial(self.fn, *bound.args, **bound.kwargs)
 
     def _digest(self, data: Mapping[str, Any]) -> bytes:
@@ -84,25 +71,15 @@ class Task(Generic[P, R]):
         for name, value in values.items():
             try:
                 unchanged = self.function.is_default(name, value) and value is None
-                converted[name] = None if unchanged else how(self._codec(name), value)
+                converted[name] = (
+                    None if unchanged else how(self.function.parameter_codec(name), value)
+                )
             except BadValue as error:
                 raise self._misfit(f"{name!r} cannot be used: {error}") from None
         for name, parameter in self.function.signature.parameters.items():
-            required = parameter.default is parameter.empty and parameter.kind not in _VARIADIC
-            if required and name not in values:
+            if is_required(parameter) and name not in values:
                 raise self._misfit(f"{name!r} is missing")
         return converted
-
-    def _codec(self, name: str) -> Codec:
-        parameters = self.function.signature.parameters
-        rest = next((p for p in parameters.values() if p.kind is p.VAR_KEYWORD), None)
-        parameter = parameters.get(name, rest)
-        if parameter is None:
-            raise BadValue("there is no such parameter")
-        annotation = parameter.annotation
-        if parameter.kind is parameter.VAR_POSITIONAL and annotation is not parameter.empty:
-            annotation = GenericAlias(list, annotation)
-        return self.function.codec(annotation)
 
     def _misfit(self, why: str) -> UsageError:
         signature = self.function.signature.replace(return_annotation=inspect.Signature.empty)

@@ -28,7 +28,7 @@ class Unasked:
 
     def holding(self, name: str, role: str, ancestors: Collection[Call | None]) -> list[Call]:
         """The calls that a new one might duplicate, those of its own name first."""
-        if role == "query":
+        if role in ("query", "undo"):
             return []
         group = self._groups.get(name if role == "step" else ANY_CHANGE, {})
         calls = [call for call, within in group.items() if within is None or within in ancestors]
@@ -57,7 +57,7 @@ class Unasked:
                 self._groups[group].pop(call, None)
 
     def _holds(self, call: Call) -> bool:
-        if call.accepted or call.role == "query":
+        if call.accepted or call.role in ("query", "undo"):
             return False
         if call.result or (call.record and not call.parent):
             return True

@@ -13,6 +13,7 @@ from typing import Any
 from outlast.runtime.execution import UNWIND_S, Execution
 from outlast.runtime.journal import Journal
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.requests import answer_requests
 from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of, see_through
@@ -45,6 +46,7 @@ class Worker:
         try:
             if lease := await see_through(claim):
                 journal = await asyncio.to_thread(Journal, self.store, lease)
+                await asyncio.to_thread(answer_requests, journal)
             yield journal
         finally:
             self._claims -= 1
@@ -108,8 +110,16 @@ class Worker:
                 beat, beat_at = self.store.heartbeat(self.id, self.settings.lease), time.monotonic()
                 beat.add_done_callback(partial(_stop_the_lost, executions))
             self.store.presence.touch(self.id)
-            for execution in executions:
-                execution.announce_slow_calls()
+            with suppress(StoreError):
+                self._attend_to(executions)
+
+    def _attend_to(self, executions: list[Execution]) -> None:
+        for execution in executions:
+            execution.tick()
+        requested = self.store.inbox.requested(self.id) if executions else ()
+        for execution in executions:
+            if execution.journal.lease.run.key in requested:
+                execution.answer_requests()
 
 
 def _stop_the_lost(executions: list[Execution], beat: Future[set[str]]) -> None:

@@ -13,7 +13,7 @@ class Call:
     address: bytes
     """A digest of its parent's address, its scope, name and arguments, and its place in line."""
     role: str
-    """`step`, `workspace`, `effect`, or `query` for one that reads the clock or the run."""
+    """`step`, `workspace`, `effect`, `undo`, or `query` for one that only reads the run."""
     preview: str
     parent: "Call | None"
     since: float
@@ -28,6 +28,8 @@ class Call:
     """Its intent was committed, so its body may have reached the outside world."""
     asks: bool = False
     """It is in doubt, and only a person can settle it."""
+    left_behind: bool = False
+    """It is on a branch that a rewind has left."""
     accepted: bool = False
     """A person accepted that the task no longer asks for it."""
     superseded: bool = False

@@ -11,11 +11,12 @@ Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline"]
 RECORDS = frozenset({"result", "failure", "cancellation"})
 """The kinds that end a call."""
 
-CHECKPOINTS = RECORDS | {"created"}
+CHECKPOINTS = RECORDS | {"created", "rewound"}
 
 STATUS_AFTER: dict[str, Status] = {
     **{status: status for status in get_args(Status) if status != "running"},
     "created": "queued",
+    "rewound": "queued",
     "began": "running",
     "resumed": "running",
 }

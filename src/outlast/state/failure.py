@@ -127,11 +127,14 @@ def _loaded_classes(base: type[T]) -> dict[str, type[T]]:
 
 
 def _full_name(cls: type) -> str:
-    # A file is `__main__` under `python app.py`, and has its own name under `outlast run`.
-    module = cls.__module__
+    return f"{module_name(cls.__module__)}:{cls.__qualname__}"
+
+
+def module_name(module: str) -> str:
+    """A file is `__main__` under `python app.py`, and has its own name under `outlast run`."""
     if module == "__main__":
-        module = Path(getattr(sys.modules[module], "__file__", module)).stem
-    return f"{module}:{cls.__qualname__}"
+        return Path(getattr(sys.modules[module], "__file__", module)).stem
+    return module
 
 
 def _slots(cls: type) -> Iterator[tuple[str, MemberDescriptorType]]:

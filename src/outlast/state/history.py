@@ -1,20 +1,31 @@
 """All that is known about a run, worked out from its journal one entry at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from outlast.state.branches import Branch
 from outlast.state.call import Call
+from outlast.state.data import thaw
 from outlast.state.entry import RECORDS, STATUS_AFTER, Entry, Status
-from outlast.state.ledger import Ledger
+from outlast.state.ledger import Ledger, LedgerEntry
 from outlast.state.snapshot import Snapshot
 
 
 class History:
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._fold(entries)
+
+    def _fold(self, entries: Sequence[Entry]) -> None:
+        self.entries: list[Entry] = []
+        """All but the events."""
+        self.uid = ""
+        """A random name, for its working copy."""
         self.created = self.latest = self.status_entry = Entry("created")
         self.checkpoint = 0
         self.snapshot: Snapshot | None = None
         self.calls: dict[int, Call] = {}
+        """Those on the present branch."""
+        self.every_call: dict[int, Call] = {}
         self.by_address: dict[bytes, Call] = {}
         self.ledger = Ledger()
         self.events: dict[str, Entry] = {}
@@ -31,8 +42,12 @@ class History:
         self.rival_since: float | None = None
         """When the run last left a worker that might still have been sending an effect."""
         self.recoveries: list[dict[str, Any]] = []
+        self.rewinds: list[Entry] = []
+        self.left_commands: list[str] = []
+        """The network commands on branches that the run has left."""
+        branch = Branch(entries)
         for entry in entries:
-            self.apply(entry)
+            self._apply(entry, branch.has(entry))
 
     @property
     def status(self) -> Status:
@@ -44,31 +59,72 @@ class History:
             if not call.record and not any(outer.record for outer in call.ancestors()):
                 yield call
 
+    def to_undo(self) -> list[LedgerEntry]:
+        """The effects whose `undo` hooks the last rewind asked for, newest first."""
+        if not (self.rewinds and self.rewinds[-1].meta["undo"]):
+            return []
+        done = [e for e in self.ledger.left_behind() if e.result and "undo" in e.intent.meta]
+        return sorted(done, key=lambda effect: -effect.result.seq if effect.result else 0)
+
     def apply(self, entry: Entry) -> None:
+        if entry.kind == "rewound":
+            self._fold([*self.entries, entry])
+        else:
+            self._apply(entry, present=True)
+
+    def _apply(self, entry: Entry, present: bool) -> None:
         self.latest = entry
-        if entry.checkpoint is not None:
-            self.checkpoint = entry.checkpoint
-            self.snapshot = entry.snapshot or self.snapshot
-        for number in entry.meta.get("forget", ()):
-            self.calls[number].reopen()
         if entry.kind == "event":
             self.events[entry.name] = entry
-        elif entry.call is not None:
-            self._apply_to_call(entry, self.calls.get(entry.call) or self._new_call(entry))
-        else:
+            return
+        self.entries.append(entry)
+        if entry.checkpoint is not None:
+            self.checkpoint = entry.checkpoint
+        if present:
+            self._apply_to_branch(entry)
+        if entry.call is None:
             self._apply_to_run(entry)
+            return
+        call = self.every_call.get(entry.call) or self._new_call(entry, present)
+        self._apply_to_world(entry, call, present)
+        if present and not call.left_behind:
+            self._apply_to_call(entry, call)
+
+    def _apply_to_branch(self, entry: Entry) -> None:
+        if entry.checkpoint is not None:
+            self.snapshot = entry.snapshot or self.snapshot
+        for number in entry.meta.get("forget", ()):
+            self.every_call[number].reopen()
+        for number in entry.meta.get("accept", ()):
+            self.every_call[number].accepted = True
+
+    def _apply_to_world(self, entry: Entry, call: Call, present: bool) -> None:
+        """What no rewind takes back."""
+        meta = entry.meta
+        if "key" in meta:
+            self.ledger.note(entry, call, present=present)
+        for unit, amount in meta.get("spent", {}).items():
+            self.spent[unit] = self.spent.get(unit, 0) + amount
+        if meta.get("network") and call.left_behind:
+            self.left_commands.append(call.preview)
+        recovery = self.recoveries[-1] if self.recoveries else None
+        if recovery and not recovery["first_action"] and call.role != "query":
+            recovery["first_action"] = call.name if entry.kind != "resolved" else None
 
     def _apply_to_run(self, entry: Entry) -> None:
         meta = entry.meta
         self.budget = {**self.budget, **meta.get("budget", {})}
         self.deadline = meta.get("deadline", self.deadline)
         self.command = meta.get("command", self.command)
-        for number in meta.get("accept", ()):
-            self.calls[number].accepted = True
+        self.uid = meta.get("uid", self.uid)
         if meta.get("may_act"):
             self.rival_since = entry.time
         if entry.kind == "created":
             self.created = entry
+        if entry.kind == "rewound":
+            self.rewinds.append(entry)
+            events = thaw(entry.value)
+            self.events = {name: Entry("event", name, None, *rest) for name, *rest in events}
         if entry.kind in STATUS_AFTER:
             self._change_status(entry)
 
@@ -84,10 +140,13 @@ class History:
         if "recovery" in entry.meta:
             self.recoveries.append({**entry.meta["recovery"], "first_action": None})
 
-    def _new_call(self, entry: Entry) -> Call:
+    def _new_call(self, entry: Entry, present: bool) -> Call:
         address, role, preview, outer = entry.meta["call"]
-        parent = self.calls[outer] if outer else None
+        parent = self.every_call[outer] if outer else None
         call = Call(entry.seq, entry.name, address, role, preview, parent, entry.time)
+        self.every_call[call.number], call.left_behind = call, not present
+        if not present:
+            return call
         self.calls[call.number] = self.by_address[address] = call
         if parent:
             parent.children.append(call)
@@ -98,16 +157,9 @@ class History:
         return call
 
     def _apply_to_call(self, entry: Entry, call: Call) -> None:
-        meta = entry.meta
-        if "key" in meta:
-            self.ledger.note(entry, call)
-        for unit, amount in meta.get("spent", {}).items():
-            self.spent[unit] = self.spent.get(unit, 0) + amount
         if entry.kind == "resolved":
             call.resolution, call.retry = entry, None
             return
-        if self.recoveries and not self.recoveries[-1]["first_action"] and call.role != "query":
-            self.recoveries[-1]["first_action"] = call.name
         call.cleared |= entry.kind != "cancellation"
         if entry.kind in RECORDS:
             self._end(call, entry)

@@ -43,13 +43,13 @@ class Report:
             goal=created.meta["goal"],
             input=_shown(created),
             constraints=created.meta["constraints"],
-            notes=[],
+            notes=[entry.meta["note"] for entry in history.rewinds if entry.meta["note"]],
             values={name: _shown(event) for name, event in history.events.items()},
             checkpoint=history.checkpoint,
             current_step=pending[0].name if pending else None,
             outputs=list(self._outputs()) if outputs else [],
             pending=pending,
-            effects=[self._effect(effect) for effect in history.ledger.entries.values()],
+            effects=[self.effect(effect) for effect in history.ledger.entries.values()],
             budget=public.Budget(limit=history.budget, spent=history.spent),
             deadline=moment(history.deadline) if history.deadline else None,
             workspace=self._workspace(),
@@ -59,25 +59,29 @@ class Report:
             error=last.meta.get("error"),
         )
 
+    def command(self, verb: str, *words: str) -> str:
+        """A command about this run, to be typed as it stands."""
+        return shlex.join(["outlast", verb, self.id, *words]) + self.flags
+
     def next_command(self) -> str | None:
-        history, run = self.history, shlex.quote(self.id)
+        history = self.history
         reason = history.status_entry.meta.get("reason")
         if history.status in ("done", "cancelled"):
             return None
         if reason == "diverged":
-            command = f"outlast resume {run} --accept"
-        elif reason == "budget":
-            command = f"outlast resume {run}{self._doubled_budget()}"
-        elif reason == "deadline":
-            command = f"outlast resume {run} --deadline 1h"
-        elif doubted := self._needs_a_person():
-            verdict = "--done null" if doubted.status == "unstored" else "--retry"
-            command = f"outlast resolve {run} {call_id(doubted.call.number)} {verdict}"
-        elif history.status == "running" and not self.abandoned:
+            return self.command("resume", "--accept")
+        if reason == "budget":
+            return self.command("resume", *self._doubled_budget())
+        if reason == "deadline":
+            return self.command("resume", "--deadline", "1h")
+        if history.status == "paused":
+            return self.command("resume")
+        for doubted in self.doubts():
+            verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
+            return self.command("resolve", call_id(doubted.call.number), *verdict)
+        if history.status == "running" and not self.abandoned:
             return None
-        else:
-            command = f"{history.command} --id {run}"
-        return command + self.flags
+        return f"{history.command} --id {shlex.quote(self.id)}{self.flags}"
 
     def explanation(self) -> str:
         """Why a run that has no result is not going on, and what to type."""
@@ -89,7 +93,8 @@ class Report:
                 f"{recorded['name']}({recorded['arguments']}), which it might repeat. Put back "
                 "the code that made that call, or accept the change"
             )
-        elif meta.get("reason") == "in_doubt" and (effect := self._needs_a_person()):
+        elif meta.get("reason") == "in_doubt" and self.doubts():
+            effect = self.doubts()[0]
             doubt = _DOUBTS[effect.status == "unstored"]
             why = f": {effect.call.name}({effect.call.preview}) {doubt}"
         elif meta.get("reason") in ("budget", "deadline"):
@@ -99,17 +104,15 @@ class Report:
             f" Next: {command}" if command else ""
         )
 
-    def _doubled_budget(self) -> str:
-        spent = self.history.spent
-        return "".join(
-            " --budget " + shlex.quote(f"{unit}={2 * spent.get(unit, 0) or 1:g}")
-            for unit, limit in self.history.budget.items()
-            if spent.get(unit, 0) >= limit
-        )
+    def _doubled_budget(self) -> Iterator[str]:
+        for unit, limit in self.history.budget.items():
+            if (spent := self.history.spent.get(unit, 0)) >= limit:
+                yield from ("--budget", f"{unit}={2 * spent or 1:.10g}")
 
-    def _needs_a_person(self) -> LedgerEntry | None:
+    def doubts(self) -> list[LedgerEntry]:
+        """The effects that only a person can settle."""
         effects = (self.history.ledger.of(call) for call in self.history.open_calls())
-        return next((e for e in effects if e and e.call.asks and not e.settled), None)
+        return [effect for effect in effects if effect and effect.call.asks and not effect.settled]
 
     def _outputs(self) -> Iterator[public.Output]:
         results = [call.result for call in self.history.calls.values() if call.result]
@@ -160,7 +163,7 @@ class Report:
             since=moment(call.since),
         )
 
-    def _effect(self, effect: LedgerEntry) -> public.Effect:
+    def effect(self, effect: LedgerEntry) -> public.Effect:
         cut_off = effect.status == "started" and self.abandoned
         return public.Effect(
             call=call_id(effect.call.number),
@@ -178,7 +181,18 @@ class Report:
         )
 
 
-_LOGGED = ("cause", "reason", "error", "verdict", "divergence", "at", "wake_at")
+_LOGGED = (
+    "cause",
+    "reason",
+    "error",
+    "verdict",
+    "divergence",
+    "at",
+    "wake_at",
+    "to",
+    "note",
+    "message",
+)
 
 
 def log_line(entry: Entry) -> public.LogLine:
@@ -193,10 +207,10 @@ def log_line(entry: Entry) -> public.LogLine:
         name = entry.kind
         value |= {"checkpoint": meta["from"]} if "from" in meta else {}
     else:
-        name = f"call.{entry.kind}"
+        name = f"call.{entry.kind}" if entry.call else f"run.{entry.kind}"
         value["name"] = entry.name
     if "call" in meta:
-        value["arguments"] = meta["call"][2]
+        _, value["role"], value["arguments"], _ = meta["call"]
     return public.LogLine(
         seq=entry.seq,
         time=moment(entry.time),

@@ -50,6 +50,8 @@ class Commit:
     checkpoint: int
     entries: list[Entry] = field(default_factory=list)
     staged: list[Staged] = field(default_factory=list)
+    answers: list[int] = field(default_factory=list)
+    """The requests that it takes out of the inbox."""
     release: bool = False
 
 

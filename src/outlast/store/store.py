@@ -8,11 +8,13 @@ from functools import partial
 from pathlib import Path
 
 from outlast.state.entry import STATUS_AFTER, Entry, Status
-from outlast.state.errors import LeaseLost
+from outlast.state.errors import LeaseLost, UsageError
 from outlast.store.blobs import Blobs, Staged
+from outlast.store.inbox import Inbox
 from outlast.store.presence import Presence
 from outlast.store.rows import Commit, Interruption, Lease, RunRow, damaged, from_row, to_row
 from outlast.store.sqlite import SQLite, Transaction
+from outlast.store.staging import commit_files
 from outlast.store.writer import Writer
 
 
@@ -24,6 +26,7 @@ class Store:
         self.blobs = Blobs(self.database)
         self.presence = Presence(directory / "workers")
         self.writer = Writer(self.database)
+        self.inbox = Inbox(self.database, self.writer)
 
     def close(self) -> None:
         self.writer.close()
@@ -57,6 +60,10 @@ class Store:
         rows = self.database.read("checkpoint_seq", run=run.key, checkpoint=checkpoint)
         return rows[0][0] if rows else None
 
+    def has_snapshot(self, run: RunRow, digest: bytes) -> bool:
+        """False once `gc --keep` has pruned it from this run."""
+        return bool(self.database.read("run_has_snapshot", run=run.key, digest=digest))
+
     def interruption(self, run: RunRow) -> Interruption | None:
         """Whether the worker that holds this run has gone, and how."""
         if run.worker is None:
@@ -77,13 +84,32 @@ class Store:
             now = self.now()
             if transaction.execute("run", id=id, now=now):
                 return
-            if staged:
-                staged.commit(transaction)
+            commit_files(transaction, [staged] if staged else [], [created])
             [(key,)] = transaction.execute(
                 "add_run", id=id, task=created.name, parent=created.meta.get("parent"), now=now
             )
             created.seq, created.time, created.checkpoint = 1, now, 0
             transaction.execute("append", **to_row(key, created))
+
+        return self.writer.submit(apply)
+
+    def fork(self, run: RunRow, id: str, rewound: Entry) -> Future[None]:
+        """Adds a run whose journal is this one's, up to the entry given. No blob is copied."""
+
+        def apply(transaction: Transaction) -> None:
+            now = rewound.time = self.now()
+            if transaction.execute("run", id=id, now=now):
+                raise UsageError(f"There is already a run {id!r}. Choose another ID.")
+            if not transaction.execute("lease", run=run.key):
+                raise UsageError(f"Run {run.id!r} has just been removed.")
+            if rewound.snapshot and not self.has_snapshot(run, rewound.snapshot.digest):
+                raise UsageError("The files of that checkpoint have just been pruned.")
+            [(key,)] = transaction.execute("add_run", id=id, task=run.task, parent=None, now=now)
+            transaction.execute("copy_journal", run=run.key, copy=key, until=rewound.seq - 1)
+            transaction.execute("append", **to_row(key, rewound))
+            transaction.execute(
+                "advance", run=key, seq=rewound.seq, checkpoint=rewound.checkpoint, now=now
+            )
 
         return self.writer.submit(apply)
 
@@ -117,12 +143,13 @@ class Store:
             return
         if token != commit.lease.token or seq != commit.previous or worker is None:
             raise LeaseLost(f"Another worker has taken over run {commit.lease.run.id!r}.")
-        for staged in commit.staged:
-            staged.commit(transaction)
+        commit_files(transaction, commit.staged, commit.entries)
         transaction.execute_many("append", [to_row(run, entry) for entry in commit.entries])
         transaction.execute("advance", run=run, seq=last, checkpoint=commit.checkpoint, now=now)
         for entry in commit.entries:
             self._follow(entry, run, worker, transaction)
+        for key in commit.answers:
+            transaction.execute("handled", key=key)
         if commit.release:
             transaction.execute("release", run=run)
 

@@ -33,6 +33,9 @@ CREATE TABLE journal (
     UNIQUE (run, seq)
 ) STRICT;
 
+-- A snapshot that this column names is whole, and `gc` keeps it. Pruning clears the column.
+CREATE INDEX journal_by_snapshot ON journal (snapshot, run) WHERE snapshot IS NOT NULL;
+
 -- One heartbeat renews every lease that its worker holds.
 CREATE TABLE workers (
     id TEXT PRIMARY KEY,
@@ -51,3 +54,17 @@ CREATE TABLE blobs (
     frame BLOB,
     CHECK ((pack IS NULL) = (start IS NULL) AND (pack IS NULL) != (frame IS NULL))
 ) STRICT;
+
+CREATE INDEX blobs_by_pack ON blobs (pack) WHERE pack IS NOT NULL;
+
+-- Only a lease's holder appends to a journal. Everyone else leaves a request here, and the commit
+-- that answers it removes it.
+CREATE TABLE inbox (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL,
+    verb TEXT NOT NULL,
+    arguments BLOB NOT NULL,
+    value BLOB
+) STRICT;
+
+CREATE INDEX inbox_by_run ON inbox (run, key);

@@ -20,3 +20,9 @@ SELECT count(*) FROM journal WHERE run = :run AND seq <= :until
 
 -- name: checkpoint_seq
 SELECT seq FROM journal WHERE run = :run AND checkpoint = :checkpoint
+
+-- name: copy_journal
+INSERT INTO journal (run, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value)
+SELECT :copy, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value
+FROM journal WHERE run = :run AND seq <= :until
+ORDER BY seq

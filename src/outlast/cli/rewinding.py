@@ -1,0 +1,88 @@
+"""`rewind` and `fork`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from outlast.cli import output, show
+from outlast.cli.connection import with_run
+from outlast.cli.controls import report_status, status_line
+from outlast.cli.files import file_changes
+from outlast.cli.options import Json, RunId, text_flag
+from outlast.runtime.settings import Settings
+
+if TYPE_CHECKING:
+    from outlast.runtime.handle import Handle
+    from outlast.runtime.rewinding import Rewind
+    from outlast.state.task_state import TaskState
+
+Checkpoint = Annotated[int, Argument(metavar="N", help="The checkpoint to go on from.")]
+
+
+def rewind(
+    settings: Settings,
+    id: RunId,
+    checkpoint: Checkpoint,
+    note: Annotated[str | None, text_flag("--note", "TEXT", "What was learned.")] = None,
+    undo: Annotated[
+        bool, Option("--undo", help="Have the next worker run the effects' undo hooks first.")
+    ] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would do.")] = False,
+    json: Json = False,
+) -> None:
+    """Take a run's calls and files back to a checkpoint."""
+
+    async def apply(run: "Handle[Any]") -> tuple["Rewind", "TaskState"]:
+        return await run.rewind(checkpoint, note, undo, dry_run), await run.state()
+
+    changes, state = with_run(settings, id, apply)
+    if json:
+        output.show_json(changes)
+    elif dry_run:
+        output.show(_words(f"A rewind to checkpoint {checkpoint} would do this.", changes))
+    else:
+        heading = f"Rewound to checkpoint {checkpoint}. A rewind can itself be rewound."
+        output.show(f"{_words(heading, changes)}\n\n{status_line(state)}")
+
+
+def _words(heading: str, changes: "Rewind") -> str:
+    effects = [
+        (
+            e.call,
+            e.name,
+            e.status,
+            "yes" if e.call in changes.undo else "no",
+            show.preview(e.arguments),
+        )
+        for e in changes.effects
+    ]
+    sections = [
+        heading,
+        file_changes(changes.files) or "No file changes.",
+        show.section(
+            "Effects that stay in the world",
+            ("CALL", "NAME", "STATUS", "UNDO", "ARGUMENTS"),
+            effects,
+        ),
+        show.section(
+            "Network commands that cannot be taken back",
+            ("COMMAND",),
+            [(output.brief(command),) for command in changes.commands],
+        ),
+    ]
+    return "\n\n".join(filter(None, sections))
+
+
+def fork(
+    settings: Settings,
+    id: RunId,
+    checkpoint: Checkpoint,
+    new_id: Annotated[str, text_flag("--id", "RUN", "The new run's ID.")],
+    json: Json = False,
+) -> None:
+    """Start an independent run from one of this run's checkpoints."""
+
+    async def apply(run: "Handle[Any]") -> "TaskState":
+        return await (await run.fork(checkpoint, new_id)).state()
+
+    report_status(with_run(settings, id, apply), json)

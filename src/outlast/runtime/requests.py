@@ -1,0 +1,34 @@
+"""Answers the requests in a run's inbox, for whoever holds its lease."""
+
+from outlast.runtime import controls
+from outlast.runtime.journal import Journal
+from outlast.state.entry import Entry
+from outlast.state.errors import UsageError
+from outlast.state.report import Report
+from outlast.state.request import Request
+
+
+def answer_requests(journal: Journal) -> bool:
+    """Returns False if it came to one that the execution must stop for."""
+    for request in journal.store.inbox.requests(journal.lease.run):
+        if request.key <= journal.answered:
+            continue
+        if request.verb in controls.STOPPING and journal.history.status == "running":
+            return False
+        journal.append(*_answer(journal, request), answers=request.key)
+    return True
+
+
+def _answer(journal: Journal, request: Request) -> list[Entry]:
+    """Its sender has tried it on the history already, but the run may have moved since."""
+    run = journal.lease.run
+    try:
+        entries = controls.answer(
+            Report(run.id, journal.history, flags=request.arguments.pop("flags", "")), request
+        )
+        for entry in entries:
+            if entry.snapshot and not journal.store.has_snapshot(run, entry.snapshot.digest):
+                raise UsageError("The files of that checkpoint have just been pruned.")
+    except UsageError as error:
+        return [Entry("refused", meta={"request": request.key, "message": str(error)})]
+    return entries

@@ -1,0 +1,20 @@
+"""Which parts of a journal its rewinds have left behind."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+
+from outlast.state.entry import Entry
+
+
+class Branch:
+    """The present branch: all since the last rewind, then all that led up to its target."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        gaps: list[int] = []
+        for entry in reversed(entries):
+            if entry.kind == "rewound" and (not gaps or entry.seq <= gaps[-1]):
+                gaps += [entry.seq - 1, entry.meta["seq"]]
+        self._edges = gaps[::-1]
+
+    def has(self, entry: Entry) -> bool:
+        return bisect_left(self._edges, entry.seq) % 2 == 0

@@ -1,0 +1,42 @@
+"""Requests that are waiting for a run's worker."""
+
+from concurrent.futures import Future
+
+from outlast.state.data import pack, unpack
+from outlast.state.request import Request
+from outlast.store.rows import RunRow
+from outlast.store.sqlite import SQLite, Transaction
+from outlast.store.writer import Writer
+
+
+class Inbox:
+    def __init__(self, database: SQLite, writer: Writer) -> None:
+        self._database, self._writer = database, writer
+
+    def post(self, run: RunRow, request: Request) -> Future[int]:
+        """Gives the request's key, or 0 if the run has gone."""
+
+        def apply(transaction: Transaction) -> int:
+            rows = transaction.execute(
+                "post",
+                run=run.key,
+                verb=request.verb,
+                arguments=pack(request.arguments),
+                value=request.value,
+            )
+            return int(rows[0][0]) if rows else 0
+
+        return self._writer.submit(apply)
+
+    def requests(self, run: RunRow) -> list[Request]:
+        rows = self._database.read("requests", run=run.key)
+        return [
+            Request(verb, unpack(arguments), value, key) for verb, arguments, value, key in rows
+        ]
+
+    def is_posted(self, key: int) -> bool:
+        return bool(self._database.read("is_posted", key=key))
+
+    def requested(self, worker: str) -> set[int]:
+        """The keys of this worker's runs that have requests."""
+        return {key for (key,) in self._database.read("requested", worker=worker)}
