@@ -55,7 +55,7 @@ def test_a_full_disk_leaves_no_packs_and_a_second_try_works(bench, monkeypatch):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     with monkeypatch.context() as patched:
-        patched.setattr("outlast.store.blobs.PACK_SIZE", 150_000)
+        patched.setattr("outlast.store.staging.PACK_SIZE", 150_000)
         patched.setattr(os, "fsync", fsync)
         with pytest.raises(StoreError, match="No space left"):
             stage(bench, BULK)

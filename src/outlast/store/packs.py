@@ -3,7 +3,7 @@
 import os
 import re
 import secrets
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from outlast.state.errors import StoreDamaged, StoreError
 
 MAGIC = b"outlast pack 1\n"
 NAME = re.compile(r"[0-9a-f]{32}")
+HEADER = 32 + 4
+"""Before each frame: its blob's digest, and its length."""
 
 
 class Packs:
@@ -44,6 +46,18 @@ class Packs:
             except FileNotFoundError:
                 raise damaged(f"the pack {self._directory / name} is missing") from None
 
+    def exists(self, name: str) -> bool:
+        return os.path.exists(self._directory / name)
+
+    def sizes(self) -> dict[str, int]:
+        """Every pack, whether or not a row names it."""
+        found = {}
+        with self._explained(), suppress(FileNotFoundError):
+            for name in filter(NAME.fullmatch, os.listdir(self._directory)):
+                with suppress(FileNotFoundError):
+                    found[name] = (self._directory / name).stat().st_size
+        return found
+
     def delete(self, name: str) -> None:
         """For a pack that no row names. One that stays behind only takes up space."""
         with suppress(OSError):
@@ -68,6 +82,11 @@ class Packs:
                 f"Cannot use the packs in {self._directory}: {error.strerror}. Check that you can "
                 "write there and that the disk is not full; nothing that was saved is lost."
             ) from error
+
+
+def size_with(lengths: Iterable[int]) -> int:
+    """The size of a pack that holds frames of these lengths, and nothing else."""
+    return len(MAGIC) + sum(HEADER + length for length in lengths)
 
 
 def damaged(why: str) -> StoreDamaged:

@@ -102,6 +102,8 @@ class SQLite:
             raise apsw.CorruptError(f"{FILE_NAME} is empty, though workers have used it")
         # SQLite does not wait for a lock when it changes the journal mode, so first openers queue.
         with exclusive(self.directory):
+            if self._version() == 0:
+                self._writer.pragma("auto_vacuum", "incremental")  # So that `gc` can shrink it.
             self._writer.pragma("journal_mode", "wal")
             with self.transaction():
                 for script in migrations()[self._version() :]:

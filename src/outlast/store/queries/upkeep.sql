@@ -1,0 +1,73 @@
+-- name: run_has_snapshot
+SELECT 1 FROM journal WHERE snapshot = :digest AND run = :run LIMIT 1
+
+-- name: store_has_snapshot
+SELECT 1 FROM journal WHERE snapshot = :digest LIMIT 1
+
+-- name: roots
+SELECT DISTINCT snapshot FROM journal WHERE run = :run AND seq > :after AND snapshot IS NOT NULL
+
+-- name: journal_ends
+SELECT key, seq FROM runs
+
+-- name: prune
+-- `oldest` is the first checkpoint to keep. The snapshot in force there may have been named earlier.
+WITH oldest AS (
+    SELECT max(seq) AS seq FROM journal
+    WHERE run = :run AND checkpoint <= (SELECT checkpoint FROM runs WHERE key = :run) - :keep + 1
+), in_force AS (
+    SELECT max(seq) AS seq FROM journal
+    WHERE run = :run AND seq <= (SELECT seq FROM oldest)
+      AND checkpoint IS NOT NULL AND (snapshot IS NOT NULL OR kind = 'rewound')
+)
+UPDATE journal SET snapshot = NULL
+WHERE run = :run AND snapshot IS NOT NULL
+  AND seq < (SELECT seq FROM oldest) AND seq IS NOT (SELECT seq FROM in_force)
+RETURNING seq
+
+-- name: count_blobs
+SELECT count(*), coalesce(max(key), 0) FROM blobs
+
+-- name: page_of_blobs
+SELECT key, digest FROM blobs WHERE key > :after AND key <= :last ORDER BY key LIMIT 1000
+
+-- name: drop_blob
+DELETE FROM blobs WHERE digest = :digest
+
+-- name: blobs_in_pack
+SELECT digest, start, length FROM blobs WHERE pack = :pack ORDER BY start
+
+-- name: pack_is_named
+SELECT 1 FROM blobs WHERE pack = :pack LIMIT 1
+
+-- name: move_blob
+UPDATE blobs SET pack = :pack, start = :start WHERE digest = :digest
+
+-- name: free_pages
+PRAGMA freelist_count
+
+-- name: return_pages
+PRAGMA incremental_vacuum(2000)
+
+-- name: empty_log
+-- Writers wait while this waits for readers, so it gives up soon.
+PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)
+
+-- name: known_workers
+SELECT id, EXISTS (SELECT 1 FROM runs WHERE worker = workers.id) FROM workers
+
+-- name: family
+-- A run and its descendants, parents first.
+WITH RECURSIVE family (id) AS (
+    SELECT :id UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
+)
+SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
+       created_at, updated_at, seen_at, seen_at + lease < :now
+FROM runs LEFT JOIN workers ON workers.id = runs.worker
+WHERE runs.id IN family
+ORDER BY key
+
+-- name: drop_run
+DELETE FROM journal WHERE run = :run;
+DELETE FROM inbox WHERE run = :run;
+DELETE FROM runs WHERE key = :run
