@@ -20,7 +20,7 @@ needs_bubblewrap = pytest.mark.skipif(bool(PROBLEM), reason=f"{PROBLEM}")
 def test_check_names_the_run_whose_journal_is_damaged(outlast):
     outlast("""run app.py:echo --id hurt --input '{"value": 1}'""")
     outlast("run app.py:squares --id whole")
-    assert outlast("check --json").json == {"ok": True, "runs": 2, "problems": []}
+    assert outlast("check --json").json == {"ok": True, "runs": 2, "pruned": 0, "problems": []}
     with closing(apsw.Connection(str(DATABASE))) as database:
         database.execute("UPDATE journal SET value = x'00' WHERE name = 'same'")
 

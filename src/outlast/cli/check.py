@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 from outlast.cli import output
+from outlast.cli.bar import progress_bar
 from outlast.cli.connection import has_store, no_store
 from outlast.cli.options import Json
 from outlast.runtime.settings import Settings
@@ -27,11 +28,12 @@ def check(settings: Settings, json: Json = False) -> None:
 
 def _verdict(settings: Settings) -> "Verdict":
     from outlast.runtime.check import Problem, Verdict, check_store
+    from outlast.runtime.upkeep.meter import Meter
     from outlast.store.store import Store
 
     try:
-        with closing(Store(settings.store)) as store:
-            return check_store(store)
+        with closing(Store(settings.store)) as store, progress_bar() as progress:
+            return check_store(store, Meter(progress))
     except StoreDamaged as error:
         problem = Problem(
             run=None, message=f"Its database cannot be read: {error.__cause__ or error}"
@@ -41,9 +43,10 @@ def _verdict(settings: Settings) -> "Verdict":
 
 def _words(verdict: "Verdict", settings: Settings) -> str:
     if verdict.ok:
-        return (
-            f"The store at {settings.store} is sound. It holds {output.count(verdict.runs, 'run')}."
-        )
+        holds = output.count(verdict.runs, "run")
+        if verdict.pruned:
+            holds += f", less {output.count(verdict.pruned, 'pruned snapshot')}"
+        return f"The store at {settings.store} is sound. It holds {holds}."
     problems = (
         f"  {'the store' if problem.run is None else f'run {problem.run!r}'}: {problem.message}"
         for problem in verdict.problems

@@ -1,16 +1,15 @@
 """Reads every byte of a store, and names the runs that any damage reaches."""
 
-from collections import defaultdict
-
 from pydantic import BaseModel
 
-from outlast.runtime.handle import LOG_PAGE
+from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import thaw
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
-from outlast.store.rows import RunRow
+from outlast.store.rows import RunRow, damaged
 from outlast.store.store import Store
-from outlast.workspace import verify
+from outlast.store.upkeep import Upkeep
 
 
 class Problem(BaseModel):
@@ -21,48 +20,96 @@ class Problem(BaseModel):
 class Verdict(BaseModel):
     ok: bool
     runs: int
+    pruned: int = 0
+    """Entries whose snapshot `gc --keep` has pruned, which is no damage."""
     problems: list[Problem]
 
 
-def check_store(store: Store) -> Verdict:
-    problems = [Problem(run=None, message=text) for text in store.database.problems()]
-    runs: list[RunRow] = []
-    try:
-        runs = store.runs()
-        problems += [Problem(run=None, message=text) for text in store.blobs.problems()]
-        problems += _check_runs(store, runs)
-    except StoreDamaged as error:
-        problems.append(Problem(run=None, message=str(error)))
-    return Verdict(ok=not problems, runs=len(runs), problems=problems)
+def check_store(store: Store, meter: Meter) -> Verdict:
+    with meter.upkeep(store, drops=False) as upkeep:
+        return _Check(upkeep, meter).verdict()
 
 
-def _check_runs(store: Store, runs: list[RunRow]) -> list[Problem]:
-    problems = []
-    users: dict[bytes, dict[str, int]] = defaultdict(dict)
-    for run in runs:
+class _Check:
+    def __init__(self, upkeep: Upkeep, meter: Meter) -> None:
+        self._upkeep, self._store, self._meter = upkeep, upkeep.store, meter
+        self._reach = Reach(self._store.blobs, meter.advance, self._size_of)
+        self._read: dict[bytes, int | str] = {}
+        """Each blob's size, or what is wrong with it."""
+        self._problems: dict[tuple[str | None, str], None] = {}
+        self._pruned = 0
+
+    def verdict(self) -> Verdict:
+        self._meter.begin("Reading the database")
+        for text in self._store.database.problems():
+            self._note(None, text)
+        runs: list[RunRow] = []
         try:
-            for checkpoint, digest in _read_journal(store, run):
-                users[digest].setdefault(run.id, checkpoint)
+            runs = self._store.runs()
+            self._runs(runs)
+            self._other_blobs()
         except StoreDamaged as error:
-            problems.append(Problem(run=run.id, message=str(error)))
-    reached: dict[str, tuple[int, str]] = {}
-    for digest, why in verify(store.blobs, users).items():
-        for id, checkpoint in users[digest].items():
-            reached[id] = min(reached.get(id, (checkpoint, why)), (checkpoint, why))
-    return problems + [
-        Problem(run=id, message=f"Its files are damaged, first at checkpoint {checkpoint}: {why}")
-        for id, (checkpoint, why) in reached.items()
-    ]
+            self._note(None, str(error))
+        problems = [Problem(run=run, message=message) for run, message in self._problems]
+        return Verdict(ok=not problems, runs=len(runs), pruned=self._pruned, problems=problems)
 
+    def _note(self, run: str | None, message: str) -> None:
+        self._problems[run, message] = None
 
-def _read_journal(store: Store, run: RunRow) -> list[tuple[int, bytes]]:
-    """Checks each entry, and gives the checkpoints that name a snapshot."""
-    History(store.history(run))
-    snapshots, after = [], 0
-    while entries := store.entries(run, after, LOG_PAGE):
-        for entry in entries:
+    def _runs(self, runs: list[RunRow]) -> None:
+        self._meter.begin("Reading journals", sum(run.seq for run in runs))
+        snapshots = {}
+        for run in runs:
+            try:
+                snapshots[run.id] = self._journal(run)
+            except StoreDamaged as error:
+                self._note(run.id, str(error))
+        self._meter.begin("Reading files", self._upkeep.count_blobs())
+        for id, kept in snapshots.items():
+            self._files(id, kept)
+
+    def _journal(self, run: RunRow) -> dict[bytes, int]:
+        """Checks each entry. Gives the snapshots that are kept, each with its first checkpoint."""
+        latest = History(self._store.history(run)).snapshot
+        roots, kept, checkpoint = set(self._upkeep.roots(run.key)), dict[bytes, int](), 0
+        for entry in self._upkeep.journal(run):
             thaw(entry.value)
-            if entry.snapshot:
-                snapshots.append((entry.checkpoint or 0, entry.snapshot.digest))
-        after = entries[-1].seq
-    return snapshots
+            checkpoint = entry.checkpoint or checkpoint
+            if entry.snapshot and entry.snapshot.digest in roots:
+                kept.setdefault(entry.snapshot.digest, checkpoint)
+            elif entry.snapshot:
+                self._pruned += 1
+            self._meter.advance()
+        if latest and latest.digest not in roots:
+            raise damaged(run.id, "its latest snapshot is not marked as kept")
+        return kept
+
+    def _files(self, id: str, kept: dict[bytes, int]) -> None:
+        for digest, checkpoint in kept.items():
+            try:
+                self._reach.snapshot(digest)
+            except StoreDamaged as why:
+                self._note(id, f"Its files are damaged, first at checkpoint {checkpoint}: {why}")
+                return
+
+    def _other_blobs(self) -> None:
+        """Damage to a blob that no run uses matters too: the next capture would trust it."""
+        for page in self._upkeep.pages_of_blobs():
+            for digest in page:
+                if digest not in self._reach.digests:
+                    if isinstance(why := self._outcome(digest), str):
+                        self._note(None, why)
+                    self._meter.advance()
+
+    def _size_of(self, digest: bytes) -> int:
+        if isinstance(outcome := self._outcome(digest), str):
+            raise StoreDamaged(outcome)
+        return outcome
+
+    def _outcome(self, digest: bytes) -> int | str:
+        if digest not in self._read:
+            try:
+                self._read[digest] = len(self._store.blobs.get(digest))
+            except StoreDamaged as error:
+                self._read[digest] = str(error)
+        return self._read[digest]

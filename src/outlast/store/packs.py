@@ -70,8 +70,8 @@ class Packs:
             file.writelines(parts)
             file.flush()
             os.fsync(file.fileno())
-        _sync(self._directory)
-        _sync(self._directory.parent)
+        sync_directory(self._directory)
+        sync_directory(self._directory.parent)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -95,7 +95,7 @@ def damaged(why: str) -> StoreDamaged:
     )
 
 
-def _sync(directory: Path) -> None:
+def sync_directory(directory: Path) -> None:
     descriptor = os.open(directory, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -1,0 +1,29 @@
+"""A progress bar for long work: on stderr, and only if that is a terminal."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outlast.runtime.upkeep.meter import Progress
+
+
+@contextmanager
+def progress_bar() -> Iterator["Progress | None"]:
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bars
+
+    with Bars(console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
+
+        def show(phase: str, done: int, total: int | None) -> None:
+            if not bars.tasks or bars.tasks[0].description != phase:
+                for task in bars.task_ids:
+                    bars.remove_task(task)
+                bars.add_task(phase, total=total)
+            bars.update(bars.task_ids[0], completed=done)
+
+        yield show

@@ -1,0 +1,64 @@
+"""`export`, `import`, `gc` and `rm`."""
+
+import shlex
+from collections.abc import Sequence
+from typing import Annotated
+
+from rich.filesize import decimal
+from typer import Argument
+
+from outlast.cli import output
+from outlast.cli.bar import progress_bar
+from outlast.cli.connection import has_store, no_store, with_client, with_run
+from outlast.cli.options import Json, RunId, text_flag
+from outlast.runtime.settings import Settings
+from outlast.state.errors import UsageError
+
+File = Annotated[str, Argument(metavar="FILE", help="The archive.")]
+Keep = Annotated[
+    int | None,
+    text_flag("--keep", "N", "Prune the files of all but each run's last N checkpoints."),
+]
+
+
+def export(settings: Settings, id: RunId, file: File, json: Json = False) -> None:
+    """Write a run, with its files and its children, to an archive."""
+    with progress_bar() as progress:
+        done = with_run(settings, id, lambda run: run.export(file, progress=progress))
+    _report(done, json, f"Exported {_runs(done.runs)} to {file} ({decimal(done.bytes)}).")
+
+
+def import_(settings: Settings, file: File, json: Json = False) -> None:
+    """Add the run in an archive to the store."""
+    with progress_bar() as progress:
+        done = with_client(settings, lambda client: client._import(file, progress))
+    command = f"outlast show {shlex.quote(done.runs[0])}{settings.flags}"
+    _report(done, json, f"Imported {_runs(done.runs)}. Next: {command}")
+
+
+def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
+    """Free the space that no run needs."""
+    if not has_store(settings):
+        raise UsageError(no_store(settings))
+    with progress_bar() as progress:
+        done = with_client(settings, lambda client: client.gc(keep, progress=progress))
+    pruned = f"Pruned {output.count(done.pruned, 'snapshot')}. " if keep else ""
+    sizes = f"from {decimal(done.bytes_before)} to {decimal(done.bytes_after)}"
+    _report(done, json, f"{pruned}The store went {sizes}.")
+
+
+def rm(settings: Settings, id: RunId, json: Json = False) -> None:
+    """Delete a run and its children, for good."""
+    with progress_bar() as progress:
+        runs = with_run(settings, id, lambda run: run.rm(progress=progress))
+    words = f"Removed {_runs(runs)}. To free the space: outlast gc{settings.flags}"
+    _report({"runs": runs}, json, words)
+
+
+def _runs(ids: Sequence[str]) -> str:
+    others = f" and {output.count(len(ids) - 1, 'descendant')}" if ids[1:] else ""
+    return f"run {ids[0]!r}{others}"
+
+
+def _report(done: object, json: bool, words: str) -> None:
+    output.show(output.as_json_text(done, indent=2) if json else words)

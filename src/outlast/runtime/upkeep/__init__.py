@@ -1,0 +1,1 @@
+"""Keeping a store healthy: `gc`, `rm`, `export` and `import`."""

@@ -1,0 +1,177 @@
+"""`import`: adds the runs in an archive, which is untrusted, once all of it has been checked."""
+
+import os
+import secrets
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from outlast.runtime.function import checked_name
+from outlast.runtime.settings import Settings
+from outlast.runtime.upkeep import archive
+from outlast.runtime.upkeep.archive import Archived, Limits, Unfit
+from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.reach import Reach
+from outlast.state.data import thaw
+from outlast.state.entry import CHECKPOINTS, Entry
+from outlast.state.errors import StoreDamaged, UsageError
+from outlast.state.history import History
+from outlast.state.report import Report, log_line
+from outlast.store.rows import to_row
+from outlast.store.staging import Staged
+from outlast.store.store import Store
+from outlast.store.upkeep import Arrival, Upkeep
+from outlast.workspace.lists import has_shape
+
+
+def import_archive(store: Store, settings: Settings, path: Path, meter: Meter) -> Archived:
+    try:
+        with path.open("rb") as file, meter.upkeep(store, drops=False) as upkeep:
+            return _Import(upkeep, settings, meter).read(file)
+    except Unfit as why:
+        raise UsageError(
+            f"Cannot import {path}: {why}. No run was added. Make it again: outlast export RUN FILE"
+        ) from why
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Correct the path.") from error
+
+
+class _Import:
+    def __init__(self, upkeep: Upkeep, settings: Settings, meter: Meter) -> None:
+        self._upkeep, self._store, self._settings = upkeep, upkeep.store, settings
+        self._meter, self._limits = meter, Limits()
+        self._runs: dict[str, Arrival] = {}
+        self._snapshots: set[bytes] = set()
+        self._sizes: dict[bytes, int] = {}
+
+    def read(self, file: BinaryIO) -> Archived:
+        self._meter.begin("Reading the archive", os.fstat(file.fileno()).st_size or None)
+        size = len(archive.MAGIC) + archive.HEAD + archive.MAX_RECORD[archive.END]
+        with self._store.blobs.stage() as staged:
+            for kind, body in archive.records(file):
+                self._record(kind, body, staged)
+                size += archive.HEAD + len(body)
+                self._meter.advance(archive.HEAD + len(body))
+            self._check_journals()
+        # No run names these blobs yet, but `gc` waits until the import has ended.
+        self._upkeep.add_blobs(staged)
+        self._check_snapshots()
+        self._upkeep.add_family([*self._runs.values()], self._allow)
+        return Archived(runs=[*self._runs], bytes=size)
+
+    def _record(self, kind: bytes, body: bytes, staged: Staged) -> None:
+        if kind == archive.RUN:
+            self._run(body)
+        elif kind == archive.ENTRY:
+            with _or_unfit("an entry is malformed"):
+                self._entry(*archive.read_entry(body))
+        else:
+            with _or_unfit("a blob is malformed"):
+                data = archive.read_blob(body)
+            self._limits.blob(len(data))
+            self._sizes[staged.put(data, body)] = len(data)
+
+    def _run(self, body: bytes) -> None:
+        with _or_unfit("a run's ID is malformed"):
+            id = checked_name("A run's ID", body.decode())
+        if id in self._runs or not all(run.entries for run in self._last_run()):
+            raise Unfit("it holds a run twice, or one with no journal")
+        self._allow(id)
+        self._runs[id] = Arrival(id, [], set(), History(()))
+
+    def _last_run(self) -> list[Arrival]:
+        return [next(reversed(self._runs.values()))] if self._runs else []
+
+    def _allow(self, id: str) -> None:
+        if self._store.run(id):
+            raise UsageError(
+                f"The store already has a run {id!r}, so nothing was imported. Name another store "
+                f"with --store, or remove it: outlast rm {shlex.quote(id)}{self._settings.flags}"
+            )
+
+    def _entry(self, entry: Entry, pruned: bool) -> None:
+        [run] = self._last_run()
+        self._limits.entry(entry)
+        _check_place(entry, run.entries[-1] if run.entries else None)
+        if entry.kind == "created":
+            self._check_parent(run.id, entry)
+        if entry.call is None and "uid" in entry.meta:
+            # It names a directory, and the run that was exported may share this machine.
+            entry.meta["uid"] = secrets.token_hex(16)
+        if snapshot := entry.snapshot:
+            if not has_shape(snapshot, bytes, int, int):
+                raise Unfit("an entry's snapshot is malformed")
+            if pruned:
+                run.pruned.add(entry.seq)
+            else:
+                self._snapshots.add(snapshot.digest)
+        _try_out(entry)
+        run.entries.append(entry)
+
+    def _check_parent(self, id: str, created: Entry) -> None:
+        checked_name("A task's name", created.name)
+        parent = created.meta.get("parent")
+        if len(self._runs) == 1:
+            # Or an archive could attach itself to any run that the store has.
+            created.meta.pop("parent", None)
+        elif parent not in self._runs or not id.startswith(f"{parent}/"):
+            raise Unfit(f"run {id!r} does not descend from its first run")
+
+    def _check_journals(self) -> None:
+        if not self._runs:
+            raise Unfit("it holds no run")
+        for id, run in self._runs.items():
+            with _or_unfit(f"the journal of run {id!r} makes no sense"):
+                self._runs[id] = run._replace(history=_fold(run))
+
+    def _check_snapshots(self) -> None:
+        self._meter.begin("Checking the files", len(self._sizes))
+        reach = Reach(self._store.blobs, self._meter.advance, lambda key: self._sizes.get(key, -1))
+        try:
+            for digest in self._snapshots:
+                self._limits.snapshot(reach.snapshot(digest))
+        except StoreDamaged as error:
+            raise Unfit("a snapshot in it is incomplete or malformed") from error
+
+
+def _check_place(entry: Entry, previous: Entry | None) -> None:
+    first = previous is None
+    if (
+        entry.seq != (previous.seq if previous else 0) + 1
+        or (entry.kind == "created") != first
+        or (entry.kind in CHECKPOINTS) != (entry.checkpoint is not None)
+        or (first and (entry.call is not None or "uid" not in entry.meta))
+    ):
+        raise Unfit("its entries are out of order")
+
+
+def _try_out(entry: Entry) -> None:
+    """Does now what would otherwise fail once the run is in the store."""
+    to_row(0, entry)
+    log_line(entry)
+    thaw(entry.value)
+
+
+def _fold(run: Arrival) -> History:
+    numbers = [entry.checkpoint for entry in run.entries if entry.checkpoint is not None]
+    if not numbers or numbers != list(range(len(numbers))):
+        raise Unfit(f"the checkpoints of run {run.id!r} are out of order")
+    history = History(run.entries)
+    Report(run.id, history).task_state(outputs=False)
+    kept = {entry.snapshot for entry in run.entries if entry.seq not in run.pruned}
+    if history.snapshot and history.snapshot not in kept:
+        raise Unfit(f"it lacks the latest files of run {run.id!r}")
+    return history
+
+
+@contextmanager
+def _or_unfit(why: str) -> Iterator[None]:
+    """For code that trusts its input and does no I/O: whatever it raises, the input is to blame."""
+    try:
+        yield
+    except Unfit:
+        raise
+    except Exception as error:
+        raise Unfit(why) from error

@@ -1,0 +1,31 @@
+"""Tells files that `gc --keep` has pruned from files that are damaged."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from outlast.state.errors import StoreDamaged, UsageError
+from outlast.state.snapshot import Snapshot
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+
+
+@contextmanager
+def unless_pruned(
+    store: Store, run: RunRow, flags: str, *snapshots: Snapshot | None
+) -> Iterator[None]:
+    """Around any reading of snapshots, which may be pruned even meanwhile."""
+
+    def refuse_pruned() -> None:
+        if not all(store.has_snapshot(run, found.digest) for found in snapshots if found):
+            raise UsageError(
+                f"Those files of run {run.id!r} have been pruned by `outlast gc --keep`. Name "
+                f"later checkpoints. The latest is in: outlast show {shlex.quote(run.id)}{flags}"
+            ) from None
+
+    refuse_pruned()
+    try:
+        yield
+    except StoreDamaged:
+        refuse_pruned()
+        raise

@@ -1,0 +1,67 @@
+"""`rm`, and the working copies that no run will come back to."""
+
+import re
+import shlex
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+
+from outlast.runtime.settings import Settings
+from outlast.runtime.upkeep.meter import Meter
+from outlast.state.errors import RunNotFound, StoreDamaged, UsageError
+from outlast.state.history import History
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+from outlast.workspace.disk import explained
+from outlast.workspace.slots import delete_free_slots
+
+UID = re.compile(r"[0-9a-f]{32}")
+
+
+def remove(store: Store, settings: Settings, id: str, meter: Meter) -> list[str]:
+    """Deletes a run and its descendants, and gives their IDs."""
+    with meter.upkeep(store, drops=True) as upkeep:
+        uids = _uids(store, upkeep.family(id))
+        family = upkeep.drop_family(id, partial(_allow, store, settings, id))
+    _drop_copies(settings, uids)
+    return [run.id for run in family]
+
+
+def drop_unused_copies(store: Store, settings: Settings) -> None:
+    # Listed before the runs are, so that a new run's copy is not taken for an old one's.
+    if uids := {path.name for path in settings.workdir.glob("*")}:
+        unfinished = (run for run in store.runs() if run.status not in ("done", "cancelled"))
+        _drop_copies(settings, uids - _uids(store, unfinished))
+
+
+def no_such_run(id: str, settings: Settings) -> RunNotFound:
+    return RunNotFound(
+        f"There is no run {id!r} in the store at {settings.store}. "
+        f"See what there is: outlast ls{settings.flags}"
+    )
+
+
+def _allow(store: Store, settings: Settings, id: str, family: list[RunRow]) -> None:
+    if not family:
+        raise no_such_run(id, settings)
+    for run in family:
+        if not store.is_free(run):
+            raise UsageError(
+                f"A worker is running {run.id!r}, so nothing was removed. Stop it first, then "
+                f"repeat the command: outlast pause {shlex.quote(run.id)}{settings.flags}"
+            )
+
+
+def _uids(store: Store, runs: Iterable[RunRow]) -> set[str]:
+    uids = set()
+    for run in runs:
+        with suppress(StoreDamaged):  # Removing a damaged run is how to be rid of it.
+            uids.add(History(store.history(run)).uid)
+    return uids
+
+
+def _drop_copies(settings: Settings, uids: Iterable[str]) -> None:
+    with explained(f"delete working copies in {settings.workdir}"):
+        for uid in filter(UID.fullmatch, uids):
+            if (path := settings.workdir / uid).is_dir() and not path.is_symlink():
+                delete_free_slots(path)
