@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import typer
 
-from outlast.cli import check, controls, demo, files, listing, rewinding, running, show
+from outlast.cli import check, controls, demo, files, listing, rewinding, running, show, upkeep
 from outlast.cli.options import with_settings
 from outlast.cli.output import tell, telling_warnings
 from outlast.state.errors import OutlastError, RunParked, UsageError
@@ -31,7 +31,11 @@ VERBS: list[Callable[..., None]] = [
     controls.resume,
     rewinding.rewind,
     rewinding.fork,
+    upkeep.export,
+    upkeep.import_,
     check.check,
+    upkeep.gc,
+    upkeep.rm,
     demo.demo,
 ]
 
@@ -72,5 +76,5 @@ def _app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for verb in VERBS:
-        app.command()(with_settings(verb))
+        app.command(verb.__name__.rstrip("_"))(with_settings(verb))
     return app

@@ -19,6 +19,10 @@ from outlast.runtime.function import checked_name
 from outlast.runtime.handle import AT_REST, POLL_S, Handle
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.task import Job, Task
+from outlast.runtime.upkeep.archive import Archived
+from outlast.runtime.upkeep.gc import Collected, collect
+from outlast.runtime.upkeep.import_ import import_archive
+from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.waiting import in_thread, result_of
 from outlast.runtime.worker import Worker
 from outlast.state.data import freeze, thaw
@@ -110,6 +114,18 @@ class Client:
     async def log(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         async for line in (await self.get(id)).log(after, follow):
             yield line
+
+    async def import_(self, file: Place, *, progress: Progress | None = None) -> Handle[Any]:
+        """Adds the run in an archive, with its descendants."""
+        return Handle(self._worker, (await self._import(file, progress)).runs[0])
+
+    async def gc(self, keep: int | None = None, *, progress: Progress | None = None) -> Collected:
+        """Frees space. `keep` prunes the files of all but each run's last checkpoints."""
+        return await metered(partial(collect, self._store, self._worker.settings, keep), progress)
+
+    async def _import(self, file: Place, progress: Progress | None) -> Archived:
+        work = partial(import_archive, self._store, self._worker.settings, Path(file))
+        return await metered(work, progress)
 
     async def _rerun(self, id: str, task: Task[..., R]) -> R:
         """Resumes a run with the input that it has."""
