@@ -237,3 +237,93 @@ def test_a_repository_named_by_git_dir_is_left_alone(here, tmp_path, monkeypatch
     here.do("rewind", 1)
     assert [name for name in files() if not name.startswith(".git/")] == ["before"]
     assert contents() == before
+
+
+class Nested:
+    """`order` is an effect with the effect `charge` inside it."""
+
+    def __init__(self, *hooked):
+        self.world = []
+
+        def hook(name):
+            return (lambda result: self.world.append("refund")) if name in hooked else None
+
+        self.charge = outlast.effect(
+            lambda: self.world.append("charge"), name="charge", undo=hook("charge")
+        )
+        self.order = outlast.effect(
+            lambda: self.charge(), name="order", undo=hook("order"), idempotent=True
+        )
+        self.job = outlast.task(lambda: self.order(), name="task")()
+
+
+@pytest.mark.parametrize("hooked", [["order"], ["charge"], ["order", "charge"]], ids="+".join)
+def test_nested_effects_are_undone_as_one(here, hooked):
+    nested = Nested(*hooked)
+    here.run(nested.job)
+    here.do("rewind", 0, undo=True)
+    here.run(nested.job)
+    assert nested.world == ["charge", "refund", "charge"]
+
+
+def test_taking_over_an_effect_takes_over_those_inside_it(here):
+    nested = Nested("charge")
+    here.run(nested.job)
+    here.do("rewind", 0)
+    here.run(nested.job)
+    assert here.do("rewind", here.state().checkpoint, undo=True).effects == []
+    here.run(outlast.task(lambda: [nested.order(), nested.charge()], name="task")())
+    assert nested.world == ["charge", "charge"]
+
+
+def test_a_checkpoint_that_relies_on_an_undone_effect_is_refused(here, shop):
+    here.do("rewind", 1, undo=True)
+    here.run(shop.job)
+    with pytest.raises(outlast.OutlastError, match=r"undone since.*before 3"):
+        here.do("rewind", 4)
+
+
+def test_an_effect_whose_undo_may_have_happened_is_not_reused(here):
+    def refund(result):
+        raise ConnectionError
+
+    charge = outlast.effect(lambda: None, name="charge", undo=refund, idempotent=True)
+    job = outlast.task(lambda: charge())()
+    here.run(job)
+    here.do("rewind", 0, undo=True)
+    with pytest.raises(ConnectionError):
+        here.run(job)
+    assert [effect.status for effect in here.do("rewind", 0).effects] == ["undoing"]
+    assert here.run_to_park(job).reason == "in_doubt"
+
+
+def test_an_effect_that_began_before_the_checkpoint_and_acted_after_it_is_undone(here):
+    world, look_up = [], outlast.step(lambda: None, name="look_up")
+
+    @outlast.effect(undo=lambda result: world.append("refund"))
+    def charge():
+        look_up()
+        world.append("charge")
+
+    job = outlast.task(lambda: charge())()
+    here.run(job)
+    assert len(here.do("rewind", 1, undo=True).undo) == 1
+    here.run(job)
+    assert world == ["charge", "refund", "charge"]
+
+
+def test_an_accepted_effect_is_not_undone_by_a_later_rewind(here, shop):
+    shop.prices = [7]
+    here.do("rewind", 1)
+    here.run_to_park(shop.job)
+    here.do("resume", accept=True)
+    here.run(shop.job)
+    assert here.do("rewind", here.state().checkpoint, undo=True).undo == []
+
+
+def test_a_fork_is_refused_while_an_effect_has_yet_to_be_sent_again(here):
+    job = outlast.task(lambda: outlast.effect(here.crash_once)())()
+    here.run_to_crash(job)
+    here.do("resolve", here.run_to_park(job).pending[0].call, retry=True)
+    with pytest.raises(outlast.OutlastError, match="unsettled"):
+        here.do("fork", 0, "copy")

@@ -63,8 +63,7 @@ def _left_behind(invocation: Invocation) -> list[Call]:
     ledger, name = invocation.execution.history.ledger, invocation.definition.name
     if invocation.definition.role != "effect" or ledger.free(name, invocation.digest):
         return []
-    left = (effect.call for effect in ledger.left_behind())
-    return [call for call in left if call.name == name and not call.accepted]
+    return [e.call for e in ledger.left_behind() if e.call.name == name and not e.held]
 
 
 def _divergence(invocation: Invocation) -> Entry:

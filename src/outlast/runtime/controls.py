@@ -8,6 +8,7 @@ from outlast.runtime.context import checked_amount
 from outlast.state.call import Call
 from outlast.state.entry import Entry, call_id
 from outlast.state.errors import UsageError
+from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.request import Request
 
@@ -76,8 +77,16 @@ def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> l
     return entries
 
 
-def _rewind(_run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
-    return [Entry("rewound", meta=meta, value=events)]
+def _rewind(run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
+    entry = Entry("rewound", meta=meta, value=events, seq=run.history.latest.seq + 1)
+    undone = {e.key for e in run.history.ledger.entries.values() if e.status.startswith("undo")}
+    for call in History([*run.history.entries, entry]).calls.values() if undone else ():
+        if call.result and call.result.meta.get("key") in undone:
+            raise UsageError(
+                f"At checkpoint {meta['to']}, run {run.id!r} relies on {call.name}({call.preview}), "
+                f"which has been undone since. Choose one before {call.result.checkpoint}."
+            )
+    return [entry]
 
 
 def _refuse_if(run: Report, *statuses: str) -> None:

@@ -18,6 +18,9 @@ MIN_TRIES_ON_TIMEOUT = 3
 """An effect that times out is safe to try again if it is idempotent or reconciled, even with no
 retry rule. It cannot be for ever."""
 
+_FOR_A_PERSON = ("unstored", "undoing")
+"""It did happen, so neither its key nor `reconcile` can say what to do now."""
+
 
 class EffectInvocation(Invocation):
     _out_of_ways: Exception | None = None
@@ -25,7 +28,8 @@ class EffectInvocation(Invocation):
 
     @property
     def entry(self) -> LedgerEntry | None:
-        return self.execution.history.ledger.of(self.call)
+        entry = self.execution.history.ledger.of(self.call)
+        return None if entry is None or entry.status == "undone" else entry
 
     @property
     def cancellable(self) -> bool:
@@ -41,7 +45,7 @@ class EffectInvocation(Invocation):
         self._take_over()
         while self.record is None:
             entry, resolution = self.entry, self.call and self.call.resolution
-            if entry and entry.status in ("done", "undone"):
+            if entry and entry.status == "done":
                 await self._return_earlier_result(entry)
             elif resolution and resolution.meta["verdict"] == "fail":
                 await self.fail(NotDone(f"{self.definition.name} was resolved as failed."))
@@ -144,7 +148,7 @@ class EffectInvocation(Invocation):
 
     async def _settle_doubt(self, entry: LedgerEntry) -> None:
         definition = self.definition
-        may_settle = entry.status != "unstored" and self._out_of_ways is None
+        may_settle = entry.status not in _FOR_A_PERSON and self._out_of_ways is None
         if may_settle and definition.reconcile:
             await self._outwait_last_worker()
             await admit(self, costs=False)
@@ -182,7 +186,7 @@ class EffectInvocation(Invocation):
             await self.pause(lambda: False, timeout=wait)
 
     async def _ask(self, entry: LedgerEntry) -> None:
-        meta = self._status("unstored" if entry.status == "unstored" else "in_doubt")
+        meta = self._status(entry.status if entry.status in _FOR_A_PERSON else "in_doubt")
         if self.definition.in_doubt == "raise":
             error = InDoubt(
                 f"{self.definition.name} may or may not have happened. "

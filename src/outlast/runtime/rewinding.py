@@ -73,8 +73,10 @@ def preview(store: Store, now: Report, request: Request) -> Rewind:
 
 def fork_entry(now: Report, request: Request) -> Entry:
     """What follows the copy of the journal in the new run."""
+    unfinished = set(now.history.open_calls())
     for effect in now.history.ledger.entries.values():
-        if effect.status in ("started", "in_doubt"):
+        to_be_sent = effect.call in unfinished and effect.status != "done"
+        if effect.status in ("started", "in_doubt", "undoing") or to_be_sent:
             raise UsageError(
                 f"Run {now.id!r} cannot be forked while its effect {effect.call.name} "
                 f"({call_id(effect.call.number)}) is unsettled, since both runs might then send "

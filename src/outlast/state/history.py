@@ -23,6 +23,8 @@ class History:
         self.created = self.latest = self.status_entry = Entry("created")
         self.checkpoint = 0
         self.snapshot: Snapshot | None = None
+        self.half_done: Entry | None = None
+        """The latest files that a rollback saved, on any branch."""
         self.calls: dict[int, Call] = {}
         """Those on the present branch."""
         self.every_call: dict[int, Call] = {}
@@ -61,10 +63,8 @@ class History:
 
     def to_undo(self) -> list[LedgerEntry]:
         """The effects whose `undo` hooks the last rewind asked for, newest first."""
-        if not (self.rewinds and self.rewinds[-1].meta["undo"]):
-            return []
-        done = [e for e in self.ledger.left_behind() if e.result and "undo" in e.intent.meta]
-        return sorted(done, key=lambda effect: -effect.result.seq if effect.result else 0)
+        asked = self.rewinds and self.rewinds[-1].meta["undo"]
+        return self.ledger.to_undo() if asked else []
 
     def apply(self, entry: Entry) -> None:
         if entry.kind == "rewound":
@@ -121,6 +121,8 @@ class History:
             self.rival_since = entry.time
         if entry.kind == "created":
             self.created = entry
+        if entry.kind == "half_done":
+            self.half_done = entry
         if entry.kind == "rewound":
             self.rewinds.append(entry)
             events = thaw(entry.value)

@@ -1,14 +1,18 @@
 """What a run has done to the outside world."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from outlast.state.call import Call
 from outlast.state.entry import Entry
 
-EffectStatus = Literal["started", "done", "not_done", "failed", "in_doubt", "unstored", "undone"]
-"""`failed`: its body raised, so it may have happened. `unstored`: done, but its result is lost."""
+EffectStatus = Literal[
+    "started", "done", "not_done", "failed", "in_doubt", "unstored", "undoing", "undone"
+]
+"""`failed`: its body raised, so it may have happened. `unstored`: done, but its result is lost.
+`undoing`: its `undo` hook has begun, and is not known to have finished."""
 
 
 @dataclass(slots=True, eq=False)
@@ -19,6 +23,10 @@ class LedgerEntry:
     call: Call
     status: EffectStatus = "started"
     result: Entry | None = None
+    within: "LedgerEntry | None" = None
+    """The effect whose body made this one."""
+    off_branch: bool = False
+    """It last acted on a branch that the run has left."""
 
     @property
     def settled(self) -> bool:
@@ -28,7 +36,22 @@ class LedgerEntry:
     def held(self) -> bool:
         """Whether it belongs to a call that succeeded, or still may."""
         call = self.call
-        return not (call.left_behind or call.failed or any(c.failed for c in call.ancestors()))
+        failed = call.failed or any(outer.failed for outer in call.ancestors())
+        return self.covered or not (call.left_behind or failed)
+
+    @property
+    def covered(self) -> bool:
+        """Whether it is part of an effect whose result the run is using."""
+        outer = self.within
+        if outer is None or not self.status == outer.status == "done":
+            return False
+        return outer.covered or (outer.held and not outer.off_branch)
+
+    def enclosing(self) -> Iterator["LedgerEntry"]:
+        outer = self.within
+        while outer:
+            yield outer
+            outer = outer.within
 
 
 class Ledger:
@@ -41,17 +64,24 @@ class Ledger:
     def note(self, entry: Entry, call: Call, *, present: bool) -> None:
         """The ledger follows the world, so entries on a branch that was left count too."""
         key = entry.meta["key"]
-        if key not in self.entries:
-            self.entries[key], call.key = LedgerEntry(key, entry, call), key
-        effect = self.entries[key]
-        if effect.call is not call and (present or (call.left_behind and not effect.held)):
+        effect = self.entries.get(key)
+        if effect is None:
+            effect = self.entries[key] = LedgerEntry(key, entry, call)
+            self._give(effect, call)
+        elif effect.call is not call and (present or (call.left_behind and not effect.held)):
             effect.call.key, effect.call.superseded = None, present
-            effect.call, call.key = call, key
-        if effect.call.left_behind:
-            self._left[key] = effect
-            self.let_go(effect.call)
+            self._give(effect, call)
         if status := entry.meta.get("effect"):
             self._set(effect, status, entry)
+        if effect.call is call and entry.kind != "resolved":
+            effect.off_branch = not present
+        if effect.off_branch:
+            self._left[key] = effect
+            self.let_go(effect.call)
+
+    def _give(self, effect: LedgerEntry, call: Call) -> None:
+        effect.call, call.key = call, effect.key
+        effect.within = next(filter(None, map(self.of, call.ancestors())), None)
 
     def _set(self, effect: LedgerEntry, status: EffectStatus, entry: Entry) -> None:
         effect.status = status
@@ -61,21 +91,42 @@ class Ledger:
             self._started.discard(effect)
         if status == "done":
             effect.result = entry
-            if undone := effect.intent.meta.get("undoes"):
-                self.entries[undone].status = "undone"
+        if original := self.entries.get(effect.intent.meta.get("undoes", "")):
+            self._follow_undo(original, status)
+
+    def _follow_undo(self, original: LedgerEntry, hook: EffectStatus) -> None:
+        """A hook takes back its effect with all that is inside, and unsettles those around it."""
+        status: EffectStatus = "undone" if hook == "done" else "undoing"
+        original.status = "done" if hook == "not_done" else status
+        for effect in self._left.values():
+            if original in effect.enclosing() and effect.status in ("done", "undoing"):
+                effect.status = original.status
+        for outer in original.enclosing() if hook != "not_done" else ():
+            if outer.status == "done":
+                outer.status = "in_doubt"
 
     def left_behind(self) -> list[LedgerEntry]:
         """The effects that happened, or may have, on branches that the run has left."""
         return [
             effect
             for effect in self._left.values()
-            if effect.call.left_behind
-            and effect.call.role != "undo"
+            if effect.off_branch
+            and not (effect.covered or effect.call.accepted or effect.call.role == "undo")
             and effect.status not in ("not_done", "undone")
         ]
 
+    def to_undo(self) -> list[LedgerEntry]:
+        """Those of them that have a hook, and are not inside one that has, newest first."""
+        hooked = [
+            effect
+            for effect in self.left_behind()
+            if "undo" in effect.intent.meta and effect.status in ("done", "undoing")
+        ]
+        outermost = [e for e in hooked if not any(outer in hooked for outer in e.enclosing())]
+        return sorted(outermost, key=lambda effect: -(effect.result or effect.intent).seq)
+
     def of(self, call: Call | None) -> LedgerEntry | None:
-        return self.entries[call.key] if call and call.key else None
+        return self.entries.get(call.key) if call and call.key else None
 
     def let_go(self, failed: Call) -> None:
         for call in failed.family():
