@@ -20,6 +20,7 @@ class Bench:
         self.database = SQLite(root / "store")
         self.blobs = Blobs(self.database)
         self.packs = root / "store" / "packs"
+        self.outside = Path(tempfile.mkdtemp(dir=root))
         self._copies = []
 
     def __enter__(self):
@@ -30,9 +31,9 @@ class Bench:
             copy.close(delete=True)
         self.database.close()
 
-    def open(self, snapshot=None, uid=None):
+    def open(self, snapshot=None, uid=None, save=None):
         uid = uid or f"run{len(self._copies)}"
-        self._copies.append(WorkingCopy.open(self.root / "work", uid, self.blobs, snapshot))
+        self._copies.append(WorkingCopy.open(self.root / "work", uid, self.blobs, snapshot, save))
         return self._copies[-1]
 
     def commit(self, staged):

@@ -1,5 +1,6 @@
 """Seeded random changes to a real tree."""
 
+import mmap
 import os
 import shutil
 
@@ -7,13 +8,16 @@ NAMES = ["a", "b", "c.txt", "two words", "é", 'q"\\\t\n', "-x", os.fsdecode(b"\
 LINES = [b"one\n", b"two\r\n", b"\n", b"-- a\n", b"\\ x\n", b"cr\ronly", b"\xe9 \n", b"no end"]
 
 
-def edit(rng, top, times):
+def edit(rng, top, times, elsewhere=()):
+    """`elsewhere` has directories that links and moves may also reach."""
     for _ in range(times):
         paths = sorted(top.rglob("*"))
         directories = [top, *(p for p in paths if p.is_dir() and not p.is_symlink())]
         files = [p for p in paths if p.is_file() and not p.is_symlink()]
         target = rng.choice(directories) / rng.choice(NAMES)
-        if files and rng.random() < 0.45:
+        if elsewhere and rng.random() < 0.4:
+            _across(rng, paths, target, rng.choice([top, *elsewhere]))
+        elif files and rng.random() < 0.45:
             rng.choice([_overwrite, _append, _chmod, _touch, _link, _move])(
                 rng, rng.choice(files), target
             )
@@ -22,6 +26,38 @@ def edit(rng, top, times):
             rng.choice([_text, _text, _binary, _sparse, _directory, _symlink, _nothing])(
                 rng, target
             )
+
+
+def _across(rng, paths, target, other):
+    """Links and moves between two trees, and writes that show in neither's directories."""
+    here, there = rng.choice([*paths, target]), other / rng.choice(NAMES)
+    source, target = rng.choice([(here, there), (there, target), (here, target)])
+    if source.is_file() and not source.is_symlink():
+        rng.choice([_link, _link, _move, _replace, _append, _map, _write_through_a_link])(
+            rng, source, target
+        )
+    elif source.is_dir() and source not in (target, *target.parents):
+        _move(rng, source, target)
+    elif not os.path.lexists(target):
+        target.mkdir()
+
+
+def _replace(rng, path, target):
+    if not target.is_dir():
+        path.replace(target)
+
+
+def _map(rng, path, _):
+    if path.stat().st_size:
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+            memory[0] = rng.randrange(256)
+
+
+def _write_through_a_link(rng, path, target):
+    if not os.path.lexists(target):
+        os.link(path, target)
+        _overwrite(rng, target, None)
+        target.unlink()
 
 
 def _clear(path):

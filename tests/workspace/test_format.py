@@ -43,7 +43,7 @@ def test_lists_of_different_heights_are_compared(bench, first, second):
 
 
 def test_an_insertion_in_a_large_file_stores_little_and_memory_stays_flat(bench, monkeypatch):
-    monkeypatch.setattr("outlast.store.blobs.PACK_SIZE", 1 << 20)
+    monkeypatch.setattr("outlast.store.staging.PACK_SIZE", 1 << 20)
     data = random.Random(0).randbytes(40 << 20)
     copy = bench.open()
     write(copy.path, {"large": data})

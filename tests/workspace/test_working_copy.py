@@ -10,32 +10,47 @@ import venv
 import pytest
 
 from outlast.state.errors import UsageError, WorkspaceError
-from outlast.workspace import verify, working_copy, write_files
+from outlast.workspace import scan, verify, write_files
+from outlast.workspace.index import save_index
 from tests.workspace.bench import Bench, as_ordinary_user, describe, git, make_repository, write
 from tests.workspace.edits import edit
+
+pytestmark = pytest.mark.usefixtures("either_mode")
 
 
 def both(copy):
     return describe(copy.path), describe(copy.home)
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_random_edits_are_captured_rolled_back_and_restored_exactly(bench, seed):
+@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
+def test_random_edits_are_captured_rolled_back_and_restored_exactly(bench, seed, either_mode):
     rng = random.Random(seed)
     copy = bench.open(uid="run")
-    history = [(None, both(copy))]
-    for _ in range(8):
-        edit(rng, copy.path, rng.randrange(16))
+    history = [current := (None, both(copy))]
+
+    def save(_, capture):
+        bench.commit(capture.staged)
+        history.append((capture.snapshot, files))
+
+    for _ in range(12):
+        copy.begin(b"call")
+        edit(rng, copy.path, rng.randrange(16), elsewhere=[copy.home, bench.outside])
         edit(rng, copy.home, rng.randrange(3))
-        files = both(copy)
-        if rng.random() < 0.6:
-            history.append((bench.checkpoint(copy), files))
-            assert both(copy) == files
-        else:
+        files, choice = both(copy), rng.random()
+        if choice < 0.6:
+            history.append(current := (bench.checkpoint(copy), files))
+            assert copy._mirror.events.working == (either_mode == "events")
+            if rng.random() < 0.5:
+                save_index(copy._mirror, copy._index)
+        elif choice < 0.85:
             if rng.random() < 0.5:
                 copy.capture()
-            copy.rollback()
-            assert both(copy) == history[-1][1]
+            copy.rollback(rng.choice([save, None]))
+        else:
+            copy.close()
+            current = rng.choice(history)
+            copy = bench.open(current[0], uid="run", save=save)
+        assert both(copy) == current[1]
 
     for snapshot, files in rng.sample(history, len(history)):
         copy.close(delete=rng.random() < 0.5)
@@ -56,7 +71,7 @@ def test_a_dropped_capture_is_not_relied_on(bench, monkeypatch):
 def test_an_edit_within_one_tick_of_a_coarse_clock_is_seen(bench, monkeypatch):
     copy = bench.open()
     monkeypatch.setattr(copy, "_now", lambda: 7)
-    monkeypatch.setattr(working_copy, "version", lambda s: (7, s.st_ino))
+    monkeypatch.setattr(scan, "status_of", lambda s: (s.st_mode, s.st_size, 7, 7, 1, 0, s.st_ino))
     for text in ("one", "two"):
         write(copy.path, {"file": text})
         snapshot = bench.checkpoint(copy)
@@ -98,7 +113,8 @@ def test_a_kill_during_capture_leaves_nested_repositories_working(bench):
 
     def die_while_capturing():
         doomed = Bench(bench.root).open(snapshot, uid="run")
-        doomed._read = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+        (doomed.path / "nested/inner").chmod((doomed.path / "nested/inner").stat().st_mode)
+        os.pread = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
         doomed.capture()
 
     worker = multiprocessing.get_context("fork").Process(target=die_while_capturing)

@@ -81,6 +81,7 @@ async def _run_in_sandbox(
         env=env,
         hide=(settings.store, settings.workdir),
         stop=stop,
+        memory=settings.memory,
     )
 
     def tracked() -> ShellResult:

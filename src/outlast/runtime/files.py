@@ -13,6 +13,7 @@ from outlast.runtime.function import Result
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.waiting import Unwind, off_loop, ready, see_through
 from outlast.sandbox import Stop
+from outlast.state.data import freeze, thaw
 from outlast.state.entry import Entry
 from outlast.state.errors import StoreDamaged, StoreError, UsageError
 from outlast.workspace import Capture, WorkingCopy
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from outlast.runtime.execution import Execution
 
 RETRY_S = 1.0
+SAVE_S = 5.0
+"""How long a rollback waits for the store to take the half-done files."""
 
 log = logging.getLogger("outlast")
 
@@ -46,13 +49,15 @@ class Files:
             await self._wait_for_turn(invocation)
             if self._copy is None:
                 await off_loop(self._open)
+            if not invocation.definition.effect:  # An effect's writes are meant to be dropped.
+                self.copy.begin(freeze([invocation.definition.name, invocation.address.hex()]))
             self._dirty = True
             try:
                 yield
             finally:
                 await self._end_commands()
                 if self._dirty and not self._execution.unwinding:
-                    await self._or_abort(self.copy.rollback)
+                    await self._or_abort(partial(self.copy.rollback, self._save_half_done))
         finally:
             with self._execution.monitor.lock:
                 if self._holder is invocation:
@@ -92,7 +97,18 @@ class Files:
             history.uid,
             execution.store.blobs,
             history.snapshot,
+            self._save_half_done,
         )
+        self._copy.update_index()
+
+    def _save_half_done(self, label: bytes, capture: Capture) -> None:
+        execution, (name, address) = self._execution, thaw(label)
+        with execution.monitor.lock:
+            call = execution.history.by_address.get(bytes.fromhex(address))
+            meta = {"snapshot": list(capture.snapshot), "of": call.number if call else None}
+            entry = Entry("half_done", name, meta=meta)
+            saved = execution.journal.append(entry, staged=capture.staged)
+        saved.result(SAVE_S)
 
     async def _or_abort(self, work: Callable[[], object]) -> None:
         """Files in an unknown state must reach no later call, so the run ends within this turn."""
@@ -112,6 +128,8 @@ class Files:
         await invocation.succeed(result, capture.staged, snapshot=list(capture.snapshot))
         self.copy.committed(capture)
         self._dirty = False
+        if self.copy.index_is_due:
+            await off_loop(self.copy.update_index)
 
     async def _capture(self) -> Capture:
         warned = False

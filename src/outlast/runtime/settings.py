@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Literal, cast
 from outlast.state.errors import UsageError
 
 DEFAULT_STORE = ".outlast"
+DEFAULT_MEMORY = "4G"
 
 Place = str | os.PathLike[str]
 Sandbox = Literal["bubblewrap", "none"]
@@ -24,6 +26,8 @@ class Settings:
     sandbox: Sandbox
     lease: float
     grace: float
+    memory: int
+    """The bytes that one shell command may hold. 0 is no limit."""
     flags: str
     """What a command typed here would need to reach this store."""
 
@@ -50,12 +54,22 @@ class Settings:
             sandbox=cast(Sandbox, sandbox),
             lease=_seconds("lease", lease, default=5, least=0.05),
             grace=_seconds("grace", grace, default=25, least=0),
+            memory=_memory(),
             flags="" if directory == _absolute(usual) else f" --store {shlex.quote(place)}",
         )
 
 
 def _absolute(place: Place) -> Path:
     return Path(place).expanduser().absolute()
+
+
+def _memory() -> int:
+    text = os.environ.get("OUTLAST_MEMORY") or DEFAULT_MEMORY
+    if size := re.fullmatch(r"([1-9][0-9]{0,8})([MG])", text):
+        return int(size[1]) << (20 if size[2] == "M" else 30)
+    if text == "none":
+        return 0
+    raise UsageError(f"OUTLAST_MEMORY is a size such as 512M or 8G, or none, not {text!r}.")
 
 
 def _seconds(name: str, given: float | None, default: float, least: float) -> float:

@@ -19,6 +19,7 @@ PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "
 SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d")
 ISOLATION = "--unshare-all --as-pid-1 --die-with-parent --new-session --cap-drop ALL"
 SCRATCH = "--proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp"
+IN_MEMORY = ("/dev", "/tmp", "/var/tmp")
 # The supervisor is process 1, so the kernel reports its exit only once all the others are gone.
 SUPERVISOR = 'echo >&0 && read -r go && "$@" </dev/null; exit $?'
 
@@ -74,7 +75,7 @@ def _supervisor(
 
         start = [program, "--args", str(options_fd), "--info-fd", str(info.fileno())]
         inside = ["/bin/sh", "-c", SUPERVISOR, "sh", *argv]
-        yield Supervisor([*start, *inside], {}, [options_fd, info.fileno(), *fds], kill)
+        yield Supervisor([*start, *inside], {}, [options_fd, info.fileno(), *fds], kill, IN_MEMORY)
 
 
 def _system() -> list[str]:

@@ -32,8 +32,12 @@ def run_command(
     env: Mapping[str, str],
     hide: Sequence[Path],
     stop: Stop,
+    memory: int = 0,
 ) -> ShellResult:
-    """Blocks until every process that the command started is gone."""
+    """Blocks until every process that the command started is gone.
+
+    `memory` is in bytes, and 0 is no limit.
+    """
     argv = _shell(command)
     _check(env)
     if sandbox == "none":
@@ -42,9 +46,9 @@ def run_command(
         prepared = sandboxed(argv, copy, {**ENV, **env}, network=network, hide=hide)
     try:
         # Otherwise one `chmod 0 .` would keep every later command from starting.
-        unlock(os.fsencode(copy.path), copy.path.lstat(), stat.S_IXUSR)
+        unlock(os.fsencode(copy.path), copy.path.lstat().st_mode, stat.S_IXUSR)
         with prepared as supervisor:
-            return supervise(supervisor, timeout, stop)
+            return supervise(supervisor, timeout, stop, memory)
     except (NotStarted, OSError) as error:
         if sandbox == "none":
             raise SandboxError(

@@ -15,13 +15,18 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple
+from functools import partial
+from typing import Literal, NamedTuple
 
+from outlast.sandbox.memory import exceeds, notice
 from outlast.sandbox.output import Output
 from outlast.state.shell import ShellResult
 
 POLL_S = 0.02
 START_S = 60
+MEMORY_POLL_S = 0.05
+
+End = Literal["exited", "stopped", "timed_out", "out_of_memory"]
 
 
 class Stop:
@@ -47,6 +52,8 @@ class Supervisor(NamedTuple):
     fds: Sequence[int]
     kill: Callable[[], None] | None = None
     """Needed if hanging up the lifeline is not enough to end the command."""
+    scratch: Sequence[str] = ()
+    """The command's directories that are held in memory."""
 
 
 @contextmanager
@@ -58,7 +65,9 @@ def hidden_arguments(arguments: Iterable[str]) -> Iterator[int]:
         yield file.fileno()
 
 
-def supervise(supervisor: Supervisor, timeout: float | None, stop: Stop) -> ShellResult:
+def supervise(
+    supervisor: Supervisor, timeout: float | None, stop: Stop, memory: int = 0
+) -> ShellResult:
     # The parent-death signal follows the thread that spawned, so this thread stays to the end.
     lifeline, far_end = socket.socketpair()
     with lifeline, far_end, _spawn(supervisor, far_end) as process:
@@ -68,21 +77,23 @@ def supervise(supervisor: Supervisor, timeout: float | None, stop: Stop) -> Shel
                 process.kill()
                 raise NotStarted(streams.finish()[1].strip() or "it did not answer")
             try:
-                ended = not stop.is_set() and _run(lifeline, streams, timeout, stop)
-                interrupted = not ended and stop.is_set()
+                too_big = partial(exceeds, memory, process.pid, supervisor.scratch)
+                end = (
+                    "stopped" if stop.is_set() else _run(lifeline, streams, timeout, stop, too_big)
+                )
             finally:
                 if not streams.ended and supervisor.kill:
                     supervisor.kill()
                 with suppress(OSError):
                     lifeline.shutdown(socket.SHUT_WR)
             stdout, stderr = streams.finish()
-    code = process.returncode if ended else -9
+    code = process.returncode if end == "exited" else -9
     return ShellResult(
         exit_code=code if code >= 0 else 128 - code,
         stdout=stdout,
-        stderr=stderr,
-        timed_out=not ended and not interrupted,
-        interrupted=interrupted,
+        stderr=stderr + (notice(memory) if end == "out_of_memory" else ""),
+        timed_out=end == "timed_out",
+        interrupted=end == "stopped",
     )
 
 
@@ -141,12 +152,25 @@ def _is_ready(lifeline: socket.socket) -> bool:
         return False
 
 
-def _run(lifeline: socket.socket, streams: Streams, timeout: float | None, stop: Stop) -> bool:
-    """Lets the command start. True if it ends by itself."""
+def _run(
+    lifeline: socket.socket,
+    streams: Streams,
+    timeout: float | None,
+    stop: Stop,
+    too_big: Callable[[], bool],
+) -> End:
+    """Lets the command start, and waits until it has ended or must."""
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    measure_at = time.monotonic() + MEMORY_POLL_S
     lifeline.sendall(b"\n")
     while not streams.ended:
-        if stop.is_set() or time.monotonic() >= deadline:
-            return False
+        if stop.is_set():
+            return "stopped"
+        if time.monotonic() >= deadline:
+            return "timed_out"
+        if time.monotonic() >= measure_at:
+            if too_big():
+                return "out_of_memory"
+            measure_at = time.monotonic() + MEMORY_POLL_S
         streams.pump(POLL_S)
-    return True
+    return "exited"

@@ -209,6 +209,8 @@ def log_line(entry: Entry) -> public.LogLine:
     else:
         name = f"call.{entry.kind}" if entry.call else f"run.{entry.kind}"
         value["name"] = entry.name
+        if entry.kind == "half_done":
+            value["of"] = call_id(meta["of"]) if meta["of"] else None
     if "call" in meta:
         _, value["role"], value["arguments"], _ = meta["call"]
     return public.LogLine(

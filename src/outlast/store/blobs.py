@@ -1,16 +1,19 @@
 """Content-addressed bytes. A few ride in their checkpoint's transaction; bulk goes to packs."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 import zstandard
 
 from outlast.state.errors import StoreDamaged
 from outlast.store.packs import Packs, damaged
-from outlast.store.sqlite import SQLite
+from outlast.store.sqlite import Row, SQLite
 from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, ZSTD, Staged, digest_of
 
 __all__ = ["MAX_BLOB", "MAX_INLINE", "PACK_SIZE", "Blobs", "Staged", "digest_of"]
+
+MAX_READ = 256 << 10
 
 
 class Blobs:
@@ -31,13 +34,21 @@ class Blobs:
 
     def get(self, digest: bytes) -> bytes:
         """The bytes with this digest, verified."""
-        frame = self._frame(digest)
-        with suppress(zstandard.ZstdError):
-            if 0 <= zstandard.frame_content_size(frame) <= MAX_BLOB:
-                data = ZSTD.decompress(frame)
-                if digest_of(data) == digest:
-                    return data
-        raise damaged(f"blob {digest.hex()[:16]} is not what was written")
+        return _verified(digest, self._frame(digest))
+
+    def get_many(self, digests: Iterable[bytes]) -> dict[bytes, bytes]:
+        """As `get`, but with one query, and one read for blobs that lie together in a pack."""
+        wanted = set(digests)
+        if not wanted:
+            return {}
+        rows = self._database.read("find_blobs", digests=json.dumps([d.hex() for d in wanted]))
+        frames = {digest: frame or b"" for digest, pack, _, _, frame in rows if pack is None}
+        for run in _neighbours([row for row in rows if row[1] is not None]):
+            _, pack, first, _, _ = run[0]
+            with suppress(StoreDamaged):  # `_frame` knows whether it has only moved.
+                data = self._packs.read(pack, first, _bounded(run[-1][2] + run[-1][3] - first))
+                frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in run}
+        return {d: _verified(d, frames.get(d) or self._frame(d)) for d in wanted}
 
     def problems(self) -> list[str]:
         """Reads every blob, and returns each distinct thing that is wrong."""
@@ -59,4 +70,37 @@ class Blobs:
         pack, start, length, frame = rows[0]
         if pack is None:
             return frame or b""
-        return self._packs.read(pack, start, max(0, min(length, MAX_BLOB)))
+        try:
+            return self._packs.read(pack, start, _bounded(length))
+        except StoreDamaged:
+            if self._database.read("find_blob", digest=digest) == rows:
+                raise
+        return self._frame(digest)  # `gc` moved it to another pack after its row was read.
+
+
+def _bounded(length: int) -> int:
+    return max(0, min(length, MAX_BLOB))
+
+
+def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
+    """Cuts rows of `find_blobs` into runs that are each worth one read."""
+    run: list[Row] = []
+    for row in rows:
+        _, pack, start, length, _ = row
+        if run and (pack != run[0][1] or start + length - run[0][2] > MAX_READ):
+            yield run
+            run = []
+        run.append(row)
+    if run:
+        yield run
+
+
+def _verified(digest: bytes, frame: bytes) -> bytes:
+    try:
+        if 0 <= zstandard.frame_content_size(frame) <= MAX_BLOB:
+            data = ZSTD.decompress(frame)
+            if digest_of(data) == digest:
+                return data
+    except zstandard.ZstdError:
+        pass
+    raise damaged(f"blob {digest.hex()[:16]} is not what was written")

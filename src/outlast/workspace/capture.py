@@ -1,18 +1,18 @@
-"""Turns walked directories into a snapshot."""
+"""Turns a mirror into a snapshot, reading and storing only what it has forgotten."""
 
+import errno
 import os
 import stat
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from outlast.state.snapshot import Snapshot
-from outlast.store.blobs import Staged, digest_of
-from outlast.workspace.disk import Found, inode, readable
-from outlast.workspace.lists import put_list
+from outlast.store.staging import Staged
+from outlast.workspace.content import put_content
+from outlast.workspace.disk import readable
+from outlast.workspace.lists import EMPTY, Put, put_list
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.node import MODE, SIZE, Node
 from outlast.workspace.tree import HOME, WORKSPACE, Entry, empty_directory
-
-TIME_LIMIT = (1 << 63) - 1
 
 
 class Capture(NamedTuple):
@@ -22,57 +22,59 @@ class Capture(NamedTuple):
     """What the snapshot cannot hold, each as `path (why)`."""
 
 
-def build(staged: Staged, tops: Mapping[bytes, Found], read: Callable[[Found], bytes]) -> Capture:
-    """`tops` has the workspace and perhaps the home. `read` stores a file and gives its digest."""
-    labels = _link_labels(tops)
-
-    def entry(name: bytes, found: Found) -> Entry:
-        mode, size, content = found.status.st_mode, 0, b""
-        if stat.S_ISREG(mode):
-            size, content = found.status.st_size, read(found)
-        elif stat.S_ISLNK(mode):
-            mode, content = stat.S_IFLNK | 0o777, os.readlink(found.path)
-        elif stat.S_ISDIR(mode):
-            kept = [entry(*child) for child in found.children.items() if not child[1].unkept]
-            content = put_list(staged.put, kept)
-        mtime = max(-TIME_LIMIT, min(found.status.st_mtime_ns, TIME_LIMIT))
-        return Entry(name, mode, mtime, size, content, labels.get(inode(found.status), b""))
-
-    home = entry(HOME, tops[HOME]) if HOME in tops else empty_directory(HOME)
-    digest = put_list(staged.put, [home, entry(WORKSPACE, tops[WORKSPACE])])
-    files = [found.status for found in _below(tops[WORKSPACE]) if _is_kept_file(found)]
-    size = sum(status.st_size for status in files if stat.S_ISREG(status.st_mode))
-    return Capture(Snapshot(digest, len(files), size), staged, _skipped(tops))
+def build(staged: Staged, mirror: Mirror) -> Capture:
+    tops = {HOME: empty_directory(HOME)}
+    for name, path in mirror.tops.items():
+        top = mirror.root.children.get(name)
+        if not (top and top.is_directory):
+            code = errno.ENOTDIR if top else errno.ENOENT
+            raise OSError(code, os.strerror(code), path)
+        tops[name] = _entry(staged.put, mirror, top, path)
+    digest = mirror.root.content = put_list(staged.put, [tops[HOME], tops[WORKSPACE]])
+    files, size = _totals(mirror, mirror.root.children[WORKSPACE])
+    return Capture(Snapshot(digest, files, size), staged, _skipped(mirror))
 
 
-def _below(top: Found) -> Iterator[Found]:
-    directories = [top]
-    while directories:
-        for found in directories.pop().children.values():
-            yield found
-            if found.children:
-                directories.append(found)
+def read_leaf(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
+    """The `content` of anything but a directory."""
+    if stat.S_ISREG(node.status[MODE]):
+        with mirror.access(node, path):
+            return put_content(put, path, node.status[SIZE])
+    return os.readlink(path) if stat.S_ISLNK(node.status[MODE]) else EMPTY
 
 
-def _is_kept_file(found: Found) -> bool:
-    return not found.unkept and not stat.S_ISDIR(found.status.st_mode)
+def _entry(put: Put, mirror: Mirror, node: Node, path: bytes) -> Entry:
+    if node.content is None:
+        read = _read_directory if node.is_directory else read_leaf
+        node.content = read(put, mirror, node, path)
+        mirror.note_read(node)
+    return node.entry(node.content)
 
 
-def _link_labels(tops: Mapping[bytes, Found]) -> dict[tuple[int, int], bytes]:
-    """Labels come from paths, not inode numbers, so a restored tree has the same snapshot."""
-    paths = defaultdict(list)
-    for name, top in tops.items():
-        for found in _below(top):
-            if found.status.st_nlink > 1 and _is_kept_file(found):
-                paths[inode(found.status)].append(name + found.path.removeprefix(top.path))
-    return {key: digest_of(min(group))[:16] for key, group in paths.items() if len(group) > 1}
+def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
+    kept = (item for item in sorted(node.children.items()) if item[1] not in mirror.unkept)
+    with mirror.access(node, path):
+        return put_list(put, [_entry(put, mirror, c, path + b"/" + name) for name, c in kept])
 
 
-def _skipped(tops: Mapping[bytes, Found]) -> list[str]:
+def _totals(mirror: Mirror, node: Node) -> tuple[int, int]:
+    """How many files there are, and their bytes."""
+    if node in mirror.unkept:
+        return 0, 0
+    if not node.is_directory:
+        return 1, node.status[SIZE] if stat.S_ISREG(node.status[MODE]) else 0
+    if node.totals is None:
+        files = size = 0
+        for child in node.children.values():
+            more, larger = child.totals or _totals(mirror, child)
+            files, size = files + more, size + larger
+        node.totals = files, size
+    return node.totals
+
+
+def _skipped(mirror: Mirror) -> list[str]:
+    paths = ((node.names(), why) for node, why in mirror.unkept.items())
     return sorted(
-        f"{'~/' if name == HOME else ''}{readable(found.path[len(top.path) + 1 :])} "
-        f"({found.unkept})"
-        for name, top in tops.items()
-        for found in _below(top)
-        if found.unkept
+        f"{'~/' if top == HOME else ''}{readable(b'/'.join(below))} ({why})"
+        for (top, *below), why in paths
     )

@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable, Iterator
+import stat
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from pyfastcdc import FastCDC
@@ -18,6 +19,8 @@ ZEROS = bytes(BLOCK)
 HOLE = b""
 """Stands for the digest in a piece that is all zeros."""
 WINDOW = 4 << 20
+BATCH = 128
+"""How many small files are fetched together."""
 
 
 def put_content(put: Put, path: bytes, size: int) -> bytes:
@@ -46,6 +49,19 @@ def read_content(blobs: Blobs, entry: Entry) -> Iterator[bytes | int]:
         yield part
     if left:
         raise damaged(f"{entry.name!r} is not the size that was recorded")
+
+
+def read_contents(
+    blobs: Blobs, entries: Sequence[Entry]
+) -> Iterator[tuple[Entry, Iterable[bytes | int]]]:
+    """Each entry with its `read_content`, which only a regular file has."""
+    for start in range(0, len(entries), BATCH):
+        batch = entries[start : start + BATCH]
+        small = blobs.get_many(e.content for e in batch if stat.S_ISREG(e.mode) and e.size <= BLOCK)
+        for entry in batch:
+            data = small.get(entry.content)
+            whole = data is not None and len(data) == entry.size <= BLOCK
+            yield entry, [data or b""] if whole else read_content(blobs, entry)
 
 
 def read_piece(blobs: Blobs, piece: Item) -> bytes | int:

@@ -2,16 +2,19 @@
 
 import os
 import stat
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from outlast.state.errors import UsageError
 from outlast.state.snapshot import Snapshot
-from outlast.store.blobs import Blobs, digest_of
-from outlast.workspace.content import put_content, read_content
-from outlast.workspace.disk import Found, Known, explained, inode, remove, unlock, version, walk
+from outlast.store.blobs import Blobs
+from outlast.workspace.content import read_contents
+from outlast.workspace.disk import explained, remove, unlock
 from outlast.workspace.lists import Item
-from outlast.workspace.tree import Entry, read_directory, read_root
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.node import MODE, Node, Status, status_of
+from outlast.workspace.tree import WORKSPACE, Entry, read_directory, read_root
 
 
 def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> None:
@@ -25,115 +28,142 @@ def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> Non
     except OSError as error:
         raise UsageError(f"Cannot write into {directory}: {error.strerror}. {advice}") from error
     with explained(f"write the files into {directory}"):
+        path = os.fsencode(directory)
+        mirror = Mirror({WORKSPACE: path}, ours=False)
         # Other users may reach this directory, and must not get to run its programs as us.
-        restore = Restore(blobs, {}, permissions=0o1777)
-        restore.fill(os.fsencode(directory), workspace, {}, depth=1)
+        restore = Restore(blobs, mirror, permissions=0o1777)
+        top = mirror.add(mirror.root, WORKSPACE, status_of(os.stat(path)))
+        restore.fill(top, path, workspace, depth=1)
         restore.finish()
 
 
 class Restore:
-    """One pass over some trees.
+    """One pass over a mirror that is aligned with the snapshot. It keeps the mirror up to date.
 
     Nothing is written through a link of either kind: a file that differs is removed, and each
     new name is made by a call that fails if the name exists.
     """
 
-    def __init__(self, blobs: Blobs, known: Known, permissions: int = 0o7777) -> None:
-        self.known: Known = {}
-        self._known_before = known
-        self._blobs = blobs
-        self._permissions = permissions
-        self._kept: set[tuple[int, int]] = set()
-        self._first_links: dict[Item, bytes] = {}
-        self._directories: list[tuple[bytes, Entry]] = []
+    def __init__(self, blobs: Blobs, mirror: Mirror, permissions: int = 0o7777) -> None:
+        self.written: list[Node] = []
+        self._blobs, self._mirror, self._permissions = blobs, mirror, permissions
+        self._links: defaultdict[Item, list[tuple[Node, Entry]]] = defaultdict(list)
+        self._opened: dict[Node, Entry] = {}
+        """Directories that are to get their modes and times, each after those above it."""
 
-    def tree(self, path: bytes, entry: Entry) -> None:
-        self._place(path, entry, walk(path, _names) if os.path.lexists(path) else None, depth=0)
+    def tops(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            self._directory(self._mirror.root, self._mirror.tops[entry.name], entry, depth=0)
+        self.finish()
 
-    def fill(self, path: bytes, entry: Entry, present: dict[bytes, Found], depth: int) -> None:
+    def fill(self, directory: Node, path: bytes, entry: Entry, depth: int) -> None:
         wanted = {child.name: child for child in read_directory(self._blobs, entry.content, depth)}
-        for name in present.keys() - wanted.keys():
-            remove(present[name].path)
+        path += b"/"
+        for name, node in list(directory.children.items()):
+            if name not in wanted or (node.content is None and not stat.S_ISDIR(wanted[name].mode)):
+                self._remove(node, path + name)
+        missing = []
         for name, child in wanted.items():
-            self._place(path + b"/" + name, child, present.get(name), depth)
+            if stat.S_ISDIR(child.mode):
+                self._directory(directory, path + name, child, depth)
+            elif name not in directory.children and child.link:
+                self._links[child[1:]].append((directory, child))
+            elif name not in directory.children:
+                missing.append(child)
+        for child, parts in read_contents(self._blobs, missing):
+            self._add(directory, child, self._create(path + child.name, child, parts))
 
     def finish(self) -> None:
-        """Directories get their modes last, deepest first, since a mode may shut us out."""
-        for path, entry in self._directories:
-            if not self._same_status(os.lstat(path), entry):
-                self._set_status(path, entry)
+        """Hard links wait until all that differs has gone: what has their label then is right."""
+        groups = list(self._mirror.links.values()) if self._links else []
+        kept = {n.entry(n.content or b"")[1:]: n for group in groups for n in group if n.link}
+        for key, names in self._links.items():
+            self._link(kept.get(key), names)
+        # Deepest first, since a mode may shut us out.
+        for node, entry in reversed(self._opened.items()):
+            path = self._mirror.path(node)
+            self._set_status(path, entry)
+            node.status, node.content, node.totals = status_of(os.lstat(path)), entry.content, None
 
-    def _place(self, path: bytes, entry: Entry, found: Found | None, depth: int) -> None:
-        if found and not self._can_keep(found, entry):
-            remove(path)
-            found = None
-        if stat.S_ISDIR(entry.mode):
-            if not found:
-                os.mkdir(path, 0o700)
-            self.fill(path, entry, found.children if found else {}, depth + 1)
-            self._directories.append((path, entry))
+    def _directory(self, parent: Node, path: bytes, entry: Entry, depth: int) -> None:
+        node = parent.children.get(entry.name)
+        if node and node.content is not None and node.entry(node.content) == entry:
             return
-        if found:
-            self._kept.add(inode(found.status))
-        else:
-            self._create(path, entry)
-        if entry.link:
-            self._first_links.setdefault(entry[1:], path)
+        if node and (not node.is_directory or node in self._mirror.unkept):
+            self._remove(node, path)
+            node = None
+        if node is None:
+            os.mkdir(path, 0o700)
+            node = self._mirror.add(parent, entry.name, status_of(os.lstat(path)))
+        self._open(node, path, entry)
+        if node.content is None:
+            self.fill(node, path, entry, depth + 1)
+
+    def _open(self, directory: Node, path: bytes, entry: Entry) -> None:
+        unlock(path, directory.status[MODE], stat.S_IRWXU)
+        self._opened[directory] = entry
+
+    def _reach(self, node: Node) -> bytes:
+        """The path of a file that was kept, perhaps in directories that were not opened."""
+        above = node.parent
+        if above and above.parent and above not in self._opened and above.content is not None:
+            self._open(above, self._reach(above), above.entry(above.content))
+        return self._mirror.path(node)
+
+    def _link(self, first: Node | None, names: list[tuple[Node, Entry]]) -> None:
+        if first is None:
+            directory, entry = names.pop()
+            path = self._mirror.path(directory) + b"/" + entry.name
+            for _, parts in read_contents(self._blobs, [entry]):
+                first = self._add(directory, entry, self._create(path, entry, parts))
+        assert first
+        source = self._reach(first)
+        for directory, entry in names:
+            path = self._mirror.path(directory) + b"/" + entry.name
+            os.link(source, path, follow_symlinks=False)
+        status = status_of(os.lstat(source))
+        self._mirror.update(first, status)
+        self.written.append(first)
+        for directory, entry in names:
+            self._add(directory, entry, status)
+
+    def _remove(self, node: Node, path: bytes) -> None:
+        remove(path)
+        self._mirror.drop(node)
+
+    def _add(self, directory: Node, entry: Entry, status: Status) -> Node:
+        node = self._mirror.add(directory, entry.name, status, entry.content)
+        node.link = entry.link
+        self._mirror.note_read(node)
+        self.written.append(node)
+        return node
+
+    def _create(self, path: bytes, entry: Entry, parts: Iterable[bytes | int]) -> Status:
         if stat.S_ISREG(entry.mode):
-            self.known[version(found.status if found else os.lstat(path))] = entry.content
-
-    def _can_keep(self, found: Found, entry: Entry) -> bool:
-        status = found.status
-        if stat.S_IFMT(status.st_mode) != stat.S_IFMT(entry.mode):
-            return False
-        if stat.S_ISDIR(entry.mode):
-            return True
-        if first := self._first_links.get(entry[1:]):
-            return inode(os.lstat(first)) == inode(status)
-        if inode(status) in self._kept or not self._same_status(status, entry):
-            return False
-        if stat.S_ISLNK(entry.mode):
-            return os.readlink(found.path) == entry.content
-        return stat.S_ISFIFO(entry.mode) or self._same_content(found, entry)
-
-    def _same_status(self, status: os.stat_result, entry: Entry) -> bool:
-        return status.st_mtime_ns == entry.mtime and (
-            stat.S_ISLNK(entry.mode) or status.st_mode == entry.mode
-        )
-
-    def _same_content(self, found: Found, entry: Entry) -> bool:
-        if found.status.st_size == entry.size:
-            with suppress(OSError):  # A file that cannot be read is replaced.
-                content = self._known_before.get(version(found.status))
-                return entry.content == (content or put_content(digest_of, found.path, entry.size))
-        return False
-
-    def _create(self, path: bytes, entry: Entry) -> None:
-        if first := self._first_links.get(entry[1:]):
-            os.link(first, path, follow_symlinks=False)
-            return
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            try:
+                _write(descriptor, parts)
+                self._set_status(descriptor, entry)
+                return status_of(os.fstat(descriptor))
+            finally:
+                os.close(descriptor)
         if stat.S_ISLNK(entry.mode):
             os.symlink(entry.content, path)
-        elif stat.S_ISFIFO(entry.mode):
-            os.mkfifo(path, 0o600)
+            os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
         else:
-            self._write(path, entry)
-        self._set_status(path, entry)
+            os.mkfifo(path, 0o600)
+            self._set_status(path, entry)
+        return status_of(os.lstat(path))
 
-    def _write(self, path: bytes, entry: Entry) -> None:
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            for part in read_content(self._blobs, entry):
-                if isinstance(part, bytes):
-                    file.write(part)
-                else:
-                    file.truncate(file.seek(part, os.SEEK_CUR))
-
-    def _set_status(self, path: bytes, entry: Entry) -> None:
-        if not stat.S_ISLNK(entry.mode):
-            os.chmod(path, entry.mode & self._permissions)
-        os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
+    def _set_status(self, file: bytes | int, entry: Entry) -> None:
+        os.chmod(file, entry.mode & self._permissions)
+        os.utime(file, ns=(entry.mtime, entry.mtime))
 
 
-def _names(path: bytes, status: os.stat_result) -> list[bytes]:
-    unlock(path, status, stat.S_IRWXU)
-    return os.listdir(path)
+def _write(descriptor: int, parts: Iterable[bytes | int]) -> None:
+    for part in parts:
+        if isinstance(part, int):
+            os.ftruncate(descriptor, os.lseek(descriptor, part, os.SEEK_CUR))
+        else:
+            while part:
+                part = part[os.write(descriptor, part) :]

@@ -2,14 +2,16 @@
 
 import os
 import subprocess
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from outlast.state.errors import UsageError
 from outlast.store.blobs import Blobs
 from outlast.workspace.capture import Capture, build
-from outlast.workspace.content import put_content
-from outlast.workspace.disk import explained, readable, walk
+from outlast.workspace.disk import explained, readable
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.scan import Scan
 from outlast.workspace.tree import WORKSPACE
 
 # A repository's own configuration can name programs: a monitor, hooks, a way to fetch objects.
@@ -30,18 +32,16 @@ def capture_source(
     if not with_ignored and _is_part_of_repository(top):
         left_out |= _ignored(top)
 
-    def names(path: bytes, _: os.stat_result) -> list[bytes]:
+    def names(path: bytes) -> list[bytes]:
         present = os.listdir(path)
         if not with_ignored and b".git" in present:
             left_out.update(_ignored(path))
         return [name for name in present if path + b"/" + name not in left_out]
 
     with explained(f"copy the source {source}"), blobs.stage() as staged:
-        return build(
-            staged,
-            {WORKSPACE: walk(top, names)},
-            lambda found: put_content(staged.put, found.path, found.status.st_size),
-        )
+        mirror = Mirror({WORKSPACE: top}, ours=False, names=names)
+        Scan(mirror, time.time_ns()).run(walk=True)
+        return build(staged, mirror)
 
 
 def _is_part_of_repository(top: bytes) -> bool:

@@ -1,115 +1,201 @@
 """A worker's disposable copy of a run's workspace and home."""
 
-import errno
+import logging
 import os
-import stat
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from weakref import WeakKeyDictionary
 
 from outlast.state.errors import WorkspaceError
 from outlast.state.snapshot import Snapshot
-from outlast.store.blobs import Blobs, Staged
+from outlast.store.blobs import Blobs
+from outlast.store.staging import Staged
+from outlast.workspace.align import align
 from outlast.workspace.capture import Capture, build
-from outlast.workspace.content import put_content
-from outlast.workspace.disk import Found, Known, explained, settled, unlock, version, walk
+from outlast.workspace.disk import explained
+from outlast.workspace.events import Events
+from outlast.workspace.index import load_index, save_index
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.node import CTIME
 from outlast.workspace.restore import Restore
+from outlast.workspace.scan import Scan
 from outlast.workspace.slots import Slot, delete_free_slots, take_slot
-from outlast.workspace.tree import HOME, WORKSPACE, read_root
+from outlast.workspace.tree import HOME, WORKSPACE, Entry, read_root
+
+SMALL_TREE = 200
+"""Up to this many files a walk is as quick as events, and reading them as quick as an index."""
+INDEX_LAG = 0.02
+"""The share of a tree that may change before its index is written again."""
+
+Save = Callable[[bytes, Capture], None]
+"""Commits half-done files, given the label of the call that left them."""
+
+log = logging.getLogger("outlast")
 
 
 class WorkingCopy:
-    """For one thread at a time."""
-
     def __init__(self, slot: Slot, blobs: Blobs, snapshot: Snapshot | None) -> None:
         self.path = slot.directory / WORKSPACE.decode()
         self.home = slot.directory / HOME.decode()
         self.lock_fd = slot.lock_fd
         self.workdir = slot.directory.parents[1]
         self._directory = slot.directory
-        self._tops = {HOME: os.fsencode(self.home), WORKSPACE: os.fsencode(self.path)}
-        self._blobs = blobs
-        self._snapshot = snapshot
-        # What is known spares a file from being stored, so it may name only committed blobs.
-        self._known: Known = {}
-        self._uncommitted: WeakKeyDictionary[Staged, Known] = WeakKeyDictionary()
+        self._index, self._label = slot.directory / "outlast.index", slot.directory / "outlast.call"
+        self._blobs, self._snapshot = blobs, snapshot
+        tops = {HOME: os.fsencode(self.home), WORKSPACE: os.fsencode(self.path)}
+        self._mirror = Mirror(tops, ours=True)
+        self._must_walk = True
+        # Content in the mirror is not stored again, and gc spares only the latest snapshot.
+        self._only_committed_content = False
+        # The journal may ask for a capture again from a thread of its own.
+        self._lock = threading.Lock()
 
     @classmethod
     def open(
-        cls, workdir: Path, uid: str, blobs: Blobs, snapshot: Snapshot | None
+        cls,
+        workdir: Path,
+        uid: str,
+        blobs: Blobs,
+        snapshot: Snapshot | None,
+        save: Save | None = None,
     ) -> "WorkingCopy":
-        """Locks a directory for the run named `uid`, and puts `snapshot` in it."""
+        """Locks a directory for the run named `uid`, and rolls it back to `snapshot`."""
         if not uid.isalnum():
             raise WorkspaceError(f"{uid!r} cannot name a working copy. Type: outlast check")
         with explained(f"make a working copy in {workdir} (--workdir)"):
             copy = cls(take_slot(workdir.resolve() / uid), blobs, snapshot)
         try:
-            copy.rollback()
+            load_index(copy._mirror, copy._index)
+            copy.rollback(save)
         except BaseException:
             copy.close()
             raise
         return copy
 
+    def begin(self, label: bytes) -> None:
+        """Notes whose changes follow, for a rollback by this worker or the next."""
+        with suppress(OSError):
+            self._label.write_bytes(label)
+
     def capture(self) -> Capture:
         """Stages a snapshot of the files as they are. It counts only once it is `committed`."""
-        known: Known = {}
-        with explained("capture the workspace"), self._blobs.stage() as staged, ExitStack() as undo:
-            began = self._now()
-            tops = {name: _walk_top(path, undo) for name, path in self._tops.items()}
-            capture = build(staged, tops, partial(self._read, staged, known))
-        self._uncommitted[staged] = settled(known, began)
-        return capture
+        with self._lock, explained("capture the workspace"):
+            self._watch()
+            self._scan()
+            if not self._only_committed_content:
+                self._align()
+            return self._build()
 
     def committed(self, capture: Capture) -> None:
-        self._snapshot = capture.snapshot
-        self._known = self._uncommitted.pop(capture.staged, self._known)
+        with self._lock:
+            self._snapshot = capture.snapshot
+            self._only_committed_content = self._mirror.root.content == capture.snapshot.digest
+            self._end_call()
 
-    def rollback(self) -> None:
-        """Puts the files back to the snapshot that was last committed or opened."""
-        restore = Restore(self._blobs, self._known)
+    def rollback(self, save: Save | None = None) -> None:
+        """Puts the files back to the snapshot that was last committed or opened.
+
+        What a call has changed since `begin` goes to `save` first.
+        """
         with explained("restore the workspace"):
-            for entry in read_root(self._blobs, self._snapshot.digest if self._snapshot else None):
-                restore.tree(self._tops[entry.name], entry)
-            restore.finish()
-            self._known = settled(restore.known, self._now())
+            with self._lock:
+                self._scan()
+                for node in self._mirror.unkept:
+                    node.forget()
+                differs = not self._align()
+            if differs and save:
+                self._save_half_done(save)
+            with self._lock:
+                # First, so that a rollback that is cut short is not taken for half-done files.
+                self._end_call()
+                if differs:
+                    self._restore()
+
+    def update_index(self) -> None:
+        """Writes the index if that would spare the next worker more than it costs this one."""
+        with self._lock:
+            if self.index_is_due:
+                save_index(self._mirror, self._index)
+
+    @property
+    def index_is_due(self) -> bool:
+        return self._mirror.unindexed > SMALL_TREE + INDEX_LAG * self._mirror.count
 
     def close(self, *, delete: bool = False) -> None:
         """Gives up the lock. `delete` removes every copy of this run that is not in use."""
-        if self.lock_fd >= 0:
-            os.close(self.lock_fd)
-            self.lock_fd = -1
+        with self._lock:
+            if self._mirror.events:
+                self._mirror.events.close()
+            if self.lock_fd >= 0:
+                os.close(self.lock_fd)
+                self.lock_fd = -1
         if delete:
             with explained("delete the working copy"):
                 delete_free_slots(self._directory.parent)
 
-    def _read(self, staged: Staged, known: Known, found: Found) -> bytes:
-        key = version(found.status)
-        content = self._known.get(key)
-        if content is None:
-            with ExitStack() as undo:
-                _borrow(found.path, found.status, stat.S_IRUSR, undo)
-                content = put_content(staged.put, found.path, found.status.st_size)
-        known[key] = content
-        return content
+    def _watch(self) -> None:
+        """Left to the first capture, since a watch on each file would double the time to resume."""
+        if self._mirror.events is None and self._mirror.count >= SMALL_TREE:
+            self._mirror.events, self._must_walk = Events(self._mirror.count), True
+
+    def _scan(self) -> None:
+        # A scan that fails has used up its events.
+        walk, self._must_walk = self._must_walk, True
+        Scan(self._mirror, self._now()).run(walk=walk)
+        self._must_walk = False
+
+    def _tops(self) -> tuple[Entry, Entry]:
+        return read_root(self._blobs, self._snapshot.digest if self._snapshot else None)
+
+    def _align(self) -> bool:
+        self._only_committed_content = False
+        same = align(self._blobs, self._mirror, self._tops())
+        self._only_committed_content = True
+        return same
+
+    def _build(self) -> Capture:
+        self._only_committed_content = False
+        with self._blobs.stage() as staged:
+            capture = build(staged, self._mirror)
+        staged.again = partial(self._capture_again, capture.snapshot)
+        return capture
+
+    def _capture_again(self, snapshot: Snapshot) -> Staged:
+        capture = self.capture()
+        if capture.snapshot != snapshot:
+            capture.staged.discard()
+            raise WorkspaceError(
+                "The workspace changed while its checkpoint was being saved. Every checkpoint is "
+                "intact. Stop whatever writes there outside a call, then repeat the command."
+            )
+        return capture.staged
+
+    def _save_half_done(self, save: Save) -> None:
+        try:
+            if self._label.exists():
+                with self._lock:
+                    capture = self._build()
+                if capture.snapshot != self._snapshot:
+                    save(self._label.read_bytes(), capture)
+        except Exception as error:
+            reason = str(error) or type(error).__name__
+            log.warning("Half-done files are rolled back without being saved: %s", reason)
+
+    def _restore(self) -> None:
+        if not self._only_committed_content:
+            self._align()
+        restore = Restore(self._blobs, self._mirror)
+        restore.tops(self._tops())
+        now = self._now()
+        self._mirror.doubted.update(n for n in restore.written if n.status[CTIME] >= now)
+
+    def _end_call(self) -> None:
+        with suppress(OSError):
+            self._label.unlink()
 
     def _now(self) -> int:
         """The time on the filesystem's clock, which can be coarser than ours."""
         os.utime(self.lock_fd)
         return os.fstat(self.lock_fd).st_ctime_ns
-
-
-def _walk_top(top: bytes, undo: ExitStack) -> Found:
-    def names(path: bytes, status: os.stat_result) -> list[bytes]:
-        _borrow(path, status, stat.S_IRUSR | stat.S_IXUSR, undo)
-        return os.listdir(path)
-
-    found = walk(top, names)
-    if not stat.S_ISDIR(found.status.st_mode):
-        raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), top)
-    return found
-
-
-def _borrow(path: bytes, status: os.stat_result, needed: int, undo: ExitStack) -> None:
-    if unlock(path, status, needed):
-        undo.callback(os.chmod, path, stat.S_IMODE(status.st_mode))

@@ -9,5 +9,10 @@ SELECT 1 FROM blobs WHERE digest = :digest;
 -- name: find_blob
 SELECT pack, start, length, frame FROM blobs WHERE digest = :digest;
 
+-- name: find_blobs
+SELECT digest, pack, start, length, frame FROM blobs
+WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
+ORDER BY pack, start;
+
 -- name: list_blobs
 SELECT key, digest FROM blobs WHERE key > :after ORDER BY key LIMIT 1000;

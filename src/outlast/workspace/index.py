@@ -1,0 +1,69 @@
+"""A mirror saved beside its working copy, so that the next worker need not read every file.
+
+It is only a cache. It says what a file with a certain status held, so an old one is still true,
+and one that is missing, torn or from elsewhere only costs time.
+"""
+
+import ctypes
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from outlast.store.blobs import digest_of
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.node import CTIME, Node
+
+FORMAT = b"outlast index 1\n"
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+AT_FDCWD, STATX_MOUNT_IDS, STATX_SIZE, STX_MNT_ID = -100, 0x5000, 256, slice(144, 152)
+
+
+def save_index(mirror: Mirror, path: Path) -> None:
+    def row(node: Node) -> tuple[Any, ...]:
+        status = node.status
+        if node in mirror.doubted:
+            status = (*status[:CTIME], -1, *status[CTIME + 1 :])
+        below = [row(child) for child in node.children.values()] if node.children else ()
+        return node.name, status, node.content, node.link, below, mirror.unkept.get(node)
+
+    mirror.unindexed = 0
+    with suppress(OSError, OverflowError):
+        data = msgpack.packb([row(top) for top in mirror.root.children.values()])
+        draft = path.with_suffix(".draft")
+        draft.write_bytes(_seal(data, path) + data)
+        draft.replace(path)
+
+
+def load_index(mirror: Mirror, path: Path) -> None:
+    def add(parent: Node, rows: Any) -> None:
+        for name, status, content, link, below, unkept in rows:
+            node = mirror.add(parent, name, status, content)
+            node.link = link
+            if unkept:
+                mirror.unkept[node] = unkept
+            if below:
+                add(node, below)
+
+    with suppress(OSError), path.open("rb") as file:
+        seal, data = file.read(32), file.read()
+        if seal == _seal(data, path):
+            add(mirror.root, msgpack.unpackb(data, use_list=False))
+
+
+def _seal(data: bytes, path: Path) -> bytes:
+    """Working copies are not synced, so a power cut can keep a file's status and lose its bytes.
+
+    An index therefore holds only for as long as its filesystem stays mounted.
+    """
+    return digest_of(FORMAT + BOOT_ID.read_bytes() + _mount(path.parent) + digest_of(data))
+
+
+def _mount(directory: Path) -> bytes:
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    found = ctypes.create_string_buffer(STATX_SIZE)
+    if not statx or statx(AT_FDCWD, os.fsencode(directory), 0, STATX_MOUNT_IDS, found):
+        raise OSError("The mount cannot be identified")
+    return found.raw[STX_MNT_ID]

@@ -1,0 +1,66 @@
+"""One file or directory as it was last seen on disk."""
+
+from __future__ import annotations
+
+import os
+import stat
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from outlast.workspace.tree import Entry
+
+TIME_LIMIT = (1 << 63) - 1
+
+Status = tuple[int, ...]
+"""A plain tuple, since a walk makes and compares one for every file."""
+MODE, SIZE, MTIME, CTIME, LINKS, DEVICE, INODE = range(7)
+status_of: Callable[[os.stat_result], Status] = attrgetter(
+    "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_nlink", "st_dev", "st_ino"
+)
+
+
+class Node:
+    __slots__ = ("children", "content", "link", "name", "parent", "status", "totals", "watch")
+
+    def __init__(
+        self, name: bytes, parent: Node | None, status: Status, content: bytes | None = None
+    ) -> None:
+        self.name, self.parent, self.status = name, parent, status
+        self.content = content
+        """As in an `Entry`. None if it has to be read, and then so is that of all above it."""
+        self.link = b""
+        self.children: dict[bytes, Node] = {} if stat.S_ISDIR(status[MODE]) else _NO_CHILDREN
+        self.totals: tuple[int, int] | None = None
+        self.watch = 0
+
+    @property
+    def is_directory(self) -> bool:
+        return self.children is not _NO_CHILDREN
+
+    def entry(self, content: bytes) -> Entry:
+        mode, size, mtime = self.status[:CTIME]
+        if not stat.S_ISREG(mode):
+            mode, size = stat.S_IFLNK | 0o777 if stat.S_ISLNK(mode) else mode, 0
+        if abs(mtime) > TIME_LIMIT:
+            mtime = TIME_LIMIT if mtime > 0 else -TIME_LIMIT
+        return Entry(self.name, mode, mtime, size, content, self.link)
+
+    def forget(self) -> None:
+        node: Node | None = self
+        while node:
+            node.content = node.totals = None
+            node = node.parent
+
+    def names(self) -> list[bytes]:
+        """Its path from the root of the snapshot."""
+        return [*self.parent.names(), self.name] if self.parent else []
+
+    def subtree(self) -> Iterator[Node]:
+        nodes = [self]
+        while nodes:
+            yield (node := nodes.pop())
+            nodes += node.children.values()
+
+
+_NO_CHILDREN: dict[bytes, Node] = {}
+"""Shared by everything that is not a directory."""
