@@ -16,7 +16,8 @@ from pydantic_ai.durable_exec import (
 
 import outlast
 from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
-from outlast.integrations.pydantic_ai.tools import Mark, call_unmarked, marked
+from outlast.integrations.pydantic_ai.tools import Mark, Unstorable, call_unmarked, marked
+from outlast.integrations.sendable import sendable
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -49,9 +50,18 @@ class _Bound:
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
         async def body() -> Any:
             with durable_unit_scope():
-                return self.operation.result_codec.dump(await self.operation.handler(params))
+                return self._dump(await self.operation.handler(params))
 
         return self.operation.result_codec.load(await self._record(body, params))
+
+    def _dump(self, outcome: Any) -> Any:
+        if not isinstance(self.operation.operation_id, ToolsetCallToolId):
+            return self.operation.result_codec.dump(outcome)
+        try:
+            return self.operation.result_codec.dump(sendable(outcome))
+        except (ValueError, TypeError, RecursionError):
+            # The tool did its work, so this must not look like its own failure.
+            return Unstorable(getattr(outcome, "result", None))
 
     async def _record(self, body: Callable[[], Awaitable[Any]], params: Any) -> Any:
         backend = self.backend

@@ -1,10 +1,18 @@
 """The capability that makes a Pydantic AI agent durable."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pydantic_ai import RunContext, ToolCallPart, ToolDefinition, ToolFailed
+from pydantic import ValidationError
+from pydantic_ai import (
+    ModelMessage,
+    ModelRetry,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    ToolFailed,
+)
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.models import Model
@@ -13,7 +21,9 @@ from pydantic_ai.tools import AgentDepsT
 import outlast
 from outlast.integrations.pydantic_ai.backend import Backend
 from outlast.integrations.pydantic_ai.models import MODEL_RETRY
+from outlast.integrations.pydantic_ai.refusals import earlier_refusal, in_words, record_refusal
 from outlast.integrations.pydantic_ai.tools import Mark, marked_tools
+from outlast.integrations.sendable import sendable
 from outlast.runtime.context import in_run
 
 _EFFECT: Mark = outlast.effect(in_doubt="raise")
@@ -69,6 +79,32 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
             replace(tool, sequential=True) if tool.name in ordered else tool
             for tool in await super().prepare_tools(ctx, tool_defs)
         ]
+
+    async def process_history(
+        self, ctx: RunContext[AgentDepsT], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        # A recorded result that no model accepts would fail every resume. Only the last is new.
+        return [*messages[:-1], *sendable(messages[-1:])] if in_run() else messages
+
+    async def wrap_tool_validate(
+        self,
+        ctx: RunContext[AgentDepsT],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: str | dict[str, Any],
+        handler: Callable[[str | dict[str, Any]], Awaitable[dict[str, Any]]],
+    ) -> dict[str, Any]:
+        if not in_run():
+            return await handler(args)
+        if (reason := await earlier_refusal(ctx)) is not None:
+            raise ModelRetry(reason)
+        try:
+            return await handler(args)
+        except (ValidationError, ModelRetry) as error:
+            reason = in_words(error)
+            await record_refusal(ctx, reason)
+            raise ModelRetry(reason) from error
 
     async def on_tool_execute_error(
         self,

@@ -1,17 +1,23 @@
 """Model calls as steps: what is retried, what is charged, and what is recorded."""
 
 import contextlib
-from collections.abc import Awaitable, Callable
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from pydantic_ai import ModelResponse, exceptions
 from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams, model_error_retry_after
 
 import outlast
+from outlast.integrations.pydantic_ai.refusals import refusing
 from outlast.integrations.pydantic_ai.tools import marked_tools
 from outlast.integrations.pydantic_ai.turns import from_turn, response_in, to_turn
-from outlast.runtime.context import expect
+from outlast.runtime.context import expect, required_frame
 from outlast.state.conversation import ModelTurn
+from outlast.state.report import Report
+
+log = logging.getLogger("outlast")
 
 _LONGEST_WAIT = 3600.0
 _PASSING = (
@@ -50,18 +56,65 @@ async def ask_model(
 
 
 async def _take_turn(body: Callable[[], Awaitable[Any]], params: ModelRequestParams) -> ModelTurn:
-    payload = await body()
+    with naming_the_cause():
+        payload = await body()
     response: ModelResponse = JSON_CODEC.load(ModelResponse, response_in(payload))
     charge(response)
+    offered = params.model_request_parameters.tool_defs
+    asked = [call.tool_name for call in response.tool_calls]
+    unknown = {
+        position: f"Unknown tool name: {name!r}. Use only the tools that you are offered."
+        for position, name in enumerate(asked)
+        if name not in offered
+    }
+    if unknown:
+        response_in(payload)["metadata"] = refusing(response, unknown)
     names = {tool: call.name for tool, call in marked_tools(params.run_context.agent).items()}
-    expect([names.get(call.tool_name, call.tool_name) for call in response.tool_calls])
+    expect([names.get(name, name) for name in asked if name in offered])
     return to_turn(params.messages, payload)
+
+
+@contextlib.contextmanager
+def naming_the_cause() -> Iterator[None]:
+    """Adds what went wrong to a client's bare "Connection error"."""
+    try:
+        yield
+    except exceptions.ModelConnectionError as error:
+        if causes := list(_causes(error)):
+            # Only the system's own words are safe: an HTTP library may quote the key's header.
+            system = [f"{type(c).__name__}: {c}" for c in causes if isinstance(c, OSError)]
+            cause = system[-1] if system else type(causes[-1]).__name__
+            error.message = f"{error.message.rstrip('.')} ({cause})"
+            error.args = (error.message,)
+        raise
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else None
+    if cause := inner or error.__cause__ or error.__context__:
+        yield cause
+        yield from _causes(cause)
 
 
 def charge(response: ModelResponse) -> None:
     """Charges a reply's tokens to the run's budget, and its cost if the price is known."""
-    amounts: dict[str, float] = {"tokens": response.usage.total_tokens}
-    with contextlib.suppress(LookupError, ValueError):
+    outlast.spend(tokens=response.usage.total_tokens)
+    try:
         reported = response.usage.cost
-        amounts["usd"] = float(response.cost().total_price if reported is None else reported)
-    outlast.spend(**amounts)
+        outlast.spend(usd=float(response.cost().total_price if reported is None else reported))
+    except (LookupError, ValueError):
+        execution = required_frame("A model call").execution
+        history, id = execution.history, execution.journal.lease.run.id
+        if "usd" in history.budget:
+            command = Report(id, history, flags=execution.settings.flags).command("resume")
+            _warn_of_no_price(history.uid, response.model_name, command)
+
+
+@functools.lru_cache(maxsize=1024)  # so that it is said once for a run and a model
+def _warn_of_no_price(_run: str, model: str | None, resume: str) -> None:
+    log.warning(
+        "The price of the model %s is not known, so the usd budget does not limit it. "
+        "Limit its tokens instead: %s --budget tokens=N",
+        model,
+        resume,
+    )

@@ -1,6 +1,7 @@
 """The one rule for tools: a marked tool is what it says, and any other is an effect."""
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelRetry, Tool
@@ -19,6 +20,7 @@ for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
 # The framework hands over an unmarked tool's exceptions as values, under these stored names.
 _NOT_DONE = {"model_retry", "approval_required", "call_deferred"}
 _FAILED = {"tool_failed", "validation_error", "run_cancelled"}
+_RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
 
 
 class _Raised(Exception):
@@ -27,6 +29,13 @@ class _Raised(Exception):
 
 class _RaisedNotDone(_Raised, outlast.NotDone):
     pass
+
+
+@dataclass
+class Unstorable:
+    """A tool's result that the framework cannot turn into data."""
+
+    value: object
 
 
 def marked(tool: object) -> Definition | None:
@@ -61,6 +70,9 @@ async def call_unmarked(
 
     async def tool(**arguments: Any) -> Any:
         outcome = await body()
+        if isinstance(outcome, Unstorable):
+            # The store refuses this, and names the first part that is not data.
+            return [outcome.value, outcome]
         if outcome["kind"] in _NOT_DONE:
             raise _RaisedNotDone(outcome)
         if outcome["kind"] in _FAILED:
@@ -69,6 +81,9 @@ async def call_unmarked(
 
     tool.__qualname__ = name
     try:
-        return await mark(tool)(**arguments)
+        outcome = await mark(tool)(**arguments)
     except _Raised as raised:
         return raised.args[0]
+    # What a person gives to `resolve --done` is the bare result.
+    wrapped = isinstance(outcome, dict) and outcome.get("kind") in _RETURNED
+    return outcome if wrapped else {"kind": "tool_return", "result": outcome}

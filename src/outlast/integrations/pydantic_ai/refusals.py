@@ -1,0 +1,71 @@
+"""A tool call that was refused stays refused, whatever tools a later worker has.
+
+A refusal runs no call, so it would leave no record, and a replay with a new tool or a wider
+signature would carry out a request that the model had long since given up.
+"""
+
+from contextlib import AbstractContextManager
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_ai import ModelResponse, ModelRetry, RunContext
+
+import outlast
+from outlast.runtime.builtins import query
+from outlast.runtime.context import next_is_recorded, required_frame
+
+_KEY = "outlast_refused"
+
+
+def refusing(response: ModelResponse, reasons: dict[int, str]) -> dict[str, Any]:
+    """Metadata for a reply whose tool calls at these positions are refused as soon as it comes."""
+    metadata = response.metadata or {}
+    added = {str(position): reason for position, reason in reasons.items()}
+    return {**metadata, _KEY: metadata.get(_KEY, {}) | added}
+
+
+def in_words(error: ValidationError | ModelRetry) -> str:
+    """A refusal as text, so that the model reads the same the first time as after a replay."""
+    if isinstance(error, ModelRetry):
+        return error.message
+    lines = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
+    return "\n".join(["The arguments are not valid.", *lines])
+
+
+async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
+    """For a refusal of the present tool call that comes only after its reply was committed."""
+    # In a replay the call may well have run, and only this worker's code refuses it.
+    if not required_frame("A tool call").execution.delivery.replaying:
+        with _place(ctx):
+            await _recorded(reason)
+
+
+async def earlier_refusal(ctx: RunContext[Any]) -> str | None:
+    """Why the present tool call was refused, if it was."""
+    reply, position = _request(ctx)
+    reasons: dict[str, str] = (reply.metadata or {}).get(_KEY, {})
+    if reason := reasons.get(str(position)):
+        return reason
+    with _place(ctx):
+        return await _recorded("") if next_is_recorded("outlast.refusal") else None
+
+
+async def _recorded(reason: str) -> str:
+    @query
+    async def refusal() -> str:
+        return reason
+
+    return await refusal()
+
+
+def _place(ctx: RunContext[Any]) -> AbstractContextManager[None]:
+    # The time is part of the recorded reply. A call's ID alone may come again in another turn.
+    reply, position = _request(ctx)
+    return outlast.scope(f"{reply.timestamp.timestamp()} {ctx.run_step} {position}")
+
+
+def _request(ctx: RunContext[Any]) -> tuple[ModelResponse, int | str | None]:
+    """The reply that asks for the present tool call, and the call's position in it."""
+    reply = next(m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
+    ids = [call.tool_call_id for call in reply.tool_calls]
+    return reply, ids.index(ctx.tool_call_id) if ctx.tool_call_id in ids else ctx.tool_call_id
