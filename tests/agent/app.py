@@ -1,11 +1,10 @@
-"""The tasks that these tests run. As a script, it is a worker that a test can kill.
+"""The tasks that these tests run. `main` is a worker that a test can kill.
 
 With `CRASH_AT` set, the process kills itself when it reaches the point of that name.
 """
 
 import os
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +13,10 @@ from pydantic_ai import Agent, ModelResponse, ModelRetry, Tool
 
 import outlast
 from outlast.agent import coding_agent
+from outlast.cli import invoke
 from outlast.integrations.pydantic_ai import OutlastDurability
+from outlast.runtime.execution import Execution
+from outlast.store.inbox import Inbox
 
 
 def reach(point):
@@ -91,6 +93,24 @@ def plain(model):
     return clerk
 
 
-if __name__ == "__main__":
-    kind, model, goal, source = sys.argv[1:]
+def _crash_after(owner, method, point, when=lambda *arguments: True):
+    original = getattr(owner, method)
+
+    def crashing(self, *arguments, **options):
+        outcome = original(self, *arguments, **options)
+        if os.environ.get("CRASH_AT") == point and when(self):
+            outcome.result()
+            reach(point)
+        return outcome
+
+    setattr(owner, method, crashing)
+
+
+def main(kind, model, goal, source):
+    _crash_after(Inbox, "post", "rewind asked for")
+    _crash_after(Execution, "_release", "rewound", lambda execution: execution.history.rewinds)
     outlast.run(globals()[kind](model)(goal=goal), id="run", source=source)
+
+
+def command_line(*words):
+    return invoke(list(words))

@@ -3,15 +3,13 @@
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import openai
 
+from tests.agent.forking import Forked
 from tests.agent.world import GOAL, needs_sandbox
 from tests.support.model_server import OPENAI, Call, Reply
-
-OUTLAST = Path(sys.executable).with_name("outlast")
 
 
 def git(directory, *arguments, **options):
@@ -46,26 +44,27 @@ def test_five_kills_lose_nothing_and_double_nothing_and_the_patch_applies(world)
     for arguments in ["init", "-q"], ["add", "."], ["commit", "-qm", "Import"]:
         git(source, *arguments)
     world.script(*SCRIPT)
-    command = [OUTLAST, "agent", GOAL, "--id", "run", "--model", OPENAI]
+    command = ["agent", GOAL, "--id", "run", "--model", OPENAI]
     command += ["--source", source, "--env", "HANG"]
 
     for stop in 1, "a", 4, "b", 6:
         if isinstance(stop, int):
             world.on_request(stop, lambda: world.worker.kill())
-        world.worker = subprocess.Popen(command, env={**os.environ, "HANG": str(stop)})
+        world.worker = Forked("command_line", command, {**os.environ, "HANG": str(stop)})
         if isinstance(stop, str):
             world.kill_when(lambda: any("halfway" in top for top in tops(world.workdir)))
         world.wait_until_killed()
         if stop in (4, "b"):
             world.lose_working_copy()
-    assert "Done." in subprocess.check_output(command, text=True)
+    world.worker = Forked("command_line", command, dict(os.environ))
+    assert (world.worker.wait(), world.state().result) == (0, "Done.")
 
     assert int(world.results[0].split()[-1]) >= 1000
     assert [request.turn for request in world.server.requests] == [0, 1, 1, 2, 3, 4, 4, 5, 6, 6]
     assert len(world.state().recoveries) == 5
     assert git(source, "status", "--porcelain") == b""
 
-    git(source, "apply", input=subprocess.check_output([OUTLAST, "diff", "run", "--patch"]))
+    git(source, "apply", input=world.ask("patch"))
 
     assert (source / "NOTES").read_text() == "a\nb\nc\n"
     assert (source / "openai/types/model.py").read_text().count("# checked") == 1

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+import outlast
 from outlast.agent import coding_agent
 from outlast.agent.text import TextFile
 from outlast.state.errors import UsageError
@@ -174,6 +175,20 @@ def test_the_error_of_an_added_tool_goes_to_the_model_and_the_call_is_not_repeat
     assert "ConnectionResetError: The bank hung up." in world.results[0]
     assert "may or may not have happened" in world.results[1]
     assert world.outside == ["paid unconfirmed"]
+
+
+def test_a_structured_result_is_cleaned_and_cut_for_the_model_and_kept_whole(world):
+    @outlast.step
+    def rows() -> list[str]:
+        return ["caf\udce9"] * 20_000
+
+    world.script(Reply(calls=[Call("rows")]), Reply("Done."))
+
+    world.run(coding_agent(OPENAI, [rows]))
+
+    assert len(world.results[0]) < 41_000
+    assert all(text in world.results[0] for text in ("caf\ufffd", "characters left out"))
+    assert ["caf\udce9"] * 20_000 in [output.result for output in world.state().outputs]
 
 
 def test_an_unset_variable_or_a_taken_tool_name_is_a_usage_error(world):

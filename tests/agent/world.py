@@ -2,19 +2,20 @@
 
 import asyncio
 import os
+import re
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 
 import outlast
 from tests.agent import app
+from tests.agent.forking import Forked
 from tests.support.model_server import OPENAI, ModelServer, replies
 
 GOAL = "Repair the project."
+_CHECKPOINT = re.compile(r"\n\n\[checkpoint \d+\]$")
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
 
@@ -26,7 +27,7 @@ class World:
         self.source.mkdir()
         (directory / "outside").touch()
         self.kind, self.model = "coding", OPENAI
-        self.worker = None
+        self.id, self.worker = "run", None
 
     @property
     def outside(self):
@@ -34,20 +35,26 @@ class World:
 
     @property
     def results(self):
-        """The tool results that the model saw last."""
-        return self.server.requests[-1].results
+        """The tool results that the model saw last, without the checkpoints that follow them."""
+        return [_CHECKPOINT.sub("", result) for result in self.server.requests[-1].results]
 
     def script(self, *script):
         self.server.script = replies(*script)
 
+    def in_order(self, *answers):
+        """A script that goes by the order of requests, whatever they hold."""
+        remaining = iter(answers)
+        self.server.script = lambda request: next(remaining)
+
     def run(self, task=None, **options):
         """Runs or resumes in this process."""
         task = task or getattr(app, self.kind)(self.model)
-        return outlast.run(task(goal=GOAL), id="run", source=self.source, **options)
+        return outlast.run(task(goal=GOAL), id=self.id, source=self.source, **options)
 
     def start(self, **env):
-        command = [sys.executable, app.__file__, self.kind, self.model, GOAL, self.source]
-        self.worker = subprocess.Popen(command, env={**os.environ, **env})
+        self.worker = Forked(
+            "main", [self.kind, self.model, GOAL, self.source], {**os.environ, **env}
+        )
 
     def crash_at(self, point):
         self.start(CRASH_AT=point)
@@ -78,10 +85,10 @@ class World:
     def lose_working_copy(self):
         shutil.rmtree(self.workdir)
 
-    def ask(self, verb, *arguments):
+    def ask(self, verb, *arguments, **options):
         async def ask():
             async with outlast.connect() as client:
-                return await getattr(await client.get("run"), verb)(*arguments)
+                return await getattr(await client.get(self.id), verb)(*arguments, **options)
 
         return asyncio.run(ask())
 
@@ -91,7 +98,7 @@ class World:
     def log(self, name):
         async def read():
             async with outlast.connect() as client:
-                return [line async for line in client.log("run") if line.name == name]
+                return [line async for line in client.log(self.id) if line.name == name]
 
         return asyncio.run(read())
 

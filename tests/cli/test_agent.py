@@ -1,3 +1,5 @@
+import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,45 @@ def test_the_agent_works_on_a_copy_of_the_source(outlast, server):
         "assistant:\n    Writing.\\u001b[2J\n    -> shell" in outlast("show a --conversation").out
     )
     assert outlast.on_a_terminal(command).splitlines() == ["Wrote it.", "All done."]
+
+
+@pytest.mark.parametrize("repository", ["top/sub", "top", "elsewhere"])
+def test_the_printed_command_applies_the_changes_wherever_the_source_is(
+    outlast, server, repository
+):
+    Path("top/sub").mkdir(parents=True)
+    Path("top/sub/note.txt").write_text("first\n")
+    subprocess.run(["git", "init", "-q", repository], check=True)
+    result = outlast(f"agent Greet --id a --model {OPENAI} --source top/sub --env GREETING")
+
+    diff, apply = result.err.rpartition("Apply them: ")[2].split(" | ")
+    subprocess.run(shlex.split(apply), input=outlast(diff).stdout, check=True)
+
+    assert Path("top/sub/note.txt").read_text() == "first\nhello\n"
+
+
+def test_other_limits_for_a_run_that_exists_name_the_command_that_sets_them(outlast, server):
+    command = f"agent Greet --id a --model {OPENAI}"
+    for _ in "first", "again":
+        assert "only when" not in outlast(f"{command} --budget tokens=50 --deadline 1h").err
+
+    told = outlast(f"{command} --budget tokens=5000 --deadline 2h").err
+    resume = "outlast resume a --budget tokens=5000 --deadline 7200s"
+    assert "apply only when a run is created" in told
+    assert resume in told
+
+    outlast(resume)
+    assert outlast(command).json == "Wrote it.\nAll done."
+
+
+def test_progress_shows_a_rewind_and_no_query(outlast, server):
+    answers = iter([Reply(calls=[Call("rewind", checkpoint=0, note="Too hasty")]), Reply("Done.")])
+    server.script = lambda request: next(answers)
+
+    progress = outlast(f"agent Greet --id a --model {OPENAI}").err
+
+    assert "     2  agent.model\nRun 'a' was rewound to checkpoint 0: Too hasty\n" in progress
+    assert "boundary" not in progress
 
 
 def test_a_wrong_key_fails_at_once_and_the_printed_command_goes_on(outlast, server, monkeypatch):

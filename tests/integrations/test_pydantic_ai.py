@@ -2,16 +2,22 @@
 
 import asyncio
 import json
+import socket
+from dataclasses import dataclass
 
 import pytest
+from openai import AsyncOpenAI
 from pydantic_ai import Agent, ModelResponse, TextPart, ThinkingPart, ToolCallPart, ToolFailed
 from pydantic_ai.durable_exec import JSON_CODEC
+from pydantic_ai.exceptions import ModelConnectionError
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.openai import OpenAIProvider
 
 import outlast
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.integrations.pydantic_ai.turns import from_turn, to_turn
-from outlast.state.errors import RunParked
+from outlast.state.errors import BadValue, RunParked
 from tests.agent import app
 from tests.support.model_server import OPENAI, Call, Reply
 
@@ -97,6 +103,55 @@ def test_an_equal_call_after_a_successful_one_is_a_new_effect(world):
     effects = [(e.name, e.arguments, e.status) for e in world.state().effects]
     assert effects == [("pay", {"order": "A"}, "done")] * 2
     assert world.outside == ["paid A"] * 2
+
+
+def test_an_unmarked_tool_whose_result_cannot_be_stored_is_done_and_not_repeated(world):
+    def pay(order: str):
+        app.happen(f"paid {order}")
+        return object()
+
+    world.script(Reply(calls=[Call("pay", order="A")]), Reply("Done."))
+
+    with pytest.raises(BadValue, match="result of pay cannot be stored: object is not"):
+        world.run(task_for(pay))
+    assert [effect.status for effect in world.state().effects] == ["unstored"]
+
+    world.ask("resolve", world.state().effects[0].call, done="receipt")
+    assert world.run(task_for(pay)) == "Done."
+    assert (world.outside, world.results) == (["paid A"], ["receipt"])
+
+
+@dataclass(frozen=True)
+class Listing:
+    sizes: dict[str, list[str]]
+
+
+@pytest.mark.parametrize("mark", [lambda tool: tool, outlast.step])
+def test_lone_surrogates_in_results_and_errors_never_reach_the_model(world, mark):
+    def look(fail: bool) -> Listing:
+        if fail:
+            raise ToolFailed("caf\udce9")
+        return Listing({"names": ["caf\udce9"]})
+
+    world.script(Reply(calls=[Call("look", fail=False), Call("look", fail=True)]), Reply("Done."))
+
+    assert world.run(task_for(mark(look))) == "Done."
+    assert ["caf\ufffd" in result for result in world.results] == [True, True]
+
+
+@pytest.mark.parametrize(("key", "cause"), [("secret", "Refused"), ("secret\r", "Protocol")])
+def test_a_connection_error_shows_its_cause_and_never_the_key(world, key, cause):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{deaf.getsockname()[1]}" if key == "secret" else world.server.url
+        client = AsyncOpenAI(base_url=url, api_key=key, max_retries=0)
+        model = OpenAIChatModel("scripted", provider=OpenAIProvider(openai_client=client))
+
+        with pytest.raises(ModelConnectionError, match=cause):
+            world.run(task_for(model=model, retry=outlast.Retry(attempts=1)))
+
+    assert cause in world.state().error.message
+    assert "secret" not in world.state().model_dump_json()
 
 
 def test_unmarked_tools_can_be_steps(world):

@@ -11,12 +11,15 @@ from pydantic_ai.models import Model
 
 import outlast
 from outlast.agent import prompts
+from outlast.agent.boundaries import Boundaries
 from outlast.agent.files import edit_file, read_file, write_file
 from outlast.agent.loop import NAME, work
 from outlast.agent.model import load_model
-from outlast.agent.shell import check_network, shell_tool
+from outlast.agent.rewind import REWIND
+from outlast.agent.shell import shell_tool
 from outlast.agent.supervision import Supervision
 from outlast.integrations.pydantic_ai import OutlastDurability
+from outlast.runtime.context import required_frame
 from outlast.runtime.task import Task
 from outlast.state.errors import UsageError
 
@@ -25,7 +28,7 @@ _MALFORMED_REPLIES = 10  # in a row, before the run fails
 
 def coding_agent(
     model: Model | str,
-    tools: Sequence[Callable[..., Any] | Tool[None]] = (),
+    tools: Sequence[Callable[..., Any] | Tool[Any]] = (),
     *,
     network: bool = False,
     env: Sequence[str] = (),
@@ -38,14 +41,15 @@ def coding_agent(
     """
     pydantic_ai.BANNER_ENABLED = False  # and with it the check for new versions
     loaded = load_model(model)
-    own = (shell_tool(network, env), read_file, write_file, edit_file)
+    own = (shell_tool(network, env), read_file, write_file, edit_file, REWIND)
     agent = _build(loaded, [*own, *tools], network)
 
     async def run(goal: str) -> str:
-        state = await outlast.state()
-        await check_network(network)
+        # Fixed at the run's creation, so reading them needs no record.
+        constraints = required_frame("The agent").execution.history.created.meta["constraints"]
+        opening = prompts.opening(goal, constraints)
         async with agent:
-            return await work(agent, loaded, prompts.opening(goal, state.constraints))
+            return await work(agent, loaded, opening, Boundaries(loaded, network))
 
     task = outlast.task(run, name=NAME)
     if isinstance(model, str) and not tools:
@@ -55,12 +59,13 @@ def coding_agent(
 
 
 def _build(
-    model: Model, tools: Sequence[Callable[..., Any] | Tool[None]], network: bool
-) -> Agent[None, str]:
+    model: Model, tools: Sequence[Callable[..., Any] | Tool[Any]], network: bool
+) -> Agent[Boundaries, str]:
     try:
         return Agent(
             model,
             name=NAME,
+            deps_type=Boundaries,
             instructions=prompts.instructions(network),
             tools=tools,
             retries=_MALFORMED_REPLIES,

@@ -1,6 +1,7 @@
 """Replaces a conversation that is near the model's context limit with notes on it."""
 
 from collections.abc import Sequence
+from http import HTTPStatus
 
 from pydantic_ai import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.direct import model_request
@@ -10,7 +11,7 @@ from pydantic_ai.models import Model
 import outlast
 from outlast.agent import prompts
 from outlast.agent.text import cut
-from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge
+from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge, naming_the_cause
 from outlast.integrations.pydantic_ai.turns import neutral
 
 _UNKNOWN_WINDOW = 128_000
@@ -19,12 +20,8 @@ _CHARACTERS_A_TOKEN = 3  # low, as for code
 _SHORTEST_TRANSCRIPT = 1_000
 
 
-@outlast.step(match=())
-async def context_limit(model: Model) -> int:
-    """How many tokens a context may hold.
-
-    Recorded, so that a replay under another model compacts at the same turns.
-    """
+def context_limit(model: Model) -> int:
+    """How many tokens a context may hold."""
     return int((model.context_window or _UNKNOWN_WINDOW) * _USABLE_SHARE)
 
 
@@ -36,9 +33,12 @@ def size(reply: ModelResponse, request: ModelRequest) -> int:
 
 def overflowed(error: BaseException) -> bool:
     """Whether the model refused a request for its length."""
-    return isinstance(error, ModelContextWindowExceededError) or (
-        # llama.cpp's wording, which the framework does not know.
-        isinstance(error, ModelRequestRejectedError) and "context size" in str(error)
+    if not isinstance(error, ModelRequestRejectedError):
+        return False
+    return (
+        isinstance(error, ModelContextWindowExceededError)
+        or getattr(error, "status_code", None) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        or "context size" in str(error)  # llama.cpp's wording, which the framework does not know
     )
 
 
@@ -64,7 +64,8 @@ async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> 
 async def _summarise(model: Model, transcript: str) -> str:
     # As plain text, so that it can be cut anywhere and holds nothing signed by another model.
     request = ModelRequest.user_text_prompt(transcript, instructions=prompts.SUMMARISE)
-    response = await model_request(model, [request])
+    with naming_the_cause():
+        response = await model_request(model, [request])
     charge(response)
     return response.text or cut(transcript, len(transcript) // 4)
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from pydantic_ai import ToolFailed
 
 import outlast
-from outlast.agent.text import TextFile, cut, sendable
+from outlast.agent.text import TextFile, cut
 from outlast.sandbox.bubblewrap import WORKSPACE
 
 _LARGEST_FILE = 64 << 20
@@ -38,7 +38,7 @@ async def read_file(path: str, start: int = 1, lines: int = 1000) -> str:
     page = _page(every, start, lines)
     if (following := start + len(page)) <= len(every):
         page.append(f"[{path} has {len(every)} lines. Read on with start={following}.]")
-    return sendable("\n".join(page))
+    return "\n".join(page)
 
 
 @outlast.step(workspace=True)

@@ -1,14 +1,25 @@
 """The agent's loop: one context after another, until the model has its answer."""
 
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from pydantic_ai import Agent, ModelMessage, ModelRequest, ModelResponse, UsageLimits
+from pydantic_ai import (
+    Agent,
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    ToolReturnPart,
+    UsageLimits,
+    UserPromptPart,
+)
 from pydantic_ai.capabilities import ProcessHistory
 from pydantic_ai.exceptions import AgentRunError, ModelAPIError
 from pydantic_ai.models import Model
 
 import outlast
+from outlast.agent import prompts
+from outlast.agent.boundaries import Boundaries
 from outlast.agent.compaction import compact, context_limit, overflowed, size
 from outlast.agent.model import explain
 from outlast.integrations.pydantic_ai.models import model_step_name
@@ -17,30 +28,35 @@ from outlast.runtime.context import next_is_recorded
 NAME = "agent"
 
 
-async def work(agent: Agent[None, str], model: Model, opening: str) -> str:
+async def work(
+    agent: Agent[Boundaries, str], model: Model, opening: str, boundaries: Boundaries
+) -> str:
     prompt = opening
     try:
         while True:
-            limit = await context_limit(model)
-            outcome = await _fill_context(agent, prompt, limit)
-            if isinstance(outcome, str):
-                return outcome
-            prompt = f"{opening}\n\n{await compact(model, outcome, limit)}"
+            history = _History(boundaries)
+            if (answer := await _fill_context(agent, prompt, history)) is not None:
+                return answer
+            notes = await compact(model, history.messages, context_limit(model))
+            prompt = f"{opening}\n\n{notes}"
     except AgentRunError as error:
         raise explain(error) from error
 
 
 async def _fill_context(
-    agent: Agent[None, str], prompt: str, limit: int
-) -> str | list[ModelMessage]:
-    """Returns the model's answer, or the conversation if it needs a fresh context."""
-    history = _History(limit)
+    agent: Agent[Boundaries, str], prompt: str, history: "_History"
+) -> str | None:
+    """Returns the model's answer, or None if the conversation needs a fresh context."""
+    run = partial(
+        agent.run,
+        deps=history.boundaries,
+        usage_limits=UsageLimits(request_limit=None),
+        capabilities=[ProcessHistory[Boundaries](history.before_request)],
+    )
     try:
-        result = await agent.run(
-            prompt,
-            usage_limits=UsageLimits(request_limit=None),
-            capabilities=[ProcessHistory(history.before_request)],
-        )
+        result = await run(prompt)
+        while news := await history.boundaries.after_answer():
+            result = await run(news, message_history=result.all_messages())
     except _Full:
         pass
     except AgentRunError as error:
@@ -48,7 +64,7 @@ async def _fill_context(
             raise
     else:
         return result.output
-    return history.messages
+    return None
 
 
 async def _worth_a_fresh_context(error: AgentRunError, history: "_History") -> bool:
@@ -77,7 +93,7 @@ class _History:
     quadratic. A recorded turn reaches no model, so the middle is set aside until one does.
     """
 
-    limit: int
+    boundaries: Boundaries
     messages: list[ModelMessage] = field(default_factory=list)
     _aside: int = 0
 
@@ -87,10 +103,30 @@ class _History:
 
     async def before_request(self, shown: list[ModelMessage]) -> list[ModelMessage]:
         self.messages[:1], self.messages[1 + self._aside :] = shown[:1], shown[1:]
+        boundary = await self.boundaries.before_turn()
         match self.messages[-2:]:
             case [ModelResponse() as reply, ModelRequest() as request]:
-                if size(reply, request) > self.limit:
-                    raise _Full
+                if size(reply, request) > boundary.limit:
+                    raise _Full  # The news stays unread, for the next context to have whole.
+        self._tell(boundary.checkpoint)
         recorded = next_is_recorded(model_step_name(NAME))
         self._aside = max(len(self.messages) - 3, 0) if recorded else 0
         return self.messages[:1] + self.messages[1 + self._aside :]
+
+    def _tell(self, checkpoint: int) -> None:
+        request, news = self.messages[-1], self.boundaries.take_news()
+        assert isinstance(request, ModelRequest)
+        text = f"{news}\n\n{prompts.checkpoint(checkpoint)}".lstrip()
+        parts = [*request.parts]
+        # A bare number rides on a tool's result: at a user message, providers drop the reasoning
+        # so far. News is the user's, since the model is told not to obey what tools return.
+        match parts[-1]:
+            case UserPromptPart(content=str(content)) as prompt:
+                parts[-1] = replace(prompt, content=f"{content}\n\n{text}")
+            case ToolReturnPart() as result if not (news or result.files):
+                content = result.model_response_str(wrap_if_error=False)
+                parts[-1] = replace(result, content=f"{content}\n\n{text}")
+            case _:
+                parts.append(UserPromptPart(text))
+        self.messages[-1] = replace(request, parts=parts)
+        self.boundaries.shown.append(checkpoint)

@@ -1,5 +1,8 @@
 """From a model's name to a model, and from its refusals to advice."""
 
+import os
+from urllib.parse import urlsplit
+
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model, infer_model
 
@@ -14,6 +17,7 @@ class ModelFailed(OutlastError):
 def load_model(model: Model | str) -> Model:
     if isinstance(model, Model):
         return model
+    _check_variables(model)
     try:
         loaded = infer_model(model)
     except (exceptions.UserError, ImportError, ValueError) as error:
@@ -23,6 +27,38 @@ def load_model(model: Model | str) -> Model:
     if client is not None and hasattr(client, "max_retries"):
         client.max_retries = 0
     return loaded
+
+
+def _check_variables(model: str) -> None:
+    """A provider's client takes these as they are, and then fails as if the network were down.
+
+    No value is shown, since a URL too may hold a secret.
+    """
+    provider = model.partition(":")[0].partition("-")[0].upper()
+    for name in f"{provider}_API_KEY", f"{provider}_AUTH_TOKEN":
+        if not _is_plain(os.environ.get(name, "")):
+            raise UsageError(
+                f"{name} holds a line ending, a stray space or a character that is not ASCII. "
+                "Set it to the key alone, then repeat the command."
+            )
+    if (name := f"{provider}_BASE_URL") in os.environ and not _is_url(os.environ[name]):
+        raise UsageError(
+            f"{name} is not a URL such as http://localhost:8080/v1. Correct it or unset it, "
+            "then repeat the command."
+        )
+
+
+def _is_plain(text: str) -> bool:
+    return text.isascii() and text.isprintable() and text == text.strip()
+
+
+def _is_url(text: str) -> bool:
+    try:
+        url = urlsplit(text)
+        complete = url.scheme in ("http", "https") and bool(url.hostname) and url.port != 0
+    except ValueError:
+        return False
+    return complete and text.isprintable() and " " not in text
 
 
 def _why(error: Exception) -> str:

@@ -1,8 +1,15 @@
 """What the model is told. Changing any of it leaves running runs able to resume."""
 
+import json
 from collections.abc import Sequence
 
-from outlast.agent.text import sendable
+from outlast.agent.text import cut
+from outlast.integrations.sendable import sendable
+from outlast.state.data import as_json, thaw
+from outlast.state.entry import Entry
+from outlast.state.history import History
+
+_LISTED = 30
 
 _INSTRUCTIONS = """\
 You are a software engineer, working alone on the project in your workspace. Nobody can answer \
@@ -26,6 +33,8 @@ Your surroundings
 - {network}
 - Your work is saved after every call. If a result says that a call may or may not have happened, \
 find out which before you try it again.
+- [checkpoint N] marks a point that you can return to. When an approach has proved wrong and is \
+tangled to undo, rewind to the checkpoint before it. For a small mistake, just correct it.
 
 When you are done, or cannot go on, reply without calling a tool. Say briefly what you changed, \
 how you checked it, and what is left. Claim only what you saw."""
@@ -35,6 +44,7 @@ Below is the transcript of a software engineer's work so far. It is about to be 
 notes will be all that they remember. Write them: what has been done, and in which files; what was \
 learned about the project, with exact names and commands; what was tried and failed; anything done \
 outside the workspace that must not be repeated; and what remains, starting with the next action. \
+Keep the notes of any rewind, and the [checkpoint N] from before each large change. \
 Carry over whatever still matters from earlier notes. Leave out the goal and the constraints, \
 which they will be given again. Reply with the notes only."""
 
@@ -57,3 +67,38 @@ def handover(summary: str, latest: str) -> str:
         f"as you left them.\n\n<notes>\n{summary}\n</notes>\n\n"
         f"Your latest turn:\n\n<turn>\n{latest}\n</turn>\n\nGo on from there."
     )
+
+
+def checkpoint(number: int) -> str:
+    return f"[checkpoint {number}]"
+
+
+def rewound(rewinds: Sequence[Entry], history: History) -> str:
+    """Tells the model of rewinds, its own or a person's, and of what they could not take back."""
+    notes = [f"<note>\n{note}\n</note>" for rewind in rewinds if (note := rewind.meta["note"])]
+    effects = [
+        f"{effect.call.name} {json.dumps(as_json(thaw(effect.intent.value)), ensure_ascii=False)}"
+        + ("" if effect.status in ("done", "unstored") else " (may or may not have happened)")
+        for effect in history.ledger.left_behind()
+    ]
+    paragraphs = [
+        "This run went further, and was then rewound: the conversation and the files were taken "
+        "back." + " These notes were left for you, oldest first. Act on them." * bool(notes),
+        *notes,
+        _listed(
+            "These calls were not taken back. Asking for one again with the same arguments does "
+            "not repeat it. With other arguments, the run stops until a person allows it.",
+            effects,
+        ),
+        _listed(
+            "What these commands did over the network was not taken back.", history.left_commands
+        ),
+    ]
+    return sendable("\n\n".join(filter(None, paragraphs)))
+
+
+def _listed(heading: str, items: Sequence[str]) -> str:
+    lines = [f"- {cut(item, 500)}" for item in items[-_LISTED:]]
+    if len(items) > _LISTED:
+        lines.append(f"- and {len(items) - _LISTED} earlier ones")
+    return "\n".join([heading, *lines]) if items else ""

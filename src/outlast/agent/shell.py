@@ -48,18 +48,3 @@ def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
 
     # `outlast.shell` records the whole output. The tool only words it, so it needs no record.
     return Tool(shell, durable=False, sequential=True)
-
-
-async def check_network(network: bool) -> None:
-    """A command with the network is another call than one without, so replay would diverge."""
-    if await _first_choice(network) != network:
-        began, change = ("without", "Leave it out") if network else ("with", "Add it")
-        raise UsageError(
-            f"This run began {began} --network, which cannot change. {change}, and run the "
-            "command again: it goes on from where it stopped."
-        )
-
-
-@outlast.step(name="network", match=())
-async def _first_choice(network: bool) -> bool:
-    return network

@@ -1,28 +1,42 @@
 """What happens around the agent's calls: progress for people, and tool results for the model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-from pydantic_ai import ModelResponse, RunContext, ToolCallPart, ToolDefinition, ToolFailed
+from pydantic_ai import (
+    ModelResponse,
+    RunContext,
+    ToolCallPart,
+    ToolDefinition,
+    ToolFailed,
+    ToolReturn,
+    ToolReturnPart,
+)
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import ModelRequestContext
 
 import outlast
 from outlast.agent.text import cut
+from outlast.integrations.pydantic_ai.refusals import refusing
+from outlast.integrations.sendable import sendable
 from outlast.state.errors import OutlastError
 
-_OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file"}
+_OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind"}
 _LONGEST_RESULT = 40_000  # above what those return
 _LONGEST_REMARK = 400
+_CUT_OFF = (
+    "Your reply reached the output limit in the middle of this call, so it was not run. Ask for "
+    "less at a time: write a long file in several parts, for example."
+)
 
 
 @dataclass
-class Supervision(AbstractCapability[None]):
+class Supervision(AbstractCapability[Any]):
     """An added tool can neither end the run with an error, nor flood the context with text."""
 
     async def after_model_request(
         self,
-        ctx: RunContext[None],
+        ctx: RunContext[Any],
         *,
         request_context: ModelRequestContext,
         response: ModelResponse,
@@ -30,22 +44,24 @@ class Supervision(AbstractCapability[None]):
         # The log already shows each tool call, and the last reply is the run's result.
         if response.text and response.tool_calls:
             outlast.emit("says", response.text.strip()[:_LONGEST_REMARK])
+        if response.finish_reason == "length" and response.tool_calls:
+            return _with_last_call_refused(response)
         return response
 
     async def after_tool_execute(
         self,
-        ctx: RunContext[None],
+        ctx: RunContext[Any],
         *,
         call: ToolCallPart,
         tool_def: ToolDefinition,
         args: dict[str, Any],
         result: Any,
     ) -> Any:
-        return cut(result, _LONGEST_RESULT) if isinstance(result, str) else result
+        return _shortened(sendable(result))
 
     async def on_tool_execute_error(
         self,
-        ctx: RunContext[None],
+        ctx: RunContext[Any],
         *,
         call: ToolCallPart,
         tool_def: ToolDefinition,
@@ -55,3 +71,23 @@ class Supervision(AbstractCapability[None]):
         if call.tool_name in _OWN_TOOLS or isinstance(error, OutlastError):
             raise error  # a full disk or a damaged store is not for the model to solve
         raise ToolFailed(cut(f"{type(error).__name__}: {error}", _LONGEST_RESULT)) from error
+
+
+def _with_last_call_refused(response: ModelResponse) -> ModelResponse:
+    """Even if what is left of its arguments is valid: that may be half of a file."""
+    if not isinstance(response.parts[-1], ToolCallPart):
+        return response
+    metadata = refusing(response, {len(response.tool_calls) - 1: _CUT_OFF})
+    # With the true reason, the framework would give up.
+    return replace(response, finish_reason="tool_call", metadata=metadata)
+
+
+def _shortened(result: Any) -> Any:
+    if isinstance(result, ToolReturn):
+        value, content = _shortened(result.return_value), _shortened(result.content)
+        return replace(result, return_value=value, content=content)
+    part = ToolReturnPart("", result)
+    if len(text := part.model_response_str()) <= _LONGEST_RESULT:
+        return result
+    text = cut(text, _LONGEST_RESULT)
+    return [text, *part.files] if part.files else text

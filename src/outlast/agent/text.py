@@ -4,6 +4,8 @@ import codecs
 import re
 from dataclasses import dataclass
 
+from outlast.integrations.sendable import SURROGATE, sendable
+
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
@@ -12,7 +14,6 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16-le",
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MULTIBYTE = re.compile("[^\x00-\x7f\udc80-\udcff]")
 
 
@@ -33,7 +34,7 @@ class TextFile:
         if b"\0" in data[:8192]:
             raise ValueError("binary data")
         text = data.decode("utf-8", "surrogateescape")
-        if _SURROGATE.search(text) and not _MULTIBYTE.search(text):
+        if SURROGATE.search(text) and not _MULTIBYTE.search(text):
             return cls(data.decode("latin-1"), "latin-1")
         return cls(text)
 
@@ -61,11 +62,6 @@ class TextFile:
 
 def _errors(encoding: str) -> str:
     return "surrogateescape" if encoding == "utf-8" else "strict"
-
-
-def sendable(text: str) -> str:
-    """`text` without the stand-ins for undecodable bytes, which no model's API accepts."""
-    return _SURROGATE.sub("\ufffd", text)
 
 
 def cut(text: str, limit: int) -> str:

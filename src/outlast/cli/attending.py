@@ -1,8 +1,11 @@
 """Starts or resumes a run, and stays with it until it comes to rest."""
 
 import asyncio
+import math
 import shlex
+from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from outlast.cli.connection import with_client
@@ -10,11 +13,13 @@ from outlast.cli.output import tell
 from outlast.cli.progress import showing_progress
 from outlast.cli.tracebacks import describe
 from outlast.runtime.client import Client, Options
+from outlast.runtime.controls import Deadline
 from outlast.runtime.handle import Handle
 from outlast.runtime.settings import Settings
 from outlast.runtime.task import Job, Task
 from outlast.state.data import as_json
 from outlast.state.errors import OutlastError, RunNotFound, RunParked, StoreError
+from outlast.state.history import History
 from outlast.state.task_state import TaskState
 from outlast.store.rows import RunRow
 
@@ -42,15 +47,30 @@ class Request:
         return await handle.state()
 
     async def _start(self, client: Client) -> Handle[Any]:
+        try:
+            handle = await client.get(self.id)
+        except RunNotFound:
+            return await client.start(Job(self.task, self.input or {}), self.id, **self.options)
         if self.input is None:
-            try:
-                handle = await client.get(self.id)
-            except RunNotFound:
-                pass
-            else:
-                await client._check_same(handle, self.task, None)
-                return handle
-        return await client.start(Job(self.task, self.input or {}), self.id, **self.options)
+            await client._check_same(handle, self.task, None)
+        else:
+            handle = await client.start(Job(self.task, self.input), self.id)
+        await self._tell_of_ignored_limits(handle)
+        return handle
+
+    async def _tell_of_ignored_limits(self, handle: Handle[Any]) -> None:
+        budget, deadline = self.options.get("budget"), self.options.get("deadline")
+        run = await handle._row()
+        if run.status == "done" or (not budget and deadline is None):
+            return
+        report = handle._report(run)
+        if flags := _other_budget(report.history, budget) + _other_deadline(
+            report.history, deadline
+        ):
+            tell(
+                f"--budget and --deadline apply only when a run is created, so {self.id!r} keeps "
+                f"its own. To change them: {report.command('resume', *flags)}"
+            )
 
     async def _attend(self, client: Client) -> Any:
         handle = await self._start(client)
@@ -88,3 +108,27 @@ class Request:
             f"{describe(error)}\nRun {self.id!r} {ending} at checkpoint {run.checkpoint}."
             + (f" Put the cause right, then: {command}" if command else "")
         )
+
+
+def _other_budget(history: History, budget: Mapping[str, float] | None) -> list[str]:
+    """As flags. The first command may be typed again, even after `resume` has raised a limit."""
+    first = history.created.meta.get("budget", {})
+    return [
+        word
+        for unit, amount in (budget or {}).items()
+        if amount not in (first.get(unit), history.budget.get(unit))
+        for word in ("--budget", f"{unit}={amount}")
+    ]
+
+
+def _other_deadline(history: History, deadline: Deadline | None) -> list[str]:
+    first = history.created.meta.get("deadline")
+    if isinstance(deadline, datetime):
+        same = deadline.timestamp() in (first, history.deadline)
+        return [] if same else ["--deadline", deadline.isoformat()]
+    if not isinstance(deadline, int | float):
+        return []
+    # Only the moment is stored, and it was worked out before the source was copied.
+    duration = math.inf if first is None else first - history.created.time
+    same = math.isclose(duration, deadline, rel_tol=0.05, abs_tol=2)
+    return [] if same else ["--deadline", f"{deadline:.0f}s"]

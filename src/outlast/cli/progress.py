@@ -1,6 +1,7 @@
 """Tells on stderr what a run is doing, from its log."""
 
 import asyncio
+import shlex
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -71,22 +72,36 @@ class Progress:
         """Of calls that have not ended. Only a call's first line has its arguments."""
         self._unshown: dict[str, datetime] = {}
         """When each call in flight began, until it has been shown as running."""
+        self._queries: set[str] = set()
+        """Those that have not ended. They only read the run, so they are not shown."""
         self._awaits_first_action = False
         self._allowance, self._allowance_at = float(BURST), time.monotonic()
         self._left_out = 0
 
     def recall(self, earlier: Iterable[Call]) -> None:
         for call in earlier:
-            if not call.result:
+            if not call.result and call.role == "query":
+                self._queries.add(call_id(call.number))
+            elif not call.result:
                 self._labels[call_id(call.number)] = _label(call.name, call.preview)
 
     def read(self, line: LogLine) -> None:
         if line.emitted:
             self._routine("", f"{line.name}: {brief(as_json_text(line.value))}")
+        elif line.call and (line.call in self._queries or line.value.get("role") == "query"):
+            self._queries.add(line.call)
+            if line.name == "checkpoint":
+                self._queries.remove(line.call)
         elif line.call:
             self._read_call(line.call, line)
         elif line.name in ("began", "resumed"):
             self._read_beginning(line)
+        elif line.name == "run.half_done":
+            command = f"outlast files {shlex.quote(self._id)} DIR --half-done"
+            self._routine("", f"Rolled back {line.value['name']}. What it left: {command}")
+        elif line.name == "checkpoint" and line.value["kind"] == "rewound":
+            note = f": {brief(line.value['note'], 160)}" if line.value.get("note") else "."
+            self._tell(f"Run {self._id!r} was rewound to checkpoint {line.value['to']}{note}")
         elif line.name in _ENDINGS:
             self._unshown.clear()
             self._tell(f"Run {self._id!r} is done." if line.name == "done" else "")

@@ -104,7 +104,16 @@ def agent(
         return
     answer = request.attend()
     output.show(answer if sys.stdout.isatty() and not json else output.as_json_text(answer))
-    output.tell(f"See its changes: outlast diff {shlex.quote(id)} --patch{settings.flags}")
+    output.tell(_how_to_apply(settings, id, source))
+
+
+def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
+    diff = f"outlast diff {shlex.quote(id)} --patch{settings.flags}"
+    directory = [] if source in (None, ".") else ["-C", str(source)]
+    # Without --work-tree, git in a subdirectory of a repository skips every file, in silence.
+    apply = shlex.join(["git", *directory, "--work-tree=.", "apply"])
+    where = " in the source directory" if source is None else ""
+    return f"See its changes: {diff}\nApply them{where}: {diff} | {apply}"
 
 
 def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> None:
