@@ -83,7 +83,7 @@ def _rewind(run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
     for call in History([*run.history.entries, entry]).calls.values() if undone else ():
         if call.result and call.result.meta.get("key") in undone:
             raise UsageError(
-                f"At checkpoint {meta['to']}, run {run.id!r} relies on {call.name}({call.preview}), "
+                f"At that checkpoint, run {run.id!r} relies on {call.name}({call.preview}), "
                 f"which has been undone since. Choose one before {call.result.checkpoint}."
             )
     return [entry]
