@@ -9,6 +9,7 @@ from outlast.cli import output, show
 from outlast.cli.connection import with_run
 from outlast.cli.options import At, Json, RunId
 from outlast.runtime.settings import Settings
+from outlast.state.entry import Entry, call_id
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
@@ -67,9 +68,15 @@ def files(
     id: RunId,
     directory: Annotated[str, Argument(metavar="DIR", help="A new or empty directory.")],
     at: At = None,
+    half_done: Annotated[
+        bool, Option("--half-done", help="As the last call that was rolled back had left it.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Write a run's workspace into a directory."""
+    if half_done:
+        _half_done_files(settings, id, directory, at, json)
+        return
 
     async def write(run: "Handle[Any]") -> "TaskState":
         state = await run.state(at)
@@ -82,3 +89,23 @@ def files(
     else:
         written = output.count(state.workspace.files, "file")
         output.show(f"Wrote {written} from checkpoint {state.checkpoint} into {directory}")
+
+
+def _half_done_files(
+    settings: Settings, id: str, directory: str, at: int | None, json: bool
+) -> None:
+    async def write(run: "Handle[Any]") -> Entry:
+        entry = await run._half_done(at)
+        await run._write(entry.snapshot, directory)  # A live run may have saved others since.
+        return entry
+
+    entry = with_run(settings, id, write)
+    digest, count, size = entry.meta["snapshot"]
+    if json:
+        call = call_id(entry.meta["of"]) if entry.meta["of"] else None
+        found = {"snapshot": digest.hex(), "files": count, "bytes": size}
+        output.show_json({"call": call, "name": entry.name, **found})
+    else:
+        output.show(
+            f"Wrote {output.count(count, 'file')} as {entry.name} left them into {directory}"
+        )
