@@ -24,6 +24,7 @@ test: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.takeover
+	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
 
 lint: $(READY)

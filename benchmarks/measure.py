@@ -39,6 +39,6 @@ def report(title: str, seconds: Mapping[str, Sequence[float]]) -> None:
     print(f"\n{'':{width}}  {'median':>9}  {'fastest':>9}  {'slowest':>9}  trials")
     for name, times in seconds.items():
         figures = (statistics.median(times), min(times), max(times))
-        columns = "  ".join(f"{figure * 1000:6.0f} ms" for figure in figures)
+        columns = "  ".join(f"{figure * 1000:6.1f} ms" for figure in figures)
         print(f"{name:{width}}  {columns}  {len(times):6}")
     print()
