@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast, get_args
 
@@ -14,21 +15,28 @@ from outlast.runtime.function import checked_name
 from outlast.runtime.rewinding import Rewind, fork_entry, history_at, preview, rewind_request
 from outlast.runtime.settings import Place
 from outlast.runtime.task import Task
+from outlast.runtime.upkeep.archive import Archived
+from outlast.runtime.upkeep.export import export
+from outlast.runtime.upkeep.meter import Progress, metered
+from outlast.runtime.upkeep.pruned import unless_pruned
+from outlast.runtime.upkeep.rm import no_such_run, remove
 from outlast.runtime.waiting import result_of
 from outlast.runtime.worker import Worker
 from outlast.state import failure
 from outlast.state.conversation import Message, ModelTurn, conversation
 from outlast.state.data import by_inference, freeze, plain, thaw
 from outlast.state.entry import Entry, Status
-from outlast.state.errors import RunNotFound, RunParked, UsageError
+from outlast.state.errors import RunParked, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report, log_line
 from outlast.state.request import Request
+from outlast.state.snapshot import Snapshot
 from outlast.state.task_state import LogLine, TaskState
 from outlast.store.rows import RunRow
 from outlast.workspace import patch, write_files
 
 R = TypeVar("R")
+T = TypeVar("T")
 
 POLL_S = 0.03
 ANSWER_POLL_S = 0.005
@@ -84,19 +92,35 @@ class Handle(Generic[R]):
     async def diff(self, a: int = 0, b: int | None = None) -> Diff:
         """What changed in state and files between two checkpoints: by default, first and last."""
         run = await self._row()
-        return await asyncio.to_thread(
-            lambda: compare(self._store.blobs, self._report(run, a), self._report(run, b))
-        )
+        old, new = [await asyncio.to_thread(self._report, run, at) for at in (a, b)]
+        read = partial(compare, self._store.blobs, old, new)
+        return await self._with_files(read, old.history.snapshot, new.history.snapshot)
 
     async def patch(self, a: int = 0, b: int | None = None) -> bytes:
         """The change in files, for `git apply`."""
-        before, after = (await self._history(a)).snapshot, (await self._history(b)).snapshot
-        return await asyncio.to_thread(lambda: b"".join(patch(self._store.blobs, before, after)))
+        ends = (await self._history(a)).snapshot, (await self._history(b)).snapshot
+        return await self._with_files(lambda: b"".join(patch(self._store.blobs, *ends)), *ends)
 
-    async def files(self, directory: Place, at: int | None = None) -> None:
-        """Writes the workspace into a new or empty directory."""
-        snapshot = (await self._history(at)).snapshot
-        await asyncio.to_thread(write_files, self._store.blobs, snapshot, Path(directory))
+    async def files(self, directory: Place, at: int | None = None, half_done: bool = False) -> None:
+        """Writes the workspace into a new or empty directory.
+
+        With `half_done`, as the latest call that was rolled back had left it.
+        """
+        snapshot = (await self._half_done(at) if half_done else await self._history(at)).snapshot
+        await self._write(snapshot, directory)
+
+    async def _write(self, snapshot: Snapshot | None, directory: Place) -> None:
+        write = partial(write_files, self._store.blobs, snapshot, Path(directory))
+        await self._with_files(write, snapshot)
+
+    async def export(self, file: Place, *, progress: Progress | None = None) -> Archived:
+        """Writes the run and its descendants to an archive, for `Client.import_`."""
+        work = partial(export, self._store, self._worker.settings, self.id, Path(file))
+        return await metered(work, progress)
+
+    async def rm(self, *, progress: Progress | None = None) -> list[str]:
+        """Deletes the run and its descendants, and gives their IDs. `Client.gc` frees the space."""
+        return await metered(partial(remove, self._store, self._worker.settings, self.id), progress)
 
     async def resume(
         self,
@@ -165,9 +189,25 @@ class Handle(Generic[R]):
     async def _row(self) -> RunRow:
         if run := await asyncio.to_thread(self._store.run, self.id):
             return run
-        raise RunNotFound(
-            f"There is no run {self.id!r} in the store at {self._worker.settings.store}. "
-            f"See what there is: outlast ls{self._worker.settings.flags}"
+        raise no_such_run(self.id, self._worker.settings)
+
+    async def _with_files(self, read: Callable[[], T], *snapshots: Snapshot | None) -> T:
+        run = await self._row()
+
+        def work() -> T:
+            with unless_pruned(self._store, run, self._worker.settings.flags, *snapshots):
+                return read()
+
+        return await asyncio.to_thread(work)
+
+    async def _half_done(self, at: int | None) -> Entry:
+        if entry := (await self._history(at)).half_done:
+            return entry
+        when = "" if at is None else f" by checkpoint {at}"
+        raise UsageError(
+            f"Run {self.id!r} has no half-done files{when}. "
+            "They are saved when a call is rolled back: after a crash, once the run has resumed. "
+            "For a checkpoint's files, leave out --half-done."
         )
 
     async def _history(self, at: int | None) -> History:
