@@ -159,3 +159,16 @@ def test_a_failed_export_leaves_every_file_as_it_was(world, file):
         run.export(file)
 
     assert (file.read_bytes(), sorted(os.listdir(world.directory))) == (before, sorted(names))
+
+
+def test_an_import_mends_the_damaged_blobs_that_it_would_share(tmp_path):
+    content = random.Random(1).randbytes(400_000)
+    write = outlast.step(lambda: (outlast.workspace() / "f").write_bytes(content), workspace=True)
+    outlast.run(outlast.task(write)(), id="r", store=tmp_path / "store")
+    with outlast.sync.connect(tmp_path / "store") as client:
+        client.get("r").export(tmp_path / "archive")
+        [pack] = (tmp_path / "store" / "packs").iterdir()
+        pack.write_bytes(pack.read_bytes()[:5000] + b"harm" + pack.read_bytes()[5004:])
+        client.get("r").rm()
+        client.import_(tmp_path / "archive").files(tmp_path / "out")
+    assert (tmp_path / "out" / "f").read_bytes() == content

@@ -1,5 +1,6 @@
 """`export`, `import`, `gc` and `rm`."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from typing import Annotated
@@ -30,6 +31,8 @@ def export(settings: Settings, id: RunId, file: File, json: Json = False) -> Non
 
 def import_(settings: Settings, file: File, json: Json = False) -> None:
     """Add the run in an archive to the store."""
+    if not os.path.exists(file):  # Before a store is made for it.
+        raise UsageError(f"Cannot read {file}: there is no such file. Correct the path.")
     with progress_bar() as progress:
         done = with_client(settings, lambda client: client._import(file, progress))
     command = f"outlast show {shlex.quote(done.runs[0])}{settings.flags}"

@@ -8,7 +8,7 @@ import zstandard
 from blake3 import blake3
 
 from outlast.state.entry import Entry
-from outlast.state.errors import BlobsDropped, UsageError
+from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.store.packs import Packs
 from outlast.store.sqlite import SQLite, Transaction
 
@@ -52,6 +52,7 @@ class Staged:
         self._placed: dict[bytes, Placed] = {}
         self._frames: dict[bytes, bytes] = {}
         self._found: set[bytes] = set()
+        self._mended: set[bytes] = set()
         self._held = 0
         self.again: Callable[[], Staged] | None = None
         """Stages the same content afresh, for when a commit raises `BlobsDropped`."""
@@ -64,10 +65,23 @@ class Staged:
         if self._database.read("has_blob", digest=digest):
             self._found.add(digest)
         else:
-            frame = self._frames[digest] = frame or ZSTD.compress(data)
-            self._held += len(frame)
-            self.spill(above=PACK_SIZE)
+            self._add(digest, frame or ZSTD.compress(data))
         return digest
+
+    def mend(self, digest: bytes, frame: bytes, read: Callable[[bytes], object]) -> None:
+        """If `put` found this blob stored already, reads that copy, and replaces it if damaged."""
+        if digest in self._found:
+            try:
+                read(digest)
+            except StoreDamaged:
+                self._found.remove(digest)
+                self._mended.add(digest)
+                self._add(digest, frame)
+
+    def _add(self, digest: bytes, frame: bytes) -> None:
+        self._frames[digest] = frame
+        self._held += len(frame)
+        self.spill(above=PACK_SIZE)
 
     def holds(self, digest: bytes) -> bool:
         return digest in self._frames or digest in self._placed or digest in self._found
@@ -100,6 +114,7 @@ class Staged:
         )
 
     def _add_rows(self, transaction: Transaction) -> None:
+        transaction.execute_many("drop_blob", ({"digest": digest} for digest in self._mended))
         inline = (Placed(key, None, None, len(frame), frame) for key, frame in self._frames.items())
         for rows in (self._placed.values(), inline):
             transaction.execute_many("add_blob", (row._asdict() for row in rows))

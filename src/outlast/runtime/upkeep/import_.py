@@ -71,7 +71,9 @@ class _Import:
             with _or_unfit("a blob is malformed"):
                 data = archive.read_blob(body)
             self._limits.blob(len(data))
-            self._sizes[staged.put(data, body)] = len(data)
+            digest = staged.put(data, body)
+            staged.mend(digest, body, self._store.blobs.get)
+            self._sizes[digest] = len(data)
 
     def _run(self, body: bytes) -> None:
         with _or_unfit("a run's ID is malformed"):
