@@ -36,7 +36,7 @@ def test_blobs_exist_once_committed_and_only_bulk_makes_a_pack(bench, blobs, pac
 
     assert [bench.blobs.get(digest_of(data)) for data in blobs] == blobs
     assert len(list(bench.packs.glob("*"))) == packs
-    assert bench.blobs.problems() == []
+    assert bench.damaged_blobs() == set()
 
 
 def test_a_pack_and_its_name_are_synced_before_it_can_be_committed(bench, monkeypatch):
@@ -79,7 +79,7 @@ def test_a_damaged_pack_is_noticed(bench, damage):
 
     with pytest.raises(StoreDamaged, match="outlast check"):
         bench.blobs.get(digest_of(BULK[-1]))
-    assert len(bench.blobs.problems()) == 1
+    assert len(bench.damaged_blobs()) == 1
 
 
 def test_a_row_cannot_name_a_file_that_is_not_a_pack(bench):

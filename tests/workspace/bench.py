@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from outlast.runtime.upkeep.reach import Reach
+from outlast.state.errors import StoreDamaged
 from outlast.store.blobs import Blobs
 from outlast.store.sqlite import SQLite
 from outlast.workspace import WorkingCopy
@@ -46,11 +48,30 @@ class Bench:
         copy.committed(capture)
         return capture.snapshot
 
+    def damaged(self, *digests):
+        """Why each damaged snapshot is damaged, found as `outlast check` finds it."""
+        reach = Reach(self.blobs, lambda: None, lambda digest: len(self.blobs.get(digest)))
+        return _failures(reach.snapshot, digests)
+
+    def damaged_blobs(self):
+        digests = [digest for (digest,) in self.sql("SELECT digest FROM blobs")]
+        return set(_failures(self.blobs.get, digests).values())
+
     def sql(self, statement, *values):
         return self.database._writer.execute(statement, values).fetchall()
 
     def stored(self):
         return self.sql("SELECT total(length) FROM blobs")[0][0]
+
+
+def _failures(read, digests):
+    found = {}
+    for digest in digests:
+        try:
+            read(digest)
+        except StoreDamaged as error:
+            found[digest] = str(error)
+    return found
 
 
 def describe(top):

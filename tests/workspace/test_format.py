@@ -7,7 +7,7 @@ import pytest
 from outlast.state.errors import StoreDamaged
 from outlast.state.snapshot import Snapshot
 from outlast.store.blobs import digest_of
-from outlast.workspace import changes, verify, write_files
+from outlast.workspace import changes, write_files
 from outlast.workspace.lists import put_list, read_list, unshared_items
 from outlast.workspace.tree import HOME, WORKSPACE, empty_directory
 from tests.workspace.bench import write
@@ -87,7 +87,7 @@ def test_growth_follows_the_change_and_not_the_tree(bench):
     assert bench.stored() - size < 20 * 6000
 
 
-def test_verify_names_only_the_snapshots_that_damage_reaches(bench):
+def test_a_check_names_only_the_snapshots_that_damage_reaches(bench):
     copy = bench.open()
     digests = []
     for files in ({"a": "1"}, {"dir/b": "lost"}, {"a": "2"}):
@@ -95,7 +95,7 @@ def test_verify_names_only_the_snapshots_that_damage_reaches(bench):
         digests.append(bench.checkpoint(copy).digest)
     bench.sql("DELETE FROM blobs WHERE digest = ?", digest_of(b"lost"))
 
-    assert list(verify(bench.blobs, digests)) == digests[1:]
+    assert list(bench.damaged(*digests)) == digests[1:]
 
 
 FILE, DIRECTORY, SYMLINK = 0o100644, 0o40755, 0o120777
@@ -126,7 +126,7 @@ def test_a_forged_tree_is_refused(bench, tmp_path, entries):
     with pytest.raises(StoreDamaged):
         write_files(bench.blobs, snapshot, tmp_path / "out")
     assert not (tmp_path / "escaped").exists()
-    assert snapshot.digest in verify(bench.blobs, [snapshot.digest])
+    assert snapshot.digest in bench.damaged(snapshot.digest)
 
 
 def test_changes_count_content_kind_and_mode_but_not_times_or_the_home(bench):

@@ -1,6 +1,7 @@
 """A capture looks only where something changed, and everywhere when it cannot be sure."""
 
 import errno
+import gc
 import mmap
 import os
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 from inotify_simple import INotify
 
 from outlast.state.errors import WorkspaceError
-from outlast.workspace import events, index, verify
+from outlast.workspace import events, index
 from tests.workspace.bench import describe, write
 
 pytestmark = pytest.mark.usefixtures("watching")
@@ -150,6 +151,23 @@ def test_an_index_spares_reading_only_if_it_can_be_trusted(bench, copy, monkeypa
     assert describe(copy.path) == files
 
 
+@pytest.mark.parametrize("collecting", [True, False])
+def test_an_index_keeps_the_totals_true_and_the_collector_as_it_was(bench, copy, collecting):
+    snapshot = bench.checkpoint(copy)
+    copy.update_index()
+    copy.close()
+    (gc.enable if collecting else gc.disable)()
+    try:
+        copy = bench.open(snapshot, uid="run")
+        assert gc.isenabled() == collecting
+    finally:
+        gc.enable()
+    write(copy.path, {"dir1/new": "text"})
+    after = bench.checkpoint(copy)
+
+    assert after[1:] == (snapshot[1] + 1, snapshot[2] + len("text"))
+
+
 def test_content_known_only_from_another_snapshot_is_stored_again(bench, copy):
     copy.update_index()
     copy.begin(b"call")
@@ -160,14 +178,14 @@ def test_content_known_only_from_another_snapshot_is_stored_again(bench, copy):
     bench.commit(saved[0].staged)
 
     assert saved[0].snapshot.files == len(FILES)
-    assert verify(bench.blobs, [saved[0].snapshot.digest]) == {}
+    assert bench.damaged(saved[0].snapshot.digest) == {}
 
 
 def test_a_capture_can_be_staged_again_unless_the_files_have_changed(bench, copy):
     write(copy.path, {"new": "text"})
     capture = copy.capture()
     bench.commit(capture.staged.again())
-    assert verify(bench.blobs, [capture.snapshot.digest]) == {}
+    assert bench.damaged(capture.snapshot.digest) == {}
     write(copy.path, {"new": "other"})
     with pytest.raises(WorkspaceError, match="changed while"):
         capture.staged.again()

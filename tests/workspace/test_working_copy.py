@@ -10,7 +10,7 @@ import venv
 import pytest
 
 from outlast.state.errors import UsageError, WorkspaceError
-from outlast.workspace import scan, verify, write_files
+from outlast.workspace import scan, write_files
 from outlast.workspace.index import save_index
 from tests.workspace.bench import Bench, as_ordinary_user, describe, git, make_repository, write
 from tests.workspace.edits import edit
@@ -89,6 +89,22 @@ def test_a_rollback_leaves_unchanged_files_alone(bench):
 
     after = (copy.path / "dir/same").stat()
     assert (after.st_ino, after.st_ctime_ns) == (before.st_ino, before.st_ctime_ns)
+
+
+@pytest.mark.parametrize("umask", [0, 0o077])
+def test_restored_modes_do_not_depend_on_the_umask(bench, umask):
+    copy = bench.open()
+    for mode in (0o400, 0o644, 0o666, 0o755, 0o4755):
+        write(copy.path, {oct(mode): "text"})
+        (copy.path / oct(mode)).chmod(mode)
+    snapshot = bench.checkpoint(copy)
+    usual = os.umask(umask)
+    try:
+        restored = bench.open(snapshot)
+    finally:
+        os.umask(usual)
+
+    assert describe(restored.path) == describe(copy.path)
 
 
 def test_a_rollback_does_not_write_through_links(bench, tmp_path):
@@ -180,7 +196,7 @@ def test_a_tree_too_deep_to_keep_is_named_and_can_be_rolled_back(bench, monkeypa
 
     assert capture.skipped == ["/".join(["deep"] * 129) + " (nested too deeply)"]
     assert os.listdir(copy.path) == []
-    assert verify(bench.blobs, [capture.snapshot.digest]) == {}
+    assert bench.damaged(capture.snapshot.digest) == {}
     assert bench.open(capture.snapshot).capture().snapshot == capture.snapshot
 
 

@@ -50,19 +50,6 @@ class Blobs:
                 frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in run}
         return {d: _verified(d, frames.get(d) or self._frame(d)) for d in wanted}
 
-    def problems(self) -> list[str]:
-        """Reads every blob, and returns each distinct thing that is wrong."""
-        found: dict[str, None] = {}
-        after = 0
-        while rows := self._database.read("list_blobs", after=after):
-            after = rows[-1][0]
-            for _, digest in rows:
-                try:
-                    self.get(digest)
-                except StoreDamaged as error:
-                    found[str(error)] = None
-        return list(found)
-
     def _frame(self, digest: bytes) -> bytes:
         rows = self._database.read("find_blob", digest=digest)
         if not rows:

@@ -5,7 +5,6 @@ from outlast.workspace.changes import Change, changes
 from outlast.workspace.patch import patch
 from outlast.workspace.restore import write_files
 from outlast.workspace.source import capture_source
-from outlast.workspace.verify import verify
 from outlast.workspace.working_copy import WorkingCopy
 
 __all__ = [
@@ -15,6 +14,5 @@ __all__ = [
     "capture_source",
     "changes",
     "patch",
-    "verify",
     "write_files",
 ]

@@ -31,7 +31,7 @@ def build(staged: Staged, mirror: Mirror) -> Capture:
             raise OSError(code, os.strerror(code), path)
         tops[name] = _entry(staged.put, mirror, top, path)
     digest = mirror.root.content = put_list(staged.put, [tops[HOME], tops[WORKSPACE]])
-    files, size = _totals(mirror, mirror.root.children[WORKSPACE])
+    files, size = mirror.totals(mirror.root.children[WORKSPACE])
     return Capture(Snapshot(digest, files, size), staged, _skipped(mirror))
 
 
@@ -55,21 +55,6 @@ def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
     kept = (item for item in sorted(node.children.items()) if item[1] not in mirror.unkept)
     with mirror.access(node, path):
         return put_list(put, [_entry(put, mirror, c, path + b"/" + name) for name, c in kept])
-
-
-def _totals(mirror: Mirror, node: Node) -> tuple[int, int]:
-    """How many files there are, and their bytes."""
-    if node in mirror.unkept:
-        return 0, 0
-    if not node.is_directory:
-        return 1, node.status[SIZE] if stat.S_ISREG(node.status[MODE]) else 0
-    if node.totals is None:
-        files = size = 0
-        for child in node.children.values():
-            more, larger = child.totals or _totals(mirror, child)
-            files, size = files + more, size + larger
-        node.totals = files, size
-    return node.totals
 
 
 def _skipped(mirror: Mirror) -> list[str]:

@@ -5,8 +5,10 @@ and one that is missing, torn or from elsewhere only costs time.
 """
 
 import ctypes
+import gc
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from outlast.store.blobs import digest_of
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME, Node
 
-FORMAT = b"outlast index 1\n"
+FORMAT = b"outlast index 2\n"
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 AT_FDCWD, STATX_MOUNT_IDS, STATX_SIZE, STX_MNT_ID = -100, 0x5000, 256, slice(144, 152)
 
@@ -26,8 +28,11 @@ def save_index(mirror: Mirror, path: Path) -> None:
         status = node.status
         if node in mirror.doubted:
             status = (*status[:CTIME], -1, *status[CTIME + 1 :])
-        below = [row(child) for child in node.children.values()] if node.children else ()
-        return node.name, status, node.content, node.link, below, mirror.unkept.get(node)
+        if not (node.is_directory or node.link or node in mirror.unkept):
+            return node.name, status, node.content, None
+        below = [row(child) for child in node.children.values()]
+        totals = mirror.totals(node) if below else None
+        return node.name, status, node.content, (node.link, mirror.unkept.get(node), totals, below)
 
     mirror.unindexed = 0
     with suppress(OSError, OverflowError):
@@ -39,18 +44,32 @@ def save_index(mirror: Mirror, path: Path) -> None:
 
 def load_index(mirror: Mirror, path: Path) -> None:
     def add(parent: Node, rows: Any) -> None:
-        for name, status, content, link, below, unkept in rows:
+        for name, status, content, more in rows:
             node = mirror.add(parent, name, status, content)
-            node.link = link
-            if unkept:
-                mirror.unkept[node] = unkept
-            if below:
+            if more:
+                node.link, unkept, node.totals, below = more
+                if unkept:
+                    mirror.unkept[node] = unkept
                 add(node, below)
 
     with suppress(OSError), path.open("rb") as file:
         seal, data = file.read(32), file.read()
         if seal == _seal(data, path):
-            add(mirror.root, msgpack.unpackb(data, use_list=False))
+            with _collector_paused():
+                add(mirror.root, msgpack.unpackb(data, use_list=False))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Nothing that loading makes is garbage, and searching it for some takes most of the time."""
+    if not gc.isenabled():  # By the application, or by another thread that will enable it.
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _seal(data: bytes, path: Path) -> bytes:

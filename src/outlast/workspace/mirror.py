@@ -70,6 +70,20 @@ class Mirror:
             self._join(node)
         return node
 
+    def totals(self, node: Node) -> tuple[int, int]:
+        """How many files there are, and their bytes."""
+        if node in self.unkept:
+            return 0, 0
+        if not node.is_directory:
+            return 1, node.status[SIZE] if stat.S_ISREG(node.status[MODE]) else 0
+        if node.totals is None:
+            files = size = 0
+            for child in node.children.values():
+                more, larger = child.totals or self.totals(child)
+                files, size = files + more, size + larger
+            node.totals = files, size
+        return node.totals
+
     def check_kept(self, node: Node) -> None:
         _, *below = node.names()
         mode = node.status[MODE]

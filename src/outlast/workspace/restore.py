@@ -9,7 +9,7 @@ from pathlib import Path
 from outlast.state.errors import UsageError
 from outlast.state.snapshot import Snapshot
 from outlast.store.blobs import Blobs
-from outlast.workspace.content import read_contents
+from outlast.workspace.content import BATCH, read_contents
 from outlast.workspace.disk import explained, remove, unlock
 from outlast.workspace.lists import Item
 from outlast.workspace.mirror import Mirror
@@ -50,6 +50,8 @@ class Restore:
         self._links: defaultdict[Item, list[tuple[Node, Entry]]] = defaultdict(list)
         self._opened: dict[Node, Entry] = {}
         """Directories that are to get their modes and times, each after those above it."""
+        self._missing: list[tuple[Node, bytes, Entry]] = []
+        """Files to make, with their directories and paths. One query serves many directories."""
 
     def tops(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -62,19 +64,19 @@ class Restore:
         for name, node in list(directory.children.items()):
             if name not in wanted or (node.content is None and not stat.S_ISDIR(wanted[name].mode)):
                 self._remove(node, path + name)
-        missing = []
         for name, child in wanted.items():
             if stat.S_ISDIR(child.mode):
                 self._directory(directory, path + name, child, depth)
             elif name not in directory.children and child.link:
                 self._links[child[1:]].append((directory, child))
             elif name not in directory.children:
-                missing.append(child)
-        for child, parts in read_contents(self._blobs, missing):
-            self._add(directory, child, self._create(path + child.name, child, parts))
+                self._missing.append((directory, path + name, child))
+                if len(self._missing) == BATCH:
+                    self._create_missing()
 
     def finish(self) -> None:
         """Hard links wait until all that differs has gone: what has their label then is right."""
+        self._create_missing()
         groups = list(self._mirror.links.values()) if self._links else []
         kept = {n.entry(n.content or b"")[1:]: n for group in groups for n in group if n.link}
         for key, names in self._links.items():
@@ -138,15 +140,15 @@ class Restore:
         self.written.append(node)
         return node
 
+    def _create_missing(self) -> None:
+        missing, self._missing = self._missing, []
+        contents = read_contents(self._blobs, [entry for _, _, entry in missing])
+        for (directory, path, _), (entry, parts) in zip(missing, contents, strict=True):
+            self._add(directory, entry, self._create(path, entry, parts))
+
     def _create(self, path: bytes, entry: Entry, parts: Iterable[bytes | int]) -> Status:
         if stat.S_ISREG(entry.mode):
-            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-            try:
-                _write(descriptor, parts)
-                self._set_status(descriptor, entry)
-                return status_of(os.fstat(descriptor))
-            finally:
-                os.close(descriptor)
+            return _create_file(path, entry.mode & self._permissions, entry.mtime, parts)
         if stat.S_ISLNK(entry.mode):
             os.symlink(entry.content, path)
             os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
@@ -155,9 +157,24 @@ class Restore:
             self._set_status(path, entry)
         return status_of(os.lstat(path))
 
-    def _set_status(self, file: bytes | int, entry: Entry) -> None:
-        os.chmod(file, entry.mode & self._permissions)
-        os.utime(file, ns=(entry.mtime, entry.mtime))
+    def _set_status(self, path: bytes, entry: Entry) -> None:
+        os.chmod(path, entry.mode & self._permissions)
+        os.utime(path, ns=(entry.mtime, entry.mtime))
+
+
+def _create_file(path: bytes, mode: int, mtime: int, parts: Iterable[bytes | int]) -> Status:
+    # Nobody else may write to it, and it has no special bits, until it is whole.
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o755)
+    try:
+        _write(descriptor, parts)
+        os.utime(descriptor, ns=(mtime, mtime))
+        status = os.fstat(descriptor)
+        if stat.S_IMODE(status.st_mode) != mode:
+            os.chmod(descriptor, mode)
+            status = os.fstat(descriptor)
+        return status_of(status)
+    finally:
+        os.close(descriptor)
 
 
 def _write(descriptor: int, parts: Iterable[bytes | int]) -> None:

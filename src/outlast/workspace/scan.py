@@ -3,6 +3,7 @@
 import os
 import stat
 from collections import defaultdict
+from contextlib import suppress
 
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME, DEVICE, MODE, Node, Status, status_of
@@ -97,11 +98,29 @@ class Scan:
                 names = dict.fromkeys(self._mirror.names(path), True)
                 for name in directory.children.keys() - names.keys():
                     self._drop(directory.children[name])
+                if directory.children and not (self._events and self._events.working):
+                    self._pass_over_unchanged(directory, path, names)
             else:
                 names = self._marks.get(directory, {})
             path += b"/"
             for name, below in names.items():
                 self._visit(directory, name, path + name, below)
+
+    def _pass_over_unchanged(self, directory: Node, path: bytes, names: dict[bytes, bool]) -> None:
+        """Takes from `names` the files that a visit would only stat, and stats them more cheaply.
+
+        An error leaves the rest to be visited, which deals with it.
+        """
+        with suppress(OSError):
+            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            try:
+                for name, node in directory.children.items():
+                    status = status_of(os.lstat(name, dir_fd=descriptor))
+                    settled = status == node.status and status[CTIME] < self._now
+                    if settled and not stat.S_ISDIR(status[MODE]):
+                        del names[name]
+            finally:
+                os.close(descriptor)
 
     def _change(self, parent: Node, name: bytes, node: Node | None, status: Status) -> Node:
         if node and _same_file(node.status, status):

@@ -12,6 +12,8 @@ from outlast.workspace.lists import EMPTY, Item, has_shape, read_list
 HOME, WORKSPACE = b"home", b"workspace"
 KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO}
 MAX_DEPTH = 128
+SLASH, NUL = b"/\0"
+"""As numbers, which `in` finds several times faster than it finds bytes."""
 
 
 class Entry(NamedTuple):
@@ -60,11 +62,11 @@ def as_entries(items: Iterable[Item], depth: int) -> list[Entry]:
 def _as_entry(item: Item) -> Entry:
     if not has_shape(item, bytes, int, int, int, bytes, bytes):
         raise damaged("a directory holds something that is not an entry")
-    entry = Entry(*item)
-    if entry.name in (b"", b".", b"..") or b"/" in entry.name or b"\0" in entry.name:
-        raise damaged(f"a directory holds the name {entry.name!r}")
-    if entry.mode & ~0o7777 not in KINDS or not 0 <= entry.size < 1 << 63:
-        raise damaged(f"{entry.name!r} has an impossible mode or size")
-    if stat.S_ISLNK(entry.mode) and (not entry.content or b"\0" in entry.content):
-        raise damaged(f"the symlink {entry.name!r} has an impossible target")
-    return entry
+    name, mode, _, size, content, _ = item
+    if name in (b"", b".", b"..") or SLASH in name or NUL in name:
+        raise damaged(f"a directory holds the name {name!r}")
+    if mode & ~0o7777 not in KINDS or not 0 <= size < 1 << 63:
+        raise damaged(f"{name!r} has an impossible mode or size")
+    if stat.S_ISLNK(mode) and (not content or NUL in content):
+        raise damaged(f"the symlink {name!r} has an impossible target")
+    return Entry._make(item)

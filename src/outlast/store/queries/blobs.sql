@@ -13,6 +13,3 @@ SELECT pack, start, length, frame FROM blobs WHERE digest = :digest;
 SELECT digest, pack, start, length, frame FROM blobs
 WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
 ORDER BY pack, start;
-
--- name: list_blobs
-SELECT key, digest FROM blobs WHERE key > :after ORDER BY key LIMIT 1000;
