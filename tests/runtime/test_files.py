@@ -1,4 +1,5 @@
 import asyncio
+import shutil
 from contextlib import suppress
 
 import pytest
@@ -102,3 +103,33 @@ def test_a_workspace_step_cannot_reach_the_outside_world(here, outside):
 def test_the_working_copy_is_out_of_reach_of_other_calls(here):
     with pytest.raises(outlast.OutlastError, match="workspace=True"):
         here.run(outlast.task(outlast.step(lambda: str(outlast.workspace())))())
+
+
+@pytest.mark.parametrize("files", [3, 300])
+@pytest.mark.parametrize("fails", [True, False])
+@pytest.mark.parametrize("removal", [shutil.rmtree, lambda top: top.rename(top.with_name("gone"))])
+def test_writes_are_kept_after_a_call_removed_the_workspace_itself(
+    here, tmp_path, files, fails, removal
+):
+    @outlast.step(workspace=True)
+    def touch(names):
+        for name in names:
+            (outlast.workspace() / str(name)).touch()
+
+    @outlast.step(workspace=True)
+    def remove():
+        removal(outlast.workspace())
+        if fails:
+            raise ValueError
+
+    @outlast.task
+    def task():
+        touch([*range(files)])
+        touch(["watched"])
+        with suppress(ValueError):
+            remove()
+        touch(["later"])
+        touch(["last"])
+
+    here.run(task())
+    assert here.state().workspace.files == 2 + (files + 1) * fails

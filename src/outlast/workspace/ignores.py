@@ -1,15 +1,19 @@
 """What git would ignore in a snapshot, going by the rules that the snapshot holds."""
 
+from __future__ import annotations
+
 import os
 import stat
 from contextlib import suppress
-
-from pathspec import GitIgnoreSpec
+from typing import TYPE_CHECKING
 
 from outlast.store.blobs import Blobs
 from outlast.workspace.content import read_bytes
 from outlast.workspace.lists import EMPTY
 from outlast.workspace.tree import Entry, read_directory
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 MAX_RULES_SIZE = 1 << 20
 ALWAYS = b"__pycache__/"
@@ -41,6 +45,8 @@ class Ignores:
         return False
 
     def _rules_in(self, prefix: bytes) -> GitIgnoreSpec:
+        from pathspec import GitIgnoreSpec  # Slow to load, and no worker needs it.
+
         if prefix not in self._rules:
             texts = [self._text(prefix + name) for name in (b".git/info/exclude", b".gitignore")]
             lines = b"\n".join(texts if prefix else [ALWAYS, *texts]).splitlines()

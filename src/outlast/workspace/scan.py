@@ -32,7 +32,15 @@ class Scan:
         mirror.doubted.clear()
         walk |= not self._mark_events()
         for name, path in mirror.tops.items():
-            self._visit(mirror.root, name, path, walk or self._marks[mirror.root].get(name, False))
+            # Nothing watches the directory above a top, so no event tells that one was made anew.
+            top = mirror.root.children.get(name)
+            unwatched = top is None or not top.watch
+            self._visit(
+                mirror.root,
+                name,
+                path,
+                walk or unwatched or self._marks[mirror.root].get(name, False),
+            )
         for node in self._added:
             # The files of a directory that was moved keep their status.
             node.content = self._departed.get(node.status)

@@ -141,6 +141,9 @@ class WorkingCopy:
             self._mirror.events, self._must_walk = Events(self._mirror.count), True
 
     def _scan(self) -> None:
+        for top in (self.path, self.home):
+            if not os.path.lexists(top):  # A call may remove it. It is then simply empty.
+                top.mkdir()
         # A scan that fails has used up its events.
         walk, self._must_walk = self._must_walk, True
         Scan(self._mirror, self._now()).run(walk=walk)
