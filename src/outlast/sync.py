@@ -7,18 +7,30 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AsyncExitStack, contextmanager
 from typing import Any, ParamSpec, TypeVar, cast
 
-from outlast.runtime import builtins, client
+from outlast.runtime import builtins, children, client, waits
 from outlast.runtime.handle import Handle
+from outlast.runtime.memory import Memory
+from outlast.runtime.memory import memory as outlast_memory
 from outlast.runtime.waiting import block
 
-__all__ = ["connect", "shell", "state"]
+__all__ = [
+    "approval",
+    "connect",
+    "continue_with",
+    "memory",
+    "receive",
+    "shell",
+    "sleep",
+    "spawn",
+    "state",
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 Driver = Callable[[Coroutine[Any, Any, Any]], Any]
 
-_MIRRORED = (client.Client, Handle)
+_MIRRORED = (client.Client, Handle, children.Child, Memory)
 
 
 def _mirror(value: Any, drive: Driver) -> Any:
@@ -60,6 +72,16 @@ def _waited(fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block) -> C
 
 shell = _waited(builtins.shell)
 state = _waited(builtins.state)
+continue_with = _waited(builtins.continue_with)
+sleep = _waited(waits.sleep)
+receive: Callable[..., Any] = _waited(waits.receive)
+approval = _waited(waits.approval)
+spawn: Callable[..., Any] = _waited(children.spawn)
+
+
+def memory(namespace: str) -> Any:
+    """`outlast.memory`, with methods that block."""
+    return _mirror(outlast_memory(namespace), block)
 
 
 @contextmanager

@@ -1,9 +1,15 @@
 """These tests stop a run in this process. Those that kill real workers are in tests/crashes."""
 
+import asyncio
+import threading
+import time
+from contextlib import ExitStack, suppress
+
 import pytest
 
 import outlast
 from outlast.runtime import admission, delivery
+from outlast.store.store import Store
 
 
 class Here:
@@ -53,3 +59,61 @@ def impatient(monkeypatch):
     """Replay gives up on records that are not asked for sooner than it does for users."""
     monkeypatch.setattr(delivery, "PATIENCE_S", 0.15)
     monkeypatch.setattr(admission, "STANDSTILL_S", 0.3)
+
+
+class Fleet(ExitStack):
+    """Workers on threads of this process, and a store whose clock the test moves."""
+
+    def __init__(self, store):
+        super().__init__()
+        self.store, self.ahead = store, 0
+        self.client = self.enter_context(outlast.sync.connect(store))
+
+    def now(self):
+        return time.time() + self.ahead
+
+    def advance(self, seconds):
+        self.ahead += seconds
+
+    def queue(self, job, id="r", **options):
+        return self.client.start(job, id=id, **options)
+
+    def start(self, job, id="r", **options):
+        self.work()
+        return self.queue(job, id, **options)
+
+    def work(self, *tasks, **options):
+        stop = threading.Event()
+
+        async def main():
+            async with outlast.connect(self.store, lease=10**9, grace=0) as client:
+                working = asyncio.create_task(client.work(*tasks, **options))
+                while not (stop.is_set() or working.done()):
+                    await asyncio.sleep(0.01)
+                working.cancel()
+                with suppress(asyncio.CancelledError):
+                    await working
+
+        thread = threading.Thread(target=asyncio.run, args=(main(),), daemon=True)
+        thread.start()
+        self.callback(thread.join, 10)
+        self.callback(stop.set)
+
+    def until(self, run, wanted):
+        give_up_at = time.monotonic() + 60
+        while True:
+            state = run.state()
+            if wanted(state) if callable(wanted) else state.status == wanted:
+                return state
+            assert time.monotonic() < give_up_at, state
+            time.sleep(0.01)
+
+    def working_copies(self):
+        return list(self.store.glob("work/*/*/workspace"))
+
+
+@pytest.fixture
+def fleet(tmp_path, monkeypatch):
+    with Fleet(tmp_path / "store") as fleet:
+        monkeypatch.setattr(Store, "now", lambda _: fleet.now())
+        yield fleet

@@ -9,7 +9,7 @@ import pytest
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreDamaged, StoreError
 from outlast.store import mounts
-from outlast.store.rows import Commit
+from outlast.store.rows import Commit, NewRun
 from outlast.store.store import Store
 
 ANY = ("queued", "running")
@@ -18,7 +18,7 @@ ANY = ("queued", "running")
 @pytest.fixture
 def store(tmp_path):
     store = Store(tmp_path)
-    store.create("r", Entry("created", "task")).result()
+    store.create(NewRun("r", Entry("created", "task"))).result()
     yield store
     store.close()
 

@@ -101,7 +101,9 @@ class Request:
         """The run's status decides the exit code, since a task may raise any class at all."""
         run = await handle._row()
         if isinstance(error, RunParked) and run.status != "failed":
-            return OutlastError(str(error)) if run.status == "cancelled" else error
+            return error
+        if run.status == "cancelled":
+            return OutlastError(handle._report(run).explanation())
         ending = "failed" if run.status == "failed" else "stopped"
         command = handle._report(run).next_command()
         return OutlastError(

@@ -1,38 +1,45 @@
 """What a call must wait for before its body may start."""
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 from outlast.runtime.definition import preview
 from outlast.runtime.invocation import Invocation
+from outlast.runtime.limits import limits_of, over_limit, parked
 from outlast.state.call import Call
-from outlast.state.entry import Entry, Reason, call_id
+from outlast.state.entry import Entry, call_id
 
 STANDSTILL_S = 3.0
 """How long replay stands still, with a new call held back, before the run counts as diverged."""
 
 
-def parked(reason: Reason, **meta: object) -> Entry:
-    return Entry("parked", meta={"reason": reason, **meta})
-
-
 async def clear(invocation: Invocation) -> None:
     """Holds a new call back while a record that it might duplicate is still unasked for."""
-    call = invocation.call
-    if call and call.cleared and not call.record:
-        return
+    call, execution = invocation.call, invocation.execution
+    if not (call and call.cleared and not call.record):
+        await _hold_back(invocation)
+    if execution.journal.dry and not invocation.definition.query:
+        await invocation.pause(lambda: False, rests=True)
+
+
+async def _hold_back(invocation: Invocation) -> None:
     execution, delivery = invocation.execution, invocation.execution.delivery
     with execution.monitor.lock:
-        held = bool(_holding(invocation))
-    while held:
-        with execution.monitor.lock:
-            moved_at = delivery.moved_at
-            left = delivery.still_since() + STANDSTILL_S - time.monotonic()
-        if left > 0:
-            held = not await invocation.pause(lambda: not _holding(invocation), timeout=left)
-        else:
-            await _diverge(invocation, moved_at)
-    if execution.diverging and not _inside_effect(invocation):
+        if held := bool(_holding(invocation)):
+            execution.held.add(invocation)
+    try:
+        while held:
+            with execution.monitor.lock:
+                moved_at = delivery.moved_at
+                left = delivery.still_since() + STANDSTILL_S - time.monotonic()
+            if left > 0:
+                held = not await invocation.pause(lambda: not _holding(invocation), timeout=left)
+            else:
+                await _diverge(invocation, moved_at)
+    finally:
+        execution.held.discard(invocation)
+    if execution.diverging and not invocation.inside_effect:
         # A branch that polls would otherwise keep the run from ever parking.
         await invocation.pause(lambda: not execution.diverging)
 
@@ -82,19 +89,54 @@ def _divergence(invocation: Invocation) -> Entry:
     )
 
 
-async def admit(invocation: Invocation, *, costs: bool = True) -> None:
+async def admit(invocation: Invocation, *, costs: bool = True, runs_a_body: bool = True) -> None:
     """Waits for the time of the next attempt, and for a run that is allowed to go on."""
     execution, call = invocation.execution, invocation.call
-    while call and call.retry and (left := call.retry.meta["at"] - execution.store.now()) > 0:
-        await invocation.pause(lambda: call.retry is None, timeout=left)
+    while call and call.retry and call.retry.meta["at"] > execution.store.now():
+        await rest(invocation, lambda: call.retry is None, call.retry.meta["at"])
     # An effect that has begun is helped to its end, or it would be left in doubt.
-    exempt = _inside_effect(invocation)
-    if costs and not exempt and not invocation.definition.query and (reason := execution.over()):
-        await invocation.pause(lambda: not execution.over(), parking=partial(parked, reason))
+    exempt = invocation.inside_effect
+    if costs and not exempt and not invocation.definition.query:
+        await _within_limits(invocation, lambda: False, budgets=True)
+    if execution.cancelling.requested:
+        await _meet_cancel(invocation)
     await invocation.pause(lambda: exempt or execution.ending is None)
-    invocation.running_since = time.monotonic()
-    execution.admitted(invocation)
+    if runs_a_body:
+        invocation.running_since = time.monotonic()
+        execution.admitted(invocation)
 
 
-def _inside_effect(invocation: Invocation) -> bool:
-    return any(outer.definition.effect for outer in invocation.frame.outwards())
+async def _meet_cancel(invocation: Invocation) -> None:
+    cancelling = invocation.execution.cancelling
+    if not invocation.blocks_loop and not invocation.inside_effect:
+        await invocation.pause(lambda: not cancelling.holding)
+    if cancelling.falls_on(invocation):
+        invocation.cancel()
+
+
+async def _within_limits(invocation: Invocation, done: Callable[[], object], budgets: bool) -> bool:
+    """Returns whether it had to wait."""
+    over = partial(over_limit, invocation.execution.journal, budgets=budgets)
+    if entry := over():
+        call = invocation.call
+        await invocation.pause(
+            lambda: done() or (call and call.resolution) or not over(), parking=lambda: entry
+        )
+    return entry is not None
+
+
+async def rest(invocation: Invocation, done: Callable[[], object], until: float | None) -> None:
+    """Waits in a way that lets the run leave its worker. It may return early."""
+    execution, call = invocation.execution, invocation.call
+    if not invocation.inside_effect and (deadline := limits_of(execution.journal).deadline):
+        if await _within_limits(invocation, done, budgets=False):
+            return
+        until = min(deadline[0], until or deadline[0])
+    invocation.wake_at = until
+    left = None if until is None else max(0.0, until - execution.store.now())
+
+    def over() -> object:
+        due = until is not None and until <= execution.store.now()
+        return due or done() or (call and call.resolution)
+
+    await invocation.pause(over, left, rests=True)

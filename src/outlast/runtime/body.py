@@ -19,13 +19,15 @@ class Attempt(NamedTuple):
     value: Any = None
     error: Exception | None = None
     timed_out: bool = False
+    resolved: bool = False
+    """It was stopped because a person has settled the call."""
 
 
 async def attempt(invocation: Invocation, hook: Callable[..., Any] | None = None) -> Attempt:
     """When this returns or raises, neither the body nor any call inside it is still running."""
     execution, call = invocation.execution, invocation.call
     frame = Frame(execution, invocation, hook=hook is not None)
-    invocation.notes.clear()
+    invocation.notes, invocation.riders, invocation.staged = {}, [], None
     with execution.monitor.lock:
         if execution.unwinding:
             raise Unwind
@@ -45,6 +47,10 @@ async def _guarded(invocation: Invocation, fn: Callable[..., Any], is_hook: bool
             return Attempt(await _call_blocking(invocation, work, is_hook))
         return await _call_awaiting(invocation, work)
     except MemoryError:
+        raise
+    except asyncio.CancelledError as error:
+        if invocation.blocking and invocation.cancel_requested and not isinstance(error, Unwind):
+            raise Cancelled from None
         raise
     except Exception as error:
         if isinstance(error, ExceptionGroup) and error.subgroup(MemoryError):
@@ -83,6 +89,9 @@ async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
             raise Unwind from None
         if invocation.cancel_requested and invocation.cancellable:
             raise Cancelled from None
+        if task and invocation.call and invocation.call.resolution and invocation.cancellable:
+            task.uncancel()
+            return Attempt(resolved=True)
         if invocation.execution.ending or (task and task.cancelling()):
             raise
         raise RuntimeError(

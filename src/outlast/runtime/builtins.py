@@ -4,19 +4,25 @@ import uuid as uuids
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from outlast.runtime.context import current_frame, required_frame
+from outlast.runtime.creation import first_entry, input_of
 from outlast.runtime.decorators import wrap
 from outlast.runtime.definition import Definition
 from outlast.runtime.function import Function
+from outlast.runtime.invocation import Cancelled
 from outlast.runtime.rewinding import rewind_request
-from outlast.runtime.waiting import Unwind, off_loop, result_of
+from outlast.runtime.task import Job
+from outlast.runtime.waiting import Unwind, blocking, off_loop, result_of, running_loop
 from outlast.sandbox import Stop, run_command
 from outlast.state.errors import SandboxError, UsageError
 from outlast.state.report import Report, moment
 from outlast.state.shell import ShellResult
 from outlast.state.task_state import TaskState
+
+if TYPE_CHECKING:
+    from outlast.runtime.execution import Execution
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,7 +49,9 @@ async def state() -> TaskState:
     """The run's task state without its outputs, as a recorded call."""
     execution = required_frame("state()").execution
     with execution.monitor.lock:
-        report = Report(execution.journal.lease.run.id, execution.history)
+        run, store = execution.journal.lease.run, execution.store
+        spent = store.families.spent(run.key)
+        report = Report(run.id, execution.history, spent=spent, now=store.now(), parent=run.parent)
         return report.task_state(outputs=False)
 
 
@@ -69,7 +77,8 @@ async def shell(
 async def _run_in_sandbox(
     command: str, network: bool = False, timeout: float | None = None, env: Any = None
 ) -> ShellResult:
-    execution = required_frame("shell()").execution
+    frame = required_frame("shell()")
+    execution = frame.execution
     settings, stop = execution.settings, Stop()
     run = partial(
         run_command,
@@ -89,12 +98,15 @@ async def _run_in_sandbox(
             return run()
 
     try:
-        return await off_loop(tracked, hurry=stop.set)
+        result = await off_loop(tracked, hurry=stop.set)
     except SandboxError as error:
         # A fault of this machine, which no `except` in the task should make a recorded fact.
         execution.abort(error)
         execution.force()
         raise Unwind from error
+    if result.interrupted and any(call.cancel_requested for call in frame.outwards()):
+        raise Cancelled
+    return result
 
 
 def _shell(**options: Any) -> Callable[..., Awaitable[ShellResult]]:
@@ -123,5 +135,23 @@ async def rewind(checkpoint: int, note: str) -> NoReturn:
     if execution.ending is None:
         await result_of(store.inbox.post(run, request))
         execution.answer_requests()
-    await execution.monitor.until(object(), lambda: execution.unwinding)
+    await _until_unwound(execution)
+
+
+async def continue_with(job: Job[Any]) -> NoReturn:
+    """Starts the run afresh with new input, so that its replay stays short.
+
+    Files, unread signals, the budget, children and the log carry over.
+    """
+    frame, data = required_frame("continue_with()"), input_of(job)
+    if frame.invocation:
+        raise UsageError("continue_with() works only in the task's own body, not inside a call.")
+    frame.execution.roster.learn(job.task)
+    frame.execution.finish(first_entry("continued", job.task, data))
+    await _until_unwound(frame.execution)
+
+
+async def _until_unwound(execution: "Execution") -> NoReturn:
+    if not (blocking.get() and running_loop()):
+        await execution.monitor.until(object(), lambda: execution.unwinding)
     raise Unwind

@@ -74,6 +74,8 @@ class Caller:
         invocation, record = self._invocation, self._invocation.record
         assert record
         if record.kind == "cancellation":
+            if record.meta.get("by_cancel"):
+                self._execution.cancelling.owed = False
             raise asyncio.CancelledError
         try:
             if record.kind == "result":
@@ -103,7 +105,7 @@ class Caller:
     def cancellation_due_in(self) -> float | None:
         record = self._invocation.record
         if record and record.kind == "cancellation" and not self._invocation.cancel_requested:
-            return float(record.meta["after"])
+            return None if record.meta.get("by_cancel") else float(record.meta["after"])
         return None
 
     def deliver(self) -> None:
@@ -162,7 +164,13 @@ class Caller:
                 if invocation.record is None:
                     await invocation.perform()
             while not self._finish():
-                await invocation.commit("cancellation", after=self._cancelled_after)
+                meta = {"by_cancel": True} if invocation.by_cancel else {}
+                committed = invocation.commit(
+                    "cancellation", None, None, after=self._cancelled_after, **meta
+                )
+                # It may have given back a signal that it had taken.
+                self._execution.monitor.notify(resting=invocation.definition.waits)
+                await committed
         except Unwind:
             self._give_up()
         except asyncio.CancelledError:

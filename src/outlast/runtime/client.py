@@ -4,51 +4,35 @@ from __future__ import annotations
 
 import asyncio
 import builtins
-import logging
 import secrets
-import shlex
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar, Unpack
+from typing import Any, NoReturn, TypeVar, Unpack
 
-from outlast.runtime import controls
-from outlast.runtime.controls import Deadline
+from outlast.runtime.creation import Options as Options
+from outlast.runtime.creation import check_same, first_entry, input_of, new_run
+from outlast.runtime.dispatcher import CONCURRENCY, Dispatcher
 from outlast.runtime.function import checked_name
 from outlast.runtime.handle import AT_REST, POLL_S, Handle
+from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Place, Settings
-from outlast.runtime.task import Job, Task
+from outlast.runtime.task import Job, Task, defined_tasks
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
 from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.waiting import in_thread, result_of
 from outlast.runtime.worker import Worker
-from outlast.state.data import freeze, thaw
-from outlast.state.entry import Entry, Status
-from outlast.state.errors import BadValue, BlobsDropped, UsageError
-from outlast.state.report import Report, moment
-from outlast.state.request import Request
+from outlast.state.entry import Status
+from outlast.state.errors import BlobsDropped, UsageError
+from outlast.state.report import moment
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
-from outlast.workspace import capture_source
 
 R = TypeVar("R")
-
-log = logging.getLogger("outlast")
-
-
-class Options(TypedDict, total=False):
-    """What applies when a run is created, and is ignored when it is resumed."""
-
-    goal: str | None
-    constraints: Sequence[str] | None
-    budget: Mapping[str, float] | None
-    deadline: Deadline | None
-    source: Place | None
-    with_ignored: bool
 
 
 def connect(
@@ -88,16 +72,30 @@ class Client:
         self, job: Job[R], id: str | None = None, **options: Unpack[Options]
     ) -> Handle[R]:
         """Queues a run, or returns the handle of the run that has this ID."""
-        if not isinstance(job, Job):
-            raise UsageError(
-                f"Expected a call to a function marked with @outlast.task, not {job!r}."
-            )
+        data = input_of(job)
         id = secrets.token_hex(6) if id is None else checked_name("A run's ID", id)
-        handle, data = Handle(self._worker, id, job.task), job.task.encode_input(job.input)
+        handle = Handle(self._worker, id, job.task)
         if not await asyncio.to_thread(self._store.run, id):
             await self._create(id, job.task, data, options)
         await self._check_same(handle, job.task, data)
         return handle
+
+    async def work(
+        self, *tasks: Task[..., Any] | Iterable[Task[..., Any]], concurrency: int = CONCURRENCY
+    ) -> NoReturn:
+        """Executes queued runs of these tasks, or of every task defined so far, until cancelled.
+
+        Cancelling it drains them, as SIGTERM would.
+        """
+        known = [task for one in tasks for task in ([one] if isinstance(one, Task) else one)]
+        await self._work(Roster(known if tasks else defined_tasks()), concurrency)
+
+    async def _work(self, roster: Roster, concurrency: int) -> NoReturn:
+        if concurrency < 1:
+            raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
+        async with Dispatcher(self._worker, roster, concurrency):
+            await asyncio.Event().wait()
+        raise AssertionError("only a cancellation ends the wait")
 
     async def get(self, id: str) -> Handle[Any]:
         handle: Handle[Any] = Handle(self._worker, checked_name("A run's ID", id))
@@ -149,76 +147,43 @@ class Client:
     async def _create(
         self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options
     ) -> None:
-        if unknown := set(options) - set(Options.__annotations__):
-            raise TypeError(f"Unknown option {min(unknown)!r}.")
-        _ = task.function.returns
-        constraints = options.get("constraints") or ()
-        meta = {
-            "uid": secrets.token_hex(16),
-            "command": task.command,
-            "goal": None if options.get("goal") is None else str(options["goal"]),
-            "constraints": [constraints]
-            if isinstance(constraints, str)
-            else [*map(str, constraints)],
-            **controls.limits(options.get("budget"), options.get("deadline"), self._store.now()),
-        }
+        created = first_entry("created", task, data)
+        make = partial(new_run, self._store, self._worker.settings, id, created, options)
+        run, staged = await result_of(in_thread(make))
         try:
-            created = Entry("created", task.name, meta=meta, value=freeze(data))
-        except BadValue as error:
-            raise UsageError(f"The input cannot be stored: {error}.") from None
-        staged = None
-        if (source := options.get("source")) is not None:
-            settings = self._worker.settings
-            capture = partial(
-                capture_source,
-                Path(source),
-                self._store.blobs,
-                with_ignored=options.get("with_ignored", False),
-                exclude=(settings.store, settings.workdir),
-            )
-            snapshot, staged, skipped = await result_of(in_thread(capture))
-            meta["snapshot"] = [*snapshot]
-            for name in skipped:
-                log.warning("Not copied from the source: %s", name)
-        try:
-            await result_of(self._store.create(id, created, staged))
+            await result_of(self._store.create(run, staged))
         except BlobsDropped:
             await self._create(id, task, data, options)
 
     async def _check_same(
         self, handle: Handle[Any], task: Task[..., Any], data: dict[str, Any] | None
     ) -> None:
-        run = await handle._row()
-        advice = f"Choose another ID, or see what it has: outlast show {shlex.quote(run.id)}"
-        if run.task != task.name:
-            raise UsageError(
-                f"Run {run.id!r} belongs to the task {run.task}, not {task.name}. {advice}"
-            )
-        [created] = await asyncio.to_thread(self._store.entries, run, 0, 1)
-        stored = thaw(created.value)
-        if not task.same_input(stored, stored if data is None else data):
-            raise UsageError(f"Run {run.id!r} was started with other input. {advice}")
+        run, flags = await handle._row(), self._worker.settings.flags
+        await asyncio.to_thread(check_same, self._store, flags, run, task, data)
 
     async def _attend(self, handle: Handle[R], task: Task[..., R]) -> R:
-        # The same command resumes a run that had failed or parked before it was typed.
-        statuses: set[Status] = {"queued", "running", "failed", "parked"}
-        while True:
-            run = await handle._row()
-            if run.status in AT_REST and run.status not in statuses:
-                return await asyncio.to_thread(handle._conclusion, run)
-            if self._store.is_free(run):
-                await self._execute(run.id, task, statuses)
-            else:
-                await asyncio.sleep(POLL_S)
-            if run.status not in AT_REST or self._store.is_free(run):
-                statuses -= set(AT_REST)
+        store, run = self._store, await handle._row()
+        if run.status == "failed" or (run.status == "parked" and run.reason != "crash_loop"):
+            await handle.resume()
+        roster = Roster([*defined_tasks(), task])
+        async with Dispatcher(self._worker, roster, CONCURRENCY, family=run.id) as children:
+            while True:
+                children.looking = children.looking or bool(store.families.children(run.id))
+                busy = children.has_work()  # Before the row: a child's end can queue its parent.
+                run = await handle._row()
+                if store.is_free(run) and store.queue.is_due(run) and not self._worker.draining:
+                    await self._advance(run, roster)
+                elif run.status in AT_REST and (run.status == "failed" or not busy):
+                    return await asyncio.to_thread(handle._conclusion, run)
+                else:
+                    await asyncio.sleep(POLL_S)
 
-    async def _execute(self, id: str, task: Task[..., Any], statuses: set[Status]) -> None:
-        async with self._worker.holding(id, statuses) as journal:
-            if journal is None or journal.history.status not in statuses:
-                return
-            if journal.history.status in AT_REST:
-                journal.append(*controls.answer(Report(id, journal.history), Request("resume", {})))
-            execution = await self._worker.execute(journal, task)
-        if execution.error:
+    async def _advance(self, run: RunRow, roster: Roster) -> None:
+        if run.task not in roster.names:
+            raise UsageError(
+                f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "
+                "Import it, then repeat the command."
+            )
+        execution = await self._worker.advance(run.id, roster)
+        if execution and execution.error:
             raise execution.error

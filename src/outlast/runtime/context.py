@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -66,11 +66,16 @@ class Frame:
                 f"{inner.name} was called after {outer.name}, which it is inside, had ended. "
                 f"Wait for it before {outer.name} returns."
             )
+        if inner.waits and any(call.definition.effect for call in self.outwards()):
+            raise UsageError(
+                f"{inner.name} waits, so it cannot be inside an effect, which must finish once it "
+                "has begun. Wait in the task, before or after the effect."
+            )
         # A hook must look at the world afresh each time, and a workspace step can be rolled back.
         if self.hook or outer.role == "workspace":
-            if inner.effect or (inner.network and not self.hook):
+            if inner.effect or inner.waits or inner.spawns or (inner.network and not self.hook):
                 raise UsageError(
-                    f"{inner.name} reaches the outside world, so it cannot be inside "
+                    f"{inner.name} cannot be taken back, so it cannot be inside "
                     f"{'a hook of' if self.hook else 'the workspace step'} {outer.name}. "
                     "Call it from the task."
                 )
@@ -96,6 +101,10 @@ def inside(frame: Frame) -> Iterator[None]:
     finally:
         _frame.reset(frame_token)
         _scope.reset(scope_token)
+
+
+def frame_in(context: Context) -> Frame | None:
+    return context.get(_frame)
 
 
 def in_run() -> bool:
@@ -159,7 +168,7 @@ def emit(name: str, value: Any = None) -> None:
         frozen = freeze(plain(value, by_inference))
     except (BadValue, RecursionError) as error:
         raise BadValue(f"The event {name!r} cannot be stored: {error}.") from None
-    frame.execution.emit(frame.invocation, checked_name("An event's name", name), frozen)
+    frame.execution.events.emit(frame.invocation, checked_name("An event's name", name), frozen)
 
 
 def expect(names: list[str]) -> None:

@@ -1,13 +1,16 @@
 """What a person can ask of a run, each as the journal entries that answer it."""
 
+import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from outlast.runtime.context import checked_amount
+from outlast.state import failure
 from outlast.state.call import Call
+from outlast.state.data import freeze
 from outlast.state.entry import Entry, call_id
-from outlast.state.errors import UsageError
+from outlast.state.errors import RunCancelled, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.request import Request
@@ -19,6 +22,9 @@ Verdict = Literal["done", "retry", "fail"]
 
 STOPPING = frozenset({"pause", "rewind"})
 """A worker stops executing the run before it answers these."""
+
+_STUCK = ("in_doubt", "diverged", "crash_loop")
+"""A replay would only stop again, so these runs cannot clean up after a cancel."""
 
 
 def answer(run: Report, request: Request) -> list[Entry]:
@@ -47,37 +53,98 @@ def _pause(run: Report, _: bytes | None) -> list[Entry]:
     return [] if run.history.status == "paused" else [Entry("paused")]
 
 
-def _resume(run: Report, _: bytes | None, accept: bool = False, **limits: Any) -> list[Entry]:
+def _limits(run: Report, _: bytes | None, **meta: Any) -> list[Entry]:
+    _refuse_if(run, "done", "cancelled")
+    return [Entry("limits", meta=meta), *_wake_if(run, "deadline" in meta)]
+
+
+def _resume(run: Report, _: bytes | None, accept: bool = False, **_rest: Any) -> list[Entry]:
     _refuse_if(run, "done", "cancelled")
     history, meta = run.history, {}
     last = history.status_entry
-    if accept and last.meta.get("reason") != "diverged":
+    if accept and "unasked" not in last.meta:
         raise UsageError(f"Run {run.id!r} has not diverged. Repeat the command without --accept.")
     if accept:
         meta["accept"] = last.meta["unasked"]
     if history.status == "failed":
         meta["forget"] = last.meta["ended_by"]
-    entries = [Entry("limits", meta=limits)] if limits else []
-    at_rest = history.status in ("paused", "parked", "failed")
-    return entries + [Entry("queued", meta=meta)] * at_rest
+    return [Entry("queued", meta=meta)] if history.status in ("paused", "parked", "failed") else []
+
+
+def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
+    _refuse_if(run, "done")
+    history, status = run.history, run.history.status
+    on_its_way = status == "running" or (status == "queued" and served and history.has_begun)
+    if status == "cancelled" or (history.cancelling and on_its_way):
+        return []
+    if on_its_way:
+        return [Entry("cancelling")]
+    meta = history.status_entry.meta
+    stuck = status == "failed" or (meta.get("reason") in _STUCK and "child" not in meta)
+    if served and history.has_begun and not (stuck or history.cancelling):
+        return [Entry("cancelling"), Entry("queued")]
+    why = "while no worker was up" if not served else f"while it was {status}"
+    error = RunCancelled(f"It was cancelled {why}, so no clean-up ran.")
+    return [Entry("cancelled", meta={"error": failure.summary(error)})]
 
 
 def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> list[Entry]:
     history, found = run.history, _call(run, call)
-    effect = history.ledger.of(found)
-    if effect is None or effect.settled:
-        raise UsageError(f"{call} of run {run.id!r} is not in doubt. See: {run.command('show')}")
-    if effect.status == "started":
-        raise UsageError(f"{call} of run {run.id!r} is still running. See: {run.command('show')}")
-    meta = {"verdict": verdict, "key": effect.key}
-    meta["effect"] = "done" if verdict == "done" else "not_done"
-    entries = [Entry("resolved", found.name, found.number, meta, value)]
-    if history.status_entry.meta.get("reason") == "in_doubt" and run.doubts() in ([], [effect]):
+    effect, see = history.ledger.of(found), f"See: {run.command('show')}"
+    pending = found in history.open_calls() and history.status not in ("done", "cancelled")
+    if effect and effect.status == "started":
+        raise UsageError(f"{call} of run {run.id!r} is an effect that is still running. {see}")
+    if (effect and effect.status == "done") or not (pending or (effect and not effect.settled)):
+        raise UsageError(f"{call} of run {run.id!r} is not pending, or in doubt. {see}")
+    if found.name == "sleep" and found.wait and verdict == "retry":
+        verdict, value = "done", freeze(None)
+    meta: dict[str, str] = {"verdict": verdict}
+    if effect:
+        meta |= {"key": effect.key, "effect": "done" if verdict == "done" else "not_done"}
+    entries = [Entry("resolved", found.name, found.number, meta, value), *_wake_if(run, pending)]
+    last = history.status_entry.meta
+    if last.get("reason") == "in_doubt" and run.doubts() == [effect]:
         entries.append(Entry("queued"))
     return entries
 
 
+def _approve(run: Report, _: bytes | None, call: str, granted: bool) -> list[Entry]:
+    found, see = _call(run, call), f"See: {run.command('show')}"
+    if found not in run.waits() or not found.wait or "question" not in found.wait:
+        raise UsageError(f"{call} of run {run.id!r} is not an approval that is waiting. {see}")
+    if (found.wait["until"] or math.inf) < run.now:
+        raise UsageError(f"The approval {call} of run {run.id!r} has timed out. {see}")
+    return _resolve(run, freeze(granted), call, "done")
+
+
+def _may_signal(run: Report, _: bytes | None, name: str, **_rest: Any) -> list[Entry]:
+    if name != run.history.created.meta.get("reopens_on"):
+        _refuse_if(run, "done", "cancelled")
+    return []
+
+
+def _signal(run: Report, value: bytes | None, name: str, key: str | None) -> list[Entry]:
+    meta = {} if key is None else {"signal_key": key}
+    return [Entry("signal", name, None, meta, value), *_wake_if_waiting_for(run, "signal", name)]
+
+
+def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
+    if run.history.status_entry.meta.get("child") == id:
+        return [Entry("child", id), Entry("queued")]
+    return [Entry("child", id), *_wake_if_waiting_for(run, "child", id)]
+
+
+def _wake_if_waiting_for(run: Report, kind: str, name: str) -> list[Entry]:
+    waits = run.waits() if run.history.status == "waiting" else ()
+    return _wake_if(run, any(call.wait and call.wait.get(kind) == name for call in waits))
+
+
+def _wake_if(run: Report, reason: bool) -> list[Entry]:
+    return [Entry("queued")] if reason and run.history.status == "waiting" else []
+
+
 def _rewind(run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
+    meta["base"] = run.history.base
     entry = Entry("rewound", meta=meta, value=events, seq=run.history.latest.seq + 1)
     undone = {e.key for e in run.history.ledger.entries.values() if e.status.startswith("undo")}
     for call in History([*run.history.entries, entry]).calls.values() if undone else ():
@@ -104,6 +171,12 @@ def _call(run: Report, call: str) -> Call:
 _VERBS: dict[str, Callable[..., list[Entry]]] = {
     "pause": _pause,
     "resume": _resume,
+    "limits": _limits,
+    "cancel": _cancel,
+    "approve": _approve,
+    "may_signal": _may_signal,
+    "signal": _signal,
+    "child": _child,
     "resolve": _resolve,
     "rewind": _rewind,
 }

@@ -162,5 +162,5 @@ def _caller(definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any
         )
     if frame is None or frame.absorbs(definition):
         return None
-    kind = EffectInvocation if definition.effect else StepInvocation
+    kind = definition.performer or (EffectInvocation if definition.effect else StepInvocation)
     return Caller(kind(frame, definition, args, kwargs))

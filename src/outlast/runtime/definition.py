@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from blake3 import blake3
 
@@ -13,6 +13,9 @@ from outlast.runtime.function import Function
 from outlast.runtime.retry import ONCE, Retry
 from outlast.state.data import by_inference, freeze, is_model, ordered, pack, plain
 from outlast.state.errors import BadValue
+
+if TYPE_CHECKING:
+    from outlast.runtime.invocation import Invocation
 
 MARK = "__outlast__"
 DIGEST_BYTES = 16
@@ -37,6 +40,10 @@ class Definition:
     query: bool = False
     """It only reads the clock or the run, so it is never held back and costs nothing."""
     network: bool = False
+    waits: bool = False
+    spawns: bool = False
+    performer: "type[Invocation] | None" = None
+    """What carries it out, if it is neither an ordinary step nor an effect."""
     undoes: str | None = None
     """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
@@ -68,6 +75,8 @@ class Definition:
     def role(self) -> str:
         if self.effect:
             return "undo" if self.undoes else "effect"
+        if self.waits:
+            return "wait"
         return "workspace" if self.workspace else "query" if self.query else "step"
 
     def matched(self, named: Mapping[str, Any]) -> dict[str, Any]:

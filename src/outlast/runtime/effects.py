@@ -6,10 +6,12 @@ from functools import partial
 from typing import Any
 
 from outlast.runtime import blame, retry
-from outlast.runtime.admission import admit, clear, parked
+from outlast.runtime.admission import admit, clear
 from outlast.runtime.body import Attempt, attempt, retry_in, retry_or_fail
+from outlast.runtime.by_hand import settle_by_hand
 from outlast.runtime.function import Result
 from outlast.runtime.invocation import Invocation
+from outlast.runtime.limits import parked
 from outlast.state import failure
 from outlast.state.errors import BadValue, InDoubt, NotDone
 from outlast.state.ledger import EffectStatus, LedgerEntry
@@ -47,8 +49,8 @@ class EffectInvocation(Invocation):
             entry, resolution = self.entry, self.call and self.call.resolution
             if entry and entry.status == "done":
                 await self._return_earlier_result(entry)
-            elif resolution and resolution.meta["verdict"] == "fail":
-                await self.fail(NotDone(f"{self.definition.name} was resolved as failed."))
+            elif resolution and (entry is None or resolution.meta["verdict"] != "retry"):
+                await settle_by_hand(self)
             elif entry is None or entry.status == "not_done":
                 await self._run()
             else:
@@ -72,7 +74,7 @@ class EffectInvocation(Invocation):
         except BadValue as error:
             if entry.result.kind != "resolved":
                 raise
-            await self.commit("in_doubt", error=failure.summary(error), **self._status("unstored"))
+            await self.commit("reopened", error=failure.summary(error), **self._status("unstored"))
         else:
             meta = {key: value for key, value in entry.result.meta.items() if key == "type"}
             await self.succeed(Result(entry.result.value, meta, given))

@@ -1,5 +1,6 @@
 """The journal entries that begin and end an execution."""
 
+import math
 from typing import Any
 
 from outlast.runtime import blame
@@ -7,11 +8,14 @@ from outlast.runtime.task import Task
 from outlast.state import failure
 from outlast.state.data import freeze
 from outlast.state.entry import Entry
+from outlast.state.errors import RunCancelled
 from outlast.state.history import History
+
+KEEP_FILES_S = 10.0
 
 
 def beginning(history: History, task: Task[..., Any], now: float) -> Entry:
-    meta: dict[str, Any] = {"from": history.checkpoint, "command": task.command}
+    meta: dict[str, Any] = {"from": history.checkpoint, **task.describe()}
     if history.stop and "cause" in history.stop.meta:
         meta["recovery"] = _recovery(history, history.stop, now)
     return Entry("resumed" if history.has_begun else "began", meta=meta)
@@ -57,3 +61,17 @@ def _to_forget(error: BaseException, history: History) -> list[int]:
         )
     cancelled = [call for call in top if call.cancellation and call.cancellation.seq > since]
     return [call.number for call in (*failed, *cancelled)]
+
+
+def cancelled(error: BaseException | None) -> Entry:
+    message = "It was cancelled, and its clean-up ran."
+    if isinstance(error, Exception):
+        message = f"It was cancelled, and its clean-up raised {type(error).__name__}: {error}"
+    return Entry("cancelled", meta={"error": failure.summary(RunCancelled(message))})
+
+
+def frees_files(ending: Entry, now: float) -> bool:
+    """Whether the working copy is to go: nobody is coming back to it soon."""
+    if ending.kind == "waiting":
+        return (ending.meta["wake_at"] or math.inf) - now > KEEP_FILES_S
+    return ending.kind in ("done", "cancelled")

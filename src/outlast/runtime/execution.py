@@ -4,29 +4,32 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
 from outlast.runtime import endings
-from outlast.runtime.admission import parked
+from outlast.runtime.cancelling import Cancelling
 from outlast.runtime.context import Frame, inside
 from outlast.runtime.delivery import Delivery
+from outlast.runtime.events import Events
 from outlast.runtime.files import Files
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.journal import Journal
+from outlast.runtime.limits import parked
 from outlast.runtime.loops import SteadyTask
 from outlast.runtime.requests import answer_requests
+from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
 from outlast.runtime.settling import settled
+from outlast.runtime.stillness import Stillness
 from outlast.runtime.task import Task
 from outlast.runtime.unasked import Unasked
 from outlast.runtime.undoing import undo_effects
 from outlast.runtime.waiting import Monitor, in_thread, result_of
 from outlast.state.call import Call
-from outlast.state.entry import Entry, Reason
+from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreError
 
 UNWIND_S = 1.0
@@ -40,8 +43,10 @@ class Execution:
     Once `unwinding` is set nothing is recorded either.
     """
 
-    def __init__(self, journal: Journal, task: Task[..., Any], settings: Settings) -> None:
-        self.journal, self.task, self.settings = journal, task, settings
+    def __init__(
+        self, journal: Journal, task: Task[..., Any], settings: Settings, roster: Roster
+    ) -> None:
+        self.journal, self.task, self.settings, self.roster = journal, task, settings, roster
         self.store, self.history = journal.store, journal.history
         self.loop = asyncio.get_running_loop()
         self.monitor = Monitor()
@@ -50,6 +55,10 @@ class Execution:
         self.delivery = Delivery(self.monitor, (r.checkpoint or 0 for r in records if r))
         self.unasked = Unasked(self.history)
         self.files = Files(self)
+        self.events = Events(self)
+        self.cancelling = Cancelling(self)
+        self._stillness = Stillness(self)
+        self.held: set[Invocation] = set()
         self.live: set[Invocation] = set()
         self.diverging: set[Invocation] = set()
         self.ending: Entry | None = None
@@ -59,88 +68,86 @@ class Execution:
         self._first_call = self.history.has_begun
         self._give_up_at: float | None = None
         self._cancel_at: float | None = None
-        self._emitted: tuple[int, Counter[str]] = 0, Counter()
-        self._root: asyncio.Task[None] | None = None
         journal.on_error = self.abort
 
     async def run(self) -> None:
         """Executes the task until it ends, parks or is stopped, then lets the lease go."""
-        self.journal.append(endings.beginning(self.history, self.task, self.store.now()))
-        self._root = SteadyTask(self._run_task(), self.drain)
-        await self._watch()
-        await self._let_calls_commit()
-        assert self.ending
         with self.monitor.lock:
-            if self.ending.kind == "done" and any(call.asks for call in self._live_calls()):
-                self.ending = parked("in_doubt")  # The task did not wait for it, but someone must.
+            self.root = SteadyTask(self._run_task(), self.drain)
+            self.journal.append(endings.beginning(self.history, self.task, self.store.now()))
+            self.cancelling.notice()
+        await self._stillness.watch()
+        await self._let_calls_commit()
+        ending = self._final_ending()
         await self._unwind()
         if any(call.definition.effect and call.running_since for call in self.live):
-            self.ending.meta["may_act"] = True
-        await self.files.close(delete=self.ending.kind == "done")
+            ending.meta["may_act"] = True
+        await self.files.close(delete=endings.frees_files(ending, self.store.now()))
         with suppress(LeaseLost):
-            await result_of(self._release(self.ending))
+            await result_of(self._release(ending))
+
+    def _final_ending(self) -> Entry:
+        assert self.ending
+        with self.monitor.lock:
+            doubted = any(live.call and live.call.asks for live in self.live)
+            if doubted and self.ending.kind in ("done", "continued"):
+                self.ending = parked("in_doubt")  # The task did not wait for it, but someone must.
+            if self.ending.kind in ("done", "continued"):
+                self._give_back_signals()
+            return self.ending
+
+    def _give_back_signals(self) -> None:
+        """One that was taken for the task, but never reached it, is still unread."""
+        for call in self.history.calls.values():
+            record = None if call.parent else call.record
+            if call.signal and record and (record.checkpoint or 0) > self.delivery.position:
+                self.journal.append(Entry("cancellation", call.name, call.number, {"after": 0}))
 
     def _release(self, ending: Entry) -> Future[None]:
         with self.monitor.lock, self.journal.together():
+            if ending.kind == "continued":
+                ending.meta |= self.history.carried()
             self.journal.append(ending)
             with suppress(StoreError):  # They stay in the inbox, for the next holder.
                 answer_requests(self.journal)
             return self.journal.append(release=True)
 
-    def _live_calls(self) -> list[Call]:
-        return [invocation.call for invocation in self.live if invocation.call]
-
     async def _run_task(self) -> None:
         function = self.task.function
         try:
             with inside(Frame(self)):
-                await undo_effects(self)
+                if not self.journal.dry:
+                    await undo_effects(self)
                 call = self.task.bound_to(self.history.created)
                 value = await (call() if function.is_async else result_of(in_thread(call)))
             result = function.store_result(value)
-            self.end(Entry("done", meta=result.meta, value=result.frozen))
+            self.finish(Entry("done", meta=result.meta, value=result.frozen))
         except BaseException as error:
-            if self._root and self._root.cancelling() and isinstance(error, asyncio.CancelledError):
+            from_outside = self.root.cancelling() and not self.cancelling.reached_task
+            if from_outside and isinstance(error, asyncio.CancelledError):
                 self.drain()
             else:
-                self.end(endings.after_error(error, self.history), error)
+                self.finish(endings.after_error(error, self.history), error)
 
-    async def _watch(self) -> None:
-        while self.ending is None:
-            await self.monitor.until(self, lambda: self.ending or self._parking())
-            await settled()
-            with self.monitor.lock:
-                if parking := self._parking():
-                    self.end(parking())
-
-    def _parking(self) -> Callable[[], Entry] | None:
-        """The reason to park, if there is one and nothing else can move."""
-        waiting = (call for call in self.monitor.waiting if isinstance(call, Invocation))
-        parking = next((call.parking for call in waiting if call.parking), None)
-        return parking if parking and not self.delivery.recipients and not self._busy() else None
-
-    def _busy(self) -> bool:
-        """Whether any body is running. One that only waits for calls inside it is not."""
-        for call in self.live:
-            if call not in self.monitor.waiting:
-                if not call.children:
-                    return True
-            elif not call.parking and any(o.definition.effect for o in call.frame.outwards()):
-                return True
-        return False
+    def finish(self, ending: Entry, error: BaseException | None = None) -> None:
+        """The task has come to its end. After a cancel, any end but a crash is that cancel's."""
+        if self.cancelling.reached_task and ending.kind != "queued":
+            self.end(endings.cancelled(error))
+        else:
+            self.end(ending, error)
 
     async def _let_calls_commit(self) -> None:
         assert self.ending
-        if self.ending.kind in ("done", "failed"):
+        if self.ending.kind in ("done", "failed", "cancelled", "continued"):
             self._cancel_calls()
-        while not self.unwinding and self._locked(self._busy):
+        while not self.unwinding and self._locked(self._stillness.busy):
             limit = self._give_up_at
             left = None if limit is None else limit - time.monotonic()
             if left is not None and left <= 0:
                 return
 
             def changed(limit: float | None = limit) -> bool:
-                return self.unwinding or not self._busy() or self._give_up_at != limit
+                return self.unwinding or not self._stillness.busy() or self._give_up_at != limit
 
             await self.monitor.until(self, changed, left)
             await settled()
@@ -156,10 +163,9 @@ class Execution:
             return test()
 
     async def _unwind(self) -> None:
-        assert self._root
         self.force()
-        self._root.cancel()
-        await asyncio.wait([self._root], timeout=UNWIND_S)
+        self.root.cancel()
+        await asyncio.wait([self.root], timeout=UNWIND_S)
         await self.monitor.until(self, lambda: not self.live, UNWIND_S)
 
     # Ways to end, from any thread.
@@ -170,7 +176,7 @@ class Execution:
                 self.ending, self.error, self.delivery.stopped = ending, error, True
                 if ending.meta.get("cause") == "crash":
                     self.force()
-                self.monitor.notify()
+                self.monitor.notify(resting=True)
 
     def abort(self, error: BaseException) -> None:
         """Ends the run for a fault of the machine, the store or outlast, not of the task."""
@@ -189,11 +195,19 @@ class Execution:
 
     def answer_requests(self) -> None:
         with self.monitor.lock:
-            if self.history.status == "running" and not answer_requests(self.journal):
+            # Once it has an ending, an answer must follow that entry, or a wake-up could be lost.
+            if self.history.status != "running" or self.ending or self.journal.dry:
+                return
+            answered = self.journal.answered
+            if not answer_requests(self.journal):
                 # Unlike a drain this has time for effects, so only steps are ever cut short.
-                self._cancel_at = self._cancel_at or time.monotonic() + self.settings.grace
+                self._cancel_at = time.monotonic() + self.settings.grace
                 self.end(Entry("queued"))
-            self.monitor.notify()
+            if self.journal.answered != answered:
+                self.cancelling.notice()
+                for live in [live for live in self.live if live.call and live.call.resolution]:
+                    live.interrupt()
+                self.monitor.notify(resting=True)
 
     def force(self) -> None:
         with self.monitor.lock:
@@ -238,31 +252,3 @@ class Execution:
             for call in list(self.live):
                 if call.running_since and call.running_since < before:
                     call.announce()
-
-    def over(self) -> Reason | None:
-        history = self.history
-        if any(history.spent.get(unit, 0) >= limit for unit, limit in history.budget.items()):
-            return "budget"
-        return "deadline" if history.deadline and self.store.now() >= history.deadline else None
-
-    def emit(self, invocation: Invocation | None, name: str, value: bytes) -> None:
-        with self.monitor.lock:
-            if self.unwinding:
-                return
-            if invocation:
-                invocation.announce()
-                call = invocation.call.number if invocation.call else None
-                meta = {"attempt": invocation.attempt} if invocation.attempt > 1 else {}
-                self.journal.append(Entry("event", name, call, meta, value))
-            elif self.ending is None and (place := self._new_place(name)):
-                self.journal.append(Entry("event", name, None, {"place": place}, value))
-
-    def _new_place(self, name: str) -> list[int] | None:
-        """Where in the task's progress an event falls, unless it was emitted there before."""
-        position = self.delivery.position
-        if self._emitted[0] != position:
-            self._emitted = position, Counter()
-        self._emitted[1][name] += 1
-        place, latest = [position, self._emitted[1][name]], self.history.events.get(name)
-        repeated = latest is not None and place <= latest.meta.get("place", [])
-        return None if self.delivery.replaying or repeated else place

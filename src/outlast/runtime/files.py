@@ -162,6 +162,10 @@ class Files:
         for stop in list(self._commands):
             stop.set()
 
+    def stop_commands_of(self, invocation: Invocation) -> None:
+        if self._holder is invocation:
+            self.stop_commands()
+
     async def _end_commands(self) -> None:
         self.stop_commands()
         for ended in list(self._commands.values()):

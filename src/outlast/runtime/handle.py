@@ -6,27 +6,28 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast, get_args
+from typing import Any, Generic, TypeVar, cast
 
 from outlast.runtime import controls
 from outlast.runtime.controls import Deadline, Verdict
 from outlast.runtime.diff import Diff, compare
 from outlast.runtime.function import checked_name
-from outlast.runtime.rewinding import Rewind, fork_entry, history_at, preview, rewind_request
+from outlast.runtime.reports import report_on
+from outlast.runtime.rewinding import Rewind, fork, preview, rewind_request
 from outlast.runtime.settings import Place
+from outlast.runtime.steering import Steering
 from outlast.runtime.task import Task
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.export import export
 from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.upkeep.pruned import unless_pruned
-from outlast.runtime.upkeep.rm import no_such_run, remove
-from outlast.runtime.waiting import result_of
+from outlast.runtime.upkeep.rm import remove
 from outlast.runtime.worker import Worker
 from outlast.state import failure
 from outlast.state.conversation import Message, ModelTurn, conversation
-from outlast.state.data import by_inference, freeze, plain, thaw
+from outlast.state.data import freeze, plain, thaw, without_secrets
 from outlast.state.entry import Entry, Status
-from outlast.state.errors import RunParked, UsageError
+from outlast.state.errors import BadValue, RunCancelled, RunParked, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report, log_line
 from outlast.state.request import Request
@@ -39,7 +40,6 @@ R = TypeVar("R")
 T = TypeVar("T")
 
 POLL_S = 0.03
-ANSWER_POLL_S = 0.005
 LOG_PAGE = 1000
 AT_REST: tuple[Status, ...] = ("done", "failed", "cancelled", "parked", "paused")
 """No worker will pick up a run with one of these statuses."""
@@ -51,6 +51,7 @@ class Handle(Generic[R]):
     def __init__(self, worker: Worker, id: str, task: Task[..., R] | None = None) -> None:
         self.id = id
         self._worker, self._store, self._task = worker, worker.store, task
+        self._steering = Steering(worker)
 
     def __repr__(self) -> str:
         return f"<run {self.id!r}>"
@@ -130,11 +131,24 @@ class Handle(Generic[R]):
     ) -> None:
         """Queues a paused, failed or parked run. `accept` accepts a divergence."""
         meta = controls.limits(budget, deadline, self._store.now())
-        await self._ask(Request("resume", {"accept": accept, **meta}))
+        await self._steering.resume(self.id, Request("resume", {"accept": accept, **meta}))
 
     async def pause(self) -> None:
         """Stops the run at its next call boundary, until it is resumed."""
-        await self._ask(Request("pause", {}))
+        await self._steering.pause(self.id)
+
+    async def cancel(self) -> None:
+        """Cancels the run and its descendants. With no worker up, no `finally` block runs."""
+        await self._steering.cancel(self.id)
+
+    async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
+        """Sends a value to the run's `receive(name)`. A repeated `key` is dropped."""
+        key = None if key is None else checked_name("A signal's key", key)
+        arguments = {"name": checked_name("A signal's name", name), "key": key}
+        await self._steering.signal(self.id, Request("signal", arguments, _frozen(value)), key)
+
+    async def approve(self, call: str, deny: bool = False) -> None:
+        await self._ask(Request("approve", {"call": call, "granted": not deny}))
 
     async def rewind(
         self, checkpoint: int, note: str | None = None, undo: bool = False, dry_run: bool = False
@@ -144,17 +158,16 @@ class Handle(Generic[R]):
         request = await asyncio.to_thread(rewind_request, store, run, checkpoint, note, undo)
         if not dry_run:
             # A live run may do more before it stops, so the answer comes from just before then.
-            answer = await self._ask(request)
+            answer = await self._steering.ask(self.id, request)
             seq = next(entry.seq for entry in answer if entry.kind == "rewound")
             run = run._replace(seq=seq - 1)
-        return await asyncio.to_thread(lambda: preview(store, self._report(run), request))
+        return await asyncio.to_thread(lambda: preview(store, run, self._report(run), request))
 
     async def fork(self, checkpoint: int, id: str) -> Handle[R]:
         """Queues an independent run that goes on from a checkpoint, with the whole ledger."""
         run, store, id = await self._row(), self._store, checked_name("A run's ID", id)
         request = await asyncio.to_thread(rewind_request, store, run, checkpoint, None, False)
-        entry = await asyncio.to_thread(lambda: fork_entry(self._report(run), request))
-        await result_of(store.fork(run, id, entry))
+        await asyncio.to_thread(lambda: fork(store, run, self._report(run), request, id))
         return Handle(self._worker, id, self._task)
 
     async def resolve(
@@ -165,31 +178,15 @@ class Handle(Generic[R]):
         verdicts = [verdict for verdict, chosen in given.items() if chosen]
         if len(verdicts) != 1:
             raise UsageError("Give exactly one of --done JSON, --retry and --fail.")
-        value = freeze(plain(done, by_inference)) if given["done"] else None
+        value = _frozen(done) if given["done"] else None
         await self._ask(Request("resolve", {"call": call, "verdict": verdicts[0]}, value))
 
-    async def _ask(self, request: Request) -> list[Entry]:
-        """Has the lease's holder answer, or takes the lease. Gives the entries added meanwhile."""
-        store, before = self._store, await self._row()
-        if request.verb not in controls.STOPPING:
-            controls.answer(await asyncio.to_thread(self._report, before), request)
-        arguments = {**request.arguments, "flags": self._worker.settings.flags}
-        key = await result_of(store.inbox.post(before, request._replace(arguments=arguments)))
-        while await asyncio.to_thread(store.inbox.is_posted, key):
-            if store.is_free(await self._row()):
-                async with self._worker.holding(self.id, get_args(Status)):
-                    continue
-            await asyncio.sleep(ANSWER_POLL_S)
-        entries = await asyncio.to_thread(store.entries, await self._row(), before.seq, -1)
-        for entry in entries:
-            if entry.meta.get("request") == key:
-                raise UsageError(entry.meta["message"])
-        return entries
+    async def _ask(self, request: Request) -> None:
+        await self._steering.check(await self._row(), request)
+        await self._steering.ask(self.id, request)
 
     async def _row(self) -> RunRow:
-        if run := await asyncio.to_thread(self._store.run, self.id):
-            return run
-        raise no_such_run(self.id, self._worker.settings)
+        return await self._steering.row(self.id)
 
     async def _with_files(self, read: Callable[[], T], *snapshots: Snapshot | None) -> T:
         run = await self._row()
@@ -214,19 +211,22 @@ class Handle(Generic[R]):
         return (await asyncio.to_thread(self._report, await self._row(), at)).history
 
     def _report(self, run: RunRow, at: int | None = None) -> Report:
-        abandoned = at is None and self._store.is_free(run)
-        history = (
-            History(self._store.history(run)) if at is None else history_at(self._store, run, at)
-        )
-        return Report(self.id, history, abandoned, self._worker.settings.flags)
+        return report_on(self._store, run, self._worker.settings.flags, at)
 
     def _conclusion(self, run: RunRow) -> R:
         report = self._report(run)
         last = report.history.status_entry
         if run.status == "done":
-            return cast(
-                R, self._task.function.load_result(last) if self._task else thaw(last.value)
-            )
+            # After `continue_with`, the result may be another task's.
+            task = self._task if self._task and self._task.name == run.task else None
+            return cast(R, task.function.load_result(last) if task else thaw(last.value))
         if run.status == "failed":
             raise failure.rebuild(thaw(last.value))
-        raise RunParked(report.explanation())
+        raise (RunCancelled if run.status == "cancelled" else RunParked)(report.explanation())
+
+
+def _frozen(value: Any) -> bytes:
+    try:
+        return freeze(plain(value, without_secrets))
+    except (BadValue, RecursionError) as error:
+        raise UsageError(f"That value cannot be sent: {error}.") from None

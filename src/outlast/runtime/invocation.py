@@ -6,7 +6,7 @@ import asyncio
 import time
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -22,6 +22,7 @@ from outlast.state.data import freeze
 from outlast.state.entry import RECORDS, Entry
 from outlast.state.errors import UsageError
 from outlast.store.blobs import Staged
+from outlast.store.rows import Rider
 
 
 class Cancelled(BaseException):
@@ -51,6 +52,11 @@ class Invocation(ABC):
         self.notes: dict[str, Any] = {}
         """Further `meta` for its result."""
         self.parking: Callable[[], Entry] | None = None
+        self.riders: list[Rider] = []
+        self.staged: Staged | None = None
+        self.wake_at: float | None = None
+        self.by_cancel = False
+        """Its cancellation is how the task learns that its run is cancelled."""
         self.running_since: float | None = None
         self.announced = False
         self.unwound = False
@@ -74,6 +80,10 @@ class Invocation(ABC):
     @property
     def blocks_loop(self) -> bool:
         return self.blocking and self.loop is not None
+
+    @property
+    def inside_effect(self) -> bool:
+        return any(outer.definition.effect for outer in self.frame.outwards())
 
     def needs(self, loop: asyncio.AbstractEventLoop | None) -> bool:
         return self.loop is loop or any(child.needs(loop) for child in self.children)
@@ -110,7 +120,9 @@ class Invocation(ABC):
             if self.frame.invocation:
                 self.record = call.reusable
             else:
-                self.record = call.outcome if self.blocking else call.record
+                # Nothing but a cancel of the whole run can cancel a thread's call again.
+                stands = not self.blocking or (call.record and call.record.meta.get("by_cancel"))
+                self.record = call.record if stands else call.outcome
         if self.record is None:
             self.execution.started(self)
 
@@ -118,16 +130,25 @@ class Invocation(ABC):
         with self.execution.monitor.lock:
             if not self.cancel_requested:
                 self.cancel_requested = True
+                self.by_cancel = self.execution.cancelling.falls_on(self)
+                if self.blocking and self.cancellable and not self.definition.effect:
+                    self._stop_what_it_blocks_on()
                 self.interrupt()
+
+    def _stop_what_it_blocks_on(self) -> None:
+        for child in list(self.children):
+            child.cancel()
+        self.execution.files.stop_commands_of(self)
 
     def interrupt(self) -> None:
         if self.loop and self.interruptible:
-            soon(self.loop, self._interrupt_body)
-        self.execution.monitor.notify()
+            soon(self.loop, self._interrupt_body, self.interruptible)
+        self.execution.monitor.notify(resting=self in self.execution.monitor.resting)
 
-    def _interrupt_body(self) -> None:
-        if self.interruptible and (self.cancellable or self.execution.unwinding):
-            self.interruptible.cancel()
+    def _interrupt_body(self, body: asyncio.Task[Any]) -> None:
+        wanted = self.cancel_requested or (self.call and self.call.resolution)
+        if self.interruptible and (self.execution.unwinding or (wanted and self.cancellable)):
+            body.cancel()
 
     def unwind(self) -> Unwind:
         """Whatever the bodies around this call make of the exception, it is not their result."""
@@ -149,9 +170,10 @@ class Invocation(ABC):
                 meta.setdefault("attempt", self.attempt)
             if self.spent:
                 meta["spent"], self.spent = dict(self.spent), Counter()
+            riders = self.riders if kind == "result" else []
             number = self.call.number if self.call else 0
             entry = Entry(kind, self.definition.name, number, meta, value)
-            committed = execution.journal.append(entry, staged=staged)
+            committed = execution.journal.append(entry, staged=staged, riders=riders)
             if entry.call:
                 self.call = execution.history.calls[entry.call]
             self.announced = True
@@ -172,22 +194,25 @@ class Invocation(ABC):
             with suppress(Unwind):
                 self.write("started", ago=time.monotonic() - self.running_since)
 
-    async def commit(
+    def commit(
         self, kind: str, value: bytes | None = None, staged: Staged | None = None, **meta: Any
-    ) -> None:
-        entry, committed = self.write(kind, value, staged, **meta)
+    ) -> Awaitable[None]:
+        """Appends the entry at once. Await this to see it on stable storage."""
+        return self._committed(*self.write(kind, value, staged, **meta))
+
+    async def _committed(self, entry: Entry, committed: Future[None]) -> None:
         await result_of(committed)
-        if kind in RECORDS:
+        if entry.kind in RECORDS:
             self.record = entry
 
-    async def succeed(self, result: Result, staged: Staged | None = None, **meta: Any) -> None:
+    def succeed(self, result: Result, staged: Staged | None = None, **meta: Any) -> Awaitable[None]:
         self.fresh_result = result
-        await self.commit("result", result.frozen, staged, **meta, **result.meta, **self.notes)
+        meta |= result.meta | self.notes
+        return self.commit("result", result.frozen, staged or self.staged, **meta)
 
-    async def fail(self, error: Exception, **meta: Any) -> None:
+    def fail(self, error: Exception, **meta: Any) -> Awaitable[None]:
         self.fresh_error = error
-        described = freeze(failure.describe(error))
-        await self.commit("failure", described, **self.blamed(error), **meta)
+        return self.commit("failure", freeze(failure.describe(error)), **self.blamed(error), **meta)
 
     def blamed(self, error: Exception) -> dict[str, Any]:
         """The `meta` of a failed attempt. The next one reruns the inner calls that ended it."""
@@ -200,8 +225,11 @@ class Invocation(ABC):
         until: Callable[[], object],
         timeout: float | None = None,
         parking: Callable[[], Entry] | None = None,
+        rests: bool = False,
     ) -> bool:
-        """Waits with no body running. With `parking`, the run parks once nothing else can move."""
+        """Waits with no body running. Once nothing else can move, the run is parked if there is
+        a `parking`, and may be suspended if this `rests`.
+        """
         execution = self.execution
 
         def must_unwind() -> bool:
@@ -217,7 +245,7 @@ class Invocation(ABC):
             self.parking = parking
         try:
             reached = await execution.monitor.until(
-                self, lambda: must_unwind() or must_cancel() or until(), timeout
+                self, lambda: must_unwind() or must_cancel() or until(), timeout, rests
             )
         finally:
             self.parking = None

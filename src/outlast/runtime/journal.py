@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 
 from outlast.runtime.waiting import in_thread
-from outlast.state.entry import CHECKPOINTS, Entry
+from outlast.state.entry import CHECKPOINTS, STATUS_AFTER, Entry
 from outlast.state.errors import BlobsDropped, LeaseLost
 from outlast.state.history import History
 from outlast.store.blobs import Staged
-from outlast.store.rows import Commit, Lease
+from outlast.store.rows import Commit, Lease, Rider, Standing
 from outlast.store.store import Store
 
 
 class Journal:
     """One commit is on its way at a time, and what is appended meanwhile joins the next."""
+
+    dry = False
+    """Nothing reaches the store, so no call may run."""
 
     def __init__(self, store: Store, lease: Lease) -> None:
         self.store = store
@@ -38,7 +41,12 @@ class Journal:
             self.append(Entry("queued", meta=meta))
 
     def append(
-        self, *entries: Entry, staged: Staged | None = None, answers: int = 0, release: bool = False
+        self,
+        *entries: Entry,
+        staged: Staged | None = None,
+        riders: Iterable[Rider] = (),
+        answers: int = 0,
+        release: bool = False,
     ) -> Future[None]:
         """Numbers the entries and adds them to the history at once; they commit together.
 
@@ -52,11 +60,14 @@ class Journal:
             history = self.history
             if self._next is None:
                 self._next = Commit(self.lease, history.latest.seq, history.checkpoint), Future()
-            commit, future = self._next
+            (commit, future), crashes = self._next, history.crashes
             for entry in entries:
                 self._number(entry)
                 history.apply(entry)
             commit.entries += entries
+            commit.riders += riders
+            if any(entry.kind in STATUS_AFTER for entry in entries) or history.crashes != crashes:
+                commit.standing = Standing.of(history)
             commit.checkpoint, commit.release = history.checkpoint, release
             if staged:
                 commit.staged.append(staged)

@@ -98,6 +98,7 @@ class _Stopper:
     def _stop(self, worker: Worker, task: asyncio.Task[object]) -> None:
         if not self._words.get():
             return
+        worker.draining = True
         for execution in list(worker.executions):
             execution.drain()
         with suppress(queue.Empty):

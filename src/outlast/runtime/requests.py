@@ -1,7 +1,9 @@
 """Answers the requests in a run's inbox, for whoever holds its lease."""
 
 from outlast.runtime import controls
+from outlast.runtime.consequences import consequences
 from outlast.runtime.journal import Journal
+from outlast.runtime.reports import reach_back
 from outlast.state.entry import Entry
 from outlast.state.errors import UsageError
 from outlast.state.report import Report
@@ -16,18 +18,21 @@ def answer_requests(journal: Journal) -> bool:
         if request.verb in controls.STOPPING and journal.history.status == "running":
             return False
         journal.append(*_answer(journal, request), answers=request.key)
+    if entries := consequences(journal.history):
+        journal.append(*entries)
     return True
 
 
 def _answer(journal: Journal, request: Request) -> list[Entry]:
     """Its sender has tried it on the history already, but the run may have moved since."""
-    run = journal.lease.run
+    run, store, history = journal.lease.run, journal.store, journal.history
+    report = Report(run.id, history, flags=request.arguments.pop("flags", ""), now=store.now())
+    if request.verb == "rewind":
+        reach_back(store, run, history, request.arguments["seq"])
     try:
-        entries = controls.answer(
-            Report(run.id, journal.history, flags=request.arguments.pop("flags", "")), request
-        )
+        entries = controls.answer(report, request)
         for entry in entries:
-            if entry.snapshot and not journal.store.has_snapshot(run, entry.snapshot.digest):
+            if entry.snapshot and not store.has_snapshot(run, entry.snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
     except UsageError as error:
         return [Entry("refused", meta={"request": request.key, "message": str(error)})]

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from outlast.runtime import controls
 from outlast.runtime.diff import FileChange, file_changes
+from outlast.runtime.reports import history_at, reach_back
 from outlast.state.data import freeze
 from outlast.state.entry import Entry, call_id
 from outlast.state.errors import UsageError
@@ -32,12 +33,6 @@ class Rewind(BaseModel):
     """The network commands that ran after that checkpoint."""
 
 
-def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
-    if not 0 <= checkpoint <= run.checkpoint or not (seq := store.checkpoint_seq(run, checkpoint)):
-        raise UsageError(f"Run {run.id!r} has checkpoints 0 to {run.checkpoint}, not {checkpoint}.")
-    return History(store.history(run, seq))
-
-
 def rewind_request(store: Store, run: RunRow, to: int, note: str | None, undo: bool) -> Request:
     then = history_at(store, run, to)
     arguments: dict[str, Any] = {
@@ -58,8 +53,9 @@ def rewind_request(store: Store, run: RunRow, to: int, note: str | None, undo: b
     return Request("rewind", arguments, freeze(events))
 
 
-def preview(store: Store, now: Report, request: Request) -> Rewind:
+def preview(store: Store, run: RunRow, now: Report, request: Request) -> Rewind:
     before = now.history
+    reach_back(store, run, before, request.arguments["seq"])
     after = History([*before.entries, _numbered(now, request)])
     rewound = replace(now, history=after, abandoned=False)
     return Rewind(
@@ -71,8 +67,8 @@ def preview(store: Store, now: Report, request: Request) -> Rewind:
     )
 
 
-def fork_entry(now: Report, request: Request) -> Entry:
-    """What follows the copy of the journal in the new run."""
+def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> None:
+    reach_back(store, run, now.history, request.arguments["seq"])
     unfinished = set(now.history.open_calls())
     for effect in now.history.ledger.entries.values():
         to_be_sent = effect.call in unfinished and effect.status != "done"
@@ -84,7 +80,8 @@ def fork_entry(now: Report, request: Request) -> Entry:
             )
     entry = _numbered(now, request)
     entry.meta |= {"uid": secrets.token_hex(16), "fork_of": now.id}
-    return entry
+    task = History([*now.history.entries, entry]).created.name
+    store.fork(run, id, task, entry).result()
 
 
 def _numbered(now: Report, request: Request) -> Entry:

@@ -4,6 +4,7 @@ from typing import Any
 
 from outlast.runtime.admission import admit, clear
 from outlast.runtime.body import Attempt, attempt, retry_or_fail
+from outlast.runtime.by_hand import settle_by_hand
 from outlast.runtime.invocation import Invocation
 from outlast.state.errors import BadValue
 
@@ -12,7 +13,9 @@ class StepInvocation(Invocation):
     async def perform(self) -> None:
         await clear(self)
         while self.record is None:
-            await admit(self)
+            await admit(self, costs=not (self.call and self.call.resolution))
+            if await settle_by_hand(self):
+                continue
             if self.definition.workspace:
                 async with self.execution.files.turn(self):
                     error = await self._attempt_on_files()
@@ -32,7 +35,7 @@ class StepInvocation(Invocation):
 
     async def _keep(self, outcome: Attempt) -> Exception | None:
         """Commits the attempt's result. Returns its error, if that is one to retry."""
-        if outcome.error:
+        if outcome.error or outcome.resolved:
             return outcome.error
         try:
             result = self.definition.function.store_result(outcome.value)

@@ -39,6 +39,16 @@ class Task(Generic[P, R]):
         self.name = self.function.name
         self.command = _command_for(fn)
         """The command line that resumes its runs, without `--id`."""
+        self.settings: dict[str, Any] = {}
+        """What a worker would need to make this task again. Unlike input, it may change."""
+        self.reopens_on: str | None = None
+        """A signal that queues a finished run again. The task's last call must be a poll for it."""
+        _defined[self.name] = self
+
+    def describe(self) -> dict[str, Any]:
+        """What a run's journal notes about the task that it begins or resumes with."""
+        optional = {"settings": self.settings, "reopens_on": self.reopens_on}
+        return {"command": self.command, **{name: v for name, v in optional.items() if v}}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         return Job(self, self.function.named(args, kwargs))
@@ -87,6 +97,14 @@ class Task(Generic[P, R]):
             f"The input does not fit {self.name}{signature}: {why}. "
             "Correct the input, then repeat the command."
         )
+
+
+_defined: dict[str, Task[..., Any]] = {}
+
+
+def defined_tasks() -> list[Task[..., Any]]:
+    """The latest task of each name in this process."""
+    return list(_defined.values())
 
 
 def _command_for(fn: Callable[..., Any]) -> str:

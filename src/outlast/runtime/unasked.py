@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from outlast.state.call import Call
 from outlast.state.history import History
 
+CHANGES = ("effect", "workspace")
 ANY_CHANGE = None
 """The group of all effects and workspace calls. The other groups are names."""
 
@@ -30,15 +31,18 @@ class Unasked:
         """The calls that a new one might duplicate, those of its own name first."""
         if role in ("query", "undo"):
             return []
-        group = self._groups.get(name if role == "step" else ANY_CHANGE, {})
+        group = self._groups.get(ANY_CHANGE if role in CHANGES else name, {})
         calls = [call for call, within in group.items() if within is None or within in ancestors]
         return sorted(calls, key=lambda call: (call.name != name, call.number))
+
+    def changes(self) -> list[Call]:
+        return list(self._groups[ANY_CHANGE])
 
     def _add(self, calls: Iterable[Call], within: Call | None) -> None:
         for call in calls:
             if self._holds(call):
                 self._groups[call.name][call] = within
-                if call.role != "step":
+                if call.role in CHANGES:
                     self._groups[ANY_CHANGE][call] = within
             if call.children and not call.record:
                 self._add(call.children, within)
@@ -48,7 +52,7 @@ class Unasked:
     def _add_changes_inside(self, finished: Call, within: Call | None) -> None:
         # If the task now asks for this call differently, the effects inside it would run again.
         for call in finished.family():
-            if call.role in ("effect", "workspace") and self._holds(call):
+            if call.role in CHANGES and self._holds(call):
                 self._groups[ANY_CHANGE][call] = within
 
     def _remove(self, calls: Iterable[Call]) -> None:
@@ -59,6 +63,8 @@ class Unasked:
     def _holds(self, call: Call) -> bool:
         if call.accepted or call.role in ("query", "undo"):
             return False
+        if call.wait and call.resolution:
+            return True  # A person has answered it, and must not be asked something else unawares.
         if call.result or (call.record and not call.parent):
             return True
         effect = self._ledger.of(call)

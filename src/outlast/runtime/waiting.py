@@ -59,6 +59,7 @@ async def ready(future: Future[Any], timeout: float | None = None) -> None:
     """Returns when the future is done or time is up. Cancelling this leaves the future alone."""
     if future.done():
         return
+    timeout = timeout and min(timeout, threading.TIMEOUT_MAX / 2)
     if blocking.get():
         concurrent.futures.wait([future], timeout)
         return
@@ -113,33 +114,44 @@ async def off_loop(work: Callable[[], T], hurry: Callable[[], object] = lambda: 
     return work() if blocking.get() else await see_through(in_thread(work), hurry)
 
 
+Waiters = dict[object, tuple[Callable[[], object], Future[None]]]
+
+
 class Monitor:
     """The lock on one execution's state, and the conditions that are being waited for."""
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
-        self.waiting: dict[object, tuple[Callable[[], object], Future[None]]] = {}
+        self.waiting: Waiters = {}
+        self.resting: Waiters = {}
+        """Durable waits. There may be hundreds, and only something from outside concerns them."""
 
-    def notify(self) -> None:
+    def notify(self, *, resting: bool = False) -> None:
         """Tests the conditions here and now, oldest first, so one may claim what it waits for."""
         with self.lock:
-            for waiter, (condition, future) in list(self.waiting.items()):
-                if waiter in self.waiting and condition():
-                    del self.waiting[waiter]
-                    future.set_result(None)
+            for waiters in (self.resting, self.waiting) if resting else (self.waiting,):
+                for waiter, (condition, future) in list(waiters.items()):
+                    if waiter in waiters and condition():
+                        del waiters[waiter]
+                        future.set_result(None)
 
     async def until(
-        self, waiter: object, condition: Callable[[], object], timeout: float | None = None
+        self,
+        waiter: object,
+        condition: Callable[[], object],
+        timeout: float | None = None,
+        rests: bool = False,
     ) -> bool:
-        future: Future[None] = Future()
+        waiters = self.resting if rests else self.waiting
         with self.lock:
             if condition():
                 return True
-            self.waiting[waiter] = condition, future
+            future: Future[None] = Future()
+            waiters[waiter] = condition, future
             self.notify()
         try:
             await ready(future, timeout)
         finally:
             with self.lock:
-                self.waiting.pop(waiter, None)
+                waiters.pop(waiter, None)
         return future.done()

@@ -1,25 +1,27 @@
 """Holds leases and keeps them alive, from a thread that no task can hold up."""
 
 import asyncio
+import math
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from outlast.runtime.execution import UNWIND_S, Execution
 from outlast.runtime.journal import Journal
 from outlast.runtime.loops import SteadyTask
 from outlast.runtime.requests import answer_requests
+from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of, see_through
 from outlast.state.entry import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError
-from outlast.store.rows import Commit, Lease
+from outlast.store.rows import Commit, Lease, Standing
 from outlast.store.store import Store
 
 TICK_S = 0.025
@@ -31,6 +33,8 @@ class Worker:
         self.store, self.settings = store, settings
         self.id = secrets.token_hex(8)
         self.executions: dict[Execution, asyncio.Task[None]] = {}
+        self.draining = False
+        self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
         self._closing = threading.Event()
@@ -63,9 +67,27 @@ class Worker:
                     self.store.commit(Commit(lease, run.seq, run.checkpoint, release=True))
                 )
 
-    async def execute(self, journal: Journal, task: Task[..., Any]) -> Execution:
+    async def advance(self, id: str, roster: Roster) -> Execution | None:
+        """Answers the run's requests and then, if it is due, executes it until it stops."""
+        async with self.holding(id, get_args(Status)) as journal:
+            if journal is None or self.draining or not _is_due(journal):
+                return None
+            task = roster.task_for(journal.history) or await asyncio.to_thread(
+                roster.make, journal.history
+            )
+            return await self._execute(journal, task, roster) if task else None
+
+    def watch(self, poll: Callable[[], None]) -> None:
+        """Has the worker's thread call `poll` often, and keep its heartbeat going."""
+        self._start()
+        self._polls = (*self._polls, poll)
+
+    def unwatch(self, poll: Callable[[], None]) -> None:
+        self._polls = tuple(other for other in self._polls if other != poll)
+
+    async def _execute(self, journal: Journal, task: Task[..., Any], roster: Roster) -> Execution:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
-        execution = Execution(journal, task, self.settings)
+        execution = Execution(journal, task, self.settings, roster)
         running = self.executions[execution] = SteadyTask(execution.run(), execution.drain)
         try:
             await asyncio.wait([running])
@@ -79,7 +101,7 @@ class Worker:
 
     async def close(self) -> None:
         """Drains whatever is still running, and leaves."""
-        self._closed = True
+        self._closed = self.draining = True
         await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
         if self._thread.is_alive():
             self._closing.set()
@@ -103,23 +125,31 @@ class Worker:
         beat_at = time.monotonic()
         interval = self.settings.lease / BEATS_PER_LEASE
         while not self._closing.wait(min(TICK_S, interval)):
-            if not self._claims:
+            if not (self._claims or self._polls):
                 continue
             executions = list(self.executions)
             if time.monotonic() - beat_at >= interval and (beat is None or beat.done()):
                 beat, beat_at = self.store.heartbeat(self.id, self.settings.lease), time.monotonic()
                 beat.add_done_callback(partial(_stop_the_lost, executions))
-            self.store.presence.touch(self.id)
             with suppress(StoreError):
                 self._attend_to(executions)
 
     def _attend_to(self, executions: list[Execution]) -> None:
+        if executions:
+            self.store.presence.touch(self.id)
+        for poll in self._polls:
+            poll()
         for execution in executions:
             execution.tick()
         requested = self.store.inbox.requested(self.id) if executions else ()
         for execution in executions:
             if execution.journal.lease.run.key in requested:
                 execution.answer_requests()
+
+
+def _is_due(journal: Journal) -> bool:
+    wake_at = Standing.of(journal.history).wake_at
+    return journal.history.status == "queued" or (wake_at or math.inf) <= journal.store.now()
 
 
 def _stop_the_lost(executions: list[Execution], beat: Future[set[str]]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from outlast.state.entry import Entry
 
@@ -13,7 +14,7 @@ class Call:
     address: bytes
     """A digest of its parent's address, its scope, name and arguments, and its place in line."""
     role: str
-    """`step`, `workspace`, `effect`, `undo`, or `query` for one that only reads the run."""
+    """`step`, `workspace`, `effect`, `undo`, `wait`, or `query` for one that only reads the run."""
     preview: str
     parent: "Call | None"
     since: float
@@ -37,6 +38,10 @@ class Call:
     attempts: int = 0
     """Those that have failed."""
     retry: Entry | None = None
+    wait: dict[str, Any] | None = None
+    """What it waits for, and `until` when."""
+    signal: Entry | None = None
+    """The one that it received."""
     resolution: Entry | None = None
     key: str | None = None
 

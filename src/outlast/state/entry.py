@@ -11,12 +11,13 @@ Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline"]
 RECORDS = frozenset({"result", "failure", "cancellation"})
 """The kinds that end a call."""
 
-CHECKPOINTS = RECORDS | {"created", "rewound"}
+CHECKPOINTS = RECORDS | {"created", "rewound", "continued", "cancelling"}
 
 STATUS_AFTER: dict[str, Status] = {
     **{status: status for status in get_args(Status) if status != "running"},
     "created": "queued",
     "rewound": "queued",
+    "continued": "queued",
     "began": "running",
     "resumed": "running",
 }

@@ -56,3 +56,11 @@ class InDoubt(OutlastError):
 
 class RunParked(OutlastError):
     """The run cannot go on until a person acts."""
+
+
+class RunCancelled(OutlastError):
+    """The run was cancelled, so it has no result."""
+
+
+class Interrupted(OutlastError):
+    """A call was cut off by a cancel, and its run has since been given more to do."""

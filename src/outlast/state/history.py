@@ -8,7 +8,13 @@ from outlast.state.call import Call
 from outlast.state.data import thaw
 from outlast.state.entry import RECORDS, STATUS_AFTER, Entry, Status
 from outlast.state.ledger import Ledger, LedgerEntry
+from outlast.state.signals import Signals
 from outlast.state.snapshot import Snapshot
+
+MAX_CRASHES = 5
+"""In a row, with no new checkpoint, before the run is parked."""
+
+_RESTING = ("wait", "retrying", "idle")
 
 
 class History:
@@ -25,31 +31,76 @@ class History:
         self.snapshot: Snapshot | None = None
         self.half_done: Entry | None = None
         """The latest files that a rollback saved, on any branch."""
-        self.calls: dict[int, Call] = {}
-        """Those on the present branch."""
+        self.base = entries[0].seq if entries else 1
+        """Nothing before the latest `continue_with` is needed, until a rewind goes behind it."""
         self.every_call: dict[int, Call] = {}
-        self.by_address: dict[bytes, Call] = {}
-        self.ledger = Ledger()
         self.events: dict[str, Entry] = {}
         """The latest of each name."""
-        self.expected: dict[bytes, tuple[Entry, list[str]]] = {}
-        """For each scope, a model's latest reply and the calls in it that have not begun."""
+        self.signals = Signals()
+        self.word_of_children: dict[str, int] = {}
+        """For each child, the `seq` at which the run last heard that its status had changed."""
         self.budget: dict[str, float] = {}
         self.spent: dict[str, float] = {}
         self.deadline: float | None = None
         self.command = ""
+        self.settings: dict[str, Any] = {}
         self.has_begun = False
         self.stop: Entry | None = None
         """The entry that ended the latest execution, until the next one begins."""
         self.rival_since: float | None = None
         """When the run last left a worker that might still have been sending an effect."""
+        self.crashes = 0
+        """Since the last checkpoint, not counting those during waits."""
+        self.suspect = False
+        """There has been a crash of any kind since the last checkpoint."""
+        self.idle = False
+        """The last that was heard of its execution is that it was waiting."""
+        self._start_afresh()
+        branch = Branch(entries)
+        for entry in entries:
+            self._apply(entry, branch.has(entry))
+
+    def _start_afresh(self) -> None:
+        """All that `continue_with` leaves behind."""
+        self.calls: dict[int, Call] = {}
+        """Those on the present branch."""
+        self.by_address: dict[bytes, Call] = {}
+        self.ledger = Ledger()
+        self.expected: dict[bytes, tuple[Entry, list[str]]] = {}
+        """For each scope, a model's latest reply and the calls in it that have not begun."""
+        self.cancelling: Entry | None = None
         self.recoveries: list[dict[str, Any]] = []
         self.rewinds: list[Entry] = []
         self.left_commands: list[str] = []
         """The network commands on branches that the run has left."""
-        branch = Branch(entries)
-        for entry in entries:
-            self._apply(entry, branch.has(entry))
+
+    def extend_back(self, older: Sequence[Entry]) -> None:
+        latest, events = self.latest, self.events
+        self._fold([*older, *self.entries])
+        self.latest, self.events = latest, events
+
+    def carried(self) -> dict[str, Any]:
+        """The `meta` that lets a `continued` entry stand for all of the journal before it."""
+        kept = ("goal", "constraints")
+        meta = {name: value for name, value in self.created.meta.items() if name in kept}
+        if self.snapshot:
+            meta["snapshot"] = list(self.snapshot)
+        meta["uid"] = self.uid
+        meta["carried"] = {
+            "limits": [self.budget, self.spent, self.deadline],
+            "signals": [[signal.name, signal.value, signal.seq] for signal in self.signals],
+            "events": [[event.name, event.value] for event in self.events.values()],
+        }
+        return meta
+
+    def _continue(self, entry: Entry) -> None:
+        carried, self.signals, self.word_of_children = entry.meta["carried"], Signals(), {}
+        budget, spent, self.deadline = carried["limits"]
+        self.budget, self.spent = dict(budget), dict(spent)
+        for name, value, seq in carried["signals"]:
+            self.signals.add(Entry("signal", name, value=value, seq=seq))
+        self.events = {name: Entry("event", name, value=value) for name, value in carried["events"]}
+        self._start_afresh()
 
     @property
     def status(self) -> Status:
@@ -79,7 +130,9 @@ class History:
             return
         self.entries.append(entry)
         if entry.checkpoint is not None:
-            self.checkpoint = entry.checkpoint
+            self.checkpoint, self.crashes, self.suspect = entry.checkpoint, 0, False
+        if entry.call is not None or entry.kind in ("idle", "resumed"):
+            self.idle = entry.kind in _RESTING
         if present:
             self._apply_to_branch(entry)
         if entry.call is None:
@@ -93,6 +146,12 @@ class History:
     def _apply_to_branch(self, entry: Entry) -> None:
         if entry.checkpoint is not None:
             self.snapshot = entry.snapshot or self.snapshot
+        if entry.kind in ("created", "continued"):
+            self.created = entry
+        if entry.kind == "continued":
+            self._continue(entry)
+        elif entry.kind == "cancelling" or entry.meta.get("reopened"):
+            self.cancelling = entry if entry.kind == "cancelling" else None
         for number in entry.meta.get("forget", ()):
             self.every_call[number].reopen()
         for number in entry.meta.get("accept", ()):
@@ -119,8 +178,11 @@ class History:
         self.uid = meta.get("uid", self.uid)
         if meta.get("may_act"):
             self.rival_since = entry.time
-        if entry.kind == "created":
-            self.created = entry
+        self.settings = meta.get("settings", self.settings)
+        if entry.kind == "signal":
+            self.signals.add(entry)
+        if entry.kind == "child":
+            self.word_of_children[entry.name] = entry.seq
         if entry.kind == "half_done":
             self.half_done = entry
         if entry.kind == "rewound":
@@ -134,6 +196,11 @@ class History:
         if self.status == "running":
             self.stop = entry
             self.ledger.cut_off()
+        if entry.meta.get("cause") in ("crash", "lease_expired"):
+            at_work = any(call.in_flight and not call.children for call in self.open_calls())
+            self.crashes, self.suspect = self.crashes + (at_work or not self.idle), True
+        elif entry.kind in ("parked", "waiting"):
+            self.crashes = 0
         self.status_entry = entry
         if self.status == "running":
             self.has_begun, self.stop = True, None
@@ -171,7 +238,11 @@ class History:
     def _advance(self, call: Call, entry: Entry) -> None:
         call.reopen()
         call.in_flight = entry.kind in ("started", "intent")
-        call.asks = entry.kind == "in_doubt"
+        call.asks, call.accepted = entry.kind == "in_doubt", False
+        if entry.kind == "wait":
+            call.wait = entry.meta["wait"]
+        if entry.kind == "reopened":
+            call.resolution = call.wait = None
         if call.in_flight:
             call.since = entry.time - entry.meta.get("ago", 0)
         if entry.kind == "intent":
@@ -182,8 +253,13 @@ class History:
     def _end(self, call: Call, entry: Entry) -> None:
         if entry.kind == "cancellation":
             call.cancellation = entry
+            if call.signal:  # The task never saw it, so it is there for the next to ask.
+                self.signals.add(call.signal)
+                call.signal = call.outcome = None
         else:
-            call.outcome, call.cancellation, call.intended = entry, None, False
+            call.outcome, call.cancellation, call.intended, call.wait = entry, None, False, None
+            if "signal" in entry.meta:
+                call.signal = self.signals.take(*entry.meta["signal"])
         call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
         if call.failed:
             self.ledger.let_go(call)

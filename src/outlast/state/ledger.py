@@ -66,6 +66,8 @@ class Ledger:
         key = entry.meta["key"]
         effect = self.entries.get(key)
         if effect is None:
+            if "digest" not in entry.meta:
+                return  # `continue_with` has retired it.
             effect = self.entries[key] = LedgerEntry(key, entry, call)
             self._give(effect, call)
         elif effect.call is not call and (present or (call.left_behind and not effect.held)):

@@ -10,7 +10,7 @@ from outlast.state import task_state as public
 from outlast.state.call import Call
 from outlast.state.data import as_json, thaw
 from outlast.state.entry import CHECKPOINTS, STATUS_AFTER, Entry, call_id
-from outlast.state.history import History
+from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
 
 _DOUBTS = (
@@ -28,6 +28,12 @@ class Report:
     """The journal says that it is running, but its worker has gone."""
     flags: str = ""
     """What a command needs to reach this store."""
+    served: bool = False
+    """A live worker would execute the run if it were queued."""
+    spent: dict[str, float] | None = None
+    """With its descendants, if that is known."""
+    now: float = 0.0
+    parent: str | None = None
 
     def task_state(self, *, outputs: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -35,7 +41,7 @@ class Report:
         return public.TaskState(
             id=self.id,
             task=created.name,
-            parent=created.meta.get("parent"),
+            parent=self.parent,
             status=history.status,
             reason=last.meta.get("reason"),
             next=self.next_command(),
@@ -50,7 +56,7 @@ class Report:
             outputs=list(self._outputs()) if outputs else [],
             pending=pending,
             effects=[self.effect(effect) for effect in history.ledger.entries.values()],
-            budget=public.Budget(limit=history.budget, spent=history.spent),
+            budget=public.Budget(limit=history.budget, spent=self.spent or history.spent),
             deadline=moment(history.deadline) if history.deadline else None,
             workspace=self._workspace(),
             recoveries=[public.Recovery(**recovery) for recovery in history.recoveries],
@@ -65,49 +71,79 @@ class Report:
 
     def next_command(self) -> str | None:
         history = self.history
-        reason = history.status_entry.meta.get("reason")
-        if history.status in ("done", "cancelled"):
+        if fix := self.fix():
+            return shlex.join(["outlast", *fix]) + self.flags
+        attended = self.served or (history.status == "running" and not self.abandoned)
+        if history.status in ("done", "cancelled") or (attended and history.status != "failed"):
             return None
-        if reason == "diverged":
-            return self.command("resume", "--accept")
-        if reason == "budget":
-            return self.command("resume", *self._doubled_budget())
-        if reason == "deadline":
-            return self.command("resume", "--deadline", "1h")
-        if history.status == "paused":
+        if attended:
             return self.command("resume")
+        return f"{history.command} --id {shlex.quote(self.id)}{self.flags}"
+
+    def fix(self) -> list[str] | None:
+        """The words of the command that gives the run what it needs from a person."""
+        status, meta = self.history.status, self.history.status_entry.meta
+        if status in ("done", "cancelled"):
+            return None
+        if meta.get("fix"):
+            return list(meta["fix"])
+        if meta.get("reason") == "diverged":
+            return ["resume", self.id, "--accept"]
+        if status == "paused" or meta.get("reason") == "crash_loop":
+            return ["resume", self.id]
         for doubted in self.doubts():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
-            return self.command("resolve", call_id(doubted.call.number), *verdict)
-        if history.status == "running" and not self.abandoned:
-            return None
-        return f"{history.command} --id {shlex.quote(self.id)}{self.flags}"
+            return ["resolve", self.id, call_id(doubted.call.number), *verdict]
+        return self._answer() if status in ("running", "waiting") else None
+
+    def _answer(self) -> list[str] | None:
+        waits = [(call, call.wait) for call in self.waits() if call.wait]
+        for call, wait in waits:
+            if "question" in wait:
+                return ["approve", self.id, call_id(call.number)]
+        for _, wait in waits if self.history.status == "waiting" else ():
+            if "signal" in wait and wait["until"] is None:
+                return ["signal", self.id, wait["signal"]]
+        return None
+
+    def waits(self) -> list[Call]:
+        """Those that nothing has answered yet."""
+        calls = self.history.open_calls()
+        return [call for call in calls if call.wait and not (call.accepted or call.resolution)]
+
+    def failed_children(self) -> set[str]:
+        """Those whose failures ended the run."""
+        calls = (self.history.calls[n] for n in self.history.status_entry.meta.get("ended_by", ()))
+        outcomes = (call.outcome for outer in calls for call in outer.family() if call.outcome)
+        return {outcome.meta["child"] for outcome in outcomes if "child" in outcome.meta}
 
     def explanation(self) -> str:
         """Why a run that has no result is not going on, and what to type."""
-        meta, why = self.history.status_entry.meta, ""
+        why, command = self.why(self.history.status_entry), self.next_command()
+        text = f"Run {self.id!r} is {self.history.status}." + (f" {why}" if why else "")
+        return text + (f" Next: {command}" if command else "")
+
+    def why(self, ending: Entry) -> str:
+        meta, reason = ending.meta, ending.meta.get("reason")
+        if "child" in meta:
+            return f"It waits for its child {meta['child']!r}, which is parked ({reason})."
         if divergence := meta.get("divergence"):
             asked, recorded = divergence["asked"], divergence["recorded"]
-            why = (
-                f": the task asks for {asked['name']}({asked['arguments']}), but no longer for "
+            return (
+                f"The task asks for {asked['name']}({asked['arguments']}), but no longer for "
                 f"{recorded['name']}({recorded['arguments']}), which it might repeat. Put back "
-                "the code that made that call, or accept the change"
+                "the code that made that call, or accept the change."
             )
-        elif meta.get("reason") == "in_doubt" and self.doubts():
-            effect = self.doubts()[0]
+        for effect in self.doubts() if reason == "in_doubt" else ():
             doubt = _DOUBTS[effect.status == "unstored"]
-            why = f": {effect.call.name}({effect.call.preview}) {doubt}"
-        elif meta.get("reason") in ("budget", "deadline"):
-            why = f": it has reached its {meta['reason']}"
-        command = self.next_command()
-        return f"Run {self.id!r} is {self.history.status}{why}." + (
-            f" Next: {command}" if command else ""
-        )
-
-    def _doubled_budget(self) -> Iterator[str]:
-        for unit, limit in self.history.budget.items():
-            if (spent := self.history.spent.get(unit, 0)) >= limit:
-                yield from ("--budget", f"{unit}={2 * spent or 1:.10g}")
+            return f"{effect.call.name}({effect.call.preview}) {doubt}."
+        if reason == "crash_loop":
+            return f"Its worker died {MAX_CRASHES} times with no new checkpoint. Find the cause."
+        if reason in ("budget", "deadline"):
+            owner = meta["fix"][1]
+            whose = f"its {reason}" if owner == self.id else f"the {reason} of run {owner!r}"
+            return f"It has reached {whose}."
+        return str(meta["error"]["message"]) if "error" in meta else ""
 
     def doubts(self) -> list[LedgerEntry]:
         """The effects that only a person can settle."""
@@ -138,12 +174,18 @@ class Report:
                     status="requested",
                     attempts=0,
                     since=moment(reply.time),
+                    age_s=self._age(reply.time),
                 )
 
     def _pending_call(self, call: Call) -> public.Pending:
         effect, retry = self.history.ledger.of(call), None
         status: Any = "interrupted"
-        if call.in_flight and self.history.status == "running" and not self.abandoned:
+        wait = call.wait or {}
+        if call.resolution:
+            status = "resolved"
+        elif wait or (call.children and self.history.status == "waiting" and not call.retry):
+            status = "waiting"
+        elif call.in_flight and self.history.status == "running" and not self.abandoned:
             status = "running"
         elif call.retry and not call.in_flight:
             status, meta = "retrying", call.retry.meta
@@ -152,8 +194,6 @@ class Report:
             )
         elif effect and not effect.settled:
             status = "in_doubt"
-        elif call.resolution:
-            status = "resolved"
         return public.Pending(
             call=call_id(call.number),
             name=call.name,
@@ -161,7 +201,13 @@ class Report:
             attempts=call.attempts + (retry is None),
             retry=retry,
             since=moment(call.since),
+            age_s=self._age(call.since),
+            wake_at=moment(wait["until"]) if wait.get("until") else None,
+            **{name: wait.get(name) for name in ("question", "signal", "child")},
         )
+
+    def _age(self, since: float) -> float:
+        return round(max(0.0, self.now - since), 3)
 
     def effect(self, effect: LedgerEntry) -> public.Effect:
         cut_off = effect.status == "started" and self.abandoned
@@ -192,6 +238,7 @@ _LOGGED = (
     "to",
     "note",
     "message",
+    "wait",
 )
 
 

@@ -30,10 +30,19 @@ class NextAttempt(BaseModel):
 class Pending(BaseModel):
     call: str
     name: str
-    status: Literal["requested", "running", "interrupted", "retrying", "in_doubt", "resolved"]
+    status: Literal[
+        "requested", "running", "interrupted", "retrying", "waiting", "in_doubt", "resolved"
+    ]
     attempts: int
     retry: NextAttempt | None = None
     since: datetime
+    age_s: float
+    question: str | None = None
+    """For an approval."""
+    signal: str | None = None
+    child: str | None = None
+    wake_at: datetime | None = None
+    """When a sleep ends, or another wait times out."""
 
 
 class Effect(BaseModel):

@@ -13,15 +13,18 @@ class Inbox:
     def __init__(self, database: SQLite, writer: Writer) -> None:
         self._database, self._writer = database, writer
 
-    def post(self, run: RunRow, request: Request) -> Future[int]:
-        """Gives the request's key, or 0 if the run has gone."""
+    def post(self, run: RunRow, request: Request, signal_key: str | None = None) -> Future[int]:
+        """Gives the request's key, or 0 if the run has gone or has had this signal before."""
 
         def apply(transaction: Transaction) -> int:
+            if transaction.execute("has_signal", run=run.key, signal_key=signal_key):
+                return 0
             rows = transaction.execute(
                 "post",
                 run=run.key,
                 verb=request.verb,
                 arguments=pack(request.arguments),
+                signal_key=signal_key,
                 value=request.value,
             )
             return int(rows[0][0]) if rows else 0
@@ -33,6 +36,9 @@ class Inbox:
         return [
             Request(verb, unpack(arguments), value, key) for verb, arguments, value, key in rows
         ]
+
+    def has_signal(self, run: RunRow, signal_key: str | None) -> bool:
+        return bool(self._database.read("has_signal", run=run.key, signal_key=signal_key))
 
     def is_posted(self, key: int) -> bool:
         return bool(self._database.read("is_posted", key=key))

@@ -2,13 +2,15 @@
 
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from outlast.state.data import pack, unpack
 from outlast.state.entry import Entry, Reason, Status
 from outlast.state.errors import StoreDamaged
+from outlast.state.history import History
 from outlast.store.blobs import Staged
-from outlast.store.sqlite import Row
+from outlast.store.families import account
+from outlast.store.sqlite import Row, Transaction
 
 
 class RunRow(NamedTuple):
@@ -42,6 +44,46 @@ class Lease(NamedTuple):
     interruption: Interruption | None
 
 
+class Rider(Protocol):
+    """A further write that commits with a call's record."""
+
+    def commit(self, transaction: Transaction, now: float) -> None: ...
+
+
+class NewRun(NamedTuple):
+    id: str
+    created: Entry
+
+    def commit(self, transaction: Transaction, now: float) -> None:
+        """Adds the run at checkpoint 0, unless its ID is taken."""
+        if transaction.execute("run", id=self.id, now=now):
+            return
+        created, parent = self.created, self.created.meta.get("parent")
+        [(key,)] = transaction.execute(
+            "add_run", id=self.id, task=created.name, parent=parent, now=now
+        )
+        created.seq, created.time, created.checkpoint = 1, now, 0
+        transaction.execute("append", **to_row(key, created))
+        account(transaction, key, created)
+
+
+class Standing(NamedTuple):
+    """What a run's row repeats from its history, for listing and claiming."""
+
+    task: str
+    status: Status
+    reason: Reason | None
+    wake_at: float | None
+    crashes: int
+
+    @classmethod
+    def of(cls, history: History) -> "Standing":
+        last = history.status_entry
+        wake_at = last.time if history.status == "queued" else last.meta.get("wake_at")
+        reason = last.meta.get("reason")
+        return cls(history.created.name, history.status, reason, wake_at, history.crashes)
+
+
 @dataclass(slots=True)
 class Commit:
     lease: Lease
@@ -50,6 +92,9 @@ class Commit:
     checkpoint: int
     entries: list[Entry] = field(default_factory=list)
     staged: list[Staged] = field(default_factory=list)
+    riders: list[Rider] = field(default_factory=list)
+    standing: Standing | None = None
+    """If it has changed."""
     answers: list[int] = field(default_factory=list)
     """The requests that it takes out of the inbox."""
     release: bool = False
@@ -66,6 +111,7 @@ def to_row(run: int, entry: Entry) -> dict[str, Any]:
         "call": entry.call,
         "checkpoint": entry.checkpoint,
         "snapshot": snapshot.digest if snapshot else None,
+        "signal_key": entry.meta.get("signal_key"),
         "checksum": _checksum(entry, meta),
         "meta": meta,
         "value": entry.value,

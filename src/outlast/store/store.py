@@ -7,15 +7,29 @@ from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
 
-from outlast.state.entry import STATUS_AFTER, Entry, Status
+from outlast.state.entry import Entry, Status
 from outlast.state.errors import LeaseLost, UsageError
 from outlast.store.blobs import Blobs, Staged
+from outlast.store.facts import Facts
+from outlast.store.families import Families, account, tell_parent
 from outlast.store.inbox import Inbox
 from outlast.store.presence import Presence
-from outlast.store.rows import Commit, Interruption, Lease, RunRow, damaged, from_row, to_row
+from outlast.store.queue import Queue
+from outlast.store.rows import (
+    Commit,
+    Interruption,
+    Lease,
+    NewRun,
+    RunRow,
+    damaged,
+    from_row,
+    to_row,
+)
 from outlast.store.sqlite import SQLite, Transaction
 from outlast.store.staging import commit_files
 from outlast.store.writer import Writer
+
+_NEWS_FOR_A_PARENT = ("done", "failed", "cancelled", "parked")
 
 
 class Store:
@@ -27,12 +41,16 @@ class Store:
         self.presence = Presence(directory / "workers")
         self.writer = Writer(self.database)
         self.inbox = Inbox(self.database, self.writer)
+        self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
+        self.families = Families(self.database)
+        self.facts = Facts(self.database)
 
     def close(self) -> None:
         self.writer.close()
         self.database.close()
 
     def now(self) -> float:
+        """The one clock for leases, waits and deadlines."""
         return time.time()
 
     def run(self, id: str) -> RunRow | None:
@@ -47,14 +65,23 @@ class Store:
         rows = self.database.read("entries", run=run.key, after=after, limit=limit)
         return [from_row(run.id, row) for row in rows]
 
-    def history(self, run: RunRow, until: int | None = None) -> list[Entry]:
+    def history(
+        self, run: RunRow, until: int | None = None, base: int | None = None
+    ) -> list[Entry]:
         """The entries that a `History` is made from, up to the `seq` given."""
         until = until or run.seq
-        [(count,)] = self.database.read("count_entries", run=run.key, until=until)
-        if count != until:
-            raise damaged(run.id, f"it has {count} of its {until} entries")
-        rows = self.database.read("history", run=run.key, until=until)
+        base = base or self._base(run, until)
+        [(count,)] = self.database.read("count_entries", run=run.key, base=base, until=until)
+        if count != until - base + 1:
+            raise damaged(run.id, f"it has {count} of its entries {base} to {until}")
+        rows = self.database.read("history", run=run.key, base=base, until=until)
         return [from_row(run.id, row) for row in rows]
+
+    def _base(self, run: RunRow, until: int) -> int:
+        for row in self.database.read("turning_point", run=run.key, until=until):
+            entry = from_row(run.id, row)
+            return int(entry.meta.get("base", entry.seq))
+        return 1
 
     def checkpoint_seq(self, run: RunRow, checkpoint: int) -> int | None:
         rows = self.database.read("checkpoint_seq", run=run.key, checkpoint=checkpoint)
@@ -77,23 +104,16 @@ class Store:
     def is_free(self, run: RunRow) -> bool:
         return run.worker is None or self.interruption(run) is not None
 
-    def create(self, id: str, created: Entry, staged: Staged | None = None) -> Future[None]:
+    def create(self, run: NewRun, staged: Staged | None = None) -> Future[None]:
         """Adds a run at checkpoint 0, unless the ID is taken."""
 
         def apply(transaction: Transaction) -> None:
-            now = self.now()
-            if transaction.execute("run", id=id, now=now):
-                return
-            commit_files(transaction, [staged] if staged else [], [created])
-            [(key,)] = transaction.execute(
-                "add_run", id=id, task=created.name, parent=created.meta.get("parent"), now=now
-            )
-            created.seq, created.time, created.checkpoint = 1, now, 0
-            transaction.execute("append", **to_row(key, created))
+            commit_files(transaction, [staged] if staged else [], [run.created])
+            run.commit(transaction, self.now())
 
         return self.writer.submit(apply)
 
-    def fork(self, run: RunRow, id: str, rewound: Entry) -> Future[None]:
+    def fork(self, run: RunRow, id: str, task: str, rewound: Entry) -> Future[None]:
         """Adds a run whose journal is this one's, up to the entry given. No blob is copied."""
 
         def apply(transaction: Transaction) -> None:
@@ -104,8 +124,9 @@ class Store:
                 raise UsageError(f"Run {run.id!r} has just been removed.")
             if rewound.snapshot and not self.has_snapshot(run, rewound.snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
-            [(key,)] = transaction.execute("add_run", id=id, task=run.task, parent=None, now=now)
+            [(key,)] = transaction.execute("add_run", id=id, task=task, parent=None, now=now)
             transaction.execute("copy_journal", run=run.key, copy=key, until=rewound.seq - 1)
+            transaction.execute("copy_limits", run=run.key, copy=key)
             transaction.execute("append", **to_row(key, rewound))
             transaction.execute(
                 "advance", run=key, seq=rewound.seq, checkpoint=rewound.checkpoint, now=now
@@ -138,7 +159,7 @@ class Store:
     def _commit(self, commit: Commit, transaction: Transaction) -> None:
         run, now = commit.lease.run.key, self.now()
         last = commit.previous + len(commit.entries)
-        [(worker, token, seq)] = transaction.execute("lease", run=run) or [(None, None, None)]
+        [(worker, token, seq, status)] = transaction.execute("lease", run=run) or [(None,) * 4]
         if token == commit.lease.token and seq == last and (commit.entries or worker is None):
             return
         if token != commit.lease.token or seq != commit.previous or worker is None:
@@ -147,22 +168,20 @@ class Store:
         transaction.execute_many("append", [to_row(run, entry) for entry in commit.entries])
         transaction.execute("advance", run=run, seq=last, checkpoint=commit.checkpoint, now=now)
         for entry in commit.entries:
-            self._follow(entry, run, worker, transaction)
+            account(transaction, run, entry)
+            if entry.kind == "intent":
+                # A body must not start on a lease that has run out and is about to be taken.
+                transaction.execute("extend", worker=worker, now=now)
+        for rider in commit.riders:
+            rider.commit(transaction, now)
+        if standing := commit.standing:
+            transaction.execute("set_status", run=run, **standing._asdict())
+            if status == "parked" or standing.status in _NEWS_FOR_A_PARENT:
+                tell_parent(transaction, commit.lease.run.parent, commit.lease.run.id)
         for key in commit.answers:
             transaction.execute("handled", key=key)
         if commit.release:
             transaction.execute("release", run=run)
-
-    def _follow(self, entry: Entry, run: int, worker: str, transaction: Transaction) -> None:
-        """Brings the other tables into line with a new entry."""
-        if entry.kind == "intent":
-            # A body must not start on a lease that has run out and is about to be taken.
-            transaction.execute("extend", worker=worker, now=self.now())
-        elif status := STATUS_AFTER.get(entry.kind):
-            reason, wake_at = entry.meta.get("reason"), entry.meta.get("wake_at")
-            transaction.execute(
-                "set_status", run=run, status=status, reason=reason, wake_at=wake_at
-            )
 
     def heartbeat(self, worker: str, lease: float) -> Future[set[str]]:
         """Renews all of a worker's leases, and gives the tokens of those that it still has."""

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from outlast.state.entry import Entry
 from outlast.state.history import History
+from outlast.store.families import account, tell_parent
 from outlast.store.packs import Packs, damaged, size_with
-from outlast.store.rows import RunRow, to_row
+from outlast.store.rows import RunRow, Standing, to_row
 from outlast.store.rows import damaged as damaged_journal
 from outlast.store.sqlite import FILE_NAME, SQLite, Transaction
 from outlast.store.staging import MAX_BLOB, Staged
@@ -160,6 +161,7 @@ class Upkeep:
             allow(family)
             for run in family:
                 transaction.execute("drop_run", run=run.key)
+                tell_parent(transaction, run.parent, run.id)
         return family
 
     def add_blobs(self, staged: Staged) -> None:
@@ -188,10 +190,9 @@ def _add_run(transaction: Transaction, run: Arrival) -> None:
     transaction.execute(
         "advance", run=key, seq=last.seq, checkpoint=history.checkpoint, now=last.time
     )
-    reason, wake_at = map(history.status_entry.meta.get, ("reason", "wake_at"))
-    transaction.execute(
-        "set_status", run=key, status=history.status, reason=reason, wake_at=wake_at
-    )
+    transaction.execute("set_status", run=key, **Standing.of(history)._asdict())
+    for entry in run.entries:
+        account(transaction, key, entry)
 
 
 @contextmanager

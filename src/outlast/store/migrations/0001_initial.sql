@@ -7,7 +7,9 @@ CREATE TABLE runs (
     parent TEXT,
     status TEXT NOT NULL,
     reason TEXT,
-    wake_at REAL,
+    wake_at REAL,  -- when a worker should take it: set while it is queued, or waits for a time
+    deadline REAL,
+    crashes INTEGER NOT NULL DEFAULT 0,
     worker TEXT,
     token TEXT,
     seq INTEGER NOT NULL,
@@ -17,6 +19,8 @@ CREATE TABLE runs (
 ) STRICT;
 
 CREATE INDEX runs_by_worker ON runs (worker) WHERE worker IS NOT NULL;
+CREATE INDEX runs_by_wake_at ON runs (task, wake_at) WHERE wake_at IS NOT NULL AND worker IS NULL;
+CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
 
 CREATE TABLE journal (
     run INTEGER NOT NULL,
@@ -27,11 +31,15 @@ CREATE TABLE journal (
     call INTEGER,
     checkpoint INTEGER,
     snapshot BLOB,
+    signal_key TEXT,
     checksum INTEGER NOT NULL,
     meta BLOB NOT NULL,
     value BLOB,
     UNIQUE (run, seq)
 ) STRICT;
+
+CREATE INDEX journal_by_signal_key ON journal (run, signal_key) WHERE signal_key IS NOT NULL;
+CREATE INDEX journal_by_turning_point ON journal (run, seq) WHERE kind IN ('continued', 'rewound');
 
 -- A snapshot that this column names is whole, and `gc` keeps it. Pruning clears the column.
 CREATE INDEX journal_by_snapshot ON journal (snapshot, run) WHERE snapshot IS NOT NULL;
@@ -64,7 +72,40 @@ CREATE TABLE inbox (
     run INTEGER NOT NULL,
     verb TEXT NOT NULL,
     arguments BLOB NOT NULL,
+    signal_key TEXT,
     value BLOB
 ) STRICT;
 
 CREATE INDEX inbox_by_run ON inbox (run, key);
+CREATE INDEX inbox_by_signal_key ON inbox (run, signal_key) WHERE signal_key IS NOT NULL;
+
+-- What each worker is ready to execute: any run of a task, or one run and its descendants.
+CREATE TABLE offers (
+    worker TEXT NOT NULL,
+    offer TEXT NOT NULL,
+    task TEXT,
+    family TEXT
+) STRICT;
+
+CREATE INDEX offers_by_worker ON offers (worker, offer);
+
+-- What a run and its descendants have spent, beside the run's budget.
+CREATE TABLE spending (
+    run INTEGER NOT NULL,
+    unit TEXT NOT NULL,
+    spent REAL NOT NULL,
+    budget REAL,
+    PRIMARY KEY (run, unit)
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE facts (
+    id INTEGER PRIMARY KEY,
+    namespace TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value BLOB NOT NULL,
+    UNIQUE (namespace, key)
+) STRICT;
+
+CREATE VIRTUAL TABLE facts_text USING fts5 (
+    text, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
+);

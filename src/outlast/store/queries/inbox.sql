@@ -1,6 +1,6 @@
 -- name: post
-INSERT INTO inbox (run, verb, arguments, value)
-SELECT key, :verb, :arguments, :value FROM runs WHERE key = :run
+INSERT INTO inbox (run, verb, arguments, signal_key, value)
+SELECT key, :verb, :arguments, :signal_key, :value FROM runs WHERE key = :run
 RETURNING key
 
 -- name: requests
@@ -14,3 +14,7 @@ SELECT key FROM runs WHERE worker = :worker AND EXISTS (SELECT 1 FROM inbox WHER
 
 -- name: handled
 DELETE FROM inbox WHERE key = :key
+
+-- name: has_signal
+SELECT 1 FROM inbox WHERE run = :run AND signal_key = :signal_key
+UNION ALL SELECT 1 FROM journal WHERE run = :run AND signal_key = :signal_key

@@ -1,6 +1,11 @@
 -- name: append
-INSERT INTO journal (run, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value)
-VALUES (:run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :checksum, :meta, :value)
+INSERT INTO journal (
+    run, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
+)
+VALUES (
+    :run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :signal_key, :checksum, :meta,
+    :value
+)
 
 -- name: entries
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
@@ -10,19 +15,28 @@ ORDER BY seq LIMIT :limit
 -- name: history
 -- Of the events, which may be one a token, a history needs only the latest of each name.
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
-WHERE run = :run AND seq <= :until AND (kind <> 'event' OR seq IN (
-    SELECT max(seq) FROM journal WHERE run = :run AND seq <= :until AND kind = 'event' GROUP BY name
+WHERE run = :run AND seq BETWEEN :base AND :until AND (kind <> 'event' OR seq IN (
+    SELECT max(seq) FROM journal
+    WHERE run = :run AND seq BETWEEN :base AND :until AND kind = 'event' GROUP BY name
 ))
 ORDER BY seq
 
 -- name: count_entries
-SELECT count(*) FROM journal WHERE run = :run AND seq <= :until
+SELECT count(*) FROM journal WHERE run = :run AND seq BETWEEN :base AND :until
 
 -- name: checkpoint_seq
 SELECT seq FROM journal WHERE run = :run AND checkpoint = :checkpoint
 
 -- name: copy_journal
-INSERT INTO journal (run, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value)
-SELECT :copy, seq, time, kind, name, call, checkpoint, snapshot, checksum, meta, value
+INSERT INTO journal (
+    run, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
+)
+SELECT :copy, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
 FROM journal WHERE run = :run AND seq <= :until
 ORDER BY seq
+
+-- name: turning_point
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value
+FROM journal INDEXED BY journal_by_turning_point
+WHERE run = :run AND seq <= :until AND kind IN ('continued', 'rewound')
+ORDER BY seq DESC LIMIT 1

@@ -15,21 +15,23 @@ WHERE (:status IS NULL OR status = :status) AND (:parent IS NULL OR parent = :pa
 ORDER BY key
 
 -- name: add_run
-INSERT INTO runs (id, task, parent, status, seq, checkpoint, created_at, updated_at)
-VALUES (:id, :task, :parent, 'queued', 1, 0, :now, :now)
+INSERT INTO runs (id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at)
+VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now)
 RETURNING key
 
 -- name: take_lease
 UPDATE runs SET worker = :worker, token = :token WHERE key = :run
 
 -- name: lease
-SELECT worker, token, seq FROM runs WHERE key = :run
+SELECT worker, token, seq, status FROM runs WHERE key = :run
 
 -- name: advance
 UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE key = :run
 
 -- name: set_status
-UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at WHERE key = :run
+UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at, task = :task,
+                crashes = :crashes
+WHERE key = :run
 
 -- name: release
 -- The token stays, so that a commit whose reply was lost can be recognised when it comes again.
@@ -43,6 +45,7 @@ ON CONFLICT (id) DO UPDATE SET seen_at = :now
 SELECT token FROM runs WHERE worker = :worker
 
 -- name: retire
+DELETE FROM offers WHERE worker = :worker;
 DELETE FROM workers WHERE id = :worker
 
 -- name: idle_workers

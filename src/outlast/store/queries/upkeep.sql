@@ -70,4 +70,5 @@ ORDER BY key
 -- name: drop_run
 DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
+DELETE FROM spending WHERE run = :run;
 DELETE FROM runs WHERE key = :run

@@ -1,0 +1,64 @@
+"""Brings a cancel to the task, at the same place on every replay."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from outlast.runtime.settling import when_settled
+
+if TYPE_CHECKING:
+    from outlast.runtime.execution import Execution
+    from outlast.runtime.invocation import Invocation
+
+
+class Cancelling:
+    """The request is a checkpoint, so it takes its turn among the records.
+
+    An `async def` task is cancelled as asyncio does it. A thread cannot be, so it gets
+    `CancelledError` from the call that it is in, or from its next.
+    """
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+        self.requested = False
+        self.owed = False
+        """The task has yet to be given the cancellation."""
+        self.holding = False
+        """No call may start: it might be one that the cancel is about to stop."""
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        return self._execution.loop
+
+    @property
+    def reached_task(self) -> bool:
+        return self.requested and not self.owed
+
+    def notice(self) -> None:
+        entry = self._execution.history.cancelling
+        if entry and not self.requested:
+            self.requested = self.owed = self.holding = True
+            self._execution.delivery.offer(entry.checkpoint or 0, self)
+
+    def falls_on(self, invocation: Invocation) -> bool:
+        """Whether this call is the way to give the task its cancellation."""
+        if not self.owed or invocation.frame.invocation:
+            return False
+        return invocation.blocks_loop or not self._execution.task.function.is_async
+
+    def cancellation_due_in(self) -> None:
+        return None
+
+    def deliver(self) -> None:
+        execution = self._execution
+        if self.owed and execution.task.function.is_async:
+            self.owed = False
+            execution.root.cancel()
+        for invocation in [call for call in execution.live if self.falls_on(call)]:
+            invocation.cancel()
+        when_settled(self.loop, self.release)
+
+    def release(self) -> None:
+        self.holding = False
+        self._execution.monitor.notify()

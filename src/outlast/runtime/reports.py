@@ -1,0 +1,35 @@
+"""Reads from the store what a report on a run needs."""
+
+from outlast.state.errors import UsageError
+from outlast.state.history import History
+from outlast.state.report import Report
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+
+
+def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None) -> Report:
+    if at is not None:
+        history = history_at(store, run, at)
+        return Report(run.id, history, flags=flags, now=history.latest.time, parent=run.parent)
+    return Report(
+        run.id,
+        History(store.history(run)),
+        abandoned=store.is_free(run),
+        served=store.queue.is_served(run),
+        spent=store.families.spent(run.key),
+        flags=flags,
+        now=store.now(),
+        parent=run.parent,
+    )
+
+
+def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
+    if not 0 <= checkpoint <= run.checkpoint or not (seq := store.checkpoint_seq(run, checkpoint)):
+        raise UsageError(f"Run {run.id!r} has checkpoints 0 to {run.checkpoint}, not {checkpoint}.")
+    return History(store.history(run, seq))
+
+
+def reach_back(store: Store, run: RunRow, history: History, seq: int) -> None:
+    """Loads what `continue_with` had left out of the history, if a rewind goes behind that."""
+    if seq < history.base:
+        history.extend_back(store.history(run, until=history.base - 1, base=1))

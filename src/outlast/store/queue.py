@@ -1,0 +1,83 @@
+"""Which runs need a worker, and which workers would take them."""
+
+import json
+from collections.abc import Callable, Collection
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from outlast.store.presence import Presence
+from outlast.store.rows import RunRow
+from outlast.store.sqlite import SQLite, Transaction
+from outlast.store.writer import Writer
+
+
+class Offer(NamedTuple):
+    """What a worker is ready to execute."""
+
+    id: str
+    tasks: Collection[str]
+    family: str | None = None
+    """Only this run and its descendants."""
+
+    def covers(self, run: str) -> bool:
+        return self.family is None or run.startswith(f"{self.family}/")
+
+
+class Due(NamedTuple):
+    id: str
+    crashes: int
+
+
+class Queue:
+    def __init__(
+        self, database: SQLite, writer: Writer, presence: Presence, now: Callable[[], float]
+    ) -> None:
+        self._database, self._writer, self._presence, self._now = database, writer, presence, now
+
+    def due(self, offer: Offer, limit: int) -> list[Due]:
+        """Runs with a request that nobody has answered, then those whose time has come."""
+        asked = [Due(*row) for row in self._database.read("unanswered", limit=limit)]
+        rows = self._database.read(
+            "due" if offer.family is None else "due_descendants",
+            tasks=json.dumps([*offer.tasks]),
+            family=offer.family,
+            now=self._now(),
+            limit=limit,
+        )
+        return [run for run in asked if offer.covers(run.id)] + [Due(*row) for row in rows]
+
+    def is_due(self, run: RunRow) -> bool:
+        """Whether a worker that took the run now would find something to do."""
+        return bool(self._database.read("is_due", run=run.key, now=self._now()))
+
+    def abandoned(self, offer: Offer) -> list[Due]:
+        """Runs whose worker has died or gone silent."""
+        return [
+            Due(id, crashes)
+            for worker, silent in self._database.read("holders", now=self._now())
+            if silent or self._presence.died_at(worker) is not None
+            for id, task, crashes in self._database.read("held_by", worker=worker)
+            if task in offer.tasks and offer.covers(id)
+        ]
+
+    def has_busy_descendant(self, offer: Offer) -> bool:
+        tasks = json.dumps([*offer.tasks])
+        return bool(self._database.read("busy_descendant", tasks=tasks, family=offer.family))
+
+    def offer(self, worker: str, lease: float, offer: Offer) -> Future[None]:
+        """Replaces the offer with this ID. One with no tasks withdraws it."""
+
+        def apply(transaction: Transaction) -> None:
+            names = {"worker": worker, "offer": offer.id, "family": offer.family}
+            transaction.execute("withdraw_offer", **names)
+            if offer.tasks:
+                transaction.execute("renew", worker=worker, lease=lease, now=self._now())
+                tasks = offer.tasks if offer.family is None else [None]
+                transaction.execute_many("make_offer", ({**names, "task": t} for t in tasks))
+
+        return self._writer.submit(apply, patient=True)
+
+    def is_served(self, run: RunRow) -> bool:
+        """Whether a live worker would execute this run if it were queued."""
+        rows = self._database.read("offering", id=run.id, task=run.task, now=self._now())
+        return any(self._presence.died_at(worker) is None for (worker,) in rows)

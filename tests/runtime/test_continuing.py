@@ -1,0 +1,61 @@
+import pytest
+
+import outlast
+
+
+@outlast.step(workspace=True)
+def append(text):
+    outlast.spend(calls=1)
+    with (outlast.workspace() / "log").open("a") as file:
+        file.write(text)
+    return (outlast.workspace() / "log").read_text()
+
+
+@outlast.task
+async def finish(text: str) -> str:
+    return append(text)
+
+
+@pytest.fixture
+def keys():
+    return []
+
+
+@pytest.fixture
+def counter(keys):
+    page = outlast.effect(lambda: keys.append(outlast.idempotency_key()), name="page")
+
+    @outlast.task(name="counter")
+    async def counter(turn: int):
+        page()
+        append(await outlast.receive("letter"))
+        outlast.emit("turn", turn)
+        await outlast.continue_with(counter(turn + 1) if turn < 2 else finish("!"))
+
+    return counter
+
+
+def test_files_signals_spending_and_the_log_carry_over_and_calls_do_not(here, counter, keys):
+    with outlast.sync.connect(here.store) as client:
+        run = client.start(counter(0), id="r")
+        for letter in "abc":
+            run.signal("letter", letter, key=letter)
+    assert here.run(counter(0)) == here.run(counter(0)) == "abc!"
+
+    state = here.state()
+    assert (state.task, state.input, len(state.outputs)) == ("finish", {"text": "!"}, 1)
+    assert (state.budget.spent, state.values, state.effects) == ({"calls": 4}, {"turn": 2}, [])
+    assert here.events("turn") == [0, 1, 2]
+    assert len(set(keys)) == 3
+
+
+def test_a_rewind_may_go_behind_it(here, counter, keys):
+    with outlast.sync.connect(here.store) as client:
+        run = client.start(counter(0), id="r")
+        for letter in "abc":
+            run.signal("letter", letter)
+    here.run(counter(0))
+    assert len(here.do("rewind", 9).effects) == 0
+    assert (here.state().task, here.state().input) == ("counter", {"turn": 2})
+    assert here.run(counter(0)) == "abc!"
+    assert len(keys) == 3
