@@ -103,8 +103,8 @@ _defined: dict[str, Task[..., Any]] = {}
 
 
 def defined_tasks() -> list[Task[..., Any]]:
-    """The latest task of each name in this process."""
-    return list(_defined.values())
+    """The latest task of each name in this process. One with settings suits only its own run."""
+    return [task for task in _defined.values() if not task.settings]
 
 
 def _command_for(fn: Callable[..., Any]) -> str:
