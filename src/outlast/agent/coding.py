@@ -23,6 +23,7 @@ from outlast.runtime.context import required_frame
 from outlast.runtime.task import Task
 from outlast.state.errors import UsageError
 
+_PLAIN = "outlast.agent"
 _MALFORMED_REPLIES = 10  # in a row, before the run fails
 
 
@@ -32,13 +33,19 @@ def coding_agent(
     *,
     network: bool = False,
     env: Sequence[str] = (),
+    name: str | None = None,
 ) -> Task[..., str]:
     """The built-in coding agent, as a task that takes a `goal` and returns the model's answer.
 
     `model` is a Pydantic AI model or its name, and may differ when a run resumes. `tools` are
     further tools: steps, effects, or plain functions, which count as effects. `network` lets
     shell commands reach the network, and `env` names the variables that they may see.
+
+    Given a model's name and neither `tools` nor `name`, it is the task `outlast.agent`, which
+    any `outlast worker` can make again. Otherwise it is called `name`, or else `agent`.
     """
+    if name == _PLAIN:
+        raise UsageError(f"The name {name!r} is for the agent that workers make. Choose another.")
     pydantic_ai.BANNER_ENABLED = False  # and with it the check for new versions
     loaded = load_model(model)
     own = (shell_tool(network, env), read_file, write_file, edit_file, REWIND)
@@ -51,10 +58,12 @@ def coding_agent(
         async with agent:
             return await work(agent, loaded, opening, Boundaries(loaded, network))
 
-    task = outlast.task(run, name=NAME)
-    if isinstance(model, str) and not tools:
-        flags = ["--network"] * network + [word for name in env for word in ("--env", name)]
-        task.command = shlex.join(["outlast", "agent", "--model", model, *flags])
+    plain = isinstance(model, str) and not tools and name is None
+    task = outlast.task(run, name=_PLAIN if plain else name or NAME)
+    if plain:
+        task.settings = {"model": model, "network": network, "env": list(env)}
+        flags = ["--network"] * network + [word for each in env for word in ("--env", each)]
+        task.command = shlex.join(["outlast", "agent", "--model", str(model), *flags])
     return task
 
 
