@@ -4,6 +4,7 @@ To add a verb, write a function and list it in `VERBS`. Its first docstring line
 Every module that loads here imports the runtime inside its functions, so `--help` stays quick.
 """
 
+import logging
 import os
 import signal
 import sys
@@ -13,22 +14,37 @@ from typing import NoReturn
 
 import typer
 
-from outlast.cli import check, controls, demo, files, listing, rewinding, running, show, upkeep
+from outlast.cli import (
+    check,
+    controls,
+    demo,
+    files,
+    listing,
+    rewinding,
+    running,
+    show,
+    upkeep,
+    worker,
+)
 from outlast.cli.options import with_settings
-from outlast.cli.output import tell, telling_warnings
+from outlast.cli.output import tell, telling
 from outlast.state.errors import OutlastError, RunParked, UsageError
 
 VERBS: list[Callable[..., None]] = [
     running.run,
     running.agent,
+    worker.worker,
     listing.ls,
     show.show,
     listing.log,
     files.diff,
     files.files,
+    controls.signal,
+    controls.approve,
     controls.resolve,
     controls.pause,
     controls.resume,
+    controls.cancel,
     rewinding.rewind,
     rewinding.fork,
     upkeep.export,
@@ -56,7 +72,7 @@ def main() -> NoReturn:
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command, and gives its exit code."""
     try:
-        with telling_warnings():
+        with telling(logging.WARNING):
             typer.main.get_command(_app()).main(arguments, prog_name="outlast")
     except SystemExit as stop:
         return int(stop.code or 0)

@@ -23,19 +23,21 @@ if TYPE_CHECKING:
     from outlast.runtime.handle import Handle
     from outlast.state.task_state import TaskState
 
+CallId = Annotated[str, Argument(metavar="CALL", help="A pending call's ID, such as c7.")]
+
 
 def resolve(
     settings: Settings,
     id: RunId,
-    call: Annotated[str, Argument(metavar="CALL", help="A pending call's ID, such as c7.")],
+    call: CallId,
     done: Annotated[
-        str | None, text_flag("--done", "JSON", "It happened, and this (or @file) is its result.")
+        str | None, text_flag("--done", "JSON", "It is done, and this (or @file) is its result.")
     ] = None,
     retry: Annotated[bool, Option("--retry", help="It did not happen: run it again.")] = False,
     fail: Annotated[bool, Option("--fail", help="It did not happen: raise NotDone.")] = False,
     json: Json = False,
 ) -> None:
-    """Settle an effect that is in doubt."""
+    """Settle a pending call, such as an effect that is in doubt."""
     result = {} if done is None else {"done": parse_json("--done", done)}
     _control(settings, id, json, lambda run: run.resolve(call, retry=retry, fail=fail, **result))
 
@@ -43,6 +45,37 @@ def resolve(
 def pause(settings: Settings, id: RunId, json: Json = False) -> None:
     """Stop a run at its next call boundary, until it is resumed."""
     _control(settings, id, json, lambda run: run.pause())
+
+
+def cancel(settings: Settings, id: RunId, json: Json = False) -> None:
+    """Cancel a run and its descendants."""
+    _control(settings, id, json, lambda run: run.cancel())
+
+
+def signal(
+    settings: Settings,
+    id: RunId,
+    name: Annotated[str, Argument(metavar="NAME", help="The name that the run receives.")],
+    value: Annotated[
+        str, Argument(metavar="JSON", help="Its value, or @file. Text needs double quotes.")
+    ] = "null",
+    key: Annotated[str | None, text_flag("--key", "KEY", "A repeated key is dropped.")] = None,
+    json: Json = False,
+) -> None:
+    """Send a signal to a run."""
+    data = parse_json("The signal's value", value)
+    _control(settings, id, json, lambda run: run.signal(name, data, key))
+
+
+def approve(
+    settings: Settings,
+    id: RunId,
+    call: CallId,
+    deny: Annotated[bool, Option("--deny", help="Deny it instead.")] = False,
+    json: Json = False,
+) -> None:
+    """Grant or deny an approval that a run waits for."""
+    _control(settings, id, json, lambda run: run.approve(call, deny))
 
 
 def resume(
@@ -76,4 +109,6 @@ def report_status(state: "TaskState", json: bool) -> None:
 
 
 def status_line(state: "TaskState") -> str:
-    return f"Run {state.id!r} is {state.status}." + (f" Next: {state.next}" if state.next else "")
+    why = state.error.message if state.error and state.status == "cancelled" else None
+    words = f"Run {state.id!r} is {state.status}.", why, state.next and f"Next: {state.next}"
+    return " ".join(filter(None, words))

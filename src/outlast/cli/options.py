@@ -24,6 +24,9 @@ def text_flag(name: str, metavar: str, help: str) -> Any:
 
 
 RunId = Annotated[str, Argument(metavar="RUN", help="The run's ID.")]
+App = Annotated[
+    str | None, Argument(metavar="APP", help="app.py or package.module, which defines the tasks.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 At = Annotated[int | None, text_flag("--at", "N", "As it was at this checkpoint.")]
 Budget = Annotated[

@@ -117,16 +117,20 @@ def stdout_kept_for_the_result() -> Iterator[None]:
 
 class _Teller(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"{record.levelname.capitalize()}: {record.getMessage()}")
+        kind = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
+        tell(kind + record.getMessage())
 
 
 @contextmanager
-def telling_warnings() -> Iterator[None]:
-    log, handler = logging.getLogger("outlast"), _Teller(logging.WARNING)
-    log.addHandler(handler)
+def telling(level: int) -> Iterator[None]:
+    """Prints outlast's own log from this level up, however the user's code sets up logging."""
+    log = logging.getLogger("outlast")
+    handlers, propagate, before = log.handlers, log.propagate, log.level
+    log.handlers = [*(other for other in handlers if not isinstance(other, _Teller)), _Teller()]
     log.propagate = False
+    log.setLevel(level)
     try:
         yield
     finally:
-        log.removeHandler(handler)
-        log.propagate = True
+        log.handlers, log.propagate = handlers, propagate
+        log.setLevel(before)

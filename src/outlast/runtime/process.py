@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TypeVar, Unpack
 
 from outlast.runtime.client import Client, Options, opened
@@ -29,14 +30,16 @@ def run(
     return as_main(Settings.load(store), lambda client: client.run(job, id, **options))
 
 
-def as_main(settings: Settings, main: Callable[[Client], Awaitable[T]]) -> T:
+def as_main(
+    settings: Settings, main: Callable[[Client], Awaitable[T]], stopper: "Stopper | None" = None
+) -> T:
     """After a clean stop, raises `KeyboardInterrupt`, or `SystemExit` with 128 + the signal."""
     if running_loop():
         raise UsageError(
             "outlast.run() cannot be called from a running event loop. "
             "Use `async with outlast.connect() as client: await client.run(...)`."
         )
-    stopper = _Stopper()
+    stopper = stopper or Stopper()
 
     async def connected() -> T:
         try:
@@ -54,7 +57,7 @@ def as_main(settings: Settings, main: Callable[[Client], Awaitable[T]]) -> T:
     raise KeyboardInterrupt if stopper.signal == signal.SIGINT else SystemExit(128 + stopper.signal)
 
 
-class _Stopper:
+class Stopper:
     """Drains on the first signal, and stops waiting on the second.
 
     A `def` step may be holding the main thread, and a handler may interrupt code that holds a
@@ -64,7 +67,34 @@ class _Stopper:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._words: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self._overdue = False
+        self._overdue = self._nudged = False
+        self._cancel: Callable[[], None] = lambda: None
+
+    @property
+    def is_handing_over(self) -> bool:
+        return self.signal == signal.SIGHUP
+
+    def hand_over(self) -> None:
+        """Drains for a successor, from any thread. A signal meanwhile makes it a plain stop."""
+        if self.signal is None:
+            self._begin(signal.SIGHUP)
+
+    def _begin(self, number: int) -> None:
+        self.signal = number
+        self._cancel()
+        self._words.put(True)
+
+    def _handle(self, number: int, _frame: object) -> None:
+        if self._nudged:
+            self._nudged = False
+        elif self.signal is None:
+            self._begin(number)
+        elif self.is_handing_over:
+            self.signal = number
+        else:
+            self._words.put(True)
+        if self._overdue and in_run():
+            raise Unwind
 
     @contextmanager
     def listening(self, worker: Worker) -> Iterator[None]:
@@ -73,20 +103,10 @@ class _Stopper:
             return
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
-
-        def handle(number: int, _frame: object) -> None:
-            if self._overdue:
-                if in_run():
-                    raise Unwind
-                return
-            if self.signal is None:
-                self.signal = number
-                loop.call_soon_threadsafe(task.cancel)
-            self._words.put(True)
-
-        thread = threading.Thread(target=self._stop, args=(worker, task), daemon=True)
+        self._cancel = partial(soon, loop, task.cancel)
+        thread = threading.Thread(target=self._stop, args=(worker,), daemon=True)
         thread.start()
-        previous = {number: signal.signal(number, handle) for number in STOP_SIGNALS}
+        previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
         try:
             yield
         finally:
@@ -95,7 +115,7 @@ class _Stopper:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
-    def _stop(self, worker: Worker, task: asyncio.Task[object]) -> None:
+    def _stop(self, worker: Worker) -> None:
         if not self._words.get():
             return
         worker.draining = True
@@ -108,5 +128,6 @@ class _Stopper:
         if executions := list(worker.executions):
             for execution in executions:
                 execution.force()
-            soon(task.get_loop(), task.cancel)
+            self._cancel()
+            self._nudged = True
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

@@ -1,0 +1,80 @@
+"""Starts a worker's process again on SIGHUP, if its new code loads."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NoReturn
+
+from outlast.cli.output import tell
+from outlast.state.errors import OutlastError
+
+TRIAL_S = 120
+"""How long new code may take to load."""
+
+_SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
+
+
+class Reloader:
+    def __init__(self, app: str | None) -> None:
+        self._app = app
+        # From before the app could change them: an old value would hide an edit of its `.env`.
+        self._directory, self._environment = os.getcwd(), dict(os.environ)
+        self._hangups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        signal.signal(signal.SIGHUP, lambda *_: self._hangups.put(None))
+        for number in signal.SIGTERM, signal.SIGINT:
+            # Until it works, and once it has drained, the process holds no run.
+            signal.signal(number, lambda number, _: os._exit(128 + number))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
+
+    def watch(self, drain: Callable[[], None]) -> None:
+        """On a thread, since a step may be holding the event loop."""
+        threading.Thread(target=self._watch, args=(drain,), daemon=True).start()
+
+    def _watch(self, drain: Callable[[], None]) -> None:
+        while True:
+            self._hangups.get()
+            if self._loads():
+                tell("Reloading, once the calls in flight have committed.")
+                drain()
+            else:
+                tell("Not reloaded: the new code does not load. The worker keeps the old code.")
+
+    def _loads(self) -> bool:
+        trial = f"from {__name__} import trial; trial({self._app!r})"
+        try:
+            return not subprocess.call(
+                [sys.executable, "-P", "-c", trial],
+                cwd=self._directory,
+                env=self._environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+            )
+        except OSError as error:
+            tell(f"Cannot start {sys.executable}: {error.strerror}.")
+            return False
+
+    def start_again(self) -> NoReturn:
+        # A blocked signal stays pending across exec, until the new process has its handlers.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+        with suppress(OSError):
+            sys.stdout.flush()
+        os.chdir(self._directory)
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], self._environment)
+
+
+def trial(app: str | None) -> NoReturn:
+    """A process that only loads the code. It waits for no thread that the code has started."""
+    signal.alarm(TRIAL_S)
+    from outlast.cli.loading import load_roster
+
+    try:
+        load_roster(app)
+    except OutlastError as error:
+        tell(str(error))
+        os._exit(1)
+    os._exit(0)
