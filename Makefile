@@ -26,6 +26,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
+	$(BIN)/python -m benchmarks.long_runs
 
 lint: $(READY)
 	$(BIN)/ruff check .

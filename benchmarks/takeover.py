@@ -22,8 +22,8 @@ Process = subprocess.Popen[bytes]
 
 
 @contextmanager
-def outlast_run(directory: Path) -> Iterator[Process]:
-    input = f'{{"calls": {RECORDED_CALLS}}}'
+def outlast_run(directory: Path, calls: int = RECORDED_CALLS) -> Iterator[Process]:
+    input = f'{{"calls": {calls}}}'
     command = [OUTLAST, "run", f"{APP}:stall", "--id", "bench", "--input", input]
     defaults = {name: text for name, text in os.environ.items() if not name.startswith("OUTLAST_")}
     with subprocess.Popen(command, cwd=directory, env=defaults, stderr=subprocess.PIPE) as process:

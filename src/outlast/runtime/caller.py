@@ -9,6 +9,7 @@ from outlast.runtime import blame
 from outlast.runtime.invocation import Cancelled, Invocation
 from outlast.runtime.loops import SteadyTask
 from outlast.runtime.waiting import Unwind, blocking, running_loop, soon, wake
+from outlast.runtime.withdrawal import withdrawal
 from outlast.state import failure
 from outlast.state.data import thaw
 from outlast.state.errors import BadValue, StoreError, UsageError
@@ -37,9 +38,12 @@ class Caller:
     async def outcome(self) -> Any:
         invocation = self._invocation
         invocation.blocking = blocking.get()
-        with invocation.in_line():
+        line = invocation.take_place()
+        try:
             self._replayed = invocation.record is not None
             await (self._at_once() if invocation.blocking else self._in_its_turn())
+        finally:
+            invocation.frame.by_order.discard(line)
         if invocation.record is None or self._execution.unwinding:
             raise invocation.unwind()
         return self._unwrap()
@@ -58,6 +62,8 @@ class Caller:
             if execution.unwinding:
                 self._give_up()
             elif self._replayed:
+                if self._take_at_once():
+                    return
                 self._offer()
             else:
                 self._start()
@@ -69,6 +75,12 @@ class Caller:
                 if execution.unwinding or (self._invocation.queued and execution.ending):
                     raise
                 self._cancel()
+
+    def _take_at_once(self) -> bool:
+        record = self._invocation.record
+        if not record or record.kind == "cancellation" or not self._invocation.queued:
+            return False
+        return self._execution.delivery.take_at_once(record.checkpoint or 0, self.loop)
 
     def _unwrap(self) -> Any:
         invocation, record = self._invocation, self._invocation.record
@@ -162,7 +174,7 @@ class Caller:
         try:
             with suppress(Cancelled):
                 if invocation.record is None:
-                    await invocation.perform()
+                    await self._begin()
             while not self._finish():
                 meta = {"by_cancel": True} if invocation.by_cancel else {}
                 committed = invocation.commit(
@@ -182,6 +194,14 @@ class Caller:
         except BaseException as error:
             self._execution.abort(error)
             self._give_up()
+
+    async def _begin(self) -> None:
+        invocation = self._invocation
+        place = invocation.frame, invocation.scope, invocation.definition.name
+        if invocation.call is None and (error := withdrawal(*place)):
+            await invocation.fail(error)
+        else:
+            await invocation.perform()
 
     def _finish(self) -> bool:
         """Offers the record, unless a cancellation has to be recorded first."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -12,9 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from outlast.runtime.definition import Definition, digest
+from outlast.runtime.definition import Definition, digest, short_hash
 from outlast.runtime.function import checked_name
-from outlast.state.data import by_inference, freeze, plain
+from outlast.state.data import by_inference, freeze, pack, plain
 from outlast.state.errors import BadValue, UsageError
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class Frame:
     invocation: Invocation | None = None
     hook: bool = False
     closed: bool = False
-    counts: Counter[bytes] = field(default_factory=Counter)
+    counts: dict[bytes, int] = field(default_factory=dict)
     by_order: set[bytes] = field(default_factory=set)
     """The `match=()` steps that are open."""
     threads: set[Future[Any]] = field(default_factory=set)
@@ -53,8 +52,8 @@ class Frame:
     def place(self, scope: tuple[str, ...], name: str, arguments: bytes) -> tuple[bytes, bytes]:
         """The line of equal calls that such a call joins here, and the address of the next one."""
         outer = self.invocation
-        line = digest([outer and outer.address, list(scope), name, arguments])
-        return line, digest([line, self.counts[line]])
+        line = pack([outer and outer.address, scope, name, arguments])
+        return line, short_hash(b"%b%d" % (line, self.counts.get(line, 0)))
 
     def absorbs(self, inner: Definition) -> bool:
         """Whether a call here is just part of this one, with no record of its own."""
@@ -151,7 +150,8 @@ def spend(**amounts: float) -> None:
         raise UsageError("spend() works only inside a step or an effect, which records it once.")
     charges = {unit: checked_amount(unit, amount) for unit, amount in amounts.items()}
     with frame.execution.monitor.lock:
-        frame.invocation.spent.update(charges)
+        spent = frame.invocation.spent
+        spent.update({unit: spent.get(unit, 0) + amount for unit, amount in charges.items()})
 
 
 def checked_amount(unit: str, amount: float) -> float:

@@ -95,7 +95,7 @@ class Definition:
                     f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
                     "Name the other parameters in match=(...), or pass data."
                 ) from None
-        if self.match is None:
+        if self.match is None and not inspect.isfunction(self.function.fn):
             for name, value in self.function.bound(with_self=self.effect).items():
                 with suppress(*NOT_DATA):
                     matched.setdefault(name, plain(value, convert))
@@ -126,7 +126,11 @@ def definition_of(fn: object) -> Definition | None:
 
 
 def digest(data: Any) -> bytes:
-    return blake3(pack(ordered(data))).digest(DIGEST_BYTES)
+    return short_hash(pack(ordered(data)))
+
+
+def short_hash(packed: bytes) -> bytes:
+    return blake3(packed).digest(DIGEST_BYTES)
 
 
 def preview(matched: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Protocol
 
-from outlast.runtime.settling import when_settled
+from outlast.runtime.settling import is_settled, when_settled
 from outlast.runtime.waiting import Monitor
 
 PATIENCE_S = 1.5
@@ -66,6 +66,17 @@ class Delivery:
         if checkpoint <= self._last_recorded:
             self.quiet = False
         self.look(recipient.loop)
+
+    def take_at_once(self, checkpoint: int, loop: asyncio.AbstractEventLoop) -> bool:
+        """Spares replay the turns of the loop, where they are certain to change nothing."""
+        if self.recipients or self.stopped or self._head() != checkpoint or not is_settled(loop):
+            return False
+        self._forget(checkpoint)
+        self.position = max(self.position, checkpoint)
+        if self.quiet:
+            self.quiet = False
+            self.look(loop)
+        return True
 
     def withdraw(self, checkpoint: int) -> None:
         self._forget(checkpoint)

@@ -13,17 +13,17 @@ from outlast.workspace import changes
 _COMPARED = {"status", "notes", "values", "budget", "deadline", "result", "error"}
 
 
-class FileChange(BaseModel):
+class FileChange(BaseModel, defer_build=True):
     path: str
     change: Literal["added", "modified", "deleted"]
 
 
-class FieldChange(BaseModel):
+class FieldChange(BaseModel, defer_build=True):
     before: Any
     after: Any
 
 
-class Diff(BaseModel):
+class Diff(BaseModel, defer_build=True):
     a: int
     b: int
     state: dict[str, FieldChange]

@@ -225,7 +225,8 @@ class Execution:
     def asked(self, call: Call) -> None:
         self.unasked.asked(call)
         self.delivery.moved_at = time.monotonic()
-        self.monitor.notify()
+        if self.held:
+            self.monitor.notify()
 
     def started(self, invocation: Invocation) -> None:
         self.live.add(invocation)

@@ -59,9 +59,13 @@ class Function:
             self.signature = inspect.signature(fn)
         except ValueError:  # Some built-in functions publish none.
             self.signature = inspect.signature(lambda *args, **kwargs: None)
+        parameters = self.signature.parameters.values()
+        self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
     def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, so that it does not matter how they were passed."""
+        if not kwargs and len(args) == len(self._positional) == len(self.signature.parameters):
+            return dict(zip(self._positional, args, strict=True))
         named = {}
         for name, value in self.signature.bind(*args, **kwargs).arguments.items():
             if self.signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD:

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import time
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 from outlast.runtime import blame
@@ -48,7 +47,7 @@ class Invocation(ABC):
         self.fresh_result: Result | None = None
         self.fresh_error: Exception | None = None
         self.children: set[Invocation] = set()
-        self.spent: Counter[str] = Counter()
+        self.spent: dict[str, float] = {}
         self.notes: dict[str, Any] = {}
         """Further `meta` for its result."""
         self.parking: Callable[[], Entry] | None = None
@@ -92,12 +91,14 @@ class Invocation(ABC):
     def attempt(self) -> int:
         return (self.call.attempts if self.call else 0) + 1
 
-    @contextmanager
-    def in_line(self) -> Iterator[None]:
-        """Takes the next place among its equals, and finds what the history has at that address."""
-        frame, definition, outer = self.frame, self.definition, self.frame.invocation
-        line = digest([outer and outer.address, list(self.scope), definition.name, self.digest])
+    def take_place(self) -> bytes:
+        """Takes the next place among its equals, and finds what the history has at that address.
+
+        Returns the line that they stand in.
+        """
+        frame, definition = self.frame, self.definition
         with self.execution.monitor.lock:
+            line, self.address = frame.place(self.scope, definition.name, self.digest)
             if definition.by_order and line in frame.by_order:
                 raise UsageError(
                     f"Two calls to {definition.name} overlap, and with match=() only their order "
@@ -105,13 +106,9 @@ class Invocation(ABC):
                 )
             if definition.by_order:
                 frame.by_order.add(line)
-            self.address = digest([line, frame.counts[line]])
-            frame.counts[line] += 1
+            frame.counts[line] = frame.counts.get(line, 0) + 1
             self._look_up()
-        try:
-            yield
-        finally:
-            frame.by_order.discard(line)
+        return line
 
     def _look_up(self) -> None:
         self.call = call = self.execution.history.by_address.get(self.address)
@@ -169,7 +166,7 @@ class Invocation(ABC):
             if self.attempt > 1:
                 meta.setdefault("attempt", self.attempt)
             if self.spent:
-                meta["spent"], self.spent = dict(self.spent), Counter()
+                meta["spent"], self.spent = self.spent, {}
             riders = self.riders if kind == "result" else []
             number = self.call.number if self.call else 0
             entry = Entry(kind, self.definition.name, number, meta, value)

@@ -15,7 +15,7 @@ from outlast.state.errors import BadValue
 from outlast.store.facts import FactChange
 
 
-class Fact(BaseModel):
+class Fact(BaseModel, defer_build=True):
     key: str
     value: Any
 

@@ -20,7 +20,7 @@ from outlast.store.rows import RunRow
 from outlast.store.store import Store
 
 
-class Rewind(BaseModel):
+class Rewind(BaseModel, defer_build=True):
     """What a rewind changes, and what it cannot."""
 
     to: int

@@ -48,6 +48,14 @@ def when_settled(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) 
     _settlers[loop].add(loop, callback)
 
 
+def is_settled(loop: asyncio.AbstractEventLoop) -> bool:
+    """Whether nothing else would run if the current task were to wait now."""
+    ready, settler = getattr(loop, "_ready", None), _settlers.get(loop)
+    ticks = 1 if settler and settler.due else 0
+    # A task that was started eagerly has its creator still to run, outside the queue.
+    return ready is not None and len(ready) == ticks and loop.get_task_factory() is None
+
+
 async def settled() -> None:
     loop = asyncio.get_running_loop()
     waiter = loop.create_future()

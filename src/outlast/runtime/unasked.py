@@ -18,7 +18,7 @@ class Unasked:
         self._add((call for call in history.calls.values() if not call.parent), None)
 
     def asked(self, call: Call) -> None:
-        self._remove(call.family())
+        self._remove(call.family() if call.children else (call,))
 
     def enter(self, call: Call) -> None:
         """An attempt begins. What earlier ones finished now holds back only calls inside it."""

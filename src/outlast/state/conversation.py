@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 
-class ToolCall(BaseModel):
+class ToolCall(BaseModel, defer_build=True):
     """A model's request for a tool. `id` is the model's own, and may repeat between turns."""
 
     id: str
@@ -19,7 +19,7 @@ class ToolCall(BaseModel):
     """JSON as the model wrote it, which need not be well formed."""
 
 
-class Message(BaseModel):
+class Message(BaseModel, defer_build=True):
     """One message. `tool_name` and `tool_call_id` say which call a `tool` message answers."""
 
     role: Literal["system", "user", "assistant", "tool"]
@@ -30,7 +30,7 @@ class Message(BaseModel):
     tool_call_id: str | None = None
 
 
-class ModelTurn(BaseModel):
+class ModelTurn(BaseModel, defer_build=True):
     """What a model step returns."""
 
     added: list[Message]

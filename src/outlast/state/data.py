@@ -21,7 +21,7 @@ MAX_VALUE_BYTES = 256 * 1024 * 1024
 _SCALARS = (str, bool, int, float, bytes, type(None))
 _EXACT_SCALARS = frozenset(_SCALARS)
 _BIG_INTEGER = 1
-_ANY: TypeAdapter[Any] = TypeAdapter(Any)
+_ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
 
 
 class _Zstd(threading.local):

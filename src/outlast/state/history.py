@@ -69,6 +69,8 @@ class History:
         self.expected: dict[bytes, tuple[Entry, list[str]]] = {}
         """For each scope, a model's latest reply and the calls in it that have not begun."""
         self.cancelling: Entry | None = None
+        self.reopened_at = 0
+        """The `seq` at which a signal last queued the run after its end."""
         self.recoveries: list[dict[str, Any]] = []
         self.rewinds: list[Entry] = []
         self.left_commands: list[str] = []
@@ -150,8 +152,10 @@ class History:
             self.created = entry
         if entry.kind == "continued":
             self._continue(entry)
-        elif entry.kind == "cancelling" or entry.meta.get("reopened"):
-            self.cancelling = entry if entry.kind == "cancelling" else None
+        elif entry.kind == "cancelling":
+            self.cancelling = entry
+        elif entry.meta.get("reopened"):
+            self.cancelling, self.reopened_at = None, entry.seq
         for number in entry.meta.get("forget", ()):
             self.every_call[number].reopen()
         for number in entry.meta.get("accept", ()):

@@ -9,25 +9,25 @@ from outlast.state.entry import Reason, Status
 from outlast.state.ledger import EffectStatus
 
 
-class Output(BaseModel):
+class Output(BaseModel, defer_build=True):
     call: str
     name: str
     checkpoint: int
     result: Any
 
 
-class Error(BaseModel):
+class Error(BaseModel, defer_build=True):
     type: str
     message: str
 
 
-class NextAttempt(BaseModel):
+class NextAttempt(BaseModel, defer_build=True):
     at: datetime
     rule: dict[str, float]
     error: Error
 
 
-class Pending(BaseModel):
+class Pending(BaseModel, defer_build=True):
     call: str
     name: str
     status: Literal[
@@ -45,7 +45,7 @@ class Pending(BaseModel):
     """When a sleep ends, or another wait times out."""
 
 
-class Effect(BaseModel):
+class Effect(BaseModel, defer_build=True):
     call: str
     name: str
     key: str
@@ -53,18 +53,18 @@ class Effect(BaseModel):
     status: EffectStatus
 
 
-class Budget(BaseModel):
+class Budget(BaseModel, defer_build=True):
     limit: dict[str, int | float]
     spent: dict[str, int | float]
 
 
-class Workspace(BaseModel):
+class Workspace(BaseModel, defer_build=True):
     snapshot: str | None = None
     files: int = 0
     bytes: int = 0
 
 
-class Recovery(BaseModel):
+class Recovery(BaseModel, defer_build=True):
     checkpoint: int
     cause: Literal["crash", "lease_expired", "drain"]
     restart_delay_s: float
@@ -75,18 +75,18 @@ class Recovery(BaseModel):
     interrupted: list[str]
 
 
-class CallPreview(BaseModel):
+class CallPreview(BaseModel, defer_build=True):
     call: str | None
     name: str
     arguments: str
 
 
-class Divergence(BaseModel):
+class Divergence(BaseModel, defer_build=True):
     recorded: CallPreview
     asked: CallPreview
 
 
-class TaskState(BaseModel):
+class TaskState(BaseModel, defer_build=True):
     """A run's task state at one checkpoint."""
 
     id: str
@@ -116,7 +116,7 @@ class TaskState(BaseModel):
     error: Error | None
 
 
-class RunSummary(BaseModel):
+class RunSummary(BaseModel, defer_build=True):
     id: str
     task: str
     parent: str | None
@@ -129,7 +129,7 @@ class RunSummary(BaseModel):
     updated_at: datetime
 
 
-class LogLine(BaseModel):
+class LogLine(BaseModel, defer_build=True):
     seq: int
     time: datetime
     name: str

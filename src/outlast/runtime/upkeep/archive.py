@@ -28,7 +28,7 @@ MAX_PARTS = 50_000_000
 MAX_DATA = 1 << 40
 
 
-class Archived(BaseModel):
+class Archived(BaseModel, defer_build=True):
     runs: list[str]
     """A run, and then its descendants."""
     bytes: int

@@ -11,7 +11,7 @@ from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 
 
-class Collected(BaseModel):
+class Collected(BaseModel, defer_build=True):
     pruned: int
     """Entries that lost their snapshot."""
     blobs: int
