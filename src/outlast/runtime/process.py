@@ -6,7 +6,6 @@ import signal
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import TypeVar, Unpack
 
 from outlast.runtime.client import Client, Options, opened
@@ -14,7 +13,7 @@ from outlast.runtime.context import in_run
 from outlast.runtime.loops import leave_threads
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.task import Job
-from outlast.runtime.waiting import Unwind, running_loop, soon
+from outlast.runtime.waiting import Unwind, running_loop
 from outlast.runtime.worker import Worker
 from outlast.state.errors import UsageError
 
@@ -103,7 +102,13 @@ class Stopper:
             return
         task, loop = asyncio.current_task(), asyncio.get_running_loop()
         assert task
-        self._cancel = partial(soon, loop, task.cancel)
+
+        def cancel() -> None:
+            # Thread-safe even on the loop's own thread, where a handler must wake it.
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(task.cancel)
+
+        self._cancel = cancel
         thread = threading.Thread(target=self._stop, args=(worker,), daemon=True)
         thread.start()
         previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
