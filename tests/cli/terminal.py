@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import select
 import shlex
 import subprocess
 import sys
@@ -62,10 +63,36 @@ class Terminal(ExitStack):
         return self("show --json", id).json
 
     def start(self, line, **options):
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        options = {"stdin": subprocess.DEVNULL, **pipes, **options}
         process = self.enter_context(subprocess.Popen([*OUTLAST, *shlex.split(line)], **options))
         self.callback(process.kill)
         return process
+
+    def worker(self, line="waits.py"):
+        process = self.start(f"worker {line}")
+        read_until(process.stderr, "is ready")
+        return process
+
+    def until(self, id, status):
+        wait_for(lambda: self.state(id)["status"] == status)
+        return self.state(id)
+
+    def leave_waiting(self, task, id, *more):
+        """Runs a task of waits.py up to its wait, and leaves no worker."""
+        self(f"run waits.py:{task} --id {id} --detach", *more)
+        worker = self.worker()
+        state = self.until(id, "waiting")
+        worker.terminate()
+        assert finished(worker).code == 143
+        return state
+
+    def at_a_keyboard(self, line):
+        """The process, and the terminal that is its stdin and stderr."""
+        screen, device = pty.openpty()
+        process = self.start(line, stdin=device, stderr=device)
+        os.close(device)
+        return process, self.enter_context(open(screen, "r+b", buffering=0))
 
     def in_a_process(self, line, **options):
         return finished(self.start(line, **options))
@@ -91,7 +118,8 @@ def finished(process):
 def read_until(stream, text):
     seen = b""
     while text.encode() not in seen:
-        chunk = os.read(stream.fileno(), 4096)
+        assert select.select([stream], [], [], 60)[0], f"{text!r} never came: {seen.decode()}"
+        chunk = os.read(stream.fileno(), 1)
         assert chunk, f"{text!r} never came: {seen.decode()}"
         seen += chunk
     return seen.decode()
@@ -102,3 +130,14 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < give_up_at
         time.sleep(0.02)
+
+
+def edit(old, new):
+    text = Path("waits.py").read_text()
+    assert old in text
+    Path("waits.py").write_text(text.replace(old, new))
+
+
+def calls():
+    path = Path("calls.txt")
+    return path.read_text().split() if path.exists() else []

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cli.terminal import finished, read_until
 from tests.support.model_server import KEY, OPENAI, Call, ModelServer, Reply, replies
 
 
@@ -101,3 +102,34 @@ def test_a_bad_request_reaches_no_model(outlast, server, line, cause):
     outlast(f"agent {line} --id a").refused(cause)
     assert server.requests == []
     assert not Path(".outlast").exists()
+
+
+def test_a_worker_executes_the_agent_with_the_settings_that_were_given_last(outlast, server):
+    outlast(f"agent Greet --id a --model {OPENAI}-other --detach")
+    queued = outlast(f"agent --id a --model {OPENAI} --env GREETING --detach")
+    assert f"--model {OPENAI} --env GREETING --id a" in queued.out
+
+    worker = outlast.worker("")
+    assert outlast.until("a", "done")["result"] == "Wrote it.\nAll done."
+    assert "+hello\n" in outlast("diff a --patch").out
+    worker.terminate()
+    assert finished(worker).code == 143
+
+
+def test_the_agents_runs_are_checked_with_no_key(outlast, server, monkeypatch):
+    parked = outlast(f"agent Greet --id a --model {OPENAI} --budget tokens=1")
+    assert (parked.code, len(server.requests)) == (3, 1)
+    monkeypatch.delenv("OPENAI_API_KEY")
+
+    [replay] = outlast("check app.py --json").json["replays"]
+    assert (replay["outcome"], len(server.requests)) == ("resumes", 1), replay
+
+
+def test_the_agents_question_is_answered_at_the_terminal(outlast, server):
+    server.script = replies(Reply(calls=[Call("ask_user", question="Tabs?")]), Reply("Done."))
+    run, terminal = outlast.at_a_keyboard(f"agent Greet --id a --model {OPENAI}")
+    assert "    Tabs?" in read_until(terminal, "Type your answer")
+    terminal.write(b"Spaces, please\n")
+
+    assert finished(run).json == "Done."
+    assert "Spaces, please" in server.requests[-1].text

@@ -105,7 +105,7 @@ def test_files_go_only_into_a_new_or_empty_directory(outlast, edited):
 def test_no_store_is_made_by_looking_for_one(outlast, line):
     outlast(line).refused("no store")
     assert outlast("ls --json").json == []
-    assert os.listdir() == ["app.py"]
+    assert sorted(os.listdir()) == ["app.py", "waits.py"]
 
 
 def test_an_unknown_run_points_to_the_list(outlast):

@@ -20,6 +20,7 @@ from outlast.runtime.task import Job, Task
 from outlast.state.data import as_json
 from outlast.state.errors import OutlastError, RunNotFound, RunParked, StoreError
 from outlast.state.history import History
+from outlast.state.request import Request as Change
 from outlast.state.task_state import TaskState
 from outlast.store.rows import RunRow
 
@@ -42,7 +43,10 @@ class Request:
 
     async def _queue(self, client: Client) -> TaskState:
         handle = await self._start(client)
-        if (await handle._row()).status in ("failed", "parked"):
+        run = await handle._row()
+        if run.reason == "crash_loop":  # A script that repeats this must not keep killing workers.
+            tell(handle._report(run).explanation())
+        elif run.status in ("failed", "parked"):
             await handle.resume()
         return await handle.state()
 
@@ -56,7 +60,20 @@ class Request:
         else:
             handle = await client.start(Job(self.task, self.input), self.id)
         await self._tell_of_ignored_limits(handle)
+        await self._store_settings(handle)
         return handle
+
+    async def _store_settings(self, handle: Handle[Any]) -> None:
+        """Whichever worker takes the run next makes its task from these."""
+        run, settings = await handle._row(), self.task.settings
+        if not settings or run.status in ("done", "cancelled"):
+            return
+        if settings != handle._report(run).history.settings:
+            await handle._ask(
+                Change("limits", {"settings": settings, "command": self.task.command})
+            )
+            if not handle._store.is_free(await handle._row()):
+                tell(f"Run {self.id!r} is on a worker. The new settings apply once it resumes.")
 
     async def _tell_of_ignored_limits(self, handle: Handle[Any]) -> None:
         budget, deadline = self.options.get("budget"), self.options.get("deadline")

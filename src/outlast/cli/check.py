@@ -8,22 +8,60 @@ from typer import Exit
 from outlast.cli import output
 from outlast.cli.bar import progress_bar
 from outlast.cli.connection import has_store, no_store
-from outlast.cli.options import Json
+from outlast.cli.options import App, Json
 from outlast.runtime.settings import Settings
 from outlast.state.errors import StoreDamaged, UsageError
 
 if TYPE_CHECKING:
     from outlast.runtime.check import Verdict
+    from outlast.runtime.rehearsal import Rehearsed
+
+_OUTCOMES = {
+    "diverges": "would diverge",
+    "fails": "would fail",
+    "unsure": "was checked only in part",
+    "unknown_task": "was not checked",
+}
 
 
-def check(settings: Settings, json: Json = False) -> None:
-    """Read every byte of the store, and name any damage."""
+def check(settings: Settings, app: App = None, json: Json = False) -> None:
+    """Verify the store. With code, name the unfinished runs that it would break."""
     if not has_store(settings):
         raise UsageError(no_store(settings))
     verdict = _verdict(settings)
-    output.show(output.as_json_text(verdict, indent=2) if json else _words(verdict, settings))
-    if not verdict.ok:
+    report, words = dict(verdict), [_words(verdict, settings)]
+    if app is not None and verdict.ok:
+        with output.stdout_kept_for_the_result():
+            replays = _rehearse(settings, app)
+        report |= {"ok": not any(replay.broken for replay in replays), "replays": replays}
+        words += _replay_words(replays, app)
+    output.show(output.as_json_text(report, indent=2) if json else "\n".join(words))
+    if not report["ok"]:
         raise Exit(1)
+
+
+def _rehearse(settings: Settings, app: str) -> "list[Rehearsed]":
+    import asyncio
+
+    from outlast.cli.loading import load_roster
+    from outlast.runtime.rehearsal import rehearse
+    from outlast.store.store import Store
+
+    # The agent replays alike on any model, and this one needs no key.
+    roster = load_roster(app, model="test")
+    with closing(Store(settings.store)) as store:
+        return asyncio.run(rehearse(store, settings, roster))
+
+
+def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
+    lines = [
+        f"{'Error' if replay.broken else 'Warning'}: Run {replay.run!r} "
+        f"{_OUTCOMES[replay.outcome]}. {output.brief(replay.message, 1000)}"
+        for replay in replays
+        if replay.outcome != "resumes"
+    ]
+    unfinished = output.count(len(replays), "unfinished run")
+    return [*lines, f"{len(replays) - len(lines):,} of {unfinished} would resume on {app}."]
 
 
 def _verdict(settings: Settings) -> "Verdict":

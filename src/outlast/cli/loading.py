@@ -18,23 +18,19 @@ from outlast.state.errors import UsageError
 AGENT = "outlast.agent"
 
 
-def load_roster(app: str | None) -> Roster:
-    """The tasks that importing the app defines, and the built-in agent."""
+def load_roster(app: str | None, **overrides: Any) -> Roster:
+    """The tasks that importing the app defines, and the built-in agent with these settings."""
     if app is not None:
         place, colon, name = app.rpartition(":")
         if colon and name.isidentifier():
             raise UsageError(f"This takes all the tasks of {place}. Leave out ':{name}'.")
         load_module(app)
-    # Each of the agent's runs has settings of its own, which one made by the app must not replace.
-    tasks = [task for task in defined_tasks() if not (task.name == AGENT and task.settings)]
-    return Roster(tasks, {AGENT: _agent})
+    return Roster(defined_tasks(), {AGENT: lambda settings: _agent({**settings, **overrides})})
 
 
 def _agent(settings: Mapping[str, Any]) -> Task[..., Any]:
     from outlast.agent import coding_agent
 
-    if not settings:
-        raise UsageError("Its agent was made in Python. Name the file that makes it, as APP.")
     return coding_agent(**settings)
 
 

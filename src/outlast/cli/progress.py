@@ -1,19 +1,23 @@
 """Tells on stderr what a run is doing, from its log."""
 
 import asyncio
+import math
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from outlast.cli.output import as_json_text, brief, count, tell
+from outlast.cli.asking import Asker
+from outlast.cli.family import Family
+from outlast.cli.output import as_json_text, brief, count, local_time, tell
 from outlast.runtime.handle import Handle
 from outlast.state.call import Call
 from outlast.state.entry import call_id
 from outlast.state.errors import StoreError
+from outlast.state.report import moment
 from outlast.state.task_state import LogLine
 from outlast.store.rows import RunRow
 
@@ -22,6 +26,8 @@ SLOW = timedelta(seconds=1)
 """A call that has run for this long is shown before it ends."""
 BURST, LINES_PER_S = 30, 1
 """Routine lines beyond this allowance are counted, not shown."""
+CHILDREN_S = 5.0
+"""The least time between two lines about children."""
 
 _CAUSES = {
     "crash": ", after a crash",
@@ -36,16 +42,27 @@ def showing_progress(handle: Handle[Any], run: RunRow) -> Iterator[None]:
     """Reads on a thread of its own, since a step may hold up the task's event loop."""
     over, progress = threading.Event(), Progress(handle.id)
 
+    family, asker = Family(handle), Asker(handle._worker)
+
     async def follow(after: int) -> None:
         with suppress(StoreError):
             progress.recall(handle._report(run).history.calls.values())
         last = warned = False
+        look_at = 0.0
         while not last:
             last = over.wait(POLL_S)
             with suppress(StoreError):  # The run itself reports what is wrong with the store.
                 async for line in handle.log(after):
                     after = line.seq
                     progress.read(line)
+                if not last and time.monotonic() >= look_at:
+                    began = time.thread_time()
+                    family.look()
+                    # A large family is looked at less often: a twentieth of the time at most.
+                    look_at = time.monotonic() + 20 * (time.thread_time() - began)
+                    progress.show_children(family.children())
+            if not last:
+                await asker.attend_to(family.questions)
             progress.show_running_calls(longer_than=SLOW)
             if _is_draining(handle) and not (warned or last):
                 warned, grace = True, handle._worker.settings.grace
@@ -74,6 +91,9 @@ class Progress:
         """When each call in flight began, until it has been shown as running."""
         self._queries: set[str] = set()
         """Those that have not ended. They only read the run, so they are not shown."""
+        self._waits: dict[str, str] = {}
+        """What each wait that has not ended is for."""
+        self._children, self._children_at = "", -math.inf
         self._awaits_first_action = False
         self._allowance, self._allowance_at = float(BURST), time.monotonic()
         self._left_out = 0
@@ -84,6 +104,8 @@ class Progress:
                 self._queries.add(call_id(call.number))
             elif not call.result:
                 self._labels[call_id(call.number)] = _label(call.name, call.preview)
+                if call.wait and not (call.record or call.accepted):
+                    self._note_wait(call_id(call.number), call.wait, datetime.now(UTC))
 
     def read(self, line: LogLine) -> None:
         if line.emitted:
@@ -103,14 +125,33 @@ class Progress:
             note = f": {brief(line.value['note'], 160)}" if line.value.get("note") else "."
             self._tell(f"Run {self._id!r} was rewound to checkpoint {line.value['to']}{note}")
         elif line.name in _ENDINGS:
-            self._unshown.clear()
+            waits = self._waits if line.name == "queued" else ()
+            self._unshown = {call: since for call, since in self._unshown.items() if call in waits}
             self._tell(f"Run {self._id!r} is done." if line.name == "done" else "")
 
     def show_running_calls(self, longer_than: timedelta) -> None:
         for call, since in list(self._unshown.items()):
             if datetime.now(UTC) - since > longer_than:
                 del self._unshown[call]
-                self._routine("…", self._labels[call])
+                self._routine("…", self._waits.get(call) or self._labels[call])
+
+    def show_children(self, statuses: str) -> None:
+        if statuses != self._children and time.monotonic() - self._children_at >= CHILDREN_S:
+            self._children, self._children_at = statuses, time.monotonic()
+            self._tell(f"{'':6}  Children: {statuses}")
+
+    def _note_wait(self, call: str, wait: Mapping[str, Any], since: datetime) -> None:
+        """Children are counted instead, and an approval is put as a question."""
+        until = f" until {local_time(moment(wait['until']))}" if wait["until"] else ""
+        if "signal" in wait:
+            self._waits[call] = f"Waiting for the signal {wait['signal']!r}{until}"
+        elif "question" in wait and until:
+            self._waits[call] = f"Waiting for approval{until}"
+        elif until:
+            self._waits[call] = f"Sleeping{until}"
+        else:
+            return
+        self._unshown[call] = since
 
     def _read_beginning(self, line: LogLine) -> None:
         self._awaits_first_action = line.name == "resumed"
@@ -133,12 +174,15 @@ class Progress:
         self._unshown.pop(call, None)
         if line.name == "checkpoint":
             del self._labels[call]
+            self._waits.pop(call, None)
             self._routine(value["checkpoint"], label + _outcome(value))
         elif line.name == "call.retrying":
             wait = max(0, value["at"] - line.time.timestamp())
             self._routine(
                 "!", f"{label}{_outcome(value)} (attempt {line.attempt}; next in {wait:.1f} s)"
             )
+        elif "wait" in value:
+            self._note_wait(call, value["wait"], line.time)
         elif line.name == "call.in_doubt":
             self._routine("?", f"{label} is in doubt")
         elif line.name in ("call.started", "call.intent"):

@@ -14,7 +14,9 @@ from outlast.cli.output import as_json_text, brief, count, local_time, table
 from outlast.runtime.settings import Settings
 
 if TYPE_CHECKING:
+    from outlast.runtime.handle import Handle
     from outlast.state.conversation import Message
+    from outlast.state.report import Report
     from outlast.state.task_state import Budget, Effect, Output, Pending, Recovery, TaskState
 
 LATEST = 10
@@ -42,8 +44,19 @@ def show(
         else:
             output.tell(f"Run {id!r} has recorded no model call.")
     else:
-        state = with_run(settings, id, lambda run: run.state(at))
-        output.show(as_json_text(state, indent=2) if json else _state(state))
+        report = with_run(settings, id, lambda run: _report(run, at))
+        state = report.task_state()
+        unserved = at is None and _needs_a_worker(report, state)
+        output.show(as_json_text(state, indent=2) if json else _state(state, unserved))
+
+
+async def _report(run: "Handle[Any]", at: int | None) -> "Report":
+    return run._report(await run._row(), at)
+
+
+def _needs_a_worker(report: "Report", state: "TaskState") -> bool:
+    due = state.status == "waiting" and state.wake_at and state.wake_at.timestamp() <= report.now
+    return bool(due or state.status == "queued") and not report.served
 
 
 def _message(message: "Message") -> str:
@@ -55,9 +68,9 @@ def _message(message: "Message") -> str:
     return f"{heading}:\n{textwrap.indent(body, '    ')}"
 
 
-def _state(state: "TaskState") -> str:
+def _state(state: "TaskState", unserved: bool) -> str:
     sections = [
-        table((name, value) for name, value in _facts(state) if value),
+        table((name, value) for name, value in _facts(state, unserved) if value),
         _pending(state.pending),
         outputs(state.outputs),
         effects(state.effects),
@@ -66,13 +79,14 @@ def _state(state: "TaskState") -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _facts(state: "TaskState") -> Iterator[tuple[str, object]]:
+def _facts(state: "TaskState", unserved: bool) -> Iterator[tuple[str, object]]:
     abandoned = state.status == "running" and state.next is not None
     files = state.workspace
     yield "run", state.id
     yield "task", state.task
     yield "parent", state.parent
     yield "status", status_words(state.status, state.reason, abandoned)
+    yield "worker", unserved and f"No live worker knows the task {state.task}, so it stands still."
     yield "next", state.next
     yield "error", state.error and brief(f"{state.error.type}: {state.error.message}", 1000)
     if diverged := state.divergence:
@@ -104,15 +118,28 @@ def _spending(budget: "Budget") -> str:
 
 
 def _pending(calls: Sequence["Pending"]) -> str:
-    rows = [(call.call, call.name, call.status, call.attempts, _when(call)) for call in calls]
-    return section("Pending", ("CALL", "NAME", "STATUS", "ATTEMPTS", "WHEN"), rows)
+    rows = [(c.call, c.name, c.status, c.attempts, _age(c.age_s), _awaited(c)) for c in calls]
+    return section("Pending", ("CALL", "NAME", "STATUS", "ATTEMPTS", "AGE", "WAITS FOR"), rows)
 
 
-def _when(call: "Pending") -> str:
+def _age(seconds: float) -> str:
+    for unit, length in ("d", 86_400), ("h", 3600), ("min", 60):
+        if seconds >= 2 * length:
+            return f"{seconds // length:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _awaited(call: "Pending") -> str:
     if retry := call.retry:
         cause = brief(f"{retry.error.type}: {retry.error.message}")
         return f"again at {local_time(retry.at)}, after {cause}"
-    return f"since {local_time(call.since)}"
+    parts = (
+        call.question and f"approval: {brief(call.question, 1000)}",
+        call.signal and f"the signal {call.signal!r}",
+        call.child and f"the child {call.child!r}",
+        local_time(call.wake_at) if call.wake_at else None,
+    )
+    return ", or ".join(filter(None, parts)) or "-"
 
 
 def outputs(results: Sequence["Output"]) -> str:

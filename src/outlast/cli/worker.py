@@ -1,6 +1,5 @@
 """`worker`."""
 
-import asyncio
 import logging
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +23,8 @@ Concurrency = Annotated[
 def worker(settings: Settings, app: App = None, concurrency: Concurrency = None) -> None:
     """Execute queued runs. SIGTERM drains; SIGHUP reloads the code."""
     reloader = Reloader(app)  # First, since the imports below take a while.
+
+    import asyncio
 
     from outlast.cli.loading import load_roster
     from outlast.runtime.dispatcher import CONCURRENCY

@@ -11,6 +11,7 @@ from outlast.runtime.execution import Execution
 from outlast.runtime.journal import Journal
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
+from outlast.state.call import Call
 from outlast.state.errors import OutlastError
 from outlast.state.report import Report
 from outlast.state.request import Request
@@ -63,7 +64,7 @@ async def _rehearse(
 ) -> tuple[Outcome, str]:
     journal = await asyncio.to_thread(_DryJournal, store, Lease(run, "", None))
     history, before = journal.history, journal.history.status_entry
-    if (task := roster.task_for(history) or roster.make(history)) is None:
+    if (task := roster.task_for(history) or await asyncio.to_thread(roster.make, history)) is None:
         return "unknown_task", f"The code has no task {history.created.name}."
     report = Report(run.id, history, flags=settings.flags)
     journal.append(*controls.answer(report, Request("resume", {})))
@@ -79,9 +80,19 @@ async def _rehearse(
         return "diverges", report.why(execution.ending)
     if execution.error and (error := meta.get("error")) != before.meta.get("error", ()):
         return "fails", f"{error['type']}: {error['message']}" if error else repr(execution.error)
-    if execution.ending.kind not in ("done", "failed") and (left := execution.unasked.changes()):
-        return (
-            "unsure",
-            f"It makes a new call before it asks for {left[0].name}({left[0].preview}).",
-        )
+    if meta.get("cause") == "drain":
+        return "unsure", f"Its replay had not come to rest after {PATIENCE_S:g} s."
+    if execution.ending.kind == "waiting" and (left := _not_reached(execution)):
+        return "unsure", f"It comes to a new call before {left.name}({left.preview})."
     return "resumes", ""
+
+
+def _not_reached(execution: Execution) -> Call | None:
+    """The first record that could still hold a new call back. A step that was passed cannot."""
+    calls = [call for call in execution.history.calls.values() if call.record and not call.parent]
+    calls = [call for call in calls if not call.accepted and call.role not in ("query", "undo")]
+    names, unasked = {call.name for call in calls}, execution.unasked
+    left = {call for name in names for call in unasked.holding(name, "step", ())}
+    reached = max((call.number for call in calls if call not in left), default=0)
+    ahead = [*unasked.changes(), *(call for call in left if call.number > reached)]
+    return min(ahead, key=lambda call: call.number, default=None)

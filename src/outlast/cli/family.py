@@ -1,0 +1,90 @@
+"""Keeps an eye on a run and its descendants: how they stand, and what they ask of a person."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from outlast.cli.output import as_json_text
+from outlast.runtime.handle import Handle
+from outlast.state.data import as_json, thaw
+from outlast.state.entry import Entry, call_id
+from outlast.state.history import History
+from outlast.state.report import Report
+from outlast.store.rows import RunRow
+
+QUESTION, ANSWER = "question", "message"
+"""A run asks in words by emitting this event, and then waiting for that signal."""
+
+
+@dataclass(frozen=True)
+class Question:
+    run: str
+    call: str
+    text: str
+    is_approval: bool
+    command: str
+    """The one that answers it."""
+
+
+class Family:
+    def __init__(self, root: Handle[Any]) -> None:
+        self._root, self._store = root, root._store
+        self._runs: dict[str, RunRow] = {}
+        self._questions: dict[str, list[Question]] = {}
+
+    @property
+    def questions(self) -> list[Question]:
+        return [question for asked in self._questions.values() for question in asked]
+
+    def children(self) -> str:
+        """How many descendants have each status."""
+        statuses = Counter(run.status for run in self._runs.values() if run.id != self._root.id)
+        return ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items()))
+
+    def look(self) -> None:
+        root = self._store.run(self._root.id)
+        runs = [root] if root else []
+        for run in runs:
+            runs += filter(None, map(self._store.run, self._store.families.children(run.id)))
+            if run.status not in ("queued", "running", "waiting"):
+                self._questions.pop(run.id, None)
+            elif self._may_ask_otherwise(run):
+                self._questions[run.id] = list(_questions(self._root._report(run)))
+            self._runs[run.id] = run
+
+    def _may_ask_otherwise(self, run: RunRow) -> bool:
+        """Reading a long history whole at every step would slow the run down."""
+        if run.id not in self._questions:
+            return True
+        seen = self._runs[run.id].seq
+        return run.seq != seen and (
+            bool(self._questions[run.id]) or any(map(_may_ask, self._store.entries(run, seen, -1)))
+        )
+
+
+def _may_ask(entry: Entry) -> bool:
+    wait = entry.meta.get("wait", {})
+    asks = "question" in wait or wait.get("signal") == ANSWER or entry.name == QUESTION
+    return asks or entry.kind == "rewound"
+
+
+def _questions(report: Report) -> Iterator[Question]:
+    for call in () if report.history.cancelling else report.waits():
+        id, wait = call_id(call.number), call.wait or {}
+        if "question" in wait:
+            yield Question(report.id, id, wait["question"], True, report.command("approve", id))
+        elif wait.get("signal") == ANSWER and (text := open_question(report.history)):
+            yield Question(report.id, id, text, False, report.command("signal", ANSWER, '"TEXT"'))
+
+
+def open_question(history: History) -> str | None:
+    """The latest question in words, unless a message has come for it."""
+    event = history.events.get(QUESTION)
+    if event is None or history.signals.next(ANSWER):
+        return None
+    answers = (call.record for call in history.calls.values() if call.signal and call.record)
+    if any(answer.seq > event.seq and answer.meta["signal"][0] == ANSWER for answer in answers):
+        return None
+    value = as_json(thaw(event.value))
+    return value if isinstance(value, str) else as_json_text(value)
