@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Sequence
 from typing import Annotated
 
-from rich.filesize import decimal
 from typer import Argument
 
 from outlast.cli import output
@@ -26,7 +25,7 @@ def export(settings: Settings, id: RunId, file: File, json: Json = False) -> Non
     """Write a run, with its files and its children, to an archive."""
     with progress_bar() as progress:
         done = with_run(settings, id, lambda run: run.export(file, progress=progress))
-    _report(done, json, f"Exported {_runs(done.runs)} to {file} ({decimal(done.bytes)}).")
+    _report(done, json, f"Exported {_runs(done.runs)} to {file} ({_size(done.bytes)}).")
 
 
 def import_(settings: Settings, file: File, json: Json = False) -> None:
@@ -46,7 +45,7 @@ def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
     with progress_bar() as progress:
         done = with_client(settings, lambda client: client.gc(keep, progress=progress))
     pruned = f"Pruned {output.count(done.pruned, 'snapshot')}. " if keep else ""
-    sizes = f"from {decimal(done.bytes_before)} to {decimal(done.bytes_after)}"
+    sizes = f"from {_size(done.bytes_before)} to {_size(done.bytes_after)}"
     _report(done, json, f"{pruned}The store went {sizes}.")
 
 
@@ -65,3 +64,9 @@ def _runs(ids: Sequence[str]) -> str:
 
 def _report(done: object, json: bool, words: str) -> None:
     output.show(output.as_json_text(done, indent=2) if json else words)
+
+
+def _size(count: int) -> str:
+    from rich.filesize import decimal
+
+    return decimal(count)
