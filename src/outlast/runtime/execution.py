@@ -27,7 +27,7 @@ from outlast.runtime.stillness import Stillness
 from outlast.runtime.task import Task
 from outlast.runtime.unasked import Unasked
 from outlast.runtime.undoing import undo_effects
-from outlast.runtime.waiting import Monitor, in_thread, result_of
+from outlast.runtime.waiting import Monitor, in_thread, ready, result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreError
@@ -64,6 +64,7 @@ class Execution:
         self.ending: Entry | None = None
         self.error: BaseException | None = None
         self.unwinding = False
+        self._begun = False
         self.began_at = time.monotonic()
         self._first_call = self.history.has_begun
         self._give_up_at: float | None = None
@@ -72,10 +73,7 @@ class Execution:
 
     async def run(self) -> None:
         """Executes the task until it ends, parks or is stopped, then lets the lease go."""
-        with self.monitor.lock:
-            self.root = SteadyTask(self._run_task(), self.drain)
-            self.journal.append(endings.beginning(self.history, self.task, self.store.now()))
-            self.cancelling.notice()
+        await self._begin()
         await self._stillness.watch()
         await self._let_calls_commit()
         ending = self._final_ending()
@@ -85,6 +83,17 @@ class Execution:
         await self.files.close(delete=endings.frees_files(ending, self.store.now()))
         with suppress(LeaseLost):
             await result_of(self._release(ending))
+
+    async def _begin(self) -> None:
+        # The start is durable before the task's code runs, or a crash at once would go uncounted.
+        with self.monitor.lock:
+            begun = self.journal.append(
+                endings.beginning(self.history, self.task, self.store.now())
+            )
+        await ready(begun)  # If it fails, the journal aborts this execution.
+        with self.monitor.lock:
+            self.root, self._begun = SteadyTask(self._run_task(), self.drain), True
+            self.cancelling.notice()
 
     def _final_ending(self) -> Entry:
         assert self.ending
@@ -197,6 +206,8 @@ class Execution:
         with self.monitor.lock:
             # Once it has an ending, an answer must follow that entry, or a wake-up could be lost.
             if self.history.status != "running" or self.ending or self.journal.dry:
+                return
+            if not self._begun:  # There is no task yet to give a cancel to.
                 return
             answered = self.journal.answered
             if not answer_requests(self.journal):
