@@ -18,10 +18,11 @@ PATIENCE_S = 60
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
+    deadline, cpu = time.monotonic() + PATIENCE_S, time.thread_time()
     while not (found := condition()):
         assert time.monotonic() < deadline, f"Gave up waiting for {what}."
-        time.sleep(POLL_S)
+        time.sleep(max(POLL_S, 3 * (time.thread_time() - cpu)))  # Leave the cores to the workers.
+        cpu = time.thread_time()
     return found
 
 
@@ -52,6 +53,9 @@ class Worker:
     def stderr(self):
         path = self._stem.with_suffix(".stderr")
         return path.read_text(errors="replace") if path.exists() else ""
+
+    def is_alive(self):
+        return self._process.is_alive()
 
     def wait_until(self, condition, what):
         """Fails at once if the worker exits first."""

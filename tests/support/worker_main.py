@@ -7,6 +7,8 @@ import sys
 import traceback
 
 import outlast
+from outlast.runtime.process import as_main
+from outlast.runtime.settings import Settings
 from tests.support import probes
 from tests.support.outside import here
 
@@ -22,13 +24,25 @@ def main(directory, number, call, environment, kill_at, hold_at, prepare):
     probes.report_what_is_unseen()
     if prepare:
         prepare()
-    (directory / f"{number}.outcome").write_bytes(pickle.dumps(_outcome(*call)))
+    (directory / f"{number}.outcome").write_bytes(pickle.dumps(_outcome(call)))
 
 
-def _outcome(module, name, input, options):
-    task = getattr(importlib.import_module(module), name)
+def run(name, input, options):
+    return outlast.run(_task(*name)(**input), **options)
+
+
+def work(names, concurrency):
+    tasks = [_task(*name) for name in names]
+    as_main(Settings.load(), lambda client: client.work(tasks, concurrency=concurrency))
+
+
+def _task(module, name):
+    return getattr(importlib.import_module(module), name)
+
+
+def _outcome(call):
     try:
-        return outlast.run(task(**input), **options), None
+        return call(), None
     except (Exception, KeyboardInterrupt) as error:
         traceback.print_exc()
         return None, error

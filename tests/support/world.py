@@ -4,7 +4,7 @@ import shutil
 import signal
 import tempfile
 from contextlib import ExitStack, closing
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import pytest
@@ -12,10 +12,11 @@ import pytest
 import outlast
 from outlast.sandbox import sandbox_problem
 from outlast.store.store import Store
+from tests.support import worker_main
 from tests.support.outside import Bank, Tape
 from tests.support.worker import Worker
 
-FOR_EVER = 3600
+FOR_EVER = 100 * 86_400
 """The default lease and grace, so that no test passes, or fails, because one ran out by chance."""
 
 SANDBOX_PROBLEM = sandbox_problem()
@@ -33,16 +34,29 @@ class World:
         """Names a run, which its first worker creates. `options` are those of `outlast.run`."""
         return Run(self, job, id, options)
 
-    def worker(self, run, *, kill_at=None, hold_at=None, prepare=None, **settings):
-        """Starts a process that calls `outlast.run`, after `prepare` if that is given.
+    def queue(self, job, id="run", **options):
+        """Creates a run, for a worker from `serve` to find."""
+        self.client.start(job, id, **options)
+        return Run(self, job, id, options)
+
+    def worker(self, run, **options):
+        """A process that calls `outlast.run`."""
+        arguments = _name(run.job.task), run.job.input, {"id": run.id, **run.options}
+        return self.process(partial(worker_main.run, *arguments), **options)
+
+    def serve(self, *tasks, concurrency=32, **options):
+        """A process that calls `client.work`, and drains on SIGTERM."""
+        names = [_name(task) for task in tasks]
+        return self.process(partial(worker_main.work, names, concurrency), **options)
+
+    def process(self, call, *, kill_at=None, hold_at=None, prepare=None, **settings):
+        """Starts a process that calls `call`, after `prepare` if that is given.
 
         At the point `kill_at` it gets SIGKILL, and at `hold_at` it waits to be released.
         `settings` become its OUTLAST_ variables.
         """
         usual = {"store": self.store, "workdir": self.workdir, "lease": FOR_EVER, "grace": FOR_EVER}
         environment = {f"OUTLAST_{k.upper()}": str(v) for k, v in (usual | settings).items()}
-        fn = run.job.task.fn
-        call = fn.__module__, fn.__name__, run.job.input, {"id": run.id, **run.options}
         arguments = call, environment, kill_at, hold_at, prepare
         worker = Worker(self.trace, self.directory, len(self.workers) + 1, *arguments)
         self.workers.append(worker)
@@ -76,6 +90,10 @@ class World:
         self._cleanup.close()
 
 
+def _name(task):
+    return task.fn.__module__, task.fn.__name__
+
+
 class Run:
     """A run as the store has it."""
 
@@ -88,6 +106,18 @@ class Run:
 
     def state(self):
         return self.handle.state()
+
+    def wait_for(self, status, worker):
+        """Gives the state that had this status."""
+        states = []
+
+        def reached():
+            if not states and (state := self.state()).status == status:
+                states.append(state)
+            return states
+
+        worker.wait_until(reached, f"{self.id} was {status}")
+        return states[0]
 
     def pending(self):
         return [(call.name, call.status) for call in self.state().pending]
