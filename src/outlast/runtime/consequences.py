@@ -32,7 +32,8 @@ def _reopen_after_cancel(history: History) -> list[Entry]:
     since = history.cancelling.seq if history.cancelling else history.latest.seq
     top = _top_level(history)
     forget = [call for call in top if call.cancellation and call.cancellation.seq > since]
-    cut_off = [call for call in top if not call.outcome and (call in forget or not call.record)]
+    # Forgetting a cancellation also forgets a failure that it overtook, but not a result.
+    cut_off = [call for call in top if not call.result and (call in forget or not call.record)]
     entries = [Entry("queued", meta={"forget": [c.number for c in forget], "reopened": True})]
     for call in cut_off:
         effect = history.ledger.of(call)
