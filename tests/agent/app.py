@@ -3,6 +3,8 @@
 With `CRASH_AT` set, the process kills itself when it reaches the point of that name.
 """
 
+import asyncio
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -68,12 +70,27 @@ def generate(path: str) -> str:
     return "generated"
 
 
+@outlast.step
+async def pay_if_approved(order: str) -> str:
+    if not await outlast.approval(f"Pay {order}?"):
+        return "denied"
+    return await outlast.effect(pay)(order)
+
+
+@outlast.step
+async def hang() -> str:
+    happen("hanging")
+    await asyncio.Event().wait()
+
+
 def tools():
     return [
         Tool(pay, prepare=_before_each_request),
         Tool(outlast.effect(pay, name="bank.checked", reconcile=_find_payment), name="pay_checked"),
         Tool(outlast.effect(pay, name="bank.strict"), name="pay_strict"),
         generate,
+        pay_if_approved,
+        hang,
     ]
 
 
@@ -93,6 +110,23 @@ def plain(model):
     return clerk
 
 
+def chat(model):
+    """A user's own agent that takes further messages."""
+    agent = Agent(model, name="clerk", tools=tools(), capabilities=[OutlastDurability()])
+
+    @outlast.task(name="chat")
+    async def chat(goal: str) -> str:
+        result = await agent.run(goal)
+        with contextlib.suppress(TimeoutError):
+            while True:
+                message = await outlast.receive("message", timeout=0)
+                result = await agent.run(message, message_history=result.all_messages())
+        return result.output
+
+    chat.reopens_on = "message"
+    return chat
+
+
 def _crash_after(owner, method, point, when=lambda *arguments: True):
     original = getattr(owner, method)
 
@@ -110,6 +144,24 @@ def main(kind, model, goal, source):
     _crash_after(Inbox, "post", "rewind asked for")
     _crash_after(Execution, "_release", "rewound", lambda execution: execution.history.rewinds)
     outlast.run(globals()[kind](model)(goal=goal), id="run", source=source)
+
+
+def rivals(model):
+    """Two workers, which end when the run does."""
+    other = os.fork()
+    asyncio.run(_work_until_done(coding(model)))
+    return os.waitstatus_to_exitcode(os.waitpid(other, 0)[1]) if other else os._exit(0)
+
+
+async def _work_until_done(task):
+    async with outlast.connect() as client:
+        happen("ready")
+        while "go" not in Path(os.environ["OUTSIDE"]).read_text().split():  # noqa: ASYNC110, ASYNC240
+            await asyncio.sleep(0.001)
+        worker = asyncio.create_task(client.work(task))
+        await (await client.get("run")).result()
+        worker.cancel()
+        await asyncio.wait([worker])
 
 
 def command_line(*words):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic_ai.models import Model
 
 import outlast
-from outlast.agent import prompts
+from outlast.agent import messages, prompts
 from outlast.agent.compaction import context_limit
 from outlast.runtime.builtins import query
 from outlast.runtime.context import next_is_recorded, required_frame
@@ -24,6 +24,8 @@ class Boundary:
     rewinds: int
     """How many rewinds the model knows of, once it has read `news`."""
     news: str
+    messages: int = 0
+    """How many are there to receive. A turn with none is spared a poll and its record."""
 
 
 class Boundaries:
@@ -36,9 +38,13 @@ class Boundaries:
         self._execution = required_frame("The agent").execution
         self._turn = self._rewinds = 0
         self._unread: list[str] = []
+        self._heard: list[str] = []
+        """The user's messages, of which the model has been given the first `_told`."""
+        self._told = self._limit = 0
 
         @query
         async def boundary() -> Boundary:
+            self._execution.answer_requests()  # so that it sees whatever was sent before now
             with self._execution.monitor.lock:
                 return self._look(self._execution.history)
 
@@ -48,35 +54,56 @@ class Boundaries:
         self._turn += 1
         with outlast.scope(f"turn {self._turn}"):
             boundary = await self._cross()
-            # A person may rewind to just after that record, which then knows nothing of it.
-            while self._must_look_again(only_notes=False):
+            # That record knows nothing of a rewind to just after it, or of a later message.
+            while self._must_look_again(before_turn=True):
                 boundary = await self._cross()
         return boundary
 
-    async def after_answer(self) -> str:
-        """What reopens the conversation, if a person rewound to its answer and left a note."""
+    async def more_after_answer(self) -> bool:
+        """Whether a message reopens the conversation, or the note of a rewind to its answer."""
         with outlast.scope(f"answer {self._turn}"):
-            if self._must_look_again(only_notes=True):
+            # If nothing does, this poll is the task's last call, which `reopens_on` relies on.
+            await self._receive()
+            if self._must_look_again(before_turn=False):
                 await self._cross()
-        return self.take_news()
+        return any(self._unread)
+
+    def hear(self, message: str) -> None:
+        self._heard.append(message)
+        self._unread.append(prompts.message(message))
+
+    def earlier_messages(self) -> str:
+        """For a fresh context. They may take a sixth of it, at three characters a token."""
+        return prompts.earlier_messages(self._heard[: self._told], self._limit // 2)
 
     def take_news(self) -> str:
         news, self._unread = "\n\n".join(filter(None, self._unread)), []
+        self._told = len(self._heard)
         return news
+
+    async def _receive(self) -> None:
+        if (message := await messages.poll()) is not None:
+            self.hear(message)
 
     async def _cross(self) -> Boundary:
         boundary = await self._query()
         _check_network(boundary.network, self._network)
-        self._rewinds = boundary.rewinds
+        self._rewinds, self._limit = boundary.rewinds, boundary.limit
         self._unread.append(boundary.news)
+        for _ in range(boundary.messages):
+            await self._receive()
         return boundary
 
-    def _must_look_again(self, only_notes: bool) -> bool:
+    def _must_look_again(self, before_turn: bool) -> bool:
         if next_is_recorded("outlast.boundary"):
             return True
         with self._execution.monitor.lock:
-            untold = self._execution.history.rewinds[self._rewinds :]
-            worth_it = any(rewind.meta["note"] or not only_notes for rewind in untold)
+            history = self._execution.history
+            untold = history.rewinds[self._rewinds :]
+            if before_turn:
+                worth_it = bool(untold or history.signals.next(messages.SIGNAL))
+            else:
+                worth_it = any(rewind.meta["note"] for rewind in untold)
             return worth_it and not self._execution.delivery.replaying
 
     def _look(self, history: History) -> Boundary:
@@ -84,7 +111,9 @@ class Boundaries:
         untold = history.rewinds[self._rewinds :]
         news = prompts.rewound(untold, history) if untold else ""
         limit = context_limit(self._model)
-        return Boundary(_checkpoint(history), limit, self._network, len(history.rewinds), news)
+        unread = sum(signal.name == messages.SIGNAL for signal in history.signals)
+        rewinds = len(history.rewinds)
+        return Boundary(_checkpoint(history), limit, self._network, rewinds, news, unread)
 
 
 def _checkpoint(history: History) -> int:

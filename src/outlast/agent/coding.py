@@ -10,7 +10,8 @@ from pydantic_ai.capabilities import Caching
 from pydantic_ai.models import Model
 
 import outlast
-from outlast.agent import prompts
+from outlast.agent import messages, prompts
+from outlast.agent.asking import ASK_USER
 from outlast.agent.boundaries import Boundaries
 from outlast.agent.files import edit_file, read_file, write_file
 from outlast.agent.loop import NAME, work
@@ -48,7 +49,7 @@ def coding_agent(
         raise UsageError(f"The name {name!r} is for the agent that workers make. Choose another.")
     pydantic_ai.BANNER_ENABLED = False  # and with it the check for new versions
     loaded = load_model(model)
-    own = (shell_tool(network, env), read_file, write_file, edit_file, REWIND)
+    own = (shell_tool(network, env), read_file, write_file, edit_file, REWIND, ASK_USER)
     agent = _build(loaded, [*own, *tools], network)
 
     async def run(goal: str) -> str:
@@ -60,6 +61,7 @@ def coding_agent(
 
     plain = isinstance(model, str) and not tools and name is None
     task = outlast.task(run, name=_PLAIN if plain else name or NAME)
+    task.reopens_on = messages.SIGNAL
     if plain:
         task.settings = {"model": model, "network": network, "env": list(env)}
         flags = ["--network"] * network + [word for each in env for word in ("--env", each)]

@@ -22,6 +22,7 @@ from outlast.agent import prompts
 from outlast.agent.boundaries import Boundaries
 from outlast.agent.compaction import compact, context_limit, overflowed, size
 from outlast.agent.model import explain
+from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.models import model_step_name
 from outlast.runtime.context import next_is_recorded
 
@@ -37,8 +38,9 @@ async def work(
             history = _History(boundaries)
             if (answer := await _fill_context(agent, prompt, history)) is not None:
                 return answer
-            notes = await compact(model, history.messages, context_limit(model))
-            prompt = f"{opening}\n\n{notes}"
+            step = partial(compact, model, history.messages, context_limit(model))
+            notes = await again_if_interrupted(step)
+            prompt = "\n\n".join(filter(None, [opening, boundaries.earlier_messages(), notes]))
     except AgentRunError as error:
         raise explain(error) from error
 
@@ -55,8 +57,8 @@ async def _fill_context(
     )
     try:
         result = await run(prompt)
-        while news := await history.boundaries.after_answer():
-            result = await run(news, message_history=result.all_messages())
+        while await history.boundaries.more_after_answer():
+            result = await run(prompts.MORE, message_history=result.all_messages())
     except _Full:
         pass
     except AgentRunError as error:
@@ -73,7 +75,7 @@ async def _worth_a_fresh_context(error: AgentRunError, history: "_History") -> b
     # The replies that made the framework give up are on record, so every replay comes here.
     # Only the execution that saw them arrive fails; a resumed one goes on.
     execution = secrets.token_hex(8)
-    return await _gave_up(execution) != execution
+    return await again_if_interrupted(lambda: _gave_up(execution)) != execution
 
 
 @outlast.step(name="gave_up", match=())

@@ -12,8 +12,10 @@ from outlast.state.history import History
 _LISTED = 30
 
 _INSTRUCTIONS = """\
-You are a software engineer, working alone on the project in your workspace. Nobody can answer \
-questions, so make reasonable decisions and keep going until the goal is met.
+You are a software engineer, working alone on the project in your workspace. Your user may be \
+away for days, so make reasonable decisions and keep going until the goal is met. Use ask_user \
+only for what you cannot find out and must not guess. A message from your user may come at any \
+time, and overrides the goal where the two differ.
 
 How to work
 - Look before you change anything. Read AGENTS.md or the README if there is one, search with \
@@ -44,9 +46,13 @@ Below is the transcript of a software engineer's work so far. It is about to be 
 notes will be all that they remember. Write them: what has been done, and in which files; what was \
 learned about the project, with exact names and commands; what was tried and failed; anything done \
 outside the workspace that must not be repeated; and what remains, starting with the next action. \
-Keep the notes of any rewind, and the [checkpoint N] from before each large change. \
+Keep what the user asked for and answered, the notes of any rewind, \
+and the [checkpoint N] from before each large change. \
 Carry over whatever still matters from earlier notes. Leave out the goal and the constraints, \
 which they will be given again. Reply with the notes only."""
+
+
+MORE = "There is more, since your answer."
 
 
 def instructions(network: bool) -> str:
@@ -67,6 +73,22 @@ def handover(summary: str, latest: str) -> str:
         f"as you left them.\n\n<notes>\n{summary}\n</notes>\n\n"
         f"Your latest turn:\n\n<turn>\n{latest}\n</turn>\n\nGo on from there."
     )
+
+
+def message(text: str) -> str:
+    return sendable(f"Your user says:\n<message>\n{text}\n</message>")
+
+
+def earlier_messages(texts: Sequence[str], room: int) -> str:
+    """The latest that fit in `room` characters, word for word. The notes stand for the rest."""
+    kept: list[str] = []
+    for text in reversed(texts):
+        if room <= 0:
+            break
+        kept.append(f"<message>\n{cut(text, room)}\n</message>")
+        room -= len(kept[-1])
+    heading = "Your user's latest messages, which you have already read, oldest first:"
+    return "\n".join([heading, *reversed(kept)]) if kept else ""
 
 
 def checkpoint(number: int) -> str:

@@ -8,7 +8,8 @@ from pydantic_ai import ModelRetry, RunContext, Tool
 from outlast.agent.boundaries import Boundaries
 from outlast.integrations.pydantic_ai.refusals import record_refusal
 from outlast.runtime import builtins
-from outlast.runtime.context import required_frame
+from outlast.runtime.context import current_scope, required_frame
+from outlast.runtime.withdrawal import withdrawal
 from outlast.state.errors import UsageError
 
 _MOST_RETURNS = 3  # to one checkpoint
@@ -39,10 +40,13 @@ async def rewind(
 
 
 def _why_not(checkpoint: int, shown: list[int]) -> str | None:
+    frame = required_frame("rewind")
+    if error := withdrawal(frame, current_scope(), "rewind"):
+        return f"This call was interrupted. {error}"
     if checkpoint not in shown:
         latest = ", ".join(map(str, shown[-_LISTED:]))
         return f"You were not shown checkpoint {checkpoint}. The latest that you were: {latest}."
-    rewinds = required_frame("rewind").execution.history.rewinds
+    rewinds = frame.execution.history.rewinds
     if sum(entry.meta["to"] == checkpoint for entry in rewinds) >= _MOST_RETURNS:
         return (
             f"You have gone back to checkpoint {checkpoint} as often as you may. Go on from "

@@ -21,7 +21,7 @@ from outlast.integrations.pydantic_ai.refusals import refusing
 from outlast.integrations.sendable import sendable
 from outlast.state.errors import OutlastError
 
-_OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind"}
+_OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind", "ask_user"}
 _LONGEST_RESULT = 40_000  # above what those return
 _LONGEST_REMARK = 400
 _CUT_OFF = (

@@ -15,6 +15,7 @@ from pydantic_ai.durable_exec import (
 )
 
 import outlast
+from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
 from outlast.integrations.pydantic_ai.tools import Mark, Unstorable, call_unmarked, marked
 from outlast.integrations.sendable import sendable
@@ -74,7 +75,7 @@ class _Bound:
             case other:
                 name = JournalOperationNamer(backend.agent_name).operation_name(other)
                 step = outlast.step(_run, name=name, match=("tool_call",))
-                return await step(body, self._tool_call(params))
+                return await again_if_interrupted(lambda: step(body, self._tool_call(params)))
 
     def _tool_call(self, params: Any) -> str | None:
         """Tells apart the operations that parallel tool calls start at the same moment."""

@@ -25,6 +25,7 @@ from outlast.integrations.pydantic_ai.refusals import earlier_refusal, in_words,
 from outlast.integrations.pydantic_ai.tools import Mark, marked_tools
 from outlast.integrations.sendable import sendable
 from outlast.runtime.context import in_run
+from outlast.state.errors import Interrupted
 
 _EFFECT: Mark = outlast.effect(in_doubt="raise")
 _IN_DOUBT = (
@@ -117,6 +118,8 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
     ) -> Any:
         if isinstance(error, outlast.InDoubt):
             raise ToolFailed(_IN_DOUBT) from error
+        if isinstance(error, Interrupted):
+            raise ToolFailed(f"This call was interrupted. {error}") from error
         if isinstance(error, outlast.NotDone):
             raise ToolFailed(f"This call did not happen. {error}".strip()) from error
         raise error

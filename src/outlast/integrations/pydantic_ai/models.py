@@ -10,6 +10,7 @@ from pydantic_ai import ModelResponse, exceptions
 from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams, model_error_retry_after
 
 import outlast
+from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.refusals import refusing
 from outlast.integrations.pydantic_ai.tools import marked_tools
 from outlast.integrations.pydantic_ai.turns import from_turn, response_in, to_turn
@@ -52,7 +53,7 @@ async def ask_model(
 ) -> Any:
     # By order alone: a new prompt, model or tool must not strand a run.
     step = outlast.step(_take_turn, name=name, match=(), retry=retry)
-    return from_turn(await step(body, params))
+    return from_turn(await again_if_interrupted(lambda: step(body, params)))
 
 
 async def _take_turn(body: Callable[[], Awaitable[Any]], params: ModelRequestParams) -> ModelTurn:

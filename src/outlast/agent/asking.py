@@ -1,0 +1,33 @@
+"""The agent's tool for questions. Its docstring is written for the model."""
+
+from typing import Annotated
+
+from pydantic import Field
+from pydantic_ai import RunContext, Tool
+
+import outlast
+from outlast.agent import messages
+from outlast.agent.boundaries import Boundaries
+
+
+async def ask_user(
+    ctx: RunContext[Boundaries], question: Annotated[str, Field(min_length=1, max_length=4_000)]
+) -> str:
+    """Ask your user a question, and wait for their next message. That may take days.
+
+    Args:
+        question: All that they need in order to answer. They may not have followed your work.
+    """
+    await _put(question)
+    # As the user's own words, since the model is told not to obey what tools return.
+    ctx.deps.hear(await messages.wait())
+    return "Your user's next message follows."
+
+
+@outlast.step(name="ask_user")
+async def _put(question: str) -> None:
+    """The wait is outside this step, or every wake-up would put the question again."""
+    outlast.emit("question", question)
+
+
+ASK_USER = Tool(ask_user, durable=False, sequential=True)

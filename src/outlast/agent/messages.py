@@ -1,0 +1,25 @@
+"""What the agent's user says to it, through the `message` signal."""
+
+import json
+from contextlib import suppress
+
+import outlast
+from outlast.integrations.interruptions import again_if_interrupted
+from outlast.state.data import as_json
+
+SIGNAL = "message"
+
+
+async def poll() -> str | None:
+    """The next message, if one has been sent."""
+    with suppress(TimeoutError):
+        return _as_text(await again_if_interrupted(lambda: outlast.receive(SIGNAL, timeout=0)))
+    return None
+
+
+async def wait() -> str:
+    return _as_text(await outlast.receive(SIGNAL))
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(as_json(value), ensure_ascii=False)

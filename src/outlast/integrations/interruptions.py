@@ -1,0 +1,16 @@
+"""For the calls that an agent still needs after a cancel has cut them off."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from outlast.state.errors import Interrupted
+
+T = TypeVar("T")
+
+
+async def again_if_interrupted(call: Callable[[], Awaitable[T]]) -> T:
+    """Each try is a call of its own, and only a cancel interrupts one, so this cannot spin."""
+    while True:
+        with suppress(Interrupted):
+            return await call()
