@@ -156,7 +156,7 @@ def rivals(model):
 async def _work_until_done(task):
     async with outlast.connect() as client:
         happen("ready")
-        while "go" not in Path(os.environ["OUTSIDE"]).read_text().split():  # noqa: ASYNC110, ASYNC240
+        while "go" not in Path(os.environ["OUTSIDE"]).read_text().split():
             await asyncio.sleep(0.001)
         worker = asyncio.create_task(client.work(task))
         await (await client.get("run")).result()
