@@ -18,7 +18,7 @@ def test_the_demo_recovers_from_both_kills_and_leaves_nothing_behind(outlast):
     assert [recovery["interrupted"] for recovery in recoveries] == [["shell"], ["send_mail"]]
     assert "model is a script" in result.err
     assert "unsandboxed" not in result.err
-    assert os.listdir() == ["app.py"]
+    assert sorted(os.listdir()) == ["app.py", "waits.py"]
 
 
 def test_the_demo_runs_without_bubblewrap_and_fails_when_a_claim_does(outlast, monkeypatch):

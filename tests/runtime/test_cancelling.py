@@ -100,3 +100,47 @@ def test_clean_up_goes_on_after_a_crash_and_nothing_cancelled_starts(fleet, here
     run.cancel()
     assert len(fleet.until(run, "cancelled").recoveries) == 1
     assert done == ["1st", "2nd"]
+
+
+@pytest.mark.parametrize("then", ["continue", "inner effect", "inner wait"])
+def test_a_cancel_that_arrives_inside_a_def_step_stops_what_follows(fleet, done, then):
+    proceed, send = threading.Event(), outlast.effect(lambda: done.append("sent"), name="send")
+
+    @outlast.step
+    def slow():
+        proceed.wait()
+        if then != "continue":
+            send() if then == "inner effect" else outlast.sync.receive("never")
+
+    @outlast.task
+    def task(again=False):
+        if again:
+            return send()
+        slow()
+        return outlast.sync.continue_with(task(True))
+
+    run = fleet.start(task())
+    fleet.until(run, lambda state: state.pending)
+    run.cancel()
+    proceed.set()
+    fleet.until(run, "cancelled")
+    assert done == []
+
+
+def test_a_cancel_does_not_release_the_effect_that_a_budget_was_holding(fleet, done):
+    @outlast.effect
+    async def send():
+        done.append("sent")
+
+    @outlast.task
+    async def task():
+        try:
+            await asyncio.wait([asyncio.create_task(send())])
+        finally:
+            await outlast.step(asyncio.sleep, name="clean_up")(0.1)
+
+    run = fleet.start(task(), budget={"usd": 0})
+    fleet.until(run, "parked")
+    run.cancel()
+    fleet.until(run, "cancelled")
+    assert done == []

@@ -106,3 +106,28 @@ def test_a_family_keeps_its_spending_through_export_and_import(here, tmp_path):
     with outlast.sync.connect(here.store) as client:
         client.import_(tmp_path / "archive")
     assert here.run_to_park(parent([[60, 60, 60]])).budget.spent == {"tokens": 120}
+
+
+def test_a_budget_stops_the_calls_inside_a_step_at_its_limit(here):
+    @outlast.step
+    async def outer():
+        for turn in range(20):
+            await outlast.step(asyncio.sleep, name="inner")(0, turn)
+            outlast.spend(usd=0.1)
+
+    assert here.run_to_park(outlast.task(outer)(), budget={"usd": 1}).budget.spent == {"usd": 1}
+
+
+def test_two_children_cannot_share_an_id(here):
+    @outlast.task
+    async def task():
+        await asyncio.gather(*(outlast.spawn(spender([n]), id="c") for n in (1, 2)))
+
+    with pytest.raises(outlast.OutlastError, match="other input"):
+        here.run(task())
+
+
+def test_a_parent_shows_what_its_child_needs(fleet):
+    child = outlast.task(lambda: outlast.sync.approval("Go?"), name="child")
+    run = fleet.start(outlast.task(lambda: outlast.sync.spawn(child(), id="c").result())())
+    fleet.until(run, lambda state: (state.next or "").startswith("outlast approve r/c "))

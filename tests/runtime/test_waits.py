@@ -210,3 +210,33 @@ def test_a_rewind_returns_signals_and_asks_approvals_afresh(fleet):
         run.approve(state.pending[0].call, deny)
         assert run.result() == ["hello", not deny]
         run.rewind(0)
+
+
+def test_a_sleep_of_a_computed_length_keeps_its_first_time(fleet):
+    lengths = iter(range(600, 10_000, 600))
+    run = fleet.start(outlast.task(lambda: outlast.sync.sleep(next(lengths)))())
+    fleet.until(run, "waiting")
+    fleet.advance(600)
+    fleet.until(run, "done")
+
+
+def test_a_def_steps_long_wait_does_not_hold_the_workers_loop(fleet):
+    ask = outlast.step(lambda: outlast.sync.approval("Go?"), name="ask")
+
+    @outlast.task
+    async def task():
+        return ask()
+
+    run = fleet.start(task())
+    run.approve(fleet.until(run, "waiting").pending[-1].call)
+    assert run.result() is True
+
+
+def test_what_a_step_spent_counts_though_it_never_ends(fleet):
+    @outlast.step
+    async def pay_then_wait():
+        outlast.spend(usd=1)
+        await outlast.receive("never")
+
+    run = fleet.start(outlast.task(pay_then_wait)())
+    assert fleet.until(run, "waiting").budget.spent == {"usd": 1}

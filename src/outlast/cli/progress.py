@@ -22,6 +22,7 @@ from outlast.state.task_state import LogLine
 from outlast.store.rows import RunRow
 
 POLL_S = 0.1
+HEAD_START_PER_ENTRY_S = 1e-4
 SLOW = timedelta(seconds=1)
 """A call that has run for this long is shown before it ends."""
 BURST, LINES_PER_S = 30, 1
@@ -45,6 +46,8 @@ def showing_progress(handle: Handle[Any], run: RunRow) -> Iterator[None]:
     family, asker = Family(handle), Asker(handle._worker)
 
     async def follow(after: int) -> None:
+        # Reading the history takes as long as replaying it, so the replay goes first.
+        over.wait(min(run.seq * HEAD_START_PER_ENTRY_S, 2.0))
         with suppress(StoreError):
             progress.recall(handle._report(run).history.calls.values())
         last = warned = False

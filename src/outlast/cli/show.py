@@ -104,7 +104,9 @@ def _facts(state: "TaskState", unserved: bool) -> Iterator[tuple[str, object]]:
     yield "spent", _spending(state.budget)
     yield "deadline", state.deadline and local_time(state.deadline)
     yield "wakes", state.wake_at and local_time(state.wake_at)
-    yield from (("value", f"{name}: {preview(value)}") for name, value in state.values.items())
+    yield from (
+        ("value", f"{name}: {preview(value, 1000)}") for name, value in state.values.items()
+    )
     yield "result", preview(state.result, 1000) if state.status == "done" else None
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from outlast.runtime.definition import preview
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.limits import limits_of, over_limit, parked
+from outlast.runtime.waiting import result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry, call_id
 
@@ -97,6 +98,9 @@ async def admit(invocation: Invocation, *, costs: bool = True, runs_a_body: bool
     # An effect that has begun is helped to its end, or it would be left in doubt.
     exempt = invocation.inside_effect
     if costs and not exempt and not invocation.definition.query:
+        for outer in invocation.frame.outwards():
+            if saved := outer.save_spending():
+                await result_of(saved)
         await _within_limits(invocation, lambda: False, budgets=True)
     if execution.cancelling.requested:
         await _meet_cancel(invocation)
@@ -112,6 +116,17 @@ async def _meet_cancel(invocation: Invocation) -> None:
         await invocation.pause(lambda: not cancelling.holding)
     if cancelling.falls_on(invocation):
         invocation.cancel()
+    outer = [] if invocation.inside_effect else [*invocation.frame.outwards()]
+    # Once only, so that a `finally` block in a `def` step can make calls.
+    if (
+        outer
+        and outer[-1].blocking
+        and cancelling.falls_on(outer[-1])
+        and not outer[-1].gave_cancel
+    ):
+        for call in (*reversed(outer), invocation):
+            call.cancel()
+        outer[-1].gave_cancel = True
 
 
 async def _within_limits(invocation: Invocation, done: Callable[[], object], budgets: bool) -> bool:
@@ -139,4 +154,9 @@ async def rest(invocation: Invocation, done: Callable[[], object], until: float 
         due = until is not None and until <= execution.store.now()
         return due or done() or (call and call.resolution)
 
+    if invocation.blocks_loop and not invocation.inside_effect:
+        with execution.monitor.lock:
+            # The supervisor needs the loop that this thread is holding, so it decides here.
+            if not over() and not execution.stillness.is_soon(until):
+                execution.end(Entry("waiting", meta={"wake_at": until}))
     await invocation.pause(over, left, rests=True)

@@ -1,5 +1,6 @@
 """The calls that outlast itself provides."""
 
+import asyncio
 import uuid as uuids
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC, datetime
@@ -146,9 +147,14 @@ async def continue_with(job: Job[Any]) -> NoReturn:
     frame, data = required_frame("continue_with()"), input_of(job)
     if frame.invocation:
         raise UsageError("continue_with() works only in the task's own body, not inside a call.")
-    frame.execution.roster.learn(job.task)
-    frame.execution.finish(first_entry("continued", job.task, data))
-    await _until_unwound(frame.execution)
+    execution = frame.execution
+    execution.roster.learn(job.task)
+    with execution.monitor.lock:
+        if execution.cancelling.owed:  # Starting afresh would forget the cancel.
+            execution.cancelling.owed = False
+            raise asyncio.CancelledError
+        execution.finish(first_entry("continued", job.task, data))
+    await _until_unwound(execution)
 
 
 async def _until_unwound(execution: "Execution") -> NoReturn:

@@ -220,6 +220,7 @@ class Caller:
 
     def _give_up(self) -> None:
         with self._lock:
+            self._invocation.save_spending()
             self._invocation.record = None
             self.release()
             self._execution.finished(self._invocation)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import partial
 from typing import TYPE_CHECKING
 
 from outlast.runtime.settling import when_settled
@@ -52,12 +53,23 @@ class Cancelling:
 
     def deliver(self) -> None:
         execution = self._execution
+        asked_before = []
         if self.owed and execution.task.function.is_async:
             self.owed = False
             execution.root.cancel()
+            asked_before = [call for call in execution.live if call.frame.invocation is None]
         for invocation in [call for call in execution.live if self.falls_on(call)]:
             invocation.cancel()
-        when_settled(self.loop, self.release)
+        when_settled(self.loop, partial(self._cancel_the_rest, asked_before))
+
+    def _cancel_the_rest(self, asked_before: list[Invocation]) -> None:
+        """Only calls made from now on are clean-up. asyncio leaves some branches uncancelled."""
+        with self._execution.monitor.lock:
+            for call in asked_before:
+                if call in self._execution.live and call.cancellable and not call.cancel_requested:
+                    call.by_cancel = True
+                    call.cancel()
+            self.release()
 
     def release(self) -> None:
         self.holding = False

@@ -64,6 +64,11 @@ async def _spawn(
     store, settings, parent = execution.store, execution.settings, execution.journal.lease.run.id
     id = id or digest([invocation.address, execution.history.created.seq]).hex()[:10]
     id = checked_name("A run's ID", f"{parent}/{id}")
+    job = digest([name, input])
+    if execution.spawned.setdefault(id, job) != job:  # The first may not have committed yet.
+        raise UsageError(
+            f"The child {id!r} was started with other input. Give this one another ID."
+        )
     if existing := store.run(id):  # Children stay through a rewind, and through `continue_with`.
         if existing.parent != parent:
             raise UsageError(f"There is already a run {id!r}. Give the child another ID.")

@@ -54,7 +54,8 @@ def _pause(run: Report, _: bytes | None) -> list[Entry]:
 
 
 def _limits(run: Report, _: bytes | None, **meta: Any) -> list[Entry]:
-    _refuse_if(run, "done", "cancelled")
+    if "settings" not in meta:  # A finished run may yet be reopened, with these.
+        _refuse_if(run, "done", "cancelled")
     return [Entry("limits", meta=meta), *_wake_if(run, "deadline" in meta)]
 
 

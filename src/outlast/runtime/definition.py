@@ -69,7 +69,7 @@ class Definition:
 
     @property
     def by_order(self) -> bool:
-        return self.match is not None and not self.match and not self.effect
+        return self.match is not None and not (self.match or self.effect or self.waits)
 
     @property
     def role(self) -> str:

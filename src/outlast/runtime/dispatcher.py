@@ -11,7 +11,7 @@ from outlast.runtime.execution import Execution
 from outlast.runtime.roster import Roster
 from outlast.runtime.waiting import soon
 from outlast.runtime.worker import Worker
-from outlast.state.errors import StoreError
+from outlast.state.errors import StoreDamaged, StoreError
 from outlast.state.history import MAX_CRASHES
 from outlast.store.queue import Due, Offer
 
@@ -135,7 +135,8 @@ class Dispatcher:
         try:
             _report(id, await self._worker.advance(id, self._roster))
         except Exception as error:
-            self._set_aside[id] = time.monotonic() + SET_ASIDE_S
+            passing = isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
+            self._set_aside[id] = time.monotonic() + (1.0 if passing else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)
         else:
             self._set_aside.pop(id, None)

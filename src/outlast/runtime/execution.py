@@ -57,7 +57,8 @@ class Execution:
         self.files = Files(self)
         self.events = Events(self)
         self.cancelling = Cancelling(self)
-        self._stillness = Stillness(self)
+        self.stillness = Stillness(self)
+        self.spawned: dict[str, bytes] = {}
         self.held: set[Invocation] = set()
         self.live: set[Invocation] = set()
         self.diverging: set[Invocation] = set()
@@ -74,7 +75,7 @@ class Execution:
     async def run(self) -> None:
         """Executes the task until it ends, parks or is stopped, then lets the lease go."""
         await self._begin()
-        await self._stillness.watch()
+        await self.stillness.watch()
         await self._let_calls_commit()
         ending = self._final_ending()
         await self._unwind()
@@ -149,14 +150,14 @@ class Execution:
         assert self.ending
         if self.ending.kind in ("done", "failed", "cancelled", "continued"):
             self._cancel_calls()
-        while not self.unwinding and self._locked(self._stillness.busy):
+        while not self.unwinding and self._locked(self.stillness.busy):
             limit = self._give_up_at
             left = None if limit is None else limit - time.monotonic()
             if left is not None and left <= 0:
                 return
 
             def changed(limit: float | None = limit) -> bool:
-                return self.unwinding or not self._stillness.busy() or self._give_up_at != limit
+                return self.unwinding or not self.stillness.busy() or self._give_up_at != limit
 
             await self.monitor.until(self, changed, left)
             await settled()
@@ -223,6 +224,8 @@ class Execution:
     def force(self) -> None:
         with self.monitor.lock:
             self.drain()
+            for call in list(self.live):
+                call.save_spending()
             self.unwinding = True
             self.files.stop_commands()
             for call in list(self.live):

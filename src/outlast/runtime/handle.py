@@ -12,7 +12,7 @@ from outlast.runtime import controls
 from outlast.runtime.controls import Deadline, Verdict
 from outlast.runtime.diff import Diff, compare
 from outlast.runtime.function import checked_name
-from outlast.runtime.reports import report_on
+from outlast.runtime.reports import report_on, with_childs_fix
 from outlast.runtime.rewinding import Rewind, fork, preview, rewind_request
 from outlast.runtime.settings import Place
 from outlast.runtime.steering import Steering
@@ -67,7 +67,10 @@ class Handle(Generic[R]):
     async def state(self, at: int | None = None) -> TaskState:
         """The task state now, or as it was at a checkpoint."""
         run = await self._row()
-        return await asyncio.to_thread(lambda: self._report(run, at).task_state())
+        report = await asyncio.to_thread(self._report, run, at)
+        if at is None:
+            await asyncio.to_thread(with_childs_fix, self._store, report)
+        return await asyncio.to_thread(report.task_state)
 
     async def conversation(self, at: int | None = None) -> list[Message]:
         calls = (await self._history(at)).calls.values()

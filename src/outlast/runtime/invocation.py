@@ -56,6 +56,8 @@ class Invocation(ABC):
         self.wake_at: float | None = None
         self.by_cancel = False
         """Its cancellation is how the task learns that its run is cancelled."""
+        self.gave_cancel = False
+        """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
         self.running_since: float | None = None
         self.announced = False
         self.unwound = False
@@ -127,12 +129,13 @@ class Invocation(ABC):
         with self.execution.monitor.lock:
             if not self.cancel_requested:
                 self.cancel_requested = True
-                self.by_cancel = self.execution.cancelling.falls_on(self)
+                self.by_cancel |= self.execution.cancelling.falls_on(self)
                 if self.blocking and self.cancellable and not self.definition.effect:
                     self._stop_what_it_blocks_on()
                 self.interrupt()
 
     def _stop_what_it_blocks_on(self) -> None:
+        self.gave_cancel = bool(self.children)
         for child in list(self.children):
             child.cancel()
         self.execution.files.stop_commands_of(self)
@@ -159,7 +162,7 @@ class Invocation(ABC):
         """Appends an entry about this call, with whatever it has spent since its last."""
         execution = self.execution
         with execution.monitor.lock:
-            if execution.unwinding or self.unwound:
+            if execution.unwinding or (self.unwound and kind != "spent"):
                 raise Unwind
             if self.call is None:
                 meta["call"] = self._introduction()
@@ -173,7 +176,7 @@ class Invocation(ABC):
             committed = execution.journal.append(entry, staged=staged, riders=riders)
             if entry.call:
                 self.call = execution.history.calls[entry.call]
-            self.announced = True
+            self.announced |= kind != "spent"
             if kind in RECORDS and self.queued and entry.checkpoint:
                 execution.delivery.reserve(entry.checkpoint)
             return entry, committed
@@ -190,6 +193,12 @@ class Invocation(ABC):
         if not self.announced and self.running_since:
             with suppress(Unwind):
                 self.write("started", ago=time.monotonic() - self.running_since)
+
+    def save_spending(self) -> Future[None] | None:
+        """For a body that is not about to end in a record: its spending counts all the same."""
+        with suppress(Unwind):
+            return self.write("spent")[1] if self.spent else None
+        return None
 
     def commit(
         self, kind: str, value: bytes | None = None, staged: Staged | None = None, **meta: Any

@@ -1,10 +1,14 @@
 """Reads from the store what a report on a run needs."""
 
+from itertools import islice
+
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
+
+MOST_CHILDREN = 20
 
 
 def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None) -> Report:
@@ -33,3 +37,15 @@ def reach_back(store: Store, run: RunRow, history: History, seq: int) -> None:
     """Loads what `continue_with` had left out of the history, if a rewind goes behind that."""
     if seq < history.base:
         history.extend_back(store.history(run, until=history.base - 1, base=1))
+
+
+def with_childs_fix(store: Store, report: Report) -> Report:
+    """A run that waits for a child needs whatever that child needs."""
+    ids = (call.wait["child"] for call in report.waits() if call.wait and "child" in call.wait)
+    resting = (run for run in map(store.run, ids) if run and run.status in ("waiting", "paused"))
+    fixes = (
+        with_childs_fix(store, report_on(store, run)).fix()
+        for run in islice(resting, MOST_CHILDREN)
+    )
+    report.childs_fix = next(filter(None, fixes), None)
+    return report

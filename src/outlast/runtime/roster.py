@@ -24,7 +24,8 @@ class Roster:
 
     def learn(self, task: Task[..., Any]) -> None:
         """A task that one of its runs has spawned, or continued with."""
-        self._tasks = {**self._tasks, task.name: task}  # A copy: another thread reads the names.
+        if not (task.settings and task.name in self._makers):  # Each such run has its own settings.
+            self._tasks = {**self._tasks, task.name: task}  # Another thread reads the old one.
         self.has_learned = True
 
     def task_for(self, history: History) -> Task[..., Any] | None:

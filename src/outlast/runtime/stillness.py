@@ -32,12 +32,12 @@ class Stillness:
         """Returns once the execution has an ending."""
         execution, monitor = self._execution, self._monitor
         while execution.ending is None:
-            await monitor.until(self, lambda: execution.ending or self._parking() or self._idle())
+            await monitor.until(self, lambda: execution.ending or self._parking() or self.idle())
             await settled()
             with monitor.lock:
                 if parking := self._parking():
                     execution.end(parking())
-                idle = self._idle()
+                idle = self.idle()
             if idle and execution.ending is None:
                 await self._linger()
 
@@ -58,8 +58,18 @@ class Stillness:
         parking = next((call.parking for call in waiting if call.parking), None)
         return parking if parking and self._still() else None
 
-    def _idle(self) -> bool:
-        return bool(self._monitor.resting) and not self._execution.held and self._still()
+    def idle(self) -> bool:
+        with self._monitor.lock:
+            return bool(self._monitor.resting) and not self._execution.held and self._still()
+
+    def wake_at(self) -> float | None:
+        with self._monitor.lock:
+            calls = (call for call in self._monitor.resting if isinstance(call, Invocation))
+            return min((call.wake_at for call in calls if call.wake_at), default=None)
+
+    def is_soon(self, wake_at: float | None) -> bool:
+        short = SHORT_WAIT_S + PER_CALL_S * len(self._execution.history.calls)
+        return wake_at is not None and wake_at - self._execution.store.now() < short
 
     def _still(self) -> bool:
         execution = self._execution
@@ -68,19 +78,17 @@ class Stillness:
     async def _linger(self) -> None:
         execution, history = self._execution, self._execution.history
         with self._monitor.lock:
-            if history.suspect and not history.idle and self._idle():
+            if history.suspect and not history.idle and self.idle():
                 execution.journal.append(Entry("idle"))
         if await self._monitor.until(
-            self, lambda: execution.ending or self._parking() or not self._idle(), LINGER_S
+            self, lambda: execution.ending or self._parking() or not self.idle(), LINGER_S
         ):
             return
         with self._monitor.lock:
-            calls = [call for call in self._monitor.resting if isinstance(call, Invocation)]
-            wake_at = min((call.wake_at for call in calls if call.wake_at), default=None)
-            short = SHORT_WAIT_S + PER_CALL_S * len(history.calls)
-            soon = wake_at is not None and wake_at - execution.store.now() < short
+            wake_at = self.wake_at()
+            soon = self.is_soon(wake_at)
             self._monitor.notify(resting=soon)  # The store's clock may have jumped ahead.
-            if self._idle() and not soon and not self._has_own_timer():
+            if self.idle() and not soon and not self._has_own_timer():
                 # New code may have dropped a wait. Nobody should be asked to answer that one.
                 live = {invocation.call for invocation in execution.live}
                 stale = [c.number for c in history.open_calls() if c.wait and c not in live]

@@ -136,8 +136,9 @@ def wait_on(
     function = Function(signature, name)
     if returns:
         function.returns = returns
-    first = next(iter(function.signature.parameters))
-    return wrap(signature, Definition(function, match=(first,), waits=True, performer=kind))
+    # A sleep goes by its order: its length is often drawn at random, or worked out from the clock.
+    match = () if kind is _Sleep else (next(iter(function.signature.parameters)),)
+    return wrap(signature, Definition(function, match, waits=True, performer=kind))
 
 
 async def _sleep(seconds: float) -> None: ...

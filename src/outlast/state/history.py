@@ -167,7 +167,7 @@ class History:
         if "key" in meta:
             self.ledger.note(entry, call, present=present)
         for unit, amount in meta.get("spent", {}).items():
-            self.spent[unit] = self.spent.get(unit, 0) + amount
+            self.spent[unit] = round(self.spent.get(unit, 0) + amount, 9)
         if meta.get("network") and call.left_behind:
             self.left_commands.append(call.preview)
         recovery = self.recoveries[-1] if self.recoveries else None
@@ -234,6 +234,8 @@ class History:
             call.resolution, call.retry = entry, None
             return
         call.cleared |= entry.kind != "cancellation"
+        if entry.kind == "spent":
+            return
         if entry.kind in RECORDS:
             self._end(call, entry)
         else:

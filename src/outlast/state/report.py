@@ -34,6 +34,8 @@ class Report:
     """With its descendants, if that is known."""
     now: float = 0.0
     parent: str | None = None
+    childs_fix: list[str] | None = None
+    """What a child that it waits for needs from a person."""
 
     def task_state(self, *, outputs: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -94,7 +96,7 @@ class Report:
         for doubted in self.doubts():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
             return ["resolve", self.id, call_id(doubted.call.number), *verdict]
-        return self._answer() if status in ("running", "waiting") else None
+        return self._answer() or self.childs_fix if status in ("running", "waiting") else None
 
     def _answer(self) -> list[str] | None:
         waits = [(call, call.wait) for call in self.waits() if call.wait]

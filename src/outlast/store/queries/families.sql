@@ -7,7 +7,7 @@ WITH RECURSIVE line (key, parent) AS (
     UNION ALL SELECT runs.key, runs.parent FROM runs JOIN line ON runs.id = line.parent
 )
 INSERT INTO spending (run, unit, spent) SELECT key, :unit, :amount FROM line WHERE true
-ON CONFLICT (run, unit) DO UPDATE SET spent = spent + :amount
+ON CONFLICT (run, unit) DO UPDATE SET spent = round(spent + :amount, 9)
 
 -- name: set_budget
 INSERT INTO spending (run, unit, spent, budget) VALUES (:run, :unit, 0, :amount)
