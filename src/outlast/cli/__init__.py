@@ -5,6 +5,7 @@ Every module that loads here imports the runtime inside its functions, so `--hel
 """
 
 import logging
+import gc
 import os
 import signal
 import sys
@@ -60,6 +61,8 @@ LINGER_S = 1.0
 
 
 def main() -> NoReturn:
+    # Imports and a long history make only objects that stay, and each collection would visit them.
+    gc.set_threshold(50_000)
     code = invoke(sys.argv[1:])
     if code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
         # The run is released, but Python would still wait for any thread that a step left behind.

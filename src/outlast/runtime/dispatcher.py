@@ -16,8 +16,8 @@ from outlast.state.history import MAX_CRASHES
 from outlast.store.queue import Due, Offer
 
 CONCURRENCY = 32
-SWEEP_S = 0.2
-"""How often it looks for the runs of dead workers."""
+SWEEP_S = 0.4
+"""How often it looks for what no commit announces: a time that has come, or a dead worker."""
 SET_ASIDE_S = 30.0
 """How long it leaves alone a run that it could not open."""
 
@@ -40,6 +40,7 @@ class Dispatcher:
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}
         self._swept_at = 0.0
+        self._changes = -1
         self._told = False
         self._open = True
         self.looking = family is None
@@ -87,8 +88,12 @@ class Dispatcher:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
         if self._wanted() and not self._told and len(self._active) < self._concurrency:
             sweep = time.monotonic() - self._swept_at > SWEEP_S
+            changes = self._worker.store.database.change_count()
             if sweep:
                 self._swept_at = time.monotonic()
+            elif changes == self._changes:
+                return
+            self._changes = changes
             if self._roster.names != self._offer.tasks or self._candidates(sweep):
                 self._told = True
                 soon(self._loop, self._fill, sweep)

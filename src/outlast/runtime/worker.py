@@ -25,6 +25,7 @@ from outlast.store.rows import Commit, Lease, Standing
 from outlast.store.store import Store
 
 TICK_S = 0.025
+IDLE_TICK_S = 0.075
 BEATS_PER_LEASE = 5
 
 
@@ -34,6 +35,7 @@ class Worker:
         self.id = secrets.token_hex(8)
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
+        self.tick_s, self.idle_tick_s = TICK_S, IDLE_TICK_S
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
@@ -124,7 +126,9 @@ class Worker:
         beat: Future[set[str]] | None = None
         beat_at = time.monotonic()
         interval = self.settings.lease / BEATS_PER_LEASE
-        while not self._closing.wait(min(TICK_S, interval)):
+        while not self._closing.wait(
+            min(self.tick_s if self._claims else self.idle_tick_s, interval)
+        ):
             if not (self._claims or self._polls):
                 continue
             executions = list(self.executions)

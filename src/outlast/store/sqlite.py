@@ -43,6 +43,7 @@ class SQLite:
         self._idle: list[apsw.Connection] = []
         self._lock = threading.Lock()
         self._closed = False
+        self._watcher: apsw.Connection | None = None
         with self._explained():
             refuse_shared_filesystem(directory)
             directory.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -74,6 +75,14 @@ class SQLite:
                 if self._writer.in_transaction:
                     self._writer.execute("ROLLBACK")
 
+    def change_count(self) -> int:
+        """A number that is different after any commit. Far cheaper to poll than a query."""
+        with self._lock, self._explained():
+            if self._closed:
+                return 0
+            self._watcher = self._watcher or self._connect()
+            return int(self._watcher.execute("PRAGMA data_version").get)
+
     def problems(self) -> list[str]:
         """What SQLite finds wrong when it reads every page."""
         try:
@@ -84,7 +93,7 @@ class SQLite:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            for connection in (*self._idle, self._writer):
+            for connection in filter(None, (*self._idle, self._watcher, self._writer)):
                 connection.close()
             self._idle.clear()
 
