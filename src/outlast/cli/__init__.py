@@ -4,8 +4,8 @@ To add a verb, write a function and list it in `VERBS`. Its first docstring line
 Every module that loads here imports the runtime inside its functions, so `--help` stays quick.
 """
 
-import logging
 import gc
+import logging
 import os
 import signal
 import sys
