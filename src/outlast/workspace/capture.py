@@ -52,9 +52,16 @@ def _entry(put: Put, mirror: Mirror, node: Node, path: bytes) -> Entry:
 
 
 def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
-    kept = (item for item in sorted(node.children.items()) if item[1] not in mirror.unkept)
+    entries, unkept = [], mirror.unkept
     with mirror.access(node, path):
-        return put_list(put, [_entry(put, mirror, c, path + b"/" + name) for name, c in kept])
+        for name in sorted(node.children):
+            child = node.children[name]
+            if child in unkept:
+                continue
+            if child.content is None:
+                _entry(put, mirror, child, path + b"/" + name)
+            entries.append(child.item())
+    return put_list(put, entries)
 
 
 def _skipped(mirror: Mirror) -> list[str]:

@@ -7,6 +7,7 @@ and one that is missing, torn or from elsewhere only costs time.
 import ctypes
 import gc
 import os
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,9 +17,9 @@ import msgpack
 
 from outlast.store.blobs import digest_of
 from outlast.workspace.mirror import Mirror
-from outlast.workspace.node import CTIME, Node
+from outlast.workspace.node import CTIME, LINKS, MODE, Folded, Node
 
-FORMAT = b"outlast index 2\n"
+FORMAT = b"outlast index 3\n"
 BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 AT_FDCWD, STATX_MOUNT_IDS, STATX_SIZE, STX_MNT_ID = -100, 0x5000, 256, slice(144, 152)
 
@@ -30,9 +31,11 @@ def save_index(mirror: Mirror, path: Path) -> None:
             status = (*status[:CTIME], -1, *status[CTIME + 1 :])
         if not (node.is_directory or node.link or node in mirror.unkept):
             return node.name, status, node.content, None
-        below = [row(child) for child in node.children.values()]
-        totals = mirror.totals(node) if below else None
-        return node.name, status, node.content, (node.link, mirror.unkept.get(node), totals, below)
+        folded = node.folded or _folded(mirror, node)
+        below = [] if folded else [row(child) for child in node.children.values()]
+        totals = mirror.totals(node) if folded or below else None
+        more = node.link, mirror.unkept.get(node), totals, below, folded
+        return node.name, status, node.content, more
 
     mirror.unindexed = 0
     with suppress(OSError, OverflowError):
@@ -42,14 +45,31 @@ def save_index(mirror: Mirror, path: Path) -> None:
         draft.replace(path)
 
 
+def _folded(mirror: Mirror, directory: Node) -> Folded | None:
+    files = [file for _, file in sorted(directory.children.items())]
+    for file in files:
+        ordinary = stat.S_ISREG(file.status[MODE]) and file.status[LINKS] == 1 and not file.link
+        if not ordinary or file in mirror.doubted or file in mirror.unkept:
+            return None
+    if not files:
+        return None
+    statuses, contents = [file.status for file in files], [file.content for file in files]
+    return Folded(
+        b"/".join(file.name for file in files), msgpack.packb(statuses), msgpack.packb(contents)
+    )
+
+
 def load_index(mirror: Mirror, path: Path) -> None:
     def add(parent: Node, rows: Any) -> None:
         for name, status, content, more in rows:
             node = mirror.add(parent, name, status, content)
             if more:
-                node.link, unkept, node.totals, below = more
+                node.link, unkept, node.totals, below, folded = more
                 if unkept:
                     mirror.unkept[node] = unkept
+                if folded:
+                    node.fold(Folded(*folded))
+                    mirror.count += folded[0].count(b"/") + 1
                 add(node, below)
 
     with suppress(OSError), path.open("rb") as file:

@@ -7,6 +7,7 @@ place when other items come and go. The nodes are listed in turn, until one node
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgpack
@@ -76,12 +77,16 @@ def _are_items(items: object, level: int) -> bool:
     )
 
 
+_key_hash = lru_cache(maxsize=4096)(digest_of)
+"""Each edit cuts the same directories again."""
+
+
 def _cut(items: Iterable[Item], level: int) -> Iterator[list[Item]]:
     group: list[Item] = []
     for item in items:
         group.append(item)
         if len(group) >= MAX_ITEMS or (
-            len(group) >= MIN_ITEMS and digest_of(item[0])[level] % CUT_ODDS == 0
+            len(group) >= MIN_ITEMS and _key_hash(item[0])[level] % CUT_ODDS == 0
         ):
             yield group
             group = []

@@ -5,7 +5,11 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import attrgetter
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgpack
 
 from outlast.workspace.tree import Entry
 
@@ -19,8 +23,33 @@ status_of: Callable[[os.stat_result], Status] = attrgetter(
 )
 
 
+_unpack = partial(msgpack.unpackb, use_list=False)
+
+
+class Folded(NamedTuple):
+    """A directory of nothing but ordinary files, as an index has it.
+
+    Most are found unchanged, and making a node for each file would take longer than finding that.
+    """
+
+    names: bytes
+    """In order, with slashes between."""
+    statuses: bytes
+    contents: bytes
+
+
 class Node:
-    __slots__ = ("children", "content", "link", "name", "parent", "status", "totals", "watch")
+    __slots__ = (
+        "children",
+        "content",
+        "folded",
+        "link",
+        "name",
+        "parent",
+        "status",
+        "totals",
+        "watch",
+    )
 
     def __init__(
         self, name: bytes, parent: Node | None, status: Status, content: bytes | None = None
@@ -32,10 +61,26 @@ class Node:
         self.children: dict[bytes, Node] = {} if stat.S_ISDIR(status[MODE]) else _NO_CHILDREN
         self.totals: tuple[int, int] | None = None
         self.watch = 0
+        self.folded: Folded | None = None
+
+    def fold(self, folded: Folded) -> None:
+        """Leaves `children` to be made when it is first used."""
+        self.folded = folded
+        del self.children
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> dict[bytes, Node]:
+            if name != "children" or self.folded is None:
+                raise AttributeError(name)
+            (names, statuses, contents), self.folded = self.folded, None
+            rows = zip(names.split(b"/"), _unpack(statuses), _unpack(contents), strict=True)
+            self.children = {name: Node(name, self, *rest) for name, *rest in rows}
+            return self.children
 
     @property
     def is_directory(self) -> bool:
-        return self.children is not _NO_CHILDREN
+        return stat.S_ISDIR(self.status[MODE])
 
     def entry(self, content: bytes) -> Entry:
         mode, size, mtime = self.status[:CTIME]
@@ -44,6 +89,13 @@ class Node:
         if abs(mtime) > TIME_LIMIT:
             mtime = TIME_LIMIT if mtime > 0 else -TIME_LIMIT
         return Entry(self.name, mode, mtime, size, content, self.link)
+
+    def item(self) -> tuple[object, ...]:
+        """Its `entry` as a plain tuple. An edit takes one for each sibling, all the way up."""
+        mode, size, mtime, _, _, _, _ = self.status
+        if stat.S_ISLNK(mode) or not -TIME_LIMIT < mtime < TIME_LIMIT:
+            return self.entry(self.content or b"")
+        return self.name, mode, mtime, size if stat.S_ISREG(mode) else 0, self.content, self.link
 
     def forget(self) -> None:
         node: Node | None = self

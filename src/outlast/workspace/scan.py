@@ -3,7 +3,10 @@
 import os
 import stat
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import msgpack
 
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME, DEVICE, MODE, Node, Status, status_of
@@ -102,6 +105,8 @@ class Scan:
         if directory in self._mirror.unkept:
             return
         with self._mirror.access(directory, path):
+            if walk and self._is_as_folded(directory, path):
+                return
             if walk:
                 names = dict.fromkeys(self._mirror.names(path), True)
                 for name in directory.children.keys() - names.keys():
@@ -114,21 +119,28 @@ class Scan:
             for name, below in names.items():
                 self._visit(directory, name, path + name, below)
 
+    def _is_as_folded(self, directory: Node, path: bytes) -> bool:
+        """Stats every file, but makes no node. With events, each needs one for its watch."""
+        if directory.folded is None or (self._events and self._events.working):
+            return False
+        with suppress(OSError, OverflowError), _opened(path) as descriptor:
+            names = sorted(self._mirror.names(path))
+            if b"/".join(names) == directory.folded.names:
+                statuses = [status_of(os.lstat(name, dir_fd=descriptor)) for name in names]
+                return bool(msgpack.packb(statuses) == directory.folded.statuses)
+        return False
+
     def _pass_over_unchanged(self, directory: Node, path: bytes, names: dict[bytes, bool]) -> None:
         """Takes from `names` the files that a visit would only stat, and stats them more cheaply.
 
         An error leaves the rest to be visited, which deals with it.
         """
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            try:
-                for name, node in directory.children.items():
-                    status = status_of(os.lstat(name, dir_fd=descriptor))
-                    settled = status == node.status and status[CTIME] < self._now
-                    if settled and not stat.S_ISDIR(status[MODE]):
-                        del names[name]
-            finally:
-                os.close(descriptor)
+        with suppress(OSError), _opened(path) as descriptor:
+            for name, node in directory.children.items():
+                status = status_of(os.lstat(name, dir_fd=descriptor))
+                settled = status == node.status and status[CTIME] < self._now
+                if settled and not stat.S_ISDIR(status[MODE]):
+                    del names[name]
 
     def _change(self, parent: Node, name: bytes, node: Node | None, status: Status) -> Node:
         if node and _same_file(node.status, status):
@@ -148,6 +160,15 @@ class Scan:
             if gone.content and not gone.is_directory:
                 self._departed[gone.status] = gone.content
         self._mirror.drop(node)
+
+
+@contextmanager
+def _opened(directory: bytes) -> Iterator[int]:
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def _same_file(old: Status, new: Status) -> bool:
