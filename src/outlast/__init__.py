@@ -13,6 +13,8 @@ class _Package(ModuleType):
     """Loads the API on first use, so that `outlast --help` need not wait for it."""
 
     def __getattr__(self, name: str) -> Any:
+        if name in ("agent", "testing"):
+            return importlib.import_module(f"outlast.{name}")
         api = (
             importlib.import_module("outlast._api") if name[0] != "_" or name == "__all__" else None
         )

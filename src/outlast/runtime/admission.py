@@ -148,6 +148,7 @@ async def rest(invocation: Invocation, done: Callable[[], object], until: float 
             return
         until = min(deadline[0], until or deadline[0])
     invocation.wake_at = until
+    execution.probe.rests(invocation)
     left = None if until is None else max(0.0, until - execution.store.now())
 
     def over() -> object:

@@ -33,11 +33,15 @@ async def attempt(invocation: Invocation, hook: Callable[..., Any] | None = None
             raise Unwind
         if call and call.children and not hook:
             execution.unasked.enter(call)
+    fn = hook or execution.probe.body(invocation)
     try:
         with inside(frame):
-            return await _guarded(invocation, hook or invocation.definition.function.fn, bool(hook))
+            outcome = await _guarded(invocation, fn, bool(hook))
     finally:
         await _close(frame, invocation)
+    if not hook:
+        execution.probe.reach(invocation, "after-body")
+    return outcome
 
 
 async def _guarded(invocation: Invocation, fn: Callable[..., Any], is_hook: bool) -> Attempt:

@@ -174,6 +174,7 @@ class Caller:
         try:
             with suppress(Cancelled):
                 if invocation.record is None:
+                    self._execution.probe.reach(invocation, "before")
                     await self._begin()
             while not self._finish():
                 meta = {"by_cancel": True} if invocation.by_cancel else {}

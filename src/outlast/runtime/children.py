@@ -62,7 +62,7 @@ async def _spawn(
     execution, invocation = frame.execution, frame.invocation
     assert invocation
     store, settings, parent = execution.store, execution.settings, execution.journal.lease.run.id
-    id = id or digest([invocation.address, execution.history.created.seq]).hex()[:10]
+    id = id or digest([invocation.address, execution.history.epoch]).hex()[:10]
     id = checked_name("A run's ID", f"{parent}/{id}")
     job = digest([name, input])
     if execution.spawned.setdefault(id, job) != job:  # The first may not have committed yet.

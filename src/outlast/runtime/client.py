@@ -125,11 +125,11 @@ class Client:
         work = partial(import_archive, self._store, self._worker.settings, Path(file))
         return await metered(work, progress)
 
-    async def _rerun(self, id: str, task: Task[..., R]) -> R:
-        """Resumes a run with the input that it has."""
+    async def _rerun(self, id: str, task: Task[..., R], *, resume: bool = True) -> R:
+        """Goes on with a run, with the input that it has. `resume` is for one that is at rest."""
         handle = Handle(self._worker, id, task)
         await self._check_same(handle, task, None)
-        return await self._attend(handle, task)
+        return await self._attend(handle, task, resume)
 
     def _summary(self, run: RunRow) -> RunSummary:
         return RunSummary(
@@ -161,9 +161,9 @@ class Client:
         run, flags = await handle._row(), self._worker.settings.flags
         await asyncio.to_thread(check_same, self._store, flags, run, task, data)
 
-    async def _attend(self, handle: Handle[R], task: Task[..., R]) -> R:
+    async def _attend(self, handle: Handle[R], task: Task[..., R], resume: bool = True) -> R:
         store, run = self._store, await handle._row()
-        if run.status == "failed" or (run.status == "parked" and run.reason != "crash_loop"):
+        if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
         roster = Roster([*defined_tasks(), task])
         async with Dispatcher(self._worker, roster, CONCURRENCY, family=run.id) as children:

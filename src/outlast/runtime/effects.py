@@ -1,12 +1,11 @@
 """Performs an effect: intent before body, and never a second time blindly."""
 
-import uuid
 from contextlib import AbstractAsyncContextManager, nullcontext
 from functools import partial
 from typing import Any
 
 from outlast.runtime import blame, retry
-from outlast.runtime.admission import admit, clear
+from outlast.runtime.admission import admit, clear, rest
 from outlast.runtime.body import Attempt, attempt, retry_in, retry_or_fail
 from outlast.runtime.by_hand import settle_by_hand
 from outlast.runtime.function import Result
@@ -87,6 +86,7 @@ class EffectInvocation(Invocation):
         async with self._files():
             if not await self._commit_intent():
                 return
+            self.execution.probe.reach(self, "after-intent")
             outcome = await attempt(self)
             if outcome.error is None:
                 await self._keep(outcome.value)
@@ -103,7 +103,7 @@ class EffectInvocation(Invocation):
         except BadValue as error:
             await self.fail(error)
             return False
-        meta: dict[str, Any] = {"key": str(uuid.uuid4()), "digest": self.digest}
+        meta: dict[str, Any] = {"key": self.execution.probe.new_key(self), "digest": self.digest}
         if self.definition.undo:
             meta["undo"] = self.definition.function.module
         if self.definition.undoes:
@@ -166,8 +166,9 @@ class EffectInvocation(Invocation):
         execution = self.execution
         if execution.history.rival_since is not None:
             wait = max(self.definition.timeout or 0, execution.settings.lease)
-            while (left := execution.history.rival_since + wait - execution.store.now()) > 0:
-                await self.pause(lambda: False, timeout=left)
+            until = execution.history.rival_since + wait
+            while until > execution.store.now() and not (self.entry and self.entry.settled):
+                await rest(self, lambda: False, until)
 
     async def _found_not_done(self) -> bool:
         """Asks `reconcile`. If the effect happened, this commits its result."""

@@ -19,6 +19,7 @@ from outlast.runtime.invocation import Invocation
 from outlast.runtime.journal import Journal
 from outlast.runtime.limits import parked
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.probe import Probe
 from outlast.runtime.requests import answer_requests
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
@@ -44,8 +45,14 @@ class Execution:
     """
 
     def __init__(
-        self, journal: Journal, task: Task[..., Any], settings: Settings, roster: Roster
+        self,
+        journal: Journal,
+        task: Task[..., Any],
+        settings: Settings,
+        roster: Roster,
+        probe: Probe | None = None,
     ) -> None:
+        self.probe = probe or Probe()
         self.journal, self.task, self.settings, self.roster = journal, task, settings, roster
         self.store, self.history = journal.store, journal.history
         self.loop = asyncio.get_running_loop()

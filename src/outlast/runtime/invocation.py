@@ -110,6 +110,7 @@ class Invocation(ABC):
                 frame.by_order.add(line)
             frame.counts[line] = frame.counts.get(line, 0) + 1
             self._look_up()
+            self.execution.probe.asked(self)
         return line
 
     def _look_up(self) -> None:
@@ -166,6 +167,7 @@ class Invocation(ABC):
                 raise Unwind
             if self.call is None:
                 meta["call"] = self._introduction()
+                meta |= {"scope": self.scope} if self.scope else {}
             if self.attempt > 1:
                 meta.setdefault("attempt", self.attempt)
             if self.spent:
@@ -210,6 +212,7 @@ class Invocation(ABC):
         await result_of(committed)
         if entry.kind in RECORDS:
             self.record = entry
+            self.execution.probe.reach(self, "after-commit")
 
     def succeed(self, result: Result, staged: Staged | None = None, **meta: Any) -> Awaitable[None]:
         self.fresh_result = result

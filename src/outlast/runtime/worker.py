@@ -14,6 +14,7 @@ from typing import Any, get_args
 from outlast.runtime.execution import UNWIND_S, Execution
 from outlast.runtime.journal import Journal
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.probe import Probe
 from outlast.runtime.requests import answer_requests
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
@@ -35,7 +36,7 @@ class Worker:
         self.id = secrets.token_hex(8)
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
-        self.tick_s, self.idle_tick_s = TICK_S, IDLE_TICK_S
+        self.probe = Probe()
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
@@ -89,7 +90,7 @@ class Worker:
 
     async def _execute(self, journal: Journal, task: Task[..., Any], roster: Roster) -> Execution:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
-        execution = Execution(journal, task, self.settings, roster)
+        execution = Execution(journal, task, self.settings, roster, self.probe)
         running = self.executions[execution] = SteadyTask(execution.run(), execution.drain)
         try:
             await asyncio.wait([running])
@@ -126,9 +127,7 @@ class Worker:
         beat: Future[set[str]] | None = None
         beat_at = time.monotonic()
         interval = self.settings.lease / BEATS_PER_LEASE
-        while not self._closing.wait(
-            min(self.tick_s if self._claims else self.idle_tick_s, interval)
-        ):
+        while not self._closing.wait(min(TICK_S if self._claims else IDLE_TICK_S, interval)):
             if not (self._claims or self._polls):
                 continue
             executions = list(self.executions)

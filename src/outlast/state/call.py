@@ -18,6 +18,7 @@ class Call:
     preview: str
     parent: "Call | None"
     since: float
+    scope: tuple[str, ...] = ()
     children: list["Call"] = field(default_factory=list)
     outcome: Entry | None = None
     cancellation: Entry | None = None

@@ -33,6 +33,8 @@ class History:
         """The latest files that a rollback saved, on any branch."""
         self.base = entries[0].seq if entries else 1
         """Nothing before the latest `continue_with` is needed, until a rewind goes behind it."""
+        self.epoch = 0
+        """How many times the run has started afresh with `continue_with`."""
         self.every_call: dict[int, Call] = {}
         self.events: dict[str, Entry] = {}
         """The latest of each name."""
@@ -89,6 +91,7 @@ class History:
             meta["snapshot"] = list(self.snapshot)
         meta["uid"] = self.uid
         meta["carried"] = {
+            "epoch": self.epoch + 1,
             "limits": [self.budget, self.spent, self.deadline],
             "signals": [[signal.name, signal.value, signal.seq] for signal in self.signals],
             "events": [[event.name, event.value] for event in self.events.values()],
@@ -97,6 +100,7 @@ class History:
 
     def _continue(self, entry: Entry) -> None:
         carried, self.signals, self.word_of_children = entry.meta["carried"], Signals(), {}
+        self.epoch = carried["epoch"]
         budget, spent, self.deadline = carried["limits"]
         self.budget, self.spent = dict(budget), dict(spent)
         for name, value, seq in carried["signals"]:
@@ -217,6 +221,7 @@ class History:
         address, role, preview, outer = entry.meta["call"]
         parent = self.every_call[outer] if outer else None
         call = Call(entry.seq, entry.name, address, role, preview, parent, entry.time)
+        call.scope = tuple(entry.meta.get("scope", ()))
         self.every_call[call.number], call.left_behind = call, not present
         if not present:
             return call

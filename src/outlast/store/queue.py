@@ -50,6 +50,10 @@ class Queue:
         """Whether a worker that took the run now would find something to do."""
         return bool(self._database.read("is_due", run=run.key, now=self._now()))
 
+    def next_wake(self) -> float | None:
+        wake_at: float | None = self._database.read("next_wake")[0][0]
+        return wake_at
+
     def abandoned(self, offer: Offer) -> list[Due]:
         """Runs whose worker has died or gone silent."""
         return [

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
@@ -36,6 +36,7 @@ class Store:
     """Safe to use from any thread. Reads block; writes return a future."""
 
     def __init__(self, directory: Path) -> None:
+        self.clock: Callable[[], float] = time.time
         self.database = SQLite(directory)
         self.blobs = Blobs(self.database)
         self.presence = Presence(directory / "workers")
@@ -51,7 +52,7 @@ class Store:
 
     def now(self) -> float:
         """The one clock for leases, waits and deadlines."""
-        return time.time()
+        return self.clock()
 
     def run(self, id: str) -> RunRow | None:
         rows = self.database.read("run", id=id, now=self.now())

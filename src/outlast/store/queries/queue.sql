@@ -45,3 +45,6 @@ WHERE seen_at + lease >= :now
 -- name: is_due
 SELECT 1 FROM runs WHERE key = :run
   AND (wake_at <= :now OR status = 'running' OR EXISTS (SELECT 1 FROM inbox WHERE run = :run))
+
+-- name: next_wake
+SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL AND worker IS NULL

@@ -1,0 +1,100 @@
+"""What two clean runs agree on. A trial is held to that, and to nothing else."""
+
+import json
+from collections import Counter
+
+from outlast.drill.outcome import Facts, Outcome
+from outlast.drill.trace import Mark
+
+VARIES = "<varies>"
+
+
+class Baseline:
+    def __init__(self, one: Outcome, other: Outcome) -> None:
+        self.seconds = max(one.seconds, other.seconds)
+        names = one.facts.keys() | other.facts.keys()
+        self._noisy = {name for name in names if one.facts.get(name) != other.facts.get(name)}
+        self._facts = one.facts
+        self._exact = {_text(item) for item in one.world} & {_text(item) for item in other.world}
+        self._noisy_fields = _differing_fields(*(self._inexact(run.world) for run in (one, other)))
+        counts = self._tally(one.world), self._tally(other.world)
+        self._least, self._most = counts[0] & counts[1], counts[0] | counts[1]
+        bodies = bodies_by_name(one.marks), bodies_by_name(other.marks)
+        self.bodies = {name: count for name, count in bodies[0].items() if bodies[1][name] == count}
+        self.calls = len({mark.call for mark in one.marks if mark.kind == "kept"})
+        self.boundaries = [b for b in _boundaries(one.marks) if b in _boundaries(other.marks)]
+        self.effects = sorted(
+            {m.name for m in one.marks if m.role in EFFECTS and m.kind == "began"}
+        )
+
+    @property
+    def ignored(self) -> list[str]:
+        world = [
+            f"the world's {name or 'entries, but for their number'}" for name in self._noisy_fields
+        ]
+        if self._least != self._most:
+            world.append("how many entries the world has, within what the clean runs made")
+        return sorted(self._noisy) + sorted(world)
+
+    def differences(self, facts: Facts) -> list[tuple[str, str | None, str | None]]:
+        """Each fact's name, with what the clean runs had and what this one has."""
+        names = sorted((self._facts.keys() | facts.keys()) - self._noisy)
+        pairs = ((name, self._facts.get(name), facts.get(name)) for name in names)
+        return [(name, clean, found) for name, clean, found in pairs if clean != found]
+
+    def extra(self, world: list[Facts]) -> Counter[str]:
+        return self._tally(world) - self._most
+
+    def missing(self, world: list[Facts]) -> Counter[str]:
+        return self._least - self._tally(world)
+
+    def expects(self, item: str) -> bool:
+        return item in self._most
+
+    def _inexact(self, world: list[Facts]) -> list[Facts]:
+        return [item for item in world if _text(item) not in self._exact]
+
+    def _tally(self, world: list[Facts]) -> Counter[str]:
+        def masked(item: Facts) -> Facts:
+            return {name: VARIES if name in self._noisy_fields else v for name, v in item.items()}
+
+        return Counter(_text(i) if _text(i) in self._exact else _text(masked(i)) for i in world)
+
+
+EFFECTS = ("effect", "idempotent", "reconciled")
+
+
+def bodies_by_name(marks: list[Mark]) -> Counter[str]:
+    calls = {
+        mark.call: mark.name for mark in marks if mark.kind == "began" and mark.role != "query"
+    }
+    return Counter(calls.values())
+
+
+def _boundaries(marks: list[Mark]) -> dict[str, None]:
+    """In the order that a run meets them."""
+    changes = {mark.call: mark.detail for mark in marks if mark.kind == "kept" and mark.detail}
+    found: dict[str, None] = {}
+    for mark in marks:
+        if mark.kind == "began" and mark.call in changes:
+            found[changes[mark.call]] = None
+        elif mark.kind in ("before", "after-intent", "after-body", "after-commit"):
+            found[mark.detail] = None
+    return found
+
+
+def _differing_fields(one: list[Facts], other: list[Facts]) -> set[str]:
+    if not (one and other):
+        return set()
+    names = {name for item in (*one, *other) for name in item}
+    return {n for n in names if {item.get(n) for item in one} != {item.get(n) for item in other}}
+
+
+def _text(item: Facts) -> str:
+    if [*item] == [""]:
+        return item[""]
+    return (
+        "{"
+        + ", ".join(f"{json.dumps(name)}: {value}" for name, value in sorted(item.items()))
+        + "}"
+    )

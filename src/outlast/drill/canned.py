@@ -1,0 +1,68 @@
+"""Answers that a drill gives in place of a call's body, so that a model is paid for once."""
+
+from collections import Counter
+from collections.abc import Collection
+from typing import NamedTuple
+
+from outlast.drill.plan import RUN
+from outlast.state.entry import Entry
+from outlast.state.history import History
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+
+MODEL_TURN = "ModelTurn"
+CLOCK = "outlast.now"
+PAGE = 1000
+
+
+class Place(NamedTuple):
+    """Where a call stands, whatever its arguments."""
+
+    run: str
+    epoch: int
+    scope: tuple[str, ...]
+    name: str
+    order: int
+
+
+class Answers:
+    def __init__(self) -> None:
+        self._by_address: dict[tuple[str, int, bytes], Entry] = {}
+        self._by_place: dict[Place, Entry] = {}
+        self.closed = False
+        """It holds every answer that there is to be, so no model is to be asked."""
+
+    @property
+    def has_a_model(self) -> bool:
+        return any(place.name != CLOCK for place in self._by_place)
+
+    def find(self, place: Place, address: bytes) -> Entry | None:
+        # The address tells concurrent calls apart, where their arguments have not changed.
+        return self._by_address.get((place.run, place.epoch, address)) or self._by_place.get(place)
+
+    def learn(self, store: Store, root: str, names: Collection[str]) -> None:
+        """Takes the records of these names, and of model steps, from a run and its descendants."""
+        for run in store.runs():
+            for history in _epochs(store, run):
+                self._learn(RUN + run.id.removeprefix(root), history, names)
+
+    def _learn(self, run: str, history: History, names: Collection[str]) -> None:
+        calls, orders = history.calls.values(), Counter[tuple[tuple[str, ...], str]]()
+        models = {c.name for c in calls if c.result and c.result.meta.get("type") == MODEL_TURN}
+        for call in calls:
+            if call.role in ("step", "query") and (call.name in names or call.name in models):
+                place = Place(
+                    run, history.epoch, call.scope, call.name, orders[call.scope, call.name]
+                )
+                orders[call.scope, call.name] += 1
+                if call.outcome:
+                    self._by_address.setdefault((run, history.epoch, call.address), call.outcome)
+                    self._by_place.setdefault(place, call.outcome)
+
+
+def _epochs(store: Store, run: RunRow) -> list[History]:
+    """The run's history up to each `continue_with`, latest first."""
+    histories = [History(store.history(run))]
+    while histories[-1].base > 1:
+        histories.append(History(store.history(run, histories[-1].base - 1)))
+    return histories

@@ -1,0 +1,64 @@
+"""Skips a drilled run's waits: when nothing can move, the store's clock jumps to the next wake."""
+
+import time
+from collections.abc import Callable
+
+from outlast.drill.plan import RUN
+from outlast.drill.trace import Trace
+from outlast.runtime.handle import AT_REST
+from outlast.runtime.reports import report_on
+from outlast.runtime.worker import Worker
+
+STUCK_AFTER = 20
+"""Looks in a row at a run that is waiting for no time at all."""
+
+
+class Clock:
+    def __init__(self, worker: Worker, trace: Trace, on_stuck: Callable[[str], None]) -> None:
+        self._worker, self._store, self._trace = worker, worker.store, trace
+        self._on_stuck = on_stuck
+        self._ahead = trace.skipped_s()
+        self._still_at: int | None = None
+        self._looks = 0
+        self._store.clock = lambda: time.time() + self._ahead
+
+    def look(self) -> None:
+        """On the worker's thread. It must be still twice, since a task may be between calls."""
+        position = self._still_position()
+        self._looks = self._looks + 1 if position is not None and position == self._still_at else 0
+        self._still_at = position
+        if not self._looks:
+            return
+        executions = list(self._worker.executions)
+        times = [self._store.queue.next_wake(), *(e.stillness.wake_at() for e in executions)]
+        if wake_at := min(filter(None, times), default=None):
+            self._skip_to(wake_at)
+        elif self._looks == STUCK_AFTER and not executions:
+            self._say_what_it_waits_for()
+
+    def _still_position(self) -> int | None:
+        store, executions = self._store, list(self._worker.executions)
+        if not all(execution.stillness.idle() for execution in executions):
+            return None
+        runs = store.runs()
+        held = [run for run in runs if run.worker == self._worker.id]
+        due = any(store.queue.is_due(run) for run in runs if run not in held)
+        if due or len(held) != len(executions) or store.inbox.requested(self._worker.id):
+            return None
+        return sum(run.seq for run in runs)
+
+    def _skip_to(self, wake_at: float) -> None:
+        ahead = max(self._ahead, wake_at - time.time())
+        self._trace.add("skipped", detail=str(ahead))  # First, so that no later worker goes back.
+        self._ahead, self._still_at = ahead, None
+        for execution in list(self._worker.executions):
+            execution.monitor.notify(resting=True)
+
+    def _say_what_it_waits_for(self) -> None:
+        root = self._store.run(RUN)
+        if root and root.status not in AT_REST:
+            waits = (
+                c.wait for run in self._store.runs() for c in report_on(self._store, run).waits()
+            )
+            names = sorted({wait["signal"] for wait in waits if wait and "signal" in wait})
+            self._on_stuck(f"It waits for the signal {' or '.join(map(repr, names))}, for ever.")

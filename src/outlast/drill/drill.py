@@ -1,0 +1,172 @@
+"""A whole drill: the clean runs, then the trials."""
+
+import gc
+import os
+import random
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from outlast import sync
+from outlast.drill.baseline import Baseline
+from outlast.drill.canned import CLOCK, Answers
+from outlast.drill.disk import power_problem
+from outlast.drill.outcome import Outcome
+from outlast.drill.plan import CUSTOM, RUN, SCENARIOS, Plan
+from outlast.drill.pool import in_a_process, in_processes
+from outlast.drill.results import DrillReport, Trial, fails
+from outlast.drill.stage import Stage, finish
+from outlast.drill.trial import TrialRun
+from outlast.runtime.task import Job, Task
+from outlast.state.errors import OutlastError, UsageError
+from outlast.store.store import Store
+
+APART_S = 1.05
+"""Between the starts of the clean runs, so that a timestamp in whole seconds shows as varying."""
+
+Progress = Callable[[int, int], None]
+"""Told how many trials have ended, and how many there are."""
+
+
+def run_drill(plan: Plan, task: Task[..., object], progress: Progress | None = None) -> DrillReport:
+    """`task` is the plan's, already loaded, so that what it imports is warm in every worker."""
+    began, scenarios = time.monotonic(), _scenarios(plan)
+    with tempfile.TemporaryDirectory(prefix="outlast-drill-", ignore_cleanup_errors=True) as name:
+        top = Path(name).resolve()
+        answers = in_a_process(partial(_prepare, plan, Job(task, plan.input), top))
+        gc.freeze()  # Or each fork would copy every page that the collector visits.
+        try:
+            answers, baseline = _learn(plan, answers, top)
+            trials = _run_trials(plan, answers, baseline, scenarios, top, progress)
+        finally:
+            gc.unfreeze()
+    return DrillReport(
+        passed=not any(fails(trial, plan.strict) for trial in trials),
+        seed=plan.seed,
+        trials=trials,
+        task=task.name,
+        strict=plan.strict,
+        ignored=baseline.ignored,
+        seconds=round(time.monotonic() - began, 3),
+    )
+
+
+def _scenarios(plan: Plan) -> list[str]:
+    known = (*SCENARIOS, CUSTOM) if plan.stop else SCENARIOS
+    if unknown := [name for name in plan.scenarios if name not in known]:
+        raise UsageError(f"There is no scenario {unknown[0]!r}. Choose from: {', '.join(known)}")
+    if "power" in plan.scenarios and (problem := power_problem()):
+        raise UsageError(f"The power scenario cannot run here: {problem}. Leave it out.")
+    if plan.sample is not None and plan.sample < 1:
+        raise UsageError(f"--sample is 1 or more, not {plan.sample}.")
+    if plan.upgrade and "deploy" not in plan.scenarios and not plan.boundary:
+        raise UsageError("--upgrade is for the deploy scenario. Add that to --scenario.")
+    adds_stop = plan.stop and not (plan.boundary and plan.scenarios)
+    if not (scenarios := [*dict.fromkeys([*plan.scenarios, *[CUSTOM] * bool(adds_stop)])]):
+        raise UsageError(f"Name a scenario. Choose from: {', '.join(known)}")
+    return scenarios
+
+
+def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
+    """Makes the store that every run starts from, and reads the recording."""
+    with sync.connect(top / "template", workdir=top / "work") as client:
+        run = client.start(job, id=RUN, source=plan.source)
+        for name, value in plan.signals:
+            run.signal(name, value)
+    answers = Answers()
+    if plan.recording:
+        with sync.connect(top / "recording", workdir=top / "work") as client:
+            root = client.import_(plan.recording).id
+        with closing(Store(top / "recording")) as store:
+            answers.learn(store, root, plan.canned)
+        answers.closed = True
+    return answers
+
+
+def _learn(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
+    def clean(number: int) -> tuple[Outcome, Answers]:
+        began = time.monotonic()
+        found = in_a_process(partial(_clean_run, plan, answers, top / f"clean-{number}"))
+        time.sleep(max(0.0, began + APART_S - time.monotonic()) if number < 3 else 0)
+        return found
+
+    had_answers = answers.closed
+    first, answers = clean(1)
+    if unused := set(plan.canned) - {mark.name for mark in first.marks}:
+        raise UsageError(f"--canned names {min(unused)!r}, which the task never calls.")
+    if answers.has_a_model and not had_answers:
+        first, _ = clean(2)  # A canned step emits nothing, so only like is compared with like.
+    return answers, Baseline(first, clean(3)[0])
+
+
+def _clean_run(plan: Plan, answers: Answers, directory: Path) -> tuple[Outcome, Answers]:
+    with Stage(plan, answers, directory, workers=1) as stage:
+        stage.workers[0].start(stage.orders)
+        outcome = stage.outcome(finish(stage.workers[0], None))
+        if any(mark.kind == "refused" for mark in outcome.marks):
+            raise UsageError(outcome.why)
+        if outcome.trouble or outcome.status != "done":
+            raise OutlastError(
+                _unclean(outcome, (directory / "output").read_text(errors="replace"))
+            )
+        with closing(Store(stage.store)) as store:
+            answers.learn(store, RUN, [CLOCK, *plan.canned])
+    answers.closed = True
+    return outcome, answers
+
+
+def _unclean(outcome: Outcome, output: str) -> str:
+    why = outcome.trouble or f"It ended {outcome.status}. {outcome.why}"
+    if "waits for the signal" in why:
+        return f"The task does not finish even with no stop. {why} Send it: --signal NAME=JSON"
+    last_words = output.strip().splitlines()[-1:] if outcome.status == "queued" else []
+    return " ".join(
+        ["The task does not finish even with no stop.", why, *last_words, "Put that right first."]
+    )
+
+
+def _boundaries(plan: Plan, baseline: Baseline) -> list[str]:
+    found = baseline.boundaries
+    if not found:
+        raise UsageError("The task makes no calls, so it has no boundary to stop at.")
+    if plan.boundary is not None:
+        if plan.boundary not in found:
+            raise UsageError(
+                f"The task has no boundary {plan.boundary!r}. Its first is {found[0]!r}."
+            )
+        return [plan.boundary]
+    chosen = set(random.Random(plan.seed).sample(found, min(plan.sample or len(found), len(found))))
+    return [boundary for boundary in found if boundary in chosen]
+
+
+def _run_trials(
+    plan: Plan,
+    answers: Answers,
+    baseline: Baseline,
+    scenarios: list[str],
+    top: Path,
+    progress: Progress | None,
+) -> list[Trial]:
+    runs = [
+        TrialRun(plan, answers, baseline, scenario, boundary)
+        for boundary in _boundaries(plan, baseline)
+        for scenario in scenarios
+    ]
+    works = [partial(_run_trial, run, top / f"trial-{place}") for place, run in enumerate(runs)]
+    trials: dict[int, Trial] = {}
+    # A trial spends part of its time waiting, for a sync or for a signal to land.
+    for place, trial in in_processes(works, 2 * (os.cpu_count() or 1)):
+        trials[place] = trial
+        if progress:
+            progress(len(trials), len(works))
+    return [trials[place] for place in sorted(trials)]
+
+
+def _run_trial(run: TrialRun, directory: Path) -> Trial:
+    trial = run.run(directory)
+    shutil.rmtree(directory, ignore_errors=True)
+    return trial

@@ -1,0 +1,96 @@
+"""How a run came out, in a form that can be compared with another's."""
+
+import json
+import stat
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from outlast.drill.plan import RUN
+from outlast.drill.trace import Mark
+from outlast.runtime.reports import history_at, report_on
+from outlast.state.data import as_json, thaw
+from outlast.state.history import History
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+from outlast.workspace.changes import differences
+
+Facts = dict[str, str]
+"""A value taken apart, so that one field which always varies does not hide the rest."""
+
+
+@dataclass
+class Outcome:
+    status: str = "lost"
+    reason: str | None = None
+    why: str = "The store no longer has it."
+    asked: bool = False
+    """It parked in doubt, or its task was told that something may or may not have happened."""
+    facts: Facts = field(default_factory=dict)
+    """The result, the `values` and the files, of the run and of each descendant."""
+    world: list[Facts] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)
+    trouble: str | None = None
+    """What its last worker did, if that was not to finish."""
+    seconds: float = 0.0
+
+    def read(self, store: Store) -> None:
+        for run in store.runs():
+            report = report_on(store, run)
+            history = report.history
+            if run.id == RUN:
+                self.status, self.reason = run.status, run.reason
+                self.why = _with_type(history, report.why(history.status_entry))
+            self.asked |= run.reason == "in_doubt" or _was_told_of_doubt(history)
+            prefix = "" if run.id == RUN else f"child {run.id.removeprefix(f'{RUN}/')}: "
+            self.facts |= {prefix + name: fact for name, fact in _facts(store, run, history)}
+
+
+def world_facts(items: Iterable[Any]) -> list[Facts]:
+    return [
+        dict(flatten("", to_jsonable_python(item, fallback=repr, bytes_mode="base64")))
+        for item in items
+    ]
+
+
+def flatten(name: str, data: Any) -> Iterator[tuple[str, str]]:
+    if data and isinstance(data, dict):
+        for key, item in data.items():
+            yield from flatten(f"{name}.{key}" if name else key, item)
+    elif data and isinstance(data, list):
+        for place, item in enumerate(data):
+            yield from flatten(f"{name}[{place}]", item)
+    else:
+        yield name, json.dumps(data, ensure_ascii=False)
+
+
+def _facts(store: Store, run: RunRow, history: History) -> Iterator[tuple[str, str]]:
+    if run.status == "done":
+        yield from flatten("result", as_json(thaw(history.status_entry.value)))
+    elif run.id != RUN:
+        yield "status", run.status
+    for name, event in history.events.items():
+        yield from flatten(f"values.{name}", as_json(thaw(event.value)))
+    first = history_at(store, run, 0).snapshot
+    for path, _, entry in differences(store.blobs, first, history.snapshot):
+        kind = "executable" if entry and entry.mode & stat.S_IXUSR else "file"
+        content = (
+            f"{kind} of {entry.size} bytes, {entry.content.hex()[:12]}" if entry else "deleted"
+        )
+        yield f"file {path.decode(errors='backslashreplace')}", content
+
+
+def _with_type(history: History, why: str) -> str:
+    error = history.status_entry.meta.get("error")
+    return f"{error['type']}: {why}" if error else why
+
+
+def _was_told_of_doubt(history: History) -> bool:
+    for entry in history.entries:
+        if entry.kind == "failure" and entry.meta["error"]["type"] == "InDoubt":
+            return True
+        if entry.meta.get("type") == "ShellResult" and thaw(entry.value)["interrupted"]:
+            return True
+    return False

@@ -1,0 +1,44 @@
+"""What a drill is asked to do."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from outlast.runtime.task import Task
+
+RUN = "drill"
+"""The run's ID, in every scratch store."""
+
+DEFAULT_SCENARIOS = ("crash", "deploy", "oom", "reload", "drain")
+SCENARIOS = (*DEFAULT_SCENARIOS, "zombie", "lost-commit", "double", "power")
+CUSTOM = "stop"
+"""The scenario that `--stop` adds."""
+
+World = Callable[[], AbstractContextManager[Callable[[], Iterable[Any]]]]
+"""Sets up the outside world, and yields a function that lists what has happened in it."""
+
+Loader = Callable[[], Task[..., Any]]
+"""Called in each worker, once the world's environment is in place."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    load: Loader
+    input: Mapping[str, Any]
+    source: Path | None = None
+    world: World | None = None
+    scenarios: Sequence[str] = DEFAULT_SCENARIOS
+    upgrade: Loader | None = None
+    stop: str | None = None
+    canned: Sequence[str] = ()
+    recording: Path | None = None
+    signals: Sequence[tuple[str, Any]] = ()
+    sample: int | None = None
+    boundary: str | None = None
+    seed: int = 0
+    strict: bool = False
+    sandbox: str | None = None
+    repeat: Callable[[str, str], str] = field(default=lambda scenario, boundary: "")
+    """How to run just one trial again."""

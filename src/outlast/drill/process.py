@@ -1,0 +1,173 @@
+"""A drilled worker: a real process, forked warm before the world can start any thread."""
+
+import ctypes
+import multiprocessing
+import os
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from outlast.drill import faults
+from outlast.drill.canned import Answers
+from outlast.drill.clock import Clock
+from outlast.drill.files import WATCHER
+from outlast.drill.instrument import Instrument
+from outlast.drill.plan import RUN, Plan
+from outlast.drill.trace import Trace
+from outlast.runtime.client import Client
+from outlast.runtime.invocation import Invocation
+from outlast.runtime.process import Stopper, as_main
+from outlast.runtime.settings import Settings
+from outlast.runtime.task import Task
+
+FORK = multiprocessing.get_context("fork")
+PR_SET_PDEATHSIG = 1
+LEASE_S = 5.0
+
+
+@dataclass(frozen=True)
+class Orders:
+    store: Path
+    machine: Path
+    """Holds its working copies and temporary files."""
+    environment: dict[str, str]
+    not_state: Collection[str]
+    lost: Collection[str] = ()
+    boundary: str | None = None
+    """Where it stops: a boundary, or a point for the first boundary that has it."""
+    scenario: str = ""
+    upgraded: bool = False
+
+
+class WorkerProcess:
+    """The trial's end of it."""
+
+    def __init__(self, plan: Plan, answers: Answers, directory: Path, number: int) -> None:
+        self._line, theirs = FORK.Pipe()
+        inside = _Inside(plan, answers, directory, number, theirs)
+        self._process = FORK.Process(target=inside.main)
+        self._process.start()
+        theirs.close()
+        self.pid = self._process.pid or 0
+
+    def start(self, orders: Orders) -> None:
+        self._line.send(orders)
+
+    def listen(self, timeout: float | None) -> tuple[str, Any]:
+        """`reached` and a checkpoint, `stuck` and why, `exited` and any error, or `hung`."""
+        if not wait([self._line], timeout):
+            return "hung", None
+        try:
+            word: tuple[str, Any] = self._line.recv()
+        except (EOFError, OSError):
+            word = "exited", None
+        if word[0] == "exited":
+            self._process.join()
+        return word
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    def signal(self, number: int) -> None:
+        if self._process.exitcode is None:
+            os.kill(self.pid, number)
+
+    def freeze(self) -> None:
+        self.signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+    def go_on(self, drains_within: float = 0) -> None:
+        """Lets it leave its boundary, once it has begun to drain or this long has passed."""
+        with suppress(OSError):
+            self._line.send(drains_within)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.join()
+
+
+class _Inside:
+    def __init__(
+        self, plan: Plan, answers: Answers, directory: Path, number: int, line: Connection
+    ) -> None:
+        self._plan, self._answers, self._directory = plan, answers, directory
+        self._number, self._line = number, line
+
+    def main(self) -> None:
+        error = None
+        try:
+            self._settle_in()
+            self._work()
+        except BaseException as caught:
+            traceback.print_exc()
+            error = f"{type(caught).__name__}: {caught}"
+        finally:
+            self._leave("exited", error)
+
+    def _leave(self, word: str, detail: str | None) -> None:
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+            self._line.send((word, detail))
+        os._exit(0)
+
+    def _settle_in(self) -> None:
+        os.setsid()  # Ctrl-C is for the drill, which then ends its workers.
+        with suppress(AttributeError):
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        log = os.open(self._directory / "output", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+        for descriptor in (1, 2):
+            os.dup2(log, descriptor)
+        sys.stdout = sys.stderr = os.fdopen(log, "w", errors="backslashreplace")
+        self._orders: Orders = self._line.recv()
+        scratch = self._orders.machine / "tmp"
+        scratch.mkdir(parents=True, exist_ok=True)
+        os.environ.clear()
+        os.environ.update(self._orders.environment, TMPDIR=str(scratch))
+        tempfile.tempdir = None
+
+    def _work(self) -> None:
+        plan, orders, stopper = self._plan, self._orders, Stopper()
+        task = (plan.upgrade if orders.upgraded and plan.upgrade else plan.load)()
+        settings = Settings.load(orders.store, orders.machine / "work", plan.sandbox, LEASE_S)
+        signal.signal(signal.SIGHUP, lambda *_: stopper.hand_over())
+        as_main(settings, lambda client: self._attend(client, task), stopper)
+
+    async def _attend(self, client: Client, task: Task[..., Any]) -> None:
+        worker, trace = client._worker, Trace(self._directory / "trace", self._number)
+        instrument = Instrument(self._plan, self._answers, trace, self._stops_at, self._stop)
+        instrument.watch_files(self._orders.not_state, self._orders.lost)
+        worker.probe = instrument
+        worker.watch(Clock(worker, trace, lambda why: self._leave("stuck", why)).look)
+        await client._rerun(RUN, task, resume=False)
+
+    def _stops_at(self, boundary: str) -> bool:
+        wanted = self._orders.boundary
+        return wanted is not None and wanted in (boundary, boundary.partition(" ")[0])
+
+    def _stop(self, invocation: Invocation) -> None:
+        execution = invocation.execution
+        self._line.send(("reached", execution.history.checkpoint))
+        give_up_at = self._line.recv() + time.monotonic()
+        while execution.ending is None and time.monotonic() < give_up_at:
+            time.sleep(0.001)
+        if self._orders.scenario == "lost-commit":
+            faults.lose_next_reply(execution.store)
+        if self._orders.scenario == "oom":
+            try:
+                faults.exhaust_memory()
+            except MemoryError as error:
+                if threading.current_thread().name != WATCHER:
+                    raise
+                execution.abort(
+                    error
+                )  # The body is a command, and no Python of its own is running.

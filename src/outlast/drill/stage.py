@@ -1,0 +1,103 @@
+"""One run of the task in a scratch store, with its own world and workers."""
+
+import os
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from outlast.drill.canned import Answers
+from outlast.drill.disk import Disk
+from outlast.drill.files import places_named_in
+from outlast.drill.outcome import Facts, Outcome, world_facts
+from outlast.drill.plan import Plan
+from outlast.drill.process import Orders, WorkerProcess
+from outlast.drill.trace import Trace
+from outlast.state.errors import StoreError, UsageError
+from outlast.store.store import Store
+
+
+class Stage(ExitStack):
+    """For a process of its own, since the world may change its environment."""
+
+    def __init__(
+        self, plan: Plan, answers: Answers, directory: Path, workers: int, power: bool = False
+    ) -> None:
+        super().__init__()
+        self._plan, self._answers, self.directory = plan, answers, directory
+        self._count, self._power = workers, power
+        self.disk: Disk | None = None
+
+    def __enter__(self) -> "Stage":
+        with ExitStack() as stack:
+            self.directory.mkdir()
+            self._began = time.monotonic()
+            self.trace = Trace(self.directory / "trace")
+            self.workers = []
+            for number in range(1, self._count + 1):
+                self.workers.append(
+                    WorkerProcess(self._plan, self._answers, self.directory, number)
+                )
+                stack.callback(self.workers[-1].kill)
+            if self._power:
+                self.disk = stack.enter_context(closing(Disk(self.directory)))
+            self._set_up(stack)
+            for worker in self.workers:  # Again, so that none outlives its world or its disk.
+                stack.callback(worker.kill)
+            self.enter_context(stack.pop_all())
+        return self
+
+    def _set_up(self, stack: ExitStack) -> None:
+        top = self.disk.path if self.disk else self.directory
+        self.store = shutil.copytree(self.directory.with_name("template"), top / "store")
+        if self.disk:
+            self.disk.sync()
+        before = dict(os.environ)
+        self._list: Callable[[], Iterable[Any]] = list
+        if self._plan.world:
+            self._list = stack.enter_context(self._plan.world())
+        if not callable(self._list):
+            raise UsageError("The world must yield a function that lists what happened outside.")
+        changed = [value for name, value in os.environ.items() if before.get(name) != value]
+        not_state = [f"{self.store}/", *(f"{top}/{machine}/work/" for machine in ("one", "two"))]
+        self.orders = Orders(
+            self.store, top / "one", dict(os.environ), not_state + places_named_in(changed)
+        )
+
+    def on_another_machine(self) -> Orders:
+        marks = self.trace.marks()
+        kept = {mark.call for mark in marks if mark.kind == "kept"}
+        lost = {mark.detail for mark in marks if mark.kind == "wrote" and mark.call in kept}
+        return replace(self.orders, machine=self.orders.machine.with_name("two"), lost=lost)
+
+    def world(self) -> list[Facts]:
+        return world_facts(self._list())
+
+    def outcome(self, trouble: str | None) -> Outcome:
+        outcome = Outcome(world=self.world(), marks=self.trace.marks(), trouble=trouble)
+        outcome.seconds = time.monotonic() - self._began
+        refusals = [mark.detail for mark in outcome.marks if mark.kind == "refused"]
+        try:
+            with closing(Store(self.store)) as store:
+                outcome.read(store)
+        except StoreError as error:
+            outcome.status, outcome.why = "lost", str(error)
+        if refusals:
+            outcome.why = refusals[0]
+        return outcome
+
+
+def finish(worker: WorkerProcess, patience: float | None) -> str | None:
+    """Waits for a worker that is to see the run through. Gives its trouble, if it had any."""
+    word, detail = worker.listen(patience)
+    if word == "hung":
+        worker.kill()
+        return f"The run hung: its worker had not finished after {patience:.0f} s."
+    if word == "stuck":
+        return f"The run hung. {detail}"
+    if worker.exit_code:
+        return f"Its worker died with exit code {worker.exit_code}."
+    return None

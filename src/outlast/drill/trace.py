@@ -1,0 +1,40 @@
+"""What the workers of one trial really did. It is kept apart from the journal that it checks."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Mark(NamedTuple):
+    kind: str
+    """A boundary's name for passing it, `began` for a body, or something else that was seen."""
+    worker: int
+    time: float
+    call: str = ""
+    name: str = ""
+    role: str = ""
+    """A call's role; for an effect, how it was declared."""
+    detail: str = ""
+
+
+class Trace:
+    def __init__(self, path: Path, worker: int = 0) -> None:
+        self._path, self._worker = path, worker
+        self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+
+    def add(
+        self, kind: str, call: str = "", name: str = "", role: str = "", detail: str = ""
+    ) -> None:
+        mark = Mark(kind, self._worker, time.time(), call, name, role, detail)
+        os.write(self._descriptor, json.dumps(mark).encode() + b"\n")
+
+    def marks(self) -> list[Mark]:
+        # A kill can cut the last line short.
+        lines = self._path.read_bytes().split(b"\n")[:-1]
+        return [Mark(*json.loads(line)) for line in lines]
+
+    def skipped_s(self) -> float:
+        """How far the trial's clock is ahead."""
+        return max((float(m.detail) for m in self.marks() if m.kind == "skipped"), default=0.0)

@@ -1,0 +1,181 @@
+"""Stops a worker at one boundary in one way, resumes the run, and judges it."""
+
+import random
+import signal
+import subprocess
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from outlast.drill.baseline import Baseline
+from outlast.drill.canned import Answers
+from outlast.drill.judge import Judge
+from outlast.drill.outcome import Outcome
+from outlast.drill.plan import CUSTOM, Plan
+from outlast.drill.process import LEASE_S, Orders, WorkerProcess
+from outlast.drill.results import Trial
+from outlast.drill.stage import Stage, finish
+from outlast.store.store import Store
+
+SIGNALS = {
+    "crash": signal.SIGKILL,
+    "double": signal.SIGKILL,
+    "power": signal.SIGKILL,
+    "deploy": signal.SIGTERM,
+    "drain": signal.SIGTERM,
+    "reload": signal.SIGHUP,
+    "zombie": signal.SIGSTOP,
+}
+LEAST_PATIENCE_S = 60
+TRIGGER_S = 2.0
+"""How long a worker stays at its boundary for the user's stop command to take effect."""
+
+
+class TrialRun:
+    def __init__(
+        self, plan: Plan, answers: Answers, baseline: Baseline, scenario: str, boundary: str
+    ) -> None:
+        self._plan, self._answers, self._baseline = plan, answers, baseline
+        self._scenario, self._boundary = scenario, boundary
+        self._patience = LEAST_PATIENCE_S + 10 * baseline.seconds
+        self._checkpoint: int | None = None
+        self._stopped_at = 0.0
+
+    def run(self, directory: Path) -> Trial:
+        workers, power = 2 + (self._scenario == "double"), self._scenario == "power"
+        with Stage(self._plan, self._answers, directory, workers, power) as self._stage:
+            outcome = self._stage.outcome(self._stop_and_resume())
+            upgraded = self._scenario == "deploy" and self._plan.upgrade is not None
+            if self._scenario == "zombie" and self._checkpoint is not None:
+                return self._report(outcome, self._judge_with_thaw(outcome))
+            return self._report(outcome, Judge(self._baseline, outcome, upgraded=upgraded))
+
+    def _stop_and_resume(self) -> str | None:
+        stage, first = self._stage, self._stage.workers[0]
+        first.start(replace(stage.orders, boundary=self._boundary, scenario=self._scenario))
+        word, detail = first.listen(self._patience)
+        if word != "reached":
+            return None if word == "exited" else f"The run hung before its boundary. {detail or ''}"
+        self._checkpoint, self._stopped_at = detail, time.time()
+        if trouble := self._stop(first):
+            return trouble
+        if self._scenario == "lost-commit":
+            return finish(first, self._patience)
+        if self._scenario == "double":
+            self._kill_during_recovery(stage.workers[1])
+        stage.workers[-1].start(self._next_orders())
+        return finish(stage.workers[-1], self._patience)
+
+    def _stop(self, worker: WorkerProcess) -> str | None:
+        number = SIGNALS.get(self._scenario)
+        if number == signal.SIGKILL:
+            self._kill(worker)
+        elif number == signal.SIGSTOP:
+            # Not inside a commit, where it would hold SQLite's lock against the next worker.
+            with closing(Store(self._stage.store)) as store, store.database.transaction():
+                worker.freeze()
+        elif self._scenario == "lost-commit":
+            worker.go_on()
+        elif self._scenario == CUSTOM:
+            return self._run_trigger(worker)
+        else:
+            if number:
+                worker.signal(number)
+            worker.go_on(self._patience if number else 0)
+            return finish(worker, self._patience)
+        return None
+
+    def _kill(self, worker: WorkerProcess) -> None:
+        if disk := self._stage.disk:
+            worker.freeze()  # Or it would see its disk fail, which no worker does in a power cut.
+            disk.cut()
+        worker.kill()
+        if disk:
+            disk.restart()
+
+    def _run_trigger(self, worker: WorkerProcess) -> str | None:
+        command = self._plan.stop or ""
+        script = command if "$1" in command else f'{command} "$1"'
+        trigger = subprocess.Popen(
+            ["sh", "-c", script, "sh", str(worker.pid)],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        # The command may wait for the worker to exit, so the worker cannot wait for the command.
+        worker.go_on(TRIGGER_S)
+        word, error = worker.listen(self._patience)
+        try:
+            trigger.wait(TRIGGER_S)
+        except subprocess.TimeoutExpired:
+            trigger.kill()
+        if word == "exited" and (error or worker.exit_code):
+            return None
+        return f"The stop command (exit code {trigger.wait()}) did not stop the worker."
+
+    def _kill_during_recovery(self, worker: WorkerProcess) -> None:
+        rng = random.Random(f"{self._plan.seed} {self._boundary}")
+        point = rng.choice(["before", "after-body", "after-commit"])
+        worker.start(replace(self._stage.orders, boundary=point))
+        worker.listen(self._patience)
+        worker.kill()
+
+    def _next_orders(self) -> Orders:
+        stage = self._stage
+        if self._scenario in (
+            "zombie",
+            "power",
+        ):  # Nothing says that it died, so its lease must end.
+            stage.trace.add("skipped", detail=str(stage.trace.skipped_s() + 2 * LEASE_S))
+        if self._scenario == "drain":
+            return stage.on_another_machine()
+        return replace(stage.orders, upgraded=self._scenario == "deploy")
+
+    def _judge_with_thaw(self, outcome: Outcome) -> Judge:
+        stage, zombie, before = self._stage, self._stage.workers[0], self._positions()
+        held = next(
+            m for m in reversed(outcome.marks) if m.worker == 1 and m.call and m.kind != "wrote"
+        )
+        stage.trace.add("thawed", "" if held.kind in ("after-commit", "kept") else held.call)
+        zombie.signal(signal.SIGCONT)
+        zombie.go_on()
+        outcome.trouble = outcome.trouble or finish(zombie, self._patience)
+        outcome.marks = stage.trace.marks()
+        judge = Judge(self._baseline, outcome, upgraded=False)
+        judge.check_thawed(stage.world(), committed=self._positions() != before)
+        return judge
+
+    def _positions(self) -> dict[str, int]:
+        with closing(Store(self._stage.store)) as store:
+            return {run.id: run.seq for run in store.runs()}
+
+    def _report(self, outcome: Outcome, judge: Judge) -> Trial:
+        earlier = [mark for mark in outcome.marks if mark.worker == 1]
+        later = [mark for mark in outcome.marks if mark.worker > 1 and mark.call]
+        again = {mark.call for mark in later if mark.kind == "began"}
+        redone = [
+            m.time
+            for m in earlier
+            if m.kind == "began" and m.call in again and m.time < self._stopped_at
+        ]
+        kept = {mark.call for mark in earlier if mark.kind == "kept"} - again
+        action = next((mark for mark in later if mark.role != "query"), None)
+        notes = ["The run did not pass this boundary, so it was not stopped."]
+        number = SIGNALS.get(self._scenario)
+        return Trial(
+            scenario=self._scenario,
+            boundary=self._boundary,
+            checkpoint=self._checkpoint,
+            signal=number.name if number else None,
+            restart_delay_s=round(later[0].time - self._stopped_at, 3) if later else 0,
+            first_action=action.name if action else None,
+            redone_s=round(self._stopped_at - min(redone, default=self._stopped_at), 3),
+            progress=round(min(1, len(kept) / max(1, self._baseline.calls)), 3),
+            effects_checked=self._baseline.effects,
+            outcome=judge.verdict,
+            problems=judge.problems,
+            notes=judge.notes if self._checkpoint is not None else notes,
+            advice=judge.advice,
+            repeat=self._plan.repeat(self._scenario, self._boundary),
+        )

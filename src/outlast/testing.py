@@ -1,0 +1,74 @@
+"""The drill, for a test suite."""
+
+import random
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from outlast.drill.drill import run_drill
+from outlast.drill.plan import DEFAULT_SCENARIOS, Plan, World
+from outlast.drill.results import DrillReport
+from outlast.drill.words import describe_failures
+from outlast.runtime.creation import input_of
+from outlast.runtime.settings import Place
+from outlast.runtime.task import Job, Task
+
+__all__ = ["DrillFailed", "drill"]
+
+
+class DrillFailed(AssertionError):
+    """A trial failed. `report` has them all."""
+
+    def __init__(self, report: DrillReport) -> None:
+        super().__init__(describe_failures(report))
+        self.report = report
+
+
+def drill(
+    job: Job[Any],
+    world: World | None = None,
+    *,
+    source: Place | None = None,
+    scenarios: Sequence[str] = DEFAULT_SCENARIOS,
+    upgrade: Task[..., Any] | None = None,
+    stop: str | None = None,
+    canned: Sequence[str] = (),
+    recording: Place | None = None,
+    signals: Mapping[str, Any] | Sequence[tuple[str, Any]] = (),
+    sample: int | None = None,
+    boundary: str | None = None,
+    seed: int | None = None,
+    strict: bool = False,
+) -> DrillReport:
+    """Stops a real worker at each boundary of the job, in each scenario, and checks its recovery.
+
+    Returns the report, or raises `DrillFailed`. The options are those of `outlast drill`.
+    """
+    __tracebackhide__ = True
+    input_of(job)
+    seed = random.randrange(1_000_000) if seed is None else seed
+    plan = Plan(
+        load=lambda: job.task,
+        input=job.input,
+        source=None if source is None else Path(source),
+        world=world,
+        scenarios=_several(scenarios),
+        upgrade=None if upgrade is None else lambda: upgrade,
+        stop=stop,
+        canned=_several(canned),
+        recording=None if recording is None else Path(recording),
+        signals=[*signals.items()] if isinstance(signals, Mapping) else signals,
+        sample=sample,
+        boundary=boundary,
+        seed=seed,
+        strict=strict,
+        repeat=lambda scenario, at: f"scenarios=[{scenario!r}], boundary={at!r}, seed={seed}",
+    )
+    report = run_drill(plan, job.task)
+    if not report.passed:
+        raise DrillFailed(report)
+    return report
+
+
+def _several(names: Sequence[str]) -> Sequence[str]:
+    return names.split(",") if isinstance(names, str) else names
