@@ -1,7 +1,7 @@
 """A progress bar for long work: on stderr, and only if that is a terminal."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -27,3 +27,28 @@ def progress_bar() -> Iterator["Progress | None"]:
             bars.update(bars.task_ids[0], completed=done)
 
         yield show
+
+
+@contextmanager
+def trials_bar() -> Iterator[Callable[[int, int], None] | None]:
+    """A drill forks, so this has no thread to refresh it, and leaves the streams as they are."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn
+    from rich.progress import Progress as Bars
+
+    with Bars(
+        *Bars.get_default_columns(),
+        MofNCompleteColumn(),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ) as bars:
+        bar = bars.add_task("Clean runs", total=None)
+        yield lambda done, total: bars.update(
+            bar, description="Trials", completed=done, total=total, refresh=True
+        )

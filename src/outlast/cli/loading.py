@@ -35,8 +35,11 @@ def _agent(settings: Mapping[str, Any]) -> Task[..., Any]:
 
 
 def load_task(target: str) -> Task[..., Any]:
+    return task_in(load_module(target.rsplit(":", 1)[0]), target)
+
+
+def task_in(module: ModuleType, target: str) -> Task[..., Any]:
     place, name = target.rsplit(":", 1) if ":" in target else (target, "")
-    module = load_module(place)
     found = getattr(module, name, None)
     if isinstance(found, Task):
         # The function's own file and name are not enough: a factory may have made the task.

@@ -94,6 +94,16 @@ def parse_json(flag: str, text: str) -> Any:
     )
 
 
+def keyword_arguments(text: str) -> dict[str, Any]:
+    value = parse_json("--input", text)
+    if not isinstance(value, dict):
+        raise UsageError(
+            "--input must be a JSON object of the task's keyword arguments, as in: "
+            """--input '{"order": "A17"}'"""
+        )
+    return value
+
+
 def parse_budget(limits: Sequence[str] | None) -> dict[str, float]:
     return dict(map(_parse_limit, limits or ()))
 

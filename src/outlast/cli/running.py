@@ -13,9 +13,9 @@ from outlast.cli.options import (
     Budget,
     Deadline,
     Json,
+    keyword_arguments,
     parse_budget,
     parse_deadline,
-    parse_json,
     text_flag,
 )
 from outlast.runtime.settings import Settings
@@ -56,7 +56,7 @@ def run(
     from outlast.cli.attending import Request
     from outlast.cli.loading import load_task
 
-    arguments = None if input is None else _keyword_arguments(input)
+    arguments = None if input is None else keyword_arguments(input)
     options = _options(source, with_ignored, goal, constraints, budget, deadline)
     with output.stdout_kept_for_the_result():
         request = Request(settings, id, load_task(target), arguments, options)
@@ -126,16 +126,6 @@ def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) 
         raise UsageError('The goal is empty. Say what to do: outlast agent "Fix the tests" ...')
     if any("=" in name for name in env):
         raise UsageError("--env takes a name alone. Set its value in the environment instead.")
-
-
-def _keyword_arguments(text: str) -> dict[str, Any]:
-    value = parse_json("--input", text)
-    if not isinstance(value, dict):
-        raise UsageError(
-            "--input must be a JSON object of the task's keyword arguments, as in: "
-            """--input '{"order": "A17"}'"""
-        )
-    return value
 
 
 def _options(

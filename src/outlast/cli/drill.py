@@ -1,0 +1,205 @@
+"""`drill`."""
+
+import os
+import random
+import shlex
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+
+from typer import Argument, Exit, Option
+
+from outlast.cli import output
+from outlast.cli.bar import trials_bar
+from outlast.cli.options import Json, Sandbox, keyword_arguments, parse_json, text_flag
+from outlast.runtime.settings import Settings
+from outlast.state.errors import OutlastError, UsageError
+
+if TYPE_CHECKING:
+    from outlast.drill.results import DrillReport
+
+Flags = list[tuple[str, str | None]]
+"""Each flag with its value as it was typed, or None if it was left out."""
+
+_SCENARIOS = (
+    "By default crash,deploy,oom,reload,drain. On request: zombie, lost-commit, double, power."
+)
+
+
+def drill(
+    target: Annotated[str, Argument(metavar="TASK", help="app.py:task or package.module:task.")],
+    input: Annotated[
+        str | None, text_flag("--input", "JSON", "An object of keyword arguments, or @file.")
+    ] = None,
+    source: Annotated[
+        str | None, text_flag("--source", "DIR", "Copied into each trial's workspace.")
+    ] = None,
+    world: Annotated[
+        str | None,
+        text_flag("--world", "FILE:FN", "A context manager that stands in for the outside world."),
+    ] = None,
+    scenario: Annotated[str | None, text_flag("--scenario", "A,B", _SCENARIOS)] = None,
+    upgrade: Annotated[
+        str | None, text_flag("--upgrade", "TASK", "The new code that deploy resumes on.")
+    ] = None,
+    stop: Annotated[
+        str | None,
+        text_flag("--stop", "COMMAND", "Your own way to stop a worker. It is given the pid."),
+    ] = None,
+    canned: Annotated[
+        list[str] | None,
+        text_flag("--canned", "NAME", "A step that answers from the clean run. May be repeated."),
+    ] = None,
+    recording: Annotated[
+        str | None, text_flag("--recording", "FILE", "An export to take canned answers from.")
+    ] = None,
+    signals: Annotated[
+        list[str] | None,
+        text_flag("--signal", "NAME=JSON", "Sent to the run as it starts. May be repeated."),
+    ] = None,
+    sample: Annotated[
+        int | None, text_flag("--sample", "N", "Try only this many boundaries, chosen at random.")
+    ] = None,
+    boundary: Annotated[
+        str | None, text_flag("--boundary", "NAME", "Try only this one, as a report names it.")
+    ] = None,
+    seed: Annotated[
+        int | None, text_flag("--seed", "S", "Fixes the sample, uuid() and the keys.")
+    ] = None,
+    strict: Annotated[bool, Option("--strict", help="Fail a run that has to ask.")] = False,
+    report: Annotated[
+        str | None, text_flag("--report", "FILE", "Write JSON, or a page if it ends in .html.")
+    ] = None,
+    junit: Annotated[str | None, text_flag("--junit", "FILE", "Write JUnit XML.")] = None,
+    sandbox: Sandbox = None,
+    json: Json = False,
+) -> None:
+    """Stop a task at every boundary, and check that it recovers."""
+    from outlast.cli.drilled import load_drilled
+    from outlast.drill import reports
+    from outlast.drill.drill import run_drill
+    from outlast.drill.plan import CUSTOM, DEFAULT_SCENARIOS, Plan
+
+    seed = random.randrange(1_000_000) if seed is None else seed
+    common: Flags = [("--input", input), ("--source", source), ("--world", world)]
+    common += [*(("--canned", name) for name in canned or ()), ("--recording", recording)]
+    common += [*(("--signal", text) for text in signals or ()), ("--sandbox", sandbox)]
+    own = {"deploy": ("--upgrade", upgrade), CUSTOM: ("--stop", stop)}
+    _refuse_empty([*common, *own.values(), ("--report", report), ("--junit", junit)])
+    Settings.load(os.devnull, sandbox=sandbox)  # Or only the first worker would find them wrong.
+    files = _report_files(report, junit)
+    options: dict[str, Any] = {
+        "input": {} if input is None else keyword_arguments(input),
+        "source": _absolute(source),
+        "scenarios": DEFAULT_SCENARIOS if scenario is None else scenario.replace(",", " ").split(),
+        "stop": stop,
+        "canned": canned or (),
+        "recording": _absolute(recording),
+        "signals": [*map(_parse_signal, signals or ())],
+        "sample": sample,
+        "boundary": boundary,
+        "seed": seed,
+        "strict": strict,
+        "sandbox": sandbox,
+        "repeat": _repeater(target, [*common, ("--seed", str(seed))], own, strict),
+    }
+    with output.stdout_kept_for_the_result(), _leaving_on_sigterm():
+        code = load_drilled(target, upgrade, world)
+        plan = Plan(load=code.load, upgrade=code.upgrade, world=code.world, **options)
+        with trials_bar() as progress:
+            found = run_drill(plan, code.task, progress)
+    try:
+        output.show(reports.as_json(found) if json else reports.as_text(found, output.table))
+    finally:  # Even if nobody is reading.
+        for path, writer in files.items():
+            _write(path, writer(found))
+    if not found.passed:
+        raise Exit(1)
+
+
+def _refuse_empty(flags: Flags) -> None:
+    # An unset shell variable must not copy the current directory, or drop a part of the gate.
+    for flag, value in flags:
+        if value is not None and not value.strip():
+            raise UsageError(f"{flag} is empty. Give it a value, or leave the flag out.")
+
+
+def _absolute(place: str | None) -> Path | None:
+    return None if place is None else Path(place).expanduser().absolute()
+
+
+def _parse_signal(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise UsageError(f"""--signal takes NAME=JSON, such as 'reply="yes"', not {text!r}.""")
+    return name, parse_json(f"--signal {name}", value)
+
+
+def _repeater(
+    target: str, common: Flags, own: dict[str, tuple[str, str | None]], strict: bool
+) -> Callable[[str, str], str]:
+    """`own` has the flags that only one scenario uses."""
+
+    def repeat(scenario: str, boundary: str) -> str:
+        flags = [*common, own.get(scenario, ("", None))]
+        flags += [("--scenario", scenario), ("--boundary", boundary)]
+        words = [word for flag, value in flags if value is not None for word in (flag, value)]
+        return shlex.join(["outlast", "drill", target, *words, *["--strict"] * strict])
+
+    return repeat
+
+
+def _report_files(
+    report: str | None, junit: str | None
+) -> "dict[Path, Callable[[DrillReport], str]]":
+    from outlast.drill import reports
+
+    files: dict[Path, Callable[[DrillReport], str]] = {}
+    if path := _absolute(report):
+        _check_writable("--report", path)
+        files[path] = reports.as_html if path.name.lower().endswith(".html") else reports.as_json
+    if path := _absolute(junit):
+        _check_writable("--junit", path)
+        if any(other.resolve() == path.resolve() for other in files):
+            raise UsageError(f"--report and --junit both name {junit}. Give each its own file.")
+        files[path] = reports.as_junit
+    return files
+
+
+def _check_writable(flag: str, path: Path) -> None:
+    """Before the drill, which may take long. It leaves the place as it was."""
+    existed = os.path.lexists(path)
+    try:
+        path.open("ab").close()
+        if not existed:
+            path.unlink()
+    except OSError as error:
+        raise UsageError(
+            f"{flag} {path} cannot be written: {error.strerror}. "
+            "Correct the path, then repeat the command."
+        ) from None
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(f"{text}\n", encoding="utf-8")
+    except OSError as error:
+        raise OutlastError(
+            f"Cannot write {path}: {error.strerror}. Name another file, then repeat the command."
+        ) from None
+
+
+@contextmanager
+def _leaving_on_sigterm() -> Iterator[None]:
+    """So that a cancelled CI job ends its workers, and leaves no world or scratch store behind."""
+
+    def leave(number: int, _frame: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    before = signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
