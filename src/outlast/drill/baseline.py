@@ -1,6 +1,7 @@
 """What two clean runs agree on. A trial is held to that, and to nothing else."""
 
 import json
+import re
 from collections import Counter
 
 from outlast.drill.outcome import Facts, Outcome
@@ -15,6 +16,10 @@ class Baseline:
         names = one.facts.keys() | other.facts.keys()
         self._noisy = {name for name in names if one.facts.get(name) != other.facts.get(name)}
         self._facts = one.facts
+        self._loose = (
+            *_loose_places(one.facts, other.facts),
+            *_loose_places(other.facts, one.facts),
+        )
         self._exact = {_text(item) for item in one.world} & {_text(item) for item in other.world}
         self._noisy_fields = _differing_fields(*(self._inexact(run.world) for run in (one, other)))
         counts = self._tally(one.world), self._tally(other.world)
@@ -22,7 +27,8 @@ class Baseline:
         bodies = bodies_by_name(one.marks), bodies_by_name(other.marks)
         self.bodies = {name: count for name, count in bodies[0].items() if bodies[1][name] == count}
         self.calls = len({mark.call for mark in one.marks if mark.kind == "kept"})
-        self.boundaries = [b for b in _boundaries(one.marks) if b in _boundaries(other.marks)]
+        met_again = _boundaries(other.marks)
+        self.boundaries = [b for b in _boundaries(one.marks) if b in met_again]
         self.effects = sorted(
             {m.name for m in one.marks if m.role in EFFECTS and m.kind == "began"}
         )
@@ -38,7 +44,8 @@ class Baseline:
 
     def differences(self, facts: Facts) -> list[tuple[str, str | None, str | None]]:
         """Each fact's name, with what the clean runs had and what this one has."""
-        names = sorted((self._facts.keys() | facts.keys()) - self._noisy)
+        found_names = {name for name in facts if not name.startswith(self._loose)}
+        names = sorted((self._facts.keys() | found_names) - self._noisy)
         pairs = ((name, self._facts.get(name), facts.get(name)) for name in names)
         return [(name, clean, found) for name, clean, found in pairs if clean != found]
 
@@ -81,6 +88,19 @@ def _boundaries(marks: list[Mark]) -> dict[str, None]:
         elif mark.kind in ("before", "after-intent", "after-body", "after-commit"):
             found[mark.detail] = None
     return found
+
+
+def _loose_places(one: Facts, other: Facts) -> set[str]:
+    """Where names themselves vary, as in a directory of files that are named after the time."""
+    shared = {place for name in other for place in _places(name)}
+    return {
+        max((place for place in _places(name) if place in shared), key=len, default=name)
+        for name in one.keys() - other.keys()
+    }
+
+
+def _places(name: str) -> list[str]:
+    return [name[: found.end()] for found in re.finditer(r"[ ./\[]", name)]
 
 
 def _differing_fields(one: list[Facts], other: list[Facts]) -> set[str]:

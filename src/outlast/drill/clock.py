@@ -5,12 +5,23 @@ from collections.abc import Callable
 
 from outlast.drill.plan import RUN
 from outlast.drill.trace import Trace
+from outlast.runtime.execution import Execution
 from outlast.runtime.handle import AT_REST
 from outlast.runtime.reports import report_on
 from outlast.runtime.worker import Worker
 
+SKIP_AFTER = 3
+"""Looks in a row at runs that are still. A task may be between calls for one or two."""
+OWN_TIMER_LOOKS = 80
+"""The same, while a task waits on one of asyncio's timers, which are not skipped."""
 STUCK_AFTER = 20
 """Looks in a row at a run that is waiting for no time at all."""
+
+
+def _looks_needed(executions: list[Execution]) -> int:
+    if any(execution.stillness._has_own_timer() for execution in executions):
+        return OWN_TIMER_LOOKS
+    return SKIP_AFTER if executions else 1
 
 
 class Clock:
@@ -23,17 +34,17 @@ class Clock:
         self._store.clock = lambda: time.time() + self._ahead
 
     def look(self) -> None:
-        """On the worker's thread. It must be still twice, since a task may be between calls."""
+        """On the worker's thread."""
         position = self._still_position()
         self._looks = self._looks + 1 if position is not None and position == self._still_at else 0
         self._still_at = position
-        if not self._looks:
-            return
         executions = list(self._worker.executions)
+        if self._looks < _looks_needed(executions):
+            return
         times = [self._store.queue.next_wake(), *(e.stillness.wake_at() for e in executions)]
         if wake_at := min(filter(None, times), default=None):
             self._skip_to(wake_at)
-        elif self._looks == STUCK_AFTER and not executions:
+        elif self._looks >= STUCK_AFTER and not executions:
             self._say_what_it_waits_for()
 
     def _still_position(self) -> int | None:

@@ -57,7 +57,17 @@ class Disk:
         self._mount()
 
     def close(self) -> None:
-        subprocess.run(["umount", "--lazy", self.path], capture_output=True)
+        _unmount(self.path)
+
+
+def unmount_all(top: Path) -> None:
+    """For the disks of trials that were ended before they could do it themselves."""
+    for image in top.glob("*/disk.img"):
+        _unmount(image.with_name("disk"))
+
+
+def _unmount(path: Path) -> None:
+    subprocess.run(["umount", "--lazy", path], capture_output=True)
 
 
 def _run(*command: str | Path) -> None:

@@ -14,7 +14,7 @@ from pathlib import Path
 from outlast import sync
 from outlast.drill.baseline import Baseline
 from outlast.drill.canned import CLOCK, Answers
-from outlast.drill.disk import power_problem
+from outlast.drill.disk import power_problem, unmount_all
 from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, RUN, SCENARIOS, Plan
 from outlast.drill.pool import in_a_process, in_processes
@@ -26,7 +26,7 @@ from outlast.state.errors import OutlastError, UsageError
 from outlast.store.store import Store
 
 APART_S = 1.05
-"""Between the starts of the clean runs, so that a timestamp in whole seconds shows as varying."""
+"""Between the clean runs, so that a timestamp in whole seconds shows as varying."""
 
 Progress = Callable[[int, int], None]
 """Told how many trials have ended, and how many there are."""
@@ -44,6 +44,7 @@ def run_drill(plan: Plan, task: Task[..., object], progress: Progress | None = N
             trials = _run_trials(plan, answers, baseline, scenarios, top, progress)
         finally:
             gc.unfreeze()
+            unmount_all(top)
     return DrillReport(
         passed=not any(fails(trial, plan.strict) for trial in trials),
         seed=plan.seed,
@@ -65,7 +66,8 @@ def _scenarios(plan: Plan) -> list[str]:
         raise UsageError(f"--sample is 1 or more, not {plan.sample}.")
     if plan.upgrade and "deploy" not in plan.scenarios and not plan.boundary:
         raise UsageError("--upgrade is for the deploy scenario. Add that to --scenario.")
-    adds_stop = plan.stop and not (plan.boundary and plan.scenarios)
+    is_one_trial = plan.boundary and len(plan.scenarios) == 1
+    adds_stop = plan.stop and not is_one_trial
     if not (scenarios := [*dict.fromkeys([*plan.scenarios, *[CUSTOM] * bool(adds_stop)])]):
         raise UsageError(f"Name a scenario. Choose from: {', '.join(known)}")
     return scenarios
@@ -89,10 +91,7 @@ def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
 
 def _learn(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
     def clean(number: int) -> tuple[Outcome, Answers]:
-        began = time.monotonic()
-        found = in_a_process(partial(_clean_run, plan, answers, top / f"clean-{number}"))
-        time.sleep(max(0.0, began + APART_S - time.monotonic()) if number < 3 else 0)
-        return found
+        return in_a_process(partial(_clean_run, plan, answers, top / f"clean-{number}"))
 
     had_answers = answers.closed
     first, answers = clean(1)
@@ -100,6 +99,7 @@ def _learn(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
         raise UsageError(f"--canned names {min(unused)!r}, which the task never calls.")
     if answers.has_a_model and not had_answers:
         first, _ = clean(2)  # A canned step emits nothing, so only like is compared with like.
+    time.sleep(APART_S)
     return answers, Baseline(first, clean(3)[0])
 
 
@@ -110,23 +110,18 @@ def _clean_run(plan: Plan, answers: Answers, directory: Path) -> tuple[Outcome, 
         if any(mark.kind == "refused" for mark in outcome.marks):
             raise UsageError(outcome.why)
         if outcome.trouble or outcome.status != "done":
-            raise OutlastError(
-                _unclean(outcome, (directory / "output").read_text(errors="replace"))
-            )
+            raise OutlastError(_unclean(outcome))
         with closing(Store(stage.store)) as store:
             answers.learn(store, RUN, [CLOCK, *plan.canned])
     answers.closed = True
     return outcome, answers
 
 
-def _unclean(outcome: Outcome, output: str) -> str:
+def _unclean(outcome: Outcome) -> str:
     why = outcome.trouble or f"It ended {outcome.status}. {outcome.why}"
     if "waits for the signal" in why:
         return f"The task does not finish even with no stop. {why} Send it: --signal NAME=JSON"
-    last_words = output.strip().splitlines()[-1:] if outcome.status == "queued" else []
-    return " ".join(
-        ["The task does not finish even with no stop.", why, *last_words, "Put that right first."]
-    )
+    return f"The task does not finish even with no stop. {why} Put that right first."
 
 
 def _boundaries(plan: Plan, baseline: Baseline) -> list[str]:

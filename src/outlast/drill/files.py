@@ -4,7 +4,8 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -28,11 +29,15 @@ class FileWatch:
         trace: Trace,
         identify: Callable[[Invocation], str],
         not_state: Collection[str],
+        worlds: Collection[str],
         lost: Collection[str],
     ) -> None:
         """`lost` are the files that an earlier worker's steps wrote, on another machine."""
         self._trace, self._identify, self._lost = trace, identify, set(lost)
         self._not_state = ("/dev/", "/proc/", *not_state)
+        self._worlds = tuple(worlds)
+        self._touched: dict[str, object] = {}
+        self._ended = threading.Event()
         self._on_change: Callable[[], None] | None = None
         self._workspace = ""
         sys.addaudithook(self._audit)
@@ -40,7 +45,7 @@ class FileWatch:
     def on_first_change(
         self, workspace: Path, act: Callable[[], None], ended: threading.Event
     ) -> None:
-        self._workspace, self._on_change = f"{workspace}/", act
+        self._workspace, self._on_change, self._ended = f"{workspace}/", act, ended
         before = _fingerprint(workspace)
 
         def poll() -> None:  # For what a command does, which no audit hook sees.
@@ -61,7 +66,7 @@ class FileWatch:
         flags = arguments[2] if event == "open" else os.O_WRONLY | os.O_TRUNC
         writes = flags & os.O_ACCMODE != os.O_RDONLY
         if writes and self._on_change and path.startswith(self._workspace) and frame.has_files():
-            self._after_this_system_call(self._on_change)
+            self._once_changed(path, self._on_change)
         elif path in self._lost:
             self._use_lost(path, flags)
         if writes and event in ("open", "os.rename") and self._may_be_state(path):
@@ -72,6 +77,8 @@ class FileWatch:
                 )
 
     def _may_be_state(self, path: str) -> bool:
+        if path.startswith(self._worlds) and os.path.lexists(path):
+            return False  # The world made it, or the call that did has been noted.
         return "__pycache__" not in path and not path.startswith(self._not_state)
 
     def _use_lost(self, path: str, flags: int) -> None:
@@ -81,32 +88,56 @@ class FileWatch:
             self._lost.discard(path)
             self._trace.add("read lost", detail=path)
 
-    def _after_this_system_call(self, act: Callable[[], None]) -> None:
-        """An audit event comes before its change, and the next return from C just after."""
-        self._on_change = None
+    def _once_changed(self, path: str, act: Callable[[], None]) -> None:
+        """An audit event comes before its change, and long before if it only opens the file."""
+        self._touched.setdefault(path, _status(path))
 
-        def profile(frame: Any, event: str, _function: Any) -> None:
-            if event == "c_return" and frame.f_globals is not globals():
+        def profile(frame: Any, _event: str, _function: Any) -> None:
+            touched = list(self._touched.items())
+            if self._ended.is_set() or any(_status(name) != was for name, was in touched):
+                self._on_change = None
                 sys.setprofile(None)
-                act()
+                # Outlast's own code may hold a lock, so there it is left to the watcher.
+                ours = frame.f_globals.get("__name__", "").startswith("outlast.runtime")
+                if not (ours or self._ended.is_set()):
+                    act()
 
         sys.setprofile(profile)
 
 
-def _fingerprint(top: Path) -> list[tuple[str, int, int]]:
-    found = []
-    for directory, directories, files in os.walk(top):
-        for name in (*directories, *files):
-            try:
-                status = os.lstat(path := os.path.join(directory, name))
-            except OSError:
-                continue
-            found.append((path, status.st_ctime_ns, status.st_size))
-    return found
+def _status(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_ctime_ns, status.st_size
+
+
+def _fingerprint(top: Path) -> dict[str, object]:
+    paths = (os.path.join(at, name) for at, dirs, files in os.walk(top) for name in (*dirs, *files))
+    return {path: _status(path) for path in paths}
+
+
+@contextmanager
+def files_opened() -> Iterator[set[str]]:
+    """Collects the files and directories that this process reads inside the block."""
+    paths: set[str] = set()
+    listening = True
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        reads = listening and event in ("open", "os.listdir", "os.scandir")
+        if reads and isinstance(arguments[0], str | bytes | os.PathLike):
+            paths.add(os.path.abspath(os.fsdecode(arguments[0])))
+
+    sys.addaudithook(audit)
+    try:
+        yield paths
+    finally:
+        listening = False
 
 
 def places_named_in(values: Collection[str]) -> list[str]:
-    """The directories that a world's variables point to. What is there is the outside world."""
+    """The directories that a world's variables point to."""
     paths = [Path(value) for value in values if value.startswith("/")]
     directories = [path if path.is_dir() else path.parent for path in paths]
     shared = (Path(tempfile.gettempdir()), Path("/"))

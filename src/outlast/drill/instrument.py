@@ -46,8 +46,10 @@ class Instrument(Probe):
         self._approved: set[str] = set()
         self._files: FileWatch | None = None
 
-    def watch_files(self, not_state: Collection[str], lost: Collection[str]) -> None:
-        self._files = FileWatch(self._trace, _identity, not_state, lost)
+    def watch_files(
+        self, not_state: Collection[str], worlds: Collection[str], lost: Collection[str]
+    ) -> None:
+        self._files = FileWatch(self._trace, _identity, not_state, worlds, lost)
 
     def asked(self, invocation: Invocation) -> None:
         execution, name = invocation.execution, invocation.definition.name
@@ -72,12 +74,13 @@ class Instrument(Probe):
         boundary = f"{point} {self._label(invocation)}"
         if point != "first-change":
             self._mark(invocation, point, boundary)
-        if point == "after-commit" and invocation.record and invocation.record.kind == "result":
+        if point == "after-commit" and _is_final(invocation):
             self._mark(invocation, "kept", self._change_in(invocation))
         # Other threads wait here too, so that the stop finds the worker where it was asked to be.
         with self._stopping:
             if not self._stopped and self._stops_at(boundary):
                 self._stopped = True
+                self._mark(invocation, "stopped", point)
                 self._stop(invocation)
 
     def _change_in(self, invocation: Invocation) -> str:
@@ -181,6 +184,12 @@ class Instrument(Probe):
             self._approved.add(_identity(invocation))
             request = Request("approve", {"call": call_id(call.number), "granted": True})
             execution.store.inbox.post(execution.journal.lease.run, request).result()
+
+
+def _is_final(invocation: Invocation) -> bool:
+    """A call that failed inside another runs again with that one's next attempt."""
+    kind = invocation.record and invocation.record.kind
+    return kind == "result" or (kind == "failure" and invocation.frame.invocation is None)
 
 
 def _identity(invocation: Invocation) -> str:

@@ -15,6 +15,7 @@ STATE_OUTSIDE = (
     "sets, or a file outside the workspace. Return it from the step, or write it under "
     "outlast.workspace()."
 )
+STAND_IN = "If the file only stands in for a service, have the world create it or list it."
 UNSTABLE_ARGUMENTS = (
     "A call's arguments differ on replay: they hold a clock, a random value or a global, or new "
     "code has changed them. Use outlast.now() and outlast.uuid(), or leave them out with match=."
@@ -80,7 +81,7 @@ class Judge:
                 self._problem(f"{mark.name} had been committed, and ran again.", OUTLAST_ITSELF)
             elif mark.kind == "read lost":
                 text = f"It read {mark.detail}, which a step wrote on the machine that has gone."
-                self._problem(text, STATE_OUTSIDE)
+                self._problem(text, STATE_OUTSIDE, STAND_IN)
 
     def _check_duplicates(self) -> None:
         for item, times in self._baseline.extra(self._outcome.world).items():
@@ -153,6 +154,7 @@ class Judge:
 def _had_an_effect_in_flight(marks: list[Mark]) -> bool:
     first = [mark for mark in marks if mark.worker == 1 and mark.role in EFFECTS]
     ended = {mark.call for mark in first if mark.kind == "after-body"}
+    ended |= {mark.call for mark in first if (mark.kind, mark.detail) == ("stopped", "before")}
     # An intent may have landed an instant before the freeze, with no mark of it yet.
     return any(mark.kind == "before" and mark.call not in ended for mark in first)
 

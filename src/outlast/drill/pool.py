@@ -8,6 +8,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 from outlast.drill.process import FORK
+from outlast.drill.signals import follow_parent, put_off
 from outlast.state.errors import OutlastError, UsageError
 
 T = TypeVar("T")
@@ -28,12 +29,14 @@ def in_processes(works: Sequence[Callable[[], T]], at_once: int) -> Iterator[tup
                 place, work = waiting.pop()
                 ours, theirs = FORK.Pipe(duplex=False)
                 process = FORK.Process(target=_main, args=(work, theirs))
-                process.start()
-                theirs.close()
-                running[ours] = place, process
+                with put_off(signal.SIGINT), theirs:
+                    process.start()
+                    running[ours] = place, process
             for line in wait(running):
-                place, child = running.pop(line)
-                yield place, _result(line, child)
+                place, child = running[line]
+                result = _result(line, child)
+                del running[line]
+                yield place, result
     finally:
         for _, child in running.values():
             child.terminate()
@@ -57,6 +60,7 @@ def _main(work: Callable[[], Any], line: Connection) -> None:
     # The drill passes Ctrl-C on, as one signal that lets this end its workers and its world.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _leave)
+    follow_parent(signal.SIGTERM)
     try:
         result = work()
     except OutlastError as error:

@@ -1,6 +1,5 @@
 """A drilled worker: a real process, forked warm before the world can start any thread."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -22,6 +21,7 @@ from outlast.drill.clock import Clock
 from outlast.drill.files import WATCHER
 from outlast.drill.instrument import Instrument
 from outlast.drill.plan import RUN, Plan
+from outlast.drill.signals import follow_parent, kill_group
 from outlast.drill.trace import Trace
 from outlast.runtime.client import Client
 from outlast.runtime.invocation import Invocation
@@ -30,7 +30,6 @@ from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
 
 FORK = multiprocessing.get_context("fork")
-PR_SET_PDEATHSIG = 1
 LEASE_S = 5.0
 
 
@@ -41,6 +40,8 @@ class Orders:
     """Holds its working copies and temporary files."""
     environment: dict[str, str]
     not_state: Collection[str]
+    worlds: Collection[str]
+    """The places that the world's variables name."""
     lost: Collection[str] = ()
     boundary: str | None = None
     """Where it stops: a boundary, or a point for the first boundary that has it."""
@@ -58,20 +59,27 @@ class WorkerProcess:
         self._process.start()
         theirs.close()
         self.pid = self._process.pid or 0
+        self.error: str | None = None
+        """What it raised, if that is how it ended."""
+        self._gone = False
 
     def start(self, orders: Orders) -> None:
         self._line.send(orders)
 
+    def has_word(self, timeout: float | None) -> bool:
+        return bool(wait([self._line], timeout))
+
     def listen(self, timeout: float | None) -> tuple[str, Any]:
         """`reached` and a checkpoint, `stuck` and why, `exited` and any error, or `hung`."""
-        if not wait([self._line], timeout):
+        if not self.has_word(timeout):
             return "hung", None
         try:
             word: tuple[str, Any] = self._line.recv()
         except (EOFError, OSError):
             word = "exited", None
         if word[0] == "exited":
-            self._process.join()
+            self.error = word[1]
+            self._bury()
         return word
 
     @property
@@ -87,13 +95,19 @@ class WorkerProcess:
         os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def go_on(self, drains_within: float = 0) -> None:
-        """Lets it leave its boundary, once it has begun to drain or this long has passed."""
+        """Lets it leave its boundary, once it drains, or after this long, or if told again."""
         with suppress(OSError):
             self._line.send(drains_within)
 
     def kill(self) -> None:
         self._process.kill()
+        self._bury()
+
+    def _bury(self) -> None:
         self._process.join()
+        if not self._gone:
+            self._gone = True
+            kill_group(self.pid)  # Whatever its steps started.
 
 
 class _Inside:
@@ -122,8 +136,7 @@ class _Inside:
 
     def _settle_in(self) -> None:
         os.setsid()  # Ctrl-C is for the drill, which then ends its workers.
-        with suppress(AttributeError):
-            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        follow_parent(signal.SIGKILL)
         log = os.open(self._directory / "output", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for descriptor in (1, 2):
             os.dup2(log, descriptor)
@@ -145,7 +158,7 @@ class _Inside:
     async def _attend(self, client: Client, task: Task[..., Any]) -> None:
         worker, trace = client._worker, Trace(self._directory / "trace", self._number)
         instrument = Instrument(self._plan, self._answers, trace, self._stops_at, self._stop)
-        instrument.watch_files(self._orders.not_state, self._orders.lost)
+        instrument.watch_files(self._orders.not_state, self._orders.worlds, self._orders.lost)
         worker.probe = instrument
         worker.watch(Clock(worker, trace, lambda why: self._leave("stuck", why)).look)
         await client._rerun(RUN, task, resume=False)
@@ -159,7 +172,8 @@ class _Inside:
         self._line.send(("reached", execution.history.checkpoint))
         give_up_at = self._line.recv() + time.monotonic()
         while execution.ending is None and time.monotonic() < give_up_at:
-            time.sleep(0.001)
+            if self._line.poll(0.001):
+                break
         if self._orders.scenario == "lost-commit":
             faults.lose_next_reply(execution.store)
         if self._orders.scenario == "oom":
@@ -168,6 +182,5 @@ class _Inside:
             except MemoryError as error:
                 if threading.current_thread().name != WATCHER:
                     raise
-                execution.abort(
-                    error
-                )  # The body is a command, and no Python of its own is running.
+                # The body is a command, and no Python of its own is running.
+                execution.abort(error)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
@@ -11,11 +12,12 @@ from typing import Any
 
 from outlast.drill.canned import Answers
 from outlast.drill.disk import Disk
-from outlast.drill.files import places_named_in
+from outlast.drill.files import files_opened, places_named_in
 from outlast.drill.outcome import Facts, Outcome, world_facts
 from outlast.drill.plan import Plan
 from outlast.drill.process import Orders, WorkerProcess
-from outlast.drill.trace import Trace
+from outlast.drill.signals import put_off
+from outlast.drill.trace import Mark, Trace
 from outlast.state.errors import StoreError, UsageError
 from outlast.store.store import Store
 
@@ -50,6 +52,10 @@ class Stage(ExitStack):
             self.enter_context(stack.pop_all())
         return self
 
+    def __exit__(self, *error: Any) -> Any:
+        with put_off(signal.SIGTERM):
+            return super().__exit__(*error)
+
     def _set_up(self, stack: ExitStack) -> None:
         top = self.disk.path if self.disk else self.directory
         self.store = shutil.copytree(self.directory.with_name("template"), top / "store")
@@ -64,7 +70,7 @@ class Stage(ExitStack):
         changed = [value for name, value in os.environ.items() if before.get(name) != value]
         not_state = [f"{self.store}/", *(f"{top}/{machine}/work/" for machine in ("one", "two"))]
         self.orders = Orders(
-            self.store, top / "one", dict(os.environ), not_state + places_named_in(changed)
+            self.store, top / "one", dict(os.environ), not_state, places_named_in(changed)
         )
 
     def on_another_machine(self) -> Orders:
@@ -77,7 +83,9 @@ class Stage(ExitStack):
         return world_facts(self._list())
 
     def outcome(self, trouble: str | None) -> Outcome:
-        outcome = Outcome(world=self.world(), marks=self.trace.marks(), trouble=trouble)
+        with files_opened() as listed:
+            outcome = Outcome(world=self.world(), trouble=trouble)
+        outcome.marks = [m for m in self.trace.marks() if not _reads_the_world(m, listed)]
         outcome.seconds = time.monotonic() - self._began
         refusals = [mark.detail for mark in outcome.marks if mark.kind == "refused"]
         try:
@@ -87,7 +95,14 @@ class Stage(ExitStack):
             outcome.status, outcome.why = "lost", str(error)
         if refusals:
             outcome.why = refusals[0]
+        elif outcome.status in ("queued", "running", "waiting") and self.workers[-1].error:
+            outcome.trouble = trouble or f"Its worker gave up. {self.workers[-1].error}"
         return outcome
+
+
+def _reads_the_world(mark: Mark, listed: set[str]) -> bool:
+    """A file that the world lists stands in for a service, which every machine can reach."""
+    return mark.kind == "read lost" and bool({mark.detail, os.path.dirname(mark.detail)} & listed)
 
 
 def finish(worker: WorkerProcess, patience: float | None) -> str | None:

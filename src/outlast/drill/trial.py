@@ -4,7 +4,7 @@ import random
 import signal
 import subprocess
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, Plan
 from outlast.drill.process import LEASE_S, Orders, WorkerProcess
 from outlast.drill.results import Trial
+from outlast.drill.signals import kill_group
 from outlast.drill.stage import Stage, finish
 from outlast.store.store import Store
 
@@ -29,7 +30,7 @@ SIGNALS = {
 }
 LEAST_PATIENCE_S = 60
 TRIGGER_S = 2.0
-"""How long a worker stays at its boundary for the user's stop command to take effect."""
+"""How long a worker stays at its boundary once the user's stop command has ended."""
 
 
 class TrialRun:
@@ -102,17 +103,28 @@ class TrialRun:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
+            start_new_session=True,
         )
-        # The command may wait for the worker to exit, so the worker cannot wait for the command.
-        worker.go_on(TRIGGER_S)
-        word, error = worker.listen(self._patience)
         try:
-            trigger.wait(TRIGGER_S)
-        except subprocess.TimeoutExpired:
-            trigger.kill()
+            self._hold_for(trigger, worker)
+            word, error = worker.listen(self._patience)
+            with suppress(subprocess.TimeoutExpired):
+                trigger.wait(TRIGGER_S)
+        finally:
+            kill_group(trigger.pid)
+            trigger.wait()
         if word == "exited" and (error or worker.exit_code):
             return None
-        return f"The stop command (exit code {trigger.wait()}) did not stop the worker."
+        return f"The stop command (exit code {trigger.returncode}) did not stop the worker."
+
+    def _hold_for(self, trigger: subprocess.Popen[bytes], worker: WorkerProcess) -> None:
+        # The command may wait for the worker to exit, so the worker leaves as soon as it drains.
+        worker.go_on(self._patience)
+        while trigger.poll() is None and not worker.has_word(0.01):
+            if time.time() > self._stopped_at + self._patience:
+                break
+        if not worker.has_word(TRIGGER_S):
+            worker.go_on()
 
     def _kill_during_recovery(self, worker: WorkerProcess) -> None:
         rng = random.Random(f"{self._plan.seed} {self._boundary}")
@@ -123,10 +135,8 @@ class TrialRun:
 
     def _next_orders(self) -> Orders:
         stage = self._stage
-        if self._scenario in (
-            "zombie",
-            "power",
-        ):  # Nothing says that it died, so its lease must end.
+        if self._scenario in ("zombie", "power"):
+            # Nothing says that it died, so its lease must end.
             stage.trace.add("skipped", detail=str(stage.trace.skipped_s() + 2 * LEASE_S))
         if self._scenario == "drain":
             return stage.on_another_machine()
@@ -134,10 +144,8 @@ class TrialRun:
 
     def _judge_with_thaw(self, outcome: Outcome) -> Judge:
         stage, zombie, before = self._stage, self._stage.workers[0], self._positions()
-        held = next(
-            m for m in reversed(outcome.marks) if m.worker == 1 and m.call and m.kind != "wrote"
-        )
-        stage.trace.add("thawed", "" if held.kind in ("after-commit", "kept") else held.call)
+        held = next(mark for mark in outcome.marks if mark.kind == "stopped")
+        stage.trace.add("thawed", "" if held.detail == "after-commit" else held.call)
         zombie.signal(signal.SIGCONT)
         zombie.go_on()
         outcome.trouble = outcome.trouble or finish(zombie, self._patience)

@@ -1,0 +1,37 @@
+"""How the drill's processes end without leaving anything behind."""
+
+import ctypes
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+PR_SET_PDEATHSIG = 1
+
+
+def follow_parent(number: int) -> None:
+    """Has this signal sent here when the parent dies, where the system can."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, number)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+@contextmanager
+def put_off(number: int) -> Iterator[None]:
+    """The signal takes effect after the block. A mask would only pass it to another thread."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    came = []
+    handler = signal.signal(number, lambda *_: came.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(number, handler)
+        if came:
+            signal.raise_signal(number)
