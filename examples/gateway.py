@@ -3,7 +3,8 @@
     python examples/gateway.py [PORT]
     nc 127.0.0.1 8765       # in another terminal: type a thread's name, then messages
 
-Kill the gateway while it works, start it again, and open the same thread.
+Kill the gateway while it works, start it again, and open the same thread. The message /close ends
+a thread for good.
 """
 
 import asyncio
@@ -15,6 +16,7 @@ from functools import partial
 import outlast
 
 STEPS = 90
+CLOSE = "/close"
 REMEMBERED_MESSAGES = 40
 
 
@@ -45,15 +47,17 @@ async def answer(messages: list[str]) -> str:
 
 
 @outlast.task
-async def thread(messages: list[str]) -> None:
+async def thread(messages: list[str], steps: int = STEPS) -> None:
     request = await outlast.receive("message", str)  # An idle thread holds no worker.
-    for number in range(1, STEPS + 1):
-        outlast.emit("progress", f"step {number} of {STEPS}")
+    if request == CLOSE:
+        return
+    for number in range(1, steps + 1):
+        outlast.emit("progress", f"step {number} of {steps}")
         await work_on(request, number)
     reply = await answer([*messages, request])
     outlast.emit("reply", reply)
     # Starting afresh keeps replay short. Messages that came meanwhile carry over.
-    await outlast.continue_with(thread([*messages, request, reply][-REMEMBERED_MESSAGES:]))
+    await outlast.continue_with(thread([*messages, request, reply][-REMEMBERED_MESSAGES:], steps))
 
 
 async def relay(run: outlast.Handle[None], user: asyncio.StreamWriter) -> None:
@@ -68,6 +72,10 @@ async def relay(run: outlast.Handle[None], user: asyncio.StreamWriter) -> None:
                 user.write(b"\n")
             case "resumed", {"cause": cause}:  # With no cause, it has only woken from a wait.
                 user.write(f"\n[The work has resumed after a restart ({cause}).]\n".encode())
+            case "done", _:
+                user.write(b"[The thread is closed.]\n")
+                user.close()
+                return
         await user.drain()
 
 

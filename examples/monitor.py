@@ -7,11 +7,15 @@ Kill the monitor whenever you like. The same command resumes it.
 """
 
 import asyncio
+import os
 import sys
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from http.client import HTTPException
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
 from urllib.request import urlopen
 
 import outlast
@@ -19,11 +23,21 @@ import outlast
 
 async def pager(text: str, key: str) -> None:
     """STAND-IN for a pager, which writes to pages.txt. Yours too must drop a repeated key."""
-    with Path("pages.txt").open("a+") as pages:
+    with Path(os.environ.get("PAGES", "pages.txt")).open("a+") as pages:
         pages.seek(0)
         if key not in pages.read():
             pages.write(f"{key} {text}\n")
             print("PAGE:", text)
+
+
+@contextmanager
+def world() -> Iterator[Callable[[], list[str]]]:
+    """For a drill: gives each trial a pager of its own, and lists the pages that it got."""
+    with TemporaryDirectory() as directory:
+        pages = Path(directory, "pages.txt")
+        pages.touch()
+        with patch.dict(os.environ, PAGES=str(pages)):
+            yield lambda: pages.read_text().splitlines()
 
 
 @outlast.effect(idempotent=True, retry=outlast.Retry(attempts=100), timeout=30)
@@ -43,7 +57,10 @@ async def probe(url: str) -> str | None:
 
 
 @outlast.task
-async def monitor(url: str, every_s: float = 10, down_since: datetime | None = None) -> None:
+async def monitor(
+    url: str, every_s: float = 10, checks: int | None = None, down_since: datetime | None = None
+) -> None:
+    """Ends after that many `checks`, or never."""
     problem = await probe(url)
     if problem and not down_since:
         down_since = outlast.now()
@@ -54,9 +71,12 @@ async def monitor(url: str, every_s: float = 10, down_since: datetime | None = N
         await outlast.memory("incidents").put(f"{url} {down_since.isoformat()}", incident)
         down_since = None
     outlast.emit("health", problem or "up")
+    checks_left = None if checks is None else checks - 1
+    if checks_left is not None and checks_left <= 0:
+        return
     await outlast.sleep(every_s)
     # A loop would have ever more to replay. This starts afresh, with only what it is given.
-    await outlast.continue_with(monitor(url, every_s, down_since))
+    await outlast.continue_with(monitor(url, every_s, checks_left, down_since))
 
 
 if __name__ == "__main__":

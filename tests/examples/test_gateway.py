@@ -72,3 +72,14 @@ def test_each_thread_keeps_its_own_conversation_and_waking_is_not_a_restart(worl
 
         assert read_until(ann, "Finished") == [*steps(1, 90), "Finished with message 2: two"]
         assert read_until(bob, "Finished") == [*steps(1, 90), "Finished with message 1: three"]
+
+
+def test_a_closed_thread_ends_its_run_and_hangs_up(world):
+    gateway = world.process(serve_the_gateway)
+    with open_thread(gateway, "ann") as ann:
+        say(ann, "/close")
+        assert ann.read() == "[The thread is closed.]\n"
+    with open_thread(gateway, "ann") as ann:
+        assert ann.read() == "[The thread is closed.]\n"
+
+    assert [run.status for run in world.client.list()] == ["done"]
