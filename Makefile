@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup demo test lint smoke bench
+.PHONY: setup demo test lint smoke bench soak
 
 setup: $(READY)
 
@@ -27,6 +27,12 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
 	$(BIN)/python -m benchmarks.long_runs
+	$(BIN)/python -m benchmarks.drill
+
+# A long task under random stops, then the drills at every boundary. Power cuts need root.
+soak: $(READY)
+	$(BIN)/python -m soak
+	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,1 @@
+"""A long engineering task under random kills and power cuts. `make soak` runs it."""
