@@ -177,11 +177,12 @@ class WorkingCopy:
 
     def _save_half_done(self, save: Save) -> None:
         try:
-            if self._label.exists():
+            # The label is not synced, so a power cut can leave it blank. That is no damage.
+            if self._label.exists() and any(label := self._label.read_bytes()):
                 with self._lock:
                     capture = self._build()
                 if capture.snapshot != self._snapshot:
-                    save(self._label.read_bytes(), capture)
+                    save(label, capture)
         except Exception as error:
             reason = str(error) or type(error).__name__
             log.warning("Half-done files are rolled back without being saved: %s", reason)
