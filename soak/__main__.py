@@ -62,7 +62,10 @@ def soak(top: Path, disk: Disk | None, options: argparse.Namespace) -> list[Figu
     stops = Stops(partial(outlast.run, job, RUN, source=top / "source"), disk, options.seed)
     trouble = stops.see_through(options.gap)
     expected = script.expected_files(source, options.seed, turns)
-    return judge(stops.record, trouble, turns, expected, top / "files")
+    try:
+        return judge(stops.record, trouble, turns, expected, top / "files")
+    except outlast.OutlastError as error:
+        return [Figure("the run", f"cannot be read. {error}", right=False)]
 
 
 def judge(
