@@ -32,6 +32,10 @@ def deliveries() -> list[Delivery]:
     return [Delivery(*json.loads(line)) for line in _path("ledger").read_text().splitlines()]
 
 
+def ledger_size() -> int:
+    return _path("ledger").stat().st_size
+
+
 def has_arrived(key: str) -> bool:
     return key in _path("ledger").read_text()
 

@@ -16,6 +16,8 @@ from soak.outside import Mark, Record
 PATIENCE_S = 120
 DURING_RECOVERY = 0.2
 """The share of stops that are followed by another before the run has had time to move on."""
+AFTER_A_DELIVERY = 0.3
+"""The share that are aimed between an effect's write and its commit, which chance seldom hits."""
 
 
 class Stops:
@@ -29,7 +31,7 @@ class Stops:
             with self._worker() as worker:
                 if not self._wait_for(self._chance.randint(1, 2 * gap), worker):
                     return f"The run made no checkpoint for {PATIENCE_S} s."
-                time.sleep(self._chance.uniform(0, 0.02))
+                self._pick_the_moment(worker)
                 if not self._stop(worker):
                     self.record.catch_up()
                     code = worker.exitcode
@@ -63,6 +65,14 @@ class Stops:
             elif time.monotonic() - since > PATIENCE_S:
                 return False
         return True
+
+    def _pick_the_moment(self, worker: BaseProcess) -> None:
+        if self._chance.random() >= AFTER_A_DELIVERY:
+            time.sleep(self._chance.uniform(0, 0.02))
+            return
+        size, give_up_at = outside.ledger_size(), time.monotonic() + PATIENCE_S
+        while outside.ledger_size() == size and worker.is_alive() and time.monotonic() < give_up_at:
+            time.sleep(0.0005)
 
     def _stop(self, worker: BaseProcess) -> bool:
         """False if the worker had ended by itself."""
