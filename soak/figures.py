@@ -17,7 +17,7 @@ class Figure(NamedTuple):
 
 
 def stops(marks: Sequence[Mark]) -> Figure:
-    kinds = Counter(mark.kind for mark in marks)
+    kinds = Counter[str](mark.kind for mark in marks)
     text = f"{kinds['kill']} kills and {kinds['power cut']} power cuts"
     return Figure("stops", text, any(kinds[kind] for kind in STOPS))
 
