@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from outlast.state.entry import Entry, Status
-from outlast.state.errors import LeaseLost, UsageError
+from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.store.blobs import Blobs, Staged
 from outlast.store.facts import Facts
 from outlast.store.families import Families, account, tell_parent
@@ -139,8 +139,11 @@ class Store:
         self, id: str, worker: str, lease: float, statuses: Collection[Status]
     ) -> Future[Lease | None]:
         """Takes the run's lease, if it has one of these statuses and no live worker."""
+        taken: Lease | None = None
+        claimed: Future[Lease | None] = Future()
 
         def apply(transaction: Transaction) -> Lease | None:
+            nonlocal taken
             now = self.now()
             rows = transaction.execute("run", id=id, now=now)
             run = RunRow(*rows[0]) if rows else None
@@ -151,7 +154,22 @@ class Store:
             transaction.execute("take_lease", run=run.key, worker=worker, token=taken.token)
             return taken
 
-        return self.writer.submit(apply)
+        def settle(sent: Future[Lease | None]) -> None:
+            # If only the reply was lost, heartbeats would keep a lease that nobody knows of.
+            if (error := sent.exception()) and not (taken and self._has_landed(taken)):
+                claimed.set_exception(error)
+            else:
+                claimed.set_result(taken)
+
+        self.writer.submit(apply).add_done_callback(settle)
+        return claimed
+
+    def _has_landed(self, lease: Lease) -> bool:
+        try:
+            rows = self.database.read("lease", run=lease.run.key)
+        except StoreError:
+            return False
+        return any(token == lease.token for _, token, _, _ in rows)
 
     def commit(self, commit: Commit) -> Future[None]:
         """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
