@@ -4,6 +4,7 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -20,7 +21,7 @@ from outlast.runtime.waiting import Unwind
 from outlast.state import failure
 from outlast.state.data import thaw
 from outlast.state.entry import Entry, call_id
-from outlast.state.errors import UsageError
+from outlast.state.errors import StoreError, UsageError
 from outlast.state.request import Request
 
 
@@ -183,7 +184,8 @@ class Instrument(Probe):
         ):
             self._approved.add(_identity(invocation))
             request = Request("approve", {"call": call_id(call.number), "granted": True})
-            execution.store.inbox.post(execution.journal.lease.run, request).result()
+            with suppress(StoreError):  # It may share the commit whose reply the drill drops.
+                execution.store.inbox.post(execution.journal.lease.run, request).result()
 
 
 def _is_final(invocation: Invocation) -> bool:
