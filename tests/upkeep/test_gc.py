@@ -10,6 +10,7 @@ import outlast
 from outlast.state.entry import Entry
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.store.packs import Packs
+from outlast.store.rows import NewRun
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 from outlast.workspace.content import read_bytes
@@ -103,7 +104,7 @@ def test_the_store_refuses_an_entry_that_names_a_pruned_snapshot(world):
 
     with closing(Store(world.store)) as store:
         with pytest.raises(UsageError, match="pruned"):
-            store.create("late", Entry("created", meta={"snapshot": [old, 1, 10]})).result()
+            store.create(NewRun("late", Entry("created", meta={"snapshot": [old, 1, 10]}))).result()
         assert store.run("late") is None
 
 

@@ -109,7 +109,7 @@ class Caller:
     def _offer(self) -> None:
         assert self._invocation.record
         self._offered = True
-        if self._invocation.queued:
+        if self._invocation.queued and not self._execution.unwinding:
             self._execution.delivery.offer(self._invocation.record.checkpoint or 0, self)
         else:
             self.release()
