@@ -116,7 +116,7 @@ def restore(top: Path, files: int) -> None:
         "outlast": synced(lambda: resumed(place, files, "--workdir", next(empty))[0]),
         "cp -a": synced(lambda: timed("cp", "-a", tree, next(empty))),
     }
-    seconds = sample(trials, ROUNDS)
+    seconds = sample(trials, 7)  # The disk makes this one noisy.
     report(f"\nResume with no working copy, {files:,} files.", seconds)
     ratio = median(seconds["outlast"]) / median(seconds["cp -a"])
     verdict("Restore", f"{ratio:.2f} times cp -a", "at most 1.5", ratio <= 1.5)

@@ -14,6 +14,7 @@ from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, ZSTD, Staged,
 __all__ = ["MAX_BLOB", "MAX_INLINE", "PACK_SIZE", "Blobs", "Staged", "digest_of"]
 
 MAX_READ = 256 << 10
+MANY = 32
 
 
 class Blobs:
@@ -48,7 +49,7 @@ class Blobs:
             with suppress(StoreDamaged):  # `_frame` knows whether it has only moved.
                 data = self._packs.read(pack, first, _bounded(run[-1][2] + run[-1][3] - first))
                 frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in run}
-        return {d: _verified(d, frames.get(d) or self._frame(d)) for d in wanted}
+        return _all_verified({d: frames.get(d) or self._frame(d) for d in wanted})
 
     def _frame(self, digest: bytes) -> bytes:
         rows = self._database.read("find_blob", digest=digest)
@@ -80,6 +81,19 @@ def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
         run.append(row)
     if run:
         yield run
+
+
+def _all_verified(frames: dict[bytes, bytes]) -> dict[bytes, bytes]:
+    """Many frames are unpacked on two cores. If anything is amiss, `_verified` says what."""
+    with suppress(zstandard.ZstdError, ValueError):
+        sizes = map(zstandard.frame_content_size, frames.values())
+        if len(frames) >= MANY and all(0 < size <= MAX_BLOB for size in sizes):
+            unpack = zstandard.ZstdDecompressor().multi_decompress_to_buffer
+            buffers = unpack([*frames.values()], threads=2)
+            found = {digest: buffers[place].tobytes() for place, digest in enumerate(frames)}
+            if all(digest_of(data) == digest for digest, data in found.items()):
+                return found
+    return {digest: _verified(digest, frame) for digest, frame in frames.items()}
 
 
 def _verified(digest: bytes, frame: bytes) -> bytes:

@@ -19,7 +19,7 @@ ZEROS = bytes(BLOCK)
 HOLE = b""
 """Stands for the digest in a piece that is all zeros."""
 WINDOW = 4 << 20
-BATCH = 128
+BATCH = 512
 """How many small files are fetched together."""
 
 
