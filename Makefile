@@ -3,8 +3,9 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
+MINIO := .servers/bin/minio
 
-.PHONY: setup demo test lint smoke bench soak
+.PHONY: setup servers demo test lint smoke bench soak
 
 setup: $(READY)
 
@@ -16,13 +17,22 @@ $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --locked --all-extras --python $(PYTHON)
 	touch $@
 
+# What the tests start. PostgreSQL and PgBouncer come from the system: .ci/run names the packages.
+servers: $(MINIO)
+
+$(MINIO):
+	@command -v micromamba >/dev/null || { \
+		echo "MinIO is installed with micromamba. Install that, then try again." >&2; exit 1; }
+	micromamba create --yes --quiet --prefix "$(CURDIR)/.servers" \
+		--override-channels --channel conda-forge minio-server
+
 demo: $(READY)
 	$(BIN)/outlast demo
 
-test: $(READY)
+test: $(READY) servers
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
-bench: $(READY)
+bench: $(READY) servers
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
@@ -30,7 +40,7 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.drill
 
 # A long task under random stops, then the drills at every boundary. Power cuts need root.
-soak: $(READY)
+soak: $(READY) servers
 	$(BIN)/python -m soak
 	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py
 
