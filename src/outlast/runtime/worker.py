@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Callable, Collection
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, get_args
 
 from outlast.runtime.execution import UNWIND_S, Execution
@@ -37,6 +38,7 @@ class Worker:
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
         self.probe = Probe()
+        self.pulse = SimpleNamespace(answered_at=-math.inf)
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
@@ -134,8 +136,13 @@ class Worker:
             if time.monotonic() - beat_at >= interval and (beat is None or beat.done()):
                 beat, beat_at = self.store.heartbeat(self.id, self.settings.lease), time.monotonic()
                 beat.add_done_callback(partial(_stop_the_lost, executions))
+                beat.add_done_callback(self._note_answer)
             with suppress(StoreError):
                 self._attend_to(executions)
+
+    def _note_answer(self, beat: Future[set[str]]) -> None:
+        if not beat.exception():
+            self.pulse.answered_at = time.monotonic()
 
     def _attend_to(self, executions: list[Execution]) -> None:
         if executions:

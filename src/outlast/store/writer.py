@@ -3,6 +3,7 @@
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
@@ -21,10 +22,12 @@ class Write(NamedTuple):
     apply: Callable[[Transaction], Any]
     patient: bool
     future: Future[Any]
+    submitted_at: float
 
 
 class Writer:
     def __init__(self, database: SQLite) -> None:
+        self.on_commit: Callable[[float], None] | None = None
         self._database = database
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
@@ -43,7 +46,7 @@ class Writer:
             if self._closing.is_set():
                 future.set_exception(StoreError("The store has been closed."))
             else:
-                self._queue.put(Write(apply, patient, future))
+                self._queue.put(Write(apply, patient, future, time.monotonic()))
         return future
 
     def close(self) -> None:
@@ -73,6 +76,8 @@ class Writer:
         except Exception as error:
             return self._fail(batch, error, warn=first_try)
         for write, outcome in zip(batch, outcomes, strict=True):
+            if self.on_commit:
+                self.on_commit(time.monotonic() - write.submitted_at)
             if isinstance(outcome, OutlastError):
                 write.future.set_exception(outcome)
             else:
