@@ -16,6 +16,8 @@ from outlast.state.errors import OutlastError
 # Control characters, those that reorder or break a line, and surrogates, which UTF-8 cannot hold.
 _NOT_TEXT = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
+_formatter: logging.Formatter | None = None
+
 
 def show(text: str) -> None:
     """Prints a result."""
@@ -37,8 +39,14 @@ def show_bytes(data: bytes) -> None:
         ) from None
 
 
-def tell(text: str) -> None:
+def tell(text: str, level: int = logging.INFO) -> None:
     """Prints progress or an error. A run goes on when nobody is reading."""
+    if _formatter:
+        text = _formatter.format(logging.LogRecord("outlast", level, "", 0, text, None, None))
+    _to_stderr(text)
+
+
+def _to_stderr(text: str) -> None:
     with suppress(OSError):
         _write(sys.stderr, _encoded(text))
 
@@ -118,7 +126,22 @@ def stdout_kept_for_the_result() -> Iterator[None]:
 class _Teller(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         kind = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
-        tell(kind + record.getMessage())
+        try:
+            _to_stderr(_formatter.format(record) if _formatter else kind + record.getMessage())
+        except Exception:  # As with any handler, a bad format must not fail the code that logs.
+            self.handleError(record)
+
+
+@contextmanager
+def formatted(formatter: logging.Formatter) -> Iterator[None]:
+    """Formats what is told, and the warnings of any logger that has been given no handler."""
+    global _formatter
+    before = _formatter, logging.lastResort
+    _formatter, logging.lastResort = formatter, _Teller(logging.WARNING)
+    try:
+        yield
+    finally:
+        _formatter, logging.lastResort = before
 
 
 @contextmanager

@@ -1,38 +1,55 @@
 """`worker`."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from outlast.cli import output
-from outlast.cli.options import App
+from outlast.cli.options import App, text_flag
 from outlast.cli.reloading import Reloader
 from outlast.runtime.settings import Settings
+from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
     from outlast.runtime.client import Client
     from outlast.runtime.roster import Roster
+    from outlast.runtime.telemetry.endpoints import Endpoints
 
 Concurrency = Annotated[
     int | None,
     Option("--concurrency", metavar="N", min=1, help="How many runs at a time. [32]"),
 ]
+Port = Annotated[
+    int | None,
+    Option("--port", metavar="N", min=0, max=65535, help="Serve /healthz, /readyz and /metrics."),
+]
+Host = Annotated[str | None, text_flag("--host", "ADDR", "Where --port listens. [127.0.0.1]")]
 
 
-def worker(settings: Settings, app: App = None, concurrency: Concurrency = None) -> None:
+def worker(
+    settings: Settings,
+    app: App = None,
+    concurrency: Concurrency = None,
+    port: Port = None,
+    host: Host = None,
+) -> None:
     """Execute queued runs. SIGTERM drains; SIGHUP reloads the code."""
     reloader = Reloader(app)  # First, since the imports below take a while.
 
     import asyncio
 
+    from outlast.cli.json_log import log_as_asked
     from outlast.cli.loading import load_roster
     from outlast.runtime.dispatcher import CONCURRENCY
     from outlast.runtime.process import Stopper, as_main
-
-    roster, stopper = load_roster(app), Stopper()
+    from outlast.runtime.telemetry import tracing
 
     async def work(client: "Client") -> None:
+        log.worker = client._worker.id
+        if endpoints:
+            endpoints.watch(client._worker, roster)
         reloader.watch(stopper.hand_over)
         # It starts once `_work` has made its offer.
         announcing = asyncio.create_task(_announce(client, roster))
@@ -41,13 +58,27 @@ def worker(settings: Settings, app: App = None, concurrency: Concurrency = None)
         finally:
             announcing.cancel()
 
+    stopper = Stopper()
     try:
-        with output.telling(logging.INFO):
-            as_main(settings, work, stopper)
+        with log_as_asked() as log, _listening(host, port) as endpoints:
+            roster = load_roster(app)
+            with output.telling(logging.INFO):
+                as_main(settings, work, stopper)
     except SystemExit:
+        tracing.flush()
         if stopper.is_handing_over:
             reloader.start_again()
         raise
+
+
+def _listening(host: str | None, port: int | None) -> AbstractContextManager["Endpoints | None"]:
+    if port is None:
+        if host is not None:
+            raise UsageError("--host says where --port listens. Add --port, or leave out --host.")
+        return nullcontext()
+    from outlast.cli.listening import listening
+
+    return listening(host or "127.0.0.1", port)
 
 
 async def _announce(client: "Client", roster: "Roster") -> None:

@@ -36,7 +36,11 @@ async def attempt(invocation: Invocation, hook: Callable[..., Any] | None = None
     fn = hook or execution.probe.body(invocation)
     try:
         with inside(frame):
-            outcome = await _guarded(invocation, fn, bool(hook))
+            if execution.trace and not invocation.definition.query:
+                work = partial(_guarded, invocation, fn, bool(hook))
+                outcome = await execution.trace.attempt(invocation, work, bool(hook))
+            else:
+                outcome = await _guarded(invocation, fn, bool(hook))
     finally:
         await _close(frame, invocation)
     if not hook:

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from outlast.runtime import endings
 from outlast.runtime.cancelling import Cancelling
@@ -26,6 +27,7 @@ from outlast.runtime.settings import Settings
 from outlast.runtime.settling import settled
 from outlast.runtime.stillness import Stillness
 from outlast.runtime.task import Task
+from outlast.runtime.telemetry.tracing import trace_of
 from outlast.runtime.unasked import Unasked
 from outlast.runtime.undoing import undo_effects
 from outlast.runtime.waiting import Monitor, in_thread, ready, result_of
@@ -33,10 +35,15 @@ from outlast.state.call import Call
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreError
 
+if TYPE_CHECKING:
+    from outlast.runtime.telemetry.spans import Trace
+
 UNWIND_S = 1.0
 """How long a task has to unwind before its run is released without it."""
 
 ANNOUNCE_AFTER_S = 0.02
+
+log = logging.getLogger("outlast")
 
 
 class Execution:
@@ -53,6 +60,7 @@ class Execution:
         probe: Probe | None = None,
     ) -> None:
         self.probe = probe or Probe()
+        self.trace: Trace | None = None
         self.journal, self.task, self.settings, self.roster = journal, task, settings, roster
         self.store, self.history = journal.store, journal.history
         self.loop = asyncio.get_running_loop()
@@ -81,6 +89,10 @@ class Execution:
 
     async def run(self) -> None:
         """Executes the task until it ends, parks or is stopped, then lets the lease go."""
+        self.trace = await trace_of(self.journal)
+        await (self.trace.execution(self, self._run) if self.trace else self._run())
+
+    async def _run(self) -> None:
         await self._begin()
         await self.stillness.watch()
         await self._let_calls_commit()
@@ -95,13 +107,19 @@ class Execution:
     async def _begin(self) -> None:
         # The start is durable before the task's code runs, or a crash at once would go uncounted.
         with self.monitor.lock:
-            begun = self.journal.append(
-                endings.beginning(self.history, self.task, self.store.now())
-            )
+            beginning = endings.beginning(self.history, self.task, self.store.now())
+            begun = self.journal.append(beginning)
         await ready(begun)  # If it fails, the journal aborts this execution.
+        if "recovery" in beginning.meta and not begun.exception():
+            self._report(beginning.meta["recovery"])
         with self.monitor.lock:
             self.root, self._begun = SteadyTask(self._run_task(), self.drain), True
             self.cancelling.notice()
+
+    def _report(self, recovery: dict[str, Any]) -> None:
+        self.probe.recovered(recovery)
+        facts = self.journal.lease.run.id, recovery["checkpoint"], recovery["cause"]
+        log.info("Run %r resumes at checkpoint %d (%s).", *facts, extra={"outlast_execution": self})
 
     def _final_ending(self) -> Entry:
         assert self.ending

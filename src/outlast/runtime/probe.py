@@ -1,9 +1,9 @@
-"""The places where a drill reaches into the runtime. Outside a drill, each does nothing."""
+"""The places where a drill, or a worker's metrics, reach into the runtime."""
 
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
@@ -13,6 +13,9 @@ Point = Literal["before", "after-intent", "after-body", "after-commit"]
 
 
 class Probe:
+    def recovered(self, recovery: Mapping[str, Any]) -> None:
+        """It is on record that a run goes on here, after a worker left it unfinished."""
+
     def asked(self, invocation: Invocation) -> None:
         """The task has asked for a call, whether or not it is recorded."""
 

@@ -1,0 +1,54 @@
+"""A worker's log as JSON Lines."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from outlast.cli import output
+from outlast.runtime.context import current_frame
+from outlast.state.errors import OutlastError, UsageError
+
+
+class JsonLines(logging.Formatter):
+    worker: str | None = None
+
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            "logger": record.name,
+            "worker": self.worker,
+            **_whose(record),
+            "exception": record.exc_info and self.formatException(record.exc_info),
+        }
+        return output.as_json_text({k: value for k, value in fields.items() if value is not None})
+
+
+def _whose(record: logging.LogRecord) -> dict[str, object]:
+    """A line from outside a run's own code names the run with `extra`, or in its first words."""
+    frame = current_frame()
+    if execution := getattr(record, "outlast_execution", frame and frame.execution):
+        trace = execution.trace
+        return {"run": execution.journal.lease.run.id, "trace_id": trace and trace.id}
+    names_a_run = record.name == "outlast" and str(record.msg).startswith("Run %r")
+    return {"run": record.args[0]} if names_a_run and isinstance(record.args, tuple) else {}
+
+
+@contextmanager
+def log_as_asked() -> Iterator[JsonLines]:
+    """Formats all that outlast prints inside, its last error too, if `OUTLAST_LOG` says so."""
+    kind, lines = os.environ.get("OUTLAST_LOG") or "text", JsonLines()
+    if kind not in ("text", "json"):
+        raise UsageError(f"OUTLAST_LOG is text or json, not {kind!r}.")
+    if kind == "text":
+        yield lines
+        return
+    with output.formatted(lines):
+        try:
+            yield lines
+        except OutlastError as error:
+            output.tell(str(error), logging.ERROR)
+            raise SystemExit(2 if isinstance(error, UsageError) else 1) from None

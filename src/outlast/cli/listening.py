@@ -1,0 +1,79 @@
+"""Serves a worker's endpoints from threads, which neither a step nor a drain holds up."""
+
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
+from socketserver import ThreadingTCPServer
+from typing import Any
+
+from outlast.cli.output import tell
+from outlast.runtime.telemetry.endpoints import Endpoints, Reply
+from outlast.state.errors import UsageError
+
+POLL_S = 0.2
+"""How long the server may take to notice that it is to stop."""
+
+
+@contextmanager
+def listening(host: str, port: int) -> Iterator[Endpoints]:
+    with _bind(host, port) as server:
+        threading.Thread(
+            target=server.serve_forever, args=(POLL_S,), name="outlast-http", daemon=True
+        ).start()
+        try:
+            paths = ", ".join(server.endpoints.routes)
+            tell(f"Serving {paths} at http://{_address(host, server.server_address[1])}")
+            yield server.endpoints
+        finally:
+            server.shutdown()
+
+
+def _bind(host: str, port: int) -> "_Server":
+    try:
+        return _Server(host, port)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot listen on {_address(host, port)}: {error.strerror}. "
+            "Choose another --port or --host, then repeat the command."
+        ) from None
+
+
+def _address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+class _Server(ThreadingTCPServer):
+    """Not `HTTPServer`, which asks DNS for its own name."""
+
+    allow_reuse_address = True  # A reload binds again while old connections linger.
+    daemon_threads = True
+    request_queue_size = 64
+
+    def __init__(self, host: str, port: int) -> None:
+        self.endpoints = Endpoints()
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    timeout = 10
+
+    def handle(self) -> None:
+        with suppress(ConnectionError):  # A probe that has given up is no news.
+            super().handle()
+
+    def do_GET(self) -> None:
+        routes = self.server.endpoints.routes
+        route = routes.get(self.path.partition("?")[0])
+        reply = route() if route else Reply(404, f"There are {', '.join(routes)}.\n".encode())
+        self.send_response(reply.status)
+        self.send_header("Content-Type", reply.content_type)
+        self.send_header("Content-Length", str(len(reply.body)))
+        self.end_headers()
+        self.wfile.write(reply.body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Probes come every few seconds, and would drown the log."""
