@@ -3,9 +3,9 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
-MINIO := .servers/bin/minio
 
 .PHONY: setup servers demo test lint smoke bench soak
+.NOTPARALLEL:
 
 setup: $(READY)
 
@@ -18,13 +18,16 @@ $(READY): pyproject.toml uv.lock | $(UV)
 	touch $@
 
 # What the tests start. PostgreSQL and PgBouncer come from the system: .ci/run names the packages.
-servers: $(MINIO)
+servers: .servers/bin/minio .servers/bin/kubectl .servers/bin/docker-compose
 
-$(MINIO):
+.servers/bin/minio: PACKAGE := minio-server
+.servers/bin/kubectl: PACKAGE := kubernetes-client
+.servers/bin/docker-compose: PACKAGE := docker-compose
+.servers/bin/%:
 	@command -v micromamba >/dev/null || { \
-		echo "MinIO is installed with micromamba. Install that, then try again." >&2; exit 1; }
-	micromamba create --yes --quiet --prefix "$(CURDIR)/.servers" \
-		--override-channels --channel conda-forge minio-server
+		echo "$* is installed with micromamba. Install that, then try again." >&2; exit 1; }
+	micromamba $$(test -d .servers/conda-meta && echo install || echo create) --yes --quiet \
+		--prefix "$(CURDIR)/.servers" --override-channels --channel conda-forge $(PACKAGE)
 
 demo: $(READY)
 	$(BIN)/outlast demo
