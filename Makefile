@@ -4,7 +4,7 @@ UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup servers demo test lint smoke bench soak
+.PHONY: setup servers demo fleet-demo test lint smoke bench soak
 .NOTPARALLEL:
 
 setup: $(READY)
@@ -32,6 +32,10 @@ servers: .servers/bin/minio .servers/bin/kubectl .servers/bin/docker-compose
 demo: $(READY)
 	$(BIN)/outlast demo
 
+# Three workers on PostgreSQL and MinIO, and one is destroyed in the middle of a run.
+fleet-demo: $(READY) servers
+	@$(BIN)/python -m soak.fleet_demo
+
 test: $(READY) servers
 	$(BIN)/pytest -q -n 4 --dist worksteal
 
@@ -42,9 +46,13 @@ bench: $(READY) servers
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.drill
 
-# A long task under random stops, then the drills at every boundary. Power cuts need root.
+# A long task under random stops, a fleet under chaos, then the drills at every boundary.
+# Power cuts and the chaos need root.
+SEED ?= 0
+CHAOS_SECONDS ?= 600
 soak: $(READY) servers
-	$(BIN)/python -m soak
+	$(BIN)/python -m soak --seed $(SEED)
+	$(BIN)/python -m soak.chaos --seed $(SEED) --seconds $(CHAOS_SECONDS)
 	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py
 
 lint: $(READY)
