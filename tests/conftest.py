@@ -2,12 +2,57 @@ import os
 
 import pytest
 
+from tests.support.servers import MinIO, PgBouncer, Postgres
+
 
 @pytest.fixture(autouse=True)
-def _no_outside_settings(monkeypatch):
+def _no_outside_settings(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
-        if name.startswith("OUTLAST_"):
+        if name.startswith(("OUTLAST_", "AWS_", "PG")):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """Shared by many tests. One that crashes a server starts its own."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    with PgBouncer(postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _minio():
+    with MinIO() as server:
+        yield server
+
+
+@pytest.fixture
+def minio(_minio, monkeypatch):
+    for name, value in _minio.environment.items():
+        monkeypatch.setenv(name, value)
+    return _minio
+
+
+@pytest.fixture
+def store_location(request, tmp_path):
+    """What `--store` would be given: SQLite, or each kind in the test's `stores` mark."""
+    kind = getattr(request, "param", "sqlite")
+    if kind == "sqlite":
+        return tmp_path / "store"
+    request.getfixturevalue("postgres").empty()
+    return request.getfixturevalue(kind).url
+
+
+def pytest_generate_tests(metafunc):
+    mark = metafunc.definition.get_closest_marker("stores")
+    if mark and "store_location" in metafunc.fixturenames:
+        metafunc.parametrize("store_location", mark.args or ["sqlite", "postgres"], indirect=True)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,3 +1,3 @@
-from tests.support.fixtures import clock, store_location, world
+from tests.support.fixtures import clock, world
 
-__all__ = ["clock", "store_location", "world"]
+__all__ = ["clock", "world"]

@@ -10,6 +10,7 @@ import outlast
 from tests.crashes.tasks.errand import async_errand, def_errand
 from tests.support.world import needs_sandbox
 
+pytestmark = pytest.mark.stores
 UNTOUCHED = {"notes.txt": "start\n", "copy.txt": "start\n"}
 EDITED = {"notes.txt": "start\nA17\n", "copy.txt": "start\nA17\n"}
 RECEIPT = "receipt for A17"

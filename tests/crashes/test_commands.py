@@ -10,6 +10,8 @@ from tests.crashes.tasks.commands import command
 from tests.support.worker import PATIENCE_S, wait_until
 from tests.support.world import needs_sandbox
 
+pytestmark = pytest.mark.stores
+
 
 @pytest.fixture
 def server():

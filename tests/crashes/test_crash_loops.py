@@ -5,6 +5,7 @@ import pytest
 from tests.crashes.tasks import lasting
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.stores
 CRASHES = 5
 
 

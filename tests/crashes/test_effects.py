@@ -5,6 +5,8 @@ import pytest
 import outlast
 from tests.crashes.tasks.effects import deploy, insist
 
+pytestmark = pytest.mark.stores
+
 
 @pytest.mark.parametrize(
     ("kind", "point", "outcome"),

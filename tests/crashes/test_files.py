@@ -3,6 +3,8 @@ import pytest
 from outlast.state.errors import WorkspaceError
 from tests.crashes.tasks import files
 
+pytestmark = pytest.mark.stores
+
 
 def test_a_kill_during_a_checkpoint_leaves_nested_repositories_alone(world):
     run = world.start(files.nested_repositories())

@@ -6,6 +6,7 @@ from tests.crashes.tasks import slow
 from tests.crashes.tasks.errand import async_errand, def_errand
 from tests.support import probes
 
+pytestmark = pytest.mark.stores
 SHORT = 0.2
 """A lease for a worker that is meant to lose it."""
 

@@ -1,4 +1,8 @@
+import pytest
+
 from tests.crashes.tasks.lasting import recall, remember
+
+pytestmark = pytest.mark.stores
 
 
 def test_a_fact_commits_with_its_step_or_not_at_all(world):

@@ -9,6 +9,7 @@ import pytest
 from tests.crashes.tasks.marathon import ROUNDS_PER_COMMAND, async_marathon, def_marathon
 from tests.support.world import SANDBOX_PROBLEM
 
+pytestmark = pytest.mark.stores
 KILLS = 25
 SANDBOX = "none" if SANDBOX_PROBLEM else "bubblewrap"
 

@@ -2,6 +2,8 @@ import pytest
 
 from tests.crashes.tasks.failing import async_glutton, call_a_dead_service, def_glutton
 
+pytestmark = pytest.mark.stores
+
 
 def kill_while_backing_off(world, run):
     worker = world.worker(run).wait_at("attempt")

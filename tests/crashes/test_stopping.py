@@ -6,6 +6,7 @@ import pytest
 
 from tests.crashes.tasks import slow
 
+pytestmark = pytest.mark.stores
 RECEIPT = "receipt for A17"
 
 every_task = pytest.mark.parametrize(

@@ -6,6 +6,8 @@ import outlast
 from outlast.state.data import MAX_VALUE_BYTES
 from tests.crashes.tasks import values, without_invoice
 
+pytestmark = pytest.mark.stores
+
 
 def test_a_result_of_20_mb_comes_back_whole(world):
     run = world.start(values.keep_download(20_000_000))

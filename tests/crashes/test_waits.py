@@ -6,6 +6,8 @@ import pytest
 from tests.crashes.tasks import lasting
 from tests.support.clock import HOUR
 
+pytestmark = pytest.mark.stores
+
 
 def approve_after_a_deploy(world, new_code):
     run = world.queue(lasting.release())

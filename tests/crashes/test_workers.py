@@ -1,6 +1,10 @@
 from collections import Counter
 
+import pytest
+
 from tests.crashes.tasks import lasting
+
+pytestmark = pytest.mark.stores
 
 
 def test_a_worker_that_is_already_up_finds_the_runs_of_a_killed_one(world):

@@ -16,6 +16,7 @@ from tests.crashes.tasks import workspaces
 from tests.support.world import World, needs_sandbox
 from tests.workspace.bench import NOBODY, write
 
+pytestmark = pytest.mark.stores
 SYSTEM_PYTHON = shutil.which("python3", path="/usr/local/bin:/usr/bin")
 needs_python = pytest.mark.skipif(not SYSTEM_PYTHON, reason="The sandbox has no Python.")
 INSTALLED = "from env\nlinked\nmore\n/workspace/a\nfifo\n"

@@ -50,8 +50,8 @@ class Here:
 
 
 @pytest.fixture
-def here(tmp_path):
-    return Here(tmp_path / "store")
+def here(store_location):
+    return Here(store_location)
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ class Fleet(ExitStack):
 
 
 @pytest.fixture
-def fleet(tmp_path, monkeypatch):
-    with Fleet(tmp_path / "store") as fleet:
+def fleet(store_location, monkeypatch):
+    with Fleet(store_location) as fleet:
         monkeypatch.setattr(Store, "now", lambda _: fleet.now())
         yield fleet

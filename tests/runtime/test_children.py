@@ -4,6 +4,8 @@ import pytest
 
 import outlast
 
+pytestmark = pytest.mark.stores
+
 
 @outlast.step
 async def use(tokens: int) -> int:

@@ -5,6 +5,8 @@ import pytest
 
 import outlast
 
+pytestmark = pytest.mark.stores
+
 
 @outlast.task
 async def greet(name: str, on: date = date(2026, 1, 1), *rest: int, **extra: float) -> date:

@@ -2,6 +2,8 @@ import pytest
 
 import outlast
 
+pytestmark = pytest.mark.stores
+
 
 @outlast.step(workspace=True)
 def append(text):

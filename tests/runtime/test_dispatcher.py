@@ -1,6 +1,10 @@
 import asyncio
 
+import pytest
+
 import outlast
+
+pytestmark = pytest.mark.stores
 
 
 def test_a_worker_claims_only_tasks_that_it_knows_and_show_says_so(fleet):

@@ -1,6 +1,10 @@
 from contextlib import suppress
 
+import pytest
+
 import outlast
+
+pytestmark = pytest.mark.stores
 
 
 def test_facts_outlive_their_run_and_are_found_by_their_words(here):

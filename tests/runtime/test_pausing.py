@@ -5,6 +5,8 @@ import pytest
 
 import outlast
 
+pytestmark = pytest.mark.stores
+
 
 async def paused(client, job, reached):
     running = asyncio.create_task(client.run(job, id="r"))

@@ -7,7 +7,7 @@ import pytest
 import outlast
 from tests.support.world import needs_sandbox
 
-pytestmark = pytest.mark.usefixtures("impatient")
+pytestmark = [pytest.mark.usefixtures("impatient"), pytest.mark.stores]
 
 
 class Shop:

@@ -8,8 +8,8 @@ import pytest
 
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreDamaged, StoreError
-from outlast.store import mounts
 from outlast.store.rows import Commit, NewRun
+from outlast.store.sqlite import mounts
 from outlast.store.store import Store
 
 ANY = ("queued", "running")

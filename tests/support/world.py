@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import outlast
+from outlast.runtime.settings import Settings
 from outlast.sandbox import sandbox_problem
 from outlast.store.store import Store
 from tests.support import worker_main
@@ -69,15 +70,21 @@ class World:
 
     def freeze(self, worker):
         """SIGSTOP, but never inside a commit: on SQLite that would block every other writer."""
-        with closing(Store(self.store)) as store, store.database.transaction():
+        with closing(self.open_store()) as store, store.database.transaction():
             worker.signal(signal.SIGSTOP)
             worker.wait_until(worker.is_frozen, "it froze")
+
+    def open_store(self):
+        settings = Settings.load(self.store, self.workdir)
+        return Store(settings.store, workdir=settings.workdir)
 
     def in_working_copies(self, name):
         return sorted(self.workdir.glob(f"*/*/workspace/{name}"))
 
     def lose_working_copies(self):
-        shutil.rmtree(self.workdir)
+        for directory in self.workdir.iterdir():
+            if directory.name != "workers":  # Or a dead worker's lease would have to run out.
+                shutil.rmtree(directory)
 
     @cached_property
     def client(self):

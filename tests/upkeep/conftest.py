@@ -1,3 +1,3 @@
-from tests.support.fixtures import store_location, world
+from tests.support.fixtures import world
 
-__all__ = ["store_location", "world"]
+__all__ = ["world"]

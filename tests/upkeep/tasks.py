@@ -110,7 +110,7 @@ def gc_until_killed(store, workdir, keep, changes):
 
     for cls, name in (
         (Transaction, "execute"),
-        (Transaction, "execute_many"),
+        (Transaction, "write_many"),
         (Packs, "write"),
         (Packs, "delete"),
     ):

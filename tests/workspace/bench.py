@@ -20,7 +20,7 @@ class Bench:
     def __init__(self, root):
         self.root = root
         self.database = SQLite(root / "store")
-        self.blobs = Blobs(self.database)
+        self.blobs = Blobs(self.database, None, root / "cache")
         self.packs = root / "store" / "packs"
         self.outside = Path(tempfile.mkdtemp(dir=root))
         self._copies = []

@@ -1,6 +1,9 @@
 """`check`."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from typer import Exit
@@ -15,6 +18,7 @@ from outlast.state.errors import StoreDamaged, UsageError
 if TYPE_CHECKING:
     from outlast.runtime.check import Verdict
     from outlast.runtime.rehearsal import Rehearsed
+    from outlast.store.store import Store
 
 _OUTCOMES = {
     "diverges": "would diverge",
@@ -40,16 +44,27 @@ def check(settings: Settings, app: App = None, json: Json = False) -> None:
         raise Exit(1)
 
 
+@contextmanager
+def _opened(settings: Settings) -> "Iterator[Store]":
+    """With an empty cache, so that what it reads is what is stored."""
+    from outlast.store.store import Store
+
+    with (
+        TemporaryDirectory() as workdir,
+        closing(Store(settings.store, settings.blobs, Path(workdir))) as store,
+    ):
+        yield store
+
+
 def _rehearse(settings: Settings, app: str) -> "list[Rehearsed]":
     import asyncio
 
     from outlast.cli.loading import load_roster
     from outlast.runtime.rehearsal import rehearse
-    from outlast.store.store import Store
 
     # The agent replays alike on any model, and this one needs no key.
     roster = load_roster(app, model="test")
-    with closing(Store(settings.store)) as store:
+    with _opened(settings) as store:
         return asyncio.run(rehearse(store, settings, roster))
 
 
@@ -67,10 +82,9 @@ def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
 def _verdict(settings: Settings) -> "Verdict":
     from outlast.runtime.check import Problem, Verdict, check_store
     from outlast.runtime.upkeep.meter import Meter
-    from outlast.store.store import Store
 
     try:
-        with closing(Store(settings.store)) as store, progress_bar() as progress:
+        with _opened(settings) as store, progress_bar() as progress:
             return check_store(store, Meter(progress))
     except StoreDamaged as error:
         problem = Problem(
@@ -90,7 +104,7 @@ def _words(verdict: "Verdict", settings: Settings) -> str:
         for problem in verdict.problems
     )
     advice = (
-        "Keep a copy of that directory, then restore it from a backup. "
+        "Keep a copy of it, then restore it from a backup. "
         f"To save what a run still has: outlast files RUN DIR --at N{settings.flags}"
     )
     return "\n".join([f"The store at {settings.store} is damaged.", *problems, advice])

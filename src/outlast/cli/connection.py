@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -33,9 +32,9 @@ def with_run(settings: Settings, id: str, work: Callable[[Handle[Any]], Awaitabl
 
 
 def has_store(settings: Settings) -> bool:
-    from outlast.store.sqlite import FILE_NAME
+    from outlast.store.store import exists
 
-    return os.path.lexists(settings.store / FILE_NAME)
+    return exists(settings.store)
 
 
 def no_store(settings: Settings) -> str:

@@ -88,7 +88,9 @@ def drill(
     common += [*(("--signal", text) for text in signals or ()), ("--sandbox", sandbox)]
     own = {"deploy": ("--upgrade", upgrade), CUSTOM: ("--stop", stop)}
     _refuse_empty([*common, *own.values(), ("--report", report), ("--junit", junit)])
-    Settings.load(os.devnull, sandbox=sandbox)  # Or only the first worker would find them wrong.
+    Settings.load(
+        os.devnull, sandbox=sandbox, blobs=""
+    )  # Or only the first worker would find them wrong.
     files = _report_files(report, junit)
     options: dict[str, Any] = {
         "input": {} if input is None else keyword_arguments(input),

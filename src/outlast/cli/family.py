@@ -59,7 +59,7 @@ class Family:
             return True
         seen = self._runs[run.id].seq
         return run.seq != seen and (
-            bool(self._questions[run.id]) or any(map(_may_ask, self._store.entries(run, seen, -1)))
+            bool(self._questions[run.id]) or any(map(_may_ask, self._store.entries(run, seen)))
         )
 
 

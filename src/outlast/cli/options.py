@@ -43,10 +43,17 @@ Sandbox = Annotated[
 def _settings(
     *,
     store: Annotated[
-        str | None, text_flag("--store", "DIR", "The store. [OUTLAST_STORE; .outlast]")
+        str | None,
+        text_flag(
+            "--store", "PLACE", "A directory or a postgresql:// URL. [OUTLAST_STORE; .outlast]"
+        ),
+    ] = None,
+    blobs: Annotated[
+        str | None,
+        text_flag("--blobs", "PLACE", "An s3:// URL or a directory. [OUTLAST_BLOBS; the store]"),
     ] = None,
     workdir: Annotated[
-        str | None, text_flag("--workdir", "DIR", "Working copies. [OUTLAST_WORKDIR; STORE/work]")
+        str | None, text_flag("--workdir", "DIR", "Working copies. [OUTLAST_WORKDIR]")
     ] = None,
     sandbox: Sandbox = None,
     lease: Annotated[
@@ -58,7 +65,7 @@ def _settings(
         text_flag("--grace", "SECONDS", "What SIGTERM gives calls in flight. [OUTLAST_GRACE; 25]"),
     ] = None,
 ) -> Settings:
-    return Settings.load(store, workdir, sandbox, lease, grace)
+    return Settings.load(store, workdir, sandbox, lease, grace, blobs)
 
 
 def with_settings(verb: Callable[..., None]) -> Callable[..., None]:

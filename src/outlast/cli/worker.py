@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -38,8 +39,6 @@ def worker(
     """Execute queued runs. SIGTERM drains; SIGHUP reloads the code."""
     reloader = Reloader(app)  # First, since the imports below take a while.
 
-    import asyncio
-
     from outlast.cli.json_log import log_as_asked
     from outlast.cli.loading import load_roster
     from outlast.runtime.dispatcher import CONCURRENCY
@@ -51,12 +50,7 @@ def worker(
         if endpoints:
             endpoints.watch(client._worker, roster)
         reloader.watch(stopper.hand_over)
-        # It starts once `_work` has made its offer.
-        announcing = asyncio.create_task(_announce(client, roster))
-        try:
-            await client._work(roster, concurrency or CONCURRENCY)
-        finally:
-            announcing.cancel()
+        await client._work(roster, concurrency or CONCURRENCY, partial(_announce, settings, roster))
 
     stopper = Stopper()
     try:
@@ -81,11 +75,6 @@ def _listening(host: str | None, port: int | None) -> AbstractContextManager["En
     return listening(host or "127.0.0.1", port)
 
 
-async def _announce(client: "Client", roster: "Roster") -> None:
-    from outlast.runtime.waiting import result_of
-
-    worker = client._worker
-    # Writes are in order, so after this one every other process can see the offer.
-    await result_of(client._store.heartbeat(worker.id, worker.settings.lease))
+def _announce(settings: Settings, roster: "Roster") -> None:
     tasks = ", ".join(sorted(roster.names))
-    output.tell(f"The worker is ready, on the store at {worker.settings.store}. Tasks: {tasks}")
+    output.tell(f"The worker is ready, on the store at {settings.store}. Tasks: {tasks}")

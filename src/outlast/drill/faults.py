@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NoReturn
 
-from outlast.state.errors import StoreError
+from outlast.state.errors import StoreAway
+from outlast.store.database import Transaction
 from outlast.store.rows import Commit
-from outlast.store.sqlite import Transaction
 from outlast.store.store import Store
 
 HEADROOM = 16 << 20
@@ -33,17 +33,17 @@ def lose_next_reply(store: Store) -> None:
     """The next transaction that holds a commit lands, and its writer is told that it failed."""
     transaction, apply, held_one = store.database.transaction, store._commit, False
 
-    def noting(commit: Commit, into: Transaction) -> None:
+    def noting(into: Transaction, commits: list[Commit]) -> list[None]:
         nonlocal held_one
         held_one = True
-        apply(commit, into)
+        return apply(into, commits)
 
     @contextmanager
-    def losing() -> Iterator[Any]:
-        with transaction() as opened:
+    def losing(*, slow: bool = False) -> Iterator[Any]:
+        with transaction(slow=slow) as opened:
             yield opened
         if held_one:
             del vars(store)["_commit"], vars(store.database)["transaction"]
-            raise StoreError("The drill has dropped the reply to a commit.")
+            raise StoreAway("The drill has dropped the reply to a commit.")
 
     vars(store.database)["transaction"], vars(store)["_commit"] = losing, noting

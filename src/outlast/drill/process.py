@@ -151,7 +151,9 @@ class _Inside:
     def _work(self) -> None:
         plan, orders, stopper = self._plan, self._orders, Stopper()
         task = (plan.upgrade if orders.upgraded and plan.upgrade else plan.load)()
-        settings = Settings.load(orders.store, orders.machine / "work", plan.sandbox, LEASE_S)
+        settings = Settings.load(
+            orders.store, orders.machine / "work", plan.sandbox, LEASE_S, blobs=""
+        )
         signal.signal(signal.SIGHUP, lambda *_: stopper.hand_over())
         as_main(settings, lambda client: self._attend(client, task), stopper)
 

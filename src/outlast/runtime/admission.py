@@ -2,14 +2,17 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from outlast.runtime.definition import preview
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.limits import limits_of, over_limit, parked
+from outlast.runtime.outages import patiently
 from outlast.runtime.waiting import result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry, call_id
+from outlast.state.errors import StoreError
 
 STANDSTILL_S = 3.0
 """How long replay stands still, with a new call held back, before the run counts as diverged."""
@@ -132,10 +135,16 @@ async def _meet_cancel(invocation: Invocation) -> None:
 async def _within_limits(invocation: Invocation, done: Callable[[], object], budgets: bool) -> bool:
     """Returns whether it had to wait."""
     over = partial(over_limit, invocation.execution.journal, budgets=budgets)
-    if entry := over():
+
+    def lifted() -> bool:
+        with suppress(StoreError):
+            return not over()
+        return False
+
+    if entry := await patiently(invocation.execution, over):
         call = invocation.call
         await invocation.pause(
-            lambda: done() or (call and call.resolution) or not over(), parking=lambda: entry
+            lambda: done() or (call and call.resolution) or lifted(), parking=lambda: entry
         )
     return entry is not None
 
@@ -143,7 +152,8 @@ async def _within_limits(invocation: Invocation, done: Callable[[], object], bud
 async def rest(invocation: Invocation, done: Callable[[], object], until: float | None) -> None:
     """Waits in a way that lets the run leave its worker. It may return early."""
     execution, call = invocation.execution, invocation.call
-    if not invocation.inside_effect and (deadline := limits_of(execution.journal).deadline):
+    limits = partial(limits_of, execution.journal)
+    if not invocation.inside_effect and (deadline := (await patiently(execution, limits)).deadline):
         if await _within_limits(invocation, done, budgets=False):
             return
         until = min(deadline[0], until or deadline[0])

@@ -3,6 +3,7 @@
 import asyncio
 import uuid as uuids
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -13,11 +14,12 @@ from outlast.runtime.decorators import wrap
 from outlast.runtime.definition import Definition
 from outlast.runtime.function import Function
 from outlast.runtime.invocation import Cancelled
+from outlast.runtime.outages import patiently
 from outlast.runtime.rewinding import rewind_request
 from outlast.runtime.task import Job
-from outlast.runtime.waiting import Unwind, blocking, off_loop, result_of, running_loop
+from outlast.runtime.waiting import Unwind, blocking, off_loop, running_loop
 from outlast.sandbox import Stop, run_command
-from outlast.state.errors import SandboxError, UsageError
+from outlast.state.errors import SandboxError, StoreError, UsageError
 from outlast.state.report import Report, moment
 from outlast.state.shell import ShellResult
 from outlast.state.task_state import TaskState
@@ -49,9 +51,9 @@ def uuid() -> uuids.UUID:
 async def state() -> TaskState:
     """The run's task state without its outputs, as a recorded call."""
     execution = required_frame("state()").execution
+    run, store = execution.journal.lease.run, execution.store
+    spent = await patiently(execution, partial(store.families.spent, run.key))
     with execution.monitor.lock:
-        run, store = execution.journal.lease.run, execution.store
-        spent = store.families.spent(run.key)
         report = Report(run.id, execution.history, spent=spent, now=store.now(), parent=run.parent)
         return report.task_state(outputs=False)
 
@@ -81,6 +83,7 @@ async def _run_in_sandbox(
     frame = required_frame("shell()")
     execution = frame.execution
     settings, stop = execution.settings, Stop()
+    stored = await patiently(execution, execution.store.directories)
     run = partial(
         run_command,
         command,
@@ -89,7 +92,7 @@ async def _run_in_sandbox(
         timeout=timeout,
         network=network,
         env=env,
-        hide=(settings.store, settings.workdir),
+        hide=(*stored, settings.workdir),
         stop=stop,
         memory=settings.memory,
     )
@@ -132,9 +135,14 @@ async def rewind(checkpoint: int, note: str) -> NoReturn:
     execution = required_frame("rewind()").execution
     store, run = execution.store, execution.journal.lease.run
     run = run._replace(checkpoint=execution.delivery.position)
-    request = await off_loop(partial(rewind_request, store, run, checkpoint, note, False))
-    if execution.ending is None:
-        await result_of(store.inbox.post(run, request))
+
+    def ask() -> None:
+        request = rewind_request(store, run, checkpoint, note, False)
+        if execution.ending is None:
+            store.inbox.post(run, request).result()
+
+    await patiently(execution, ask, slow=True)
+    with suppress(StoreError):  # The worker's thread looks too.
         execution.answer_requests()
     await _until_unwound(execution)
 

@@ -11,10 +11,10 @@ from outlast.runtime.decorators import wrap
 from outlast.runtime.definition import Definition, digest
 from outlast.runtime.function import Function, Result, checked_name
 from outlast.runtime.limits import parked
+from outlast.runtime.outages import patiently
 from outlast.runtime.reports import report_on
 from outlast.runtime.settings import Place
 from outlast.runtime.task import Job, Task
-from outlast.runtime.waiting import off_loop
 from outlast.runtime.waits import Wait, wait_on
 from outlast.state import failure
 from outlast.state.data import thaw
@@ -69,15 +69,18 @@ async def _spawn(
         raise UsageError(
             f"The child {id!r} was started with other input. Give this one another ID."
         )
-    if existing := store.run(id):  # Children stay through a rewind, and through `continue_with`.
+    # Children stay through a rewind, and through `continue_with`.
+    if existing := await patiently(execution, partial(store.run, id)):
         if existing.parent != parent:
             raise UsageError(f"There is already a run {id!r}. Give the child another ID.")
-        check_same(store, settings.flags, existing, task, input)
+        await patiently(
+            execution, partial(check_same, store, settings.flags, existing, task, input)
+        )
         return id
     created = first_entry("created", task, input)
     created.meta["parent"] = parent
     make = partial(new_run, store, settings, id, created, options)
-    child, invocation.staged = make() if options["source"] is None else await off_loop(make)
+    child, invocation.staged = await patiently(execution, make, slow=options["source"] is not None)
     invocation.riders.append(child)
     return id
 
@@ -105,12 +108,14 @@ class _ChildWait(Wait):
         return None if own else self.execution.store.now() + FOREIGN_POLL_S
 
     async def collect(self) -> bool:
-        store, id = self.execution.store, self.named["child"]
+        execution, store, id = self.execution, self.execution.store, self.named["child"]
         self._heard = self._latest_word()  # Before the look, so that no later word is missed.
-        if (run := store.run(id)) is None:
+        if (run := await patiently(execution, partial(store.run, id))) is None:
             await self.fail(RunNotFound(f"The child run {id!r} has been removed."))
         elif run.status in ("done", "failed", "cancelled", "parked"):
-            await self._conclude(await off_loop(partial(report_on, store, run)))
+            await self._conclude(
+                await patiently(execution, partial(report_on, store, run), slow=True)
+            )
         else:
             return False
         return True

@@ -5,8 +5,8 @@ from __future__ import annotations
 import asyncio
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Unpack
@@ -16,6 +16,7 @@ from outlast.runtime.creation import check_same, first_entry, input_of, new_run
 from outlast.runtime.dispatcher import CONCURRENCY, Dispatcher
 from outlast.runtime.function import checked_name
 from outlast.runtime.handle import AT_REST, POLL_S, Handle
+from outlast.runtime.outages import once_back
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.task import Job, Task, defined_tasks
@@ -26,7 +27,7 @@ from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.waiting import in_thread, result_of
 from outlast.runtime.worker import Worker
 from outlast.state.entry import Status
-from outlast.state.errors import BlobsDropped, UsageError
+from outlast.state.errors import BlobsDropped, StoreAway, UsageError
 from outlast.state.report import moment
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.store.rows import RunRow
@@ -38,18 +39,19 @@ R = TypeVar("R")
 def connect(
     store: Place | None = None,
     *,
+    blobs: Place | None = None,
     workdir: Place | None = None,
     sandbox: str | None = None,
     lease: float | None = None,
     grace: float | None = None,
 ) -> AbstractAsyncContextManager[Client]:
     """Opens a store, and makes it if it is new. What is not given comes from the environment."""
-    return opened(Settings.load(store, workdir, sandbox, lease, grace))
+    return opened(Settings.load(store, workdir, sandbox, lease, grace, blobs))
 
 
 @asynccontextmanager
 async def opened(settings: Settings) -> AsyncIterator[Client]:
-    store = await asyncio.to_thread(Store, settings.store)
+    store = await asyncio.to_thread(Store, settings.store, settings.blobs, settings.workdir)
     worker = Worker(store, settings)
     try:
         yield Client(worker)
@@ -90,12 +92,22 @@ class Client:
         known = [task for one in tasks for task in ([one] if isinstance(one, Task) else one)]
         await self._work(Roster(known if tasks else defined_tasks()), concurrency)
 
-    async def _work(self, roster: Roster, concurrency: int) -> NoReturn:
+    async def _work(
+        self, roster: Roster, concurrency: int, announce: Callable[[], None] = lambda: None
+    ) -> NoReturn:
         if concurrency < 1:
             raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
-        async with Dispatcher(self._worker, roster, concurrency):
+        await self._verify_blobs()
+        async with Dispatcher(self._worker, roster, concurrency) as dispatcher:
+            await result_of(dispatcher.offered)
+            announce()
             await asyncio.Event().wait()
         raise AssertionError("only a cancellation ends the wait")
+
+    async def _verify_blobs(self) -> None:
+        """A worker that would look for them in the wrong place takes no run."""
+        with suppress(StoreAway):  # It is checked again before each upload.
+            await asyncio.to_thread(self._store.blobs.placement.verify)
 
     async def get(self, id: str) -> Handle[Any]:
         handle: Handle[Any] = Handle(self._worker, checked_name("A run's ID", id))
@@ -163,18 +175,24 @@ class Client:
 
     async def _attend(self, handle: Handle[R], task: Task[..., R], resume: bool = True) -> R:
         store, run = self._store, await handle._row()
+        await self._verify_blobs()
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
         roster = Roster([*defined_tasks(), task])
         async with Dispatcher(self._worker, roster, CONCURRENCY, family=run.id) as children:
-            while True:
-                children.looking = children.looking or bool(store.families.children(run.id))
+
+            def look() -> tuple[bool, RunRow, bool]:
+                children.looking = children.looking or bool(store.families.children(handle.id))
                 busy = children.has_work()  # Before the row: a child's end can queue its parent.
-                run = await handle._row()
-                if store.is_free(run) and store.queue.is_due(run) and not self._worker.draining:
+                run = handle._steering.row_now(handle.id)
+                return busy, run, store.is_free(run) and store.queue.is_due(run)
+
+            while True:
+                busy, run, due = await once_back(look)
+                if due and not self._worker.draining:
                     await self._advance(run, roster)
                 elif run.status in AT_REST and (run.status == "failed" or not busy):
-                    return await asyncio.to_thread(handle._conclusion, run)
+                    return await handle._conclusion(run)
                 else:
                     await asyncio.sleep(POLL_S)
 
@@ -184,6 +202,11 @@ class Client:
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "
                 "Import it, then repeat the command."
             )
-        execution = await self._worker.advance(run.id, roster)
-        if execution and execution.error:
+        try:
+            execution = await self._worker.advance(run.id, roster)
+        except StoreAway:
+            execution = None
+        if execution is None:
+            await asyncio.sleep(POLL_S)
+        elif execution.error:
             raise execution.error

@@ -155,6 +155,7 @@ def spend(**amounts: float) -> None:
 
 
 def checked_amount(unit: str, amount: float) -> float:
+    checked_name("A budget's unit", unit)
     if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
         raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
     return amount if isinstance(amount, int) else float(amount)

@@ -65,7 +65,7 @@ def new_run(
         Path(source),
         store.blobs,
         with_ignored=options.get("with_ignored", False),
-        exclude=(settings.store, settings.workdir),
+        exclude=(*store.directories(), settings.workdir),
     )
     created.meta["snapshot"] = [*capture.snapshot]
     for name in capture.skipped:

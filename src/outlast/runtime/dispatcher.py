@@ -8,16 +8,15 @@ from contextlib import suppress
 from functools import partial
 
 from outlast.runtime.execution import Execution
+from outlast.runtime.news import News
 from outlast.runtime.roster import Roster
 from outlast.runtime.waiting import soon
 from outlast.runtime.worker import Worker
-from outlast.state.errors import StoreDamaged, StoreError
+from outlast.state.errors import StoreError, may_pass
 from outlast.state.history import MAX_CRASHES
 from outlast.store.queue import Due, Offer
 
 CONCURRENCY = 32
-SWEEP_S = 0.4
-"""How often it looks for what no commit announces: a time that has come, or a dead worker."""
 SET_ASIDE_S = 30.0
 """How long it leaves alone a run that it could not open."""
 
@@ -39,8 +38,7 @@ class Dispatcher:
         self._active: dict[str, asyncio.Task[None]] = {}
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}
-        self._swept_at = 0.0
-        self._changes = -1
+        self._news = News(worker.store)
         self._told = False
         self._open = True
         self.looking = family is None
@@ -82,18 +80,14 @@ class Dispatcher:
 
     def _make_offer(self, tasks: frozenset[str]) -> None:
         self._offer = self._offer._replace(tasks=tasks)
-        self._queue.offer(self._worker.id, self._worker.settings.lease, self._offer)
+        self.offered = self._queue.offer(self._worker.id, self._worker.settings.lease, self._offer)
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
         if self._wanted() and not self._told and len(self._active) < self._concurrency:
-            sweep = time.monotonic() - self._swept_at > SWEEP_S
-            changes = self._worker.store.database.change_count()
-            if sweep:
-                self._swept_at = time.monotonic()
-            elif changes == self._changes:
+            sweep = self._news.sweep()
+            if not (self._news.changed() or sweep):
                 return
-            self._changes = changes
             if self._roster.names != self._offer.tasks or self._candidates(sweep):
                 self._told = True
                 soon(self._loop, self._fill, sweep)
@@ -140,8 +134,7 @@ class Dispatcher:
         try:
             _report(id, await self._worker.advance(id, self._roster))
         except Exception as error:
-            passing = isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
-            self._set_aside[id] = time.monotonic() + (1.0 if passing else SET_ASIDE_S)
+            self._set_aside[id] = time.monotonic() + (1.0 if may_pass(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)
         else:
             self._set_aside.pop(id, None)
@@ -155,4 +148,5 @@ def _report(id: str, execution: Execution | None) -> None:
     if execution:
         history = execution.history
         why = history.status_entry.meta.get("reason") or execution.error
-        log.info("Run %r is %s%s", id, history.status, f": {why!r}" if why else ".")
+        facts = id, history.status, f": {why!r}" if why else "."
+        log.info("Run %r is %s%s", *facts, extra={"outlast_execution": execution})

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from outlast.runtime import blame
+from outlast.runtime.journal import Journal
 from outlast.runtime.task import Task
 from outlast.state import failure
 from outlast.state.data import freeze
@@ -14,8 +15,9 @@ from outlast.state.history import History
 KEEP_FILES_S = 10.0
 
 
-def beginning(history: History, task: Task[..., Any], now: float) -> Entry:
-    meta: dict[str, Any] = {"from": history.checkpoint, **task.describe()}
+def beginning(journal: Journal, task: Task[..., Any]) -> Entry:
+    history, worker, now = journal.history, journal.lease.worker, journal.store.now()
+    meta: dict[str, Any] = {"from": history.checkpoint, "worker": worker, **task.describe()}
     if history.stop and "cause" in history.stop.meta:
         meta["recovery"] = _recovery(history, history.stop, now)
     return Entry("resumed" if history.has_begun else "began", meta=meta)

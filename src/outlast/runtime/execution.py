@@ -107,7 +107,7 @@ class Execution:
     async def _begin(self) -> None:
         # The start is durable before the task's code runs, or a crash at once would go uncounted.
         with self.monitor.lock:
-            beginning = endings.beginning(self.history, self.task, self.store.now())
+            beginning = endings.beginning(self.journal, self.task)
             begun = self.journal.append(beginning)
         await ready(begun)  # If it fails, the journal aborts this execution.
         if "recovery" in beginning.meta and not begun.exception():
@@ -235,12 +235,12 @@ class Execution:
                 return
             if not self._begun:  # There is no task yet to give a cancel to.
                 return
-            answered = self.journal.answered
+            answered = len(self.journal.answered)
             if not answer_requests(self.journal):
                 # Unlike a drain this has time for effects, so only steps are ever cut short.
                 self._cancel_at = time.monotonic() + self.settings.grace
                 self.end(Entry("queued"))
-            if self.journal.answered != answered:
+            if len(self.journal.answered) != answered:
                 self.cancelling.notice()
                 for live in [live for live in self.live if live.call and live.call.resolution]:
                     live.interrupt()

@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING
 
 from outlast.runtime.function import Result
 from outlast.runtime.invocation import Invocation
-from outlast.runtime.waiting import Unwind, off_loop, ready, see_through
+from outlast.runtime.outages import patiently
+from outlast.runtime.waiting import Unwind, off_loop, see_through
 from outlast.sandbox import Stop
 from outlast.state.data import freeze, thaw
 from outlast.state.entry import Entry
-from outlast.state.errors import StoreDamaged, StoreError, UsageError
+from outlast.state.errors import UsageError
 from outlast.workspace import Capture, WorkingCopy
 
 if TYPE_CHECKING:
     from outlast.runtime.execution import Execution
 
-RETRY_S = 1.0
 SAVE_S = 5.0
 """How long a rollback waits for the store to take the half-done files."""
 
@@ -48,7 +48,7 @@ class Files:
         try:
             await self._wait_for_turn(invocation)
             if self._copy is None:
-                await off_loop(self._open)
+                await patiently(self._execution, self._open, slow=True)
             if not invocation.definition.effect:  # An effect's writes are meant to be dropped.
                 self.copy.begin(freeze([invocation.definition.name, invocation.address.hex()]))
             self._dirty = True
@@ -113,7 +113,7 @@ class Files:
     async def _or_abort(self, work: Callable[[], object]) -> None:
         """Files in an unknown state must reach no later call, so the run ends within this turn."""
         try:
-            await off_loop(work)
+            await patiently(self._execution, work, slow=True)
         except Exception as error:
             self._execution.abort(error)
             raise Unwind from error
@@ -121,7 +121,7 @@ class Files:
     async def commit(self, invocation: Invocation, result: Result) -> None:
         """Commits the files and the call's result in one transaction."""
         await self._end_commands()
-        capture = await self._capture()
+        capture = await patiently(self._execution, self.copy.capture, slow=True)
         for name in sorted(set(capture.skipped) - self._named):
             log.warning("Not kept in the workspace's snapshot: %s", name)
         self._named.update(capture.skipped)
@@ -130,20 +130,6 @@ class Files:
         self._dirty = False
         if self.copy.index_is_due:
             await off_loop(self.copy.update_index)
-
-    async def _capture(self) -> Capture:
-        warned = False
-        while True:
-            try:
-                return await off_loop(self.copy.capture)
-            except StoreError as error:
-                # The write is tried again, never the call.
-                if isinstance(error, StoreDamaged) or self._execution.unwinding:
-                    raise
-                if not warned:
-                    log.warning("%s The run goes on once its files can be saved.", error)
-                warned = True
-            await ready(Future(), RETRY_S)
 
     @contextmanager
     def command(self, stop: Stop) -> Iterator[None]:

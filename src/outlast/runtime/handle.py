@@ -12,6 +12,7 @@ from outlast.runtime import controls
 from outlast.runtime.controls import Deadline, Verdict
 from outlast.runtime.diff import Diff, compare
 from outlast.runtime.function import checked_name
+from outlast.runtime.outages import once_back
 from outlast.runtime.reports import report_on, with_childs_fix
 from outlast.runtime.rewinding import Rewind, fork, preview, rewind_request
 from outlast.runtime.settings import Place
@@ -59,9 +60,9 @@ class Handle(Generic[R]):
     async def result(self) -> R:
         """Waits for the run to end. Raises its failure, or `RunParked` if it needs a person."""
         while True:
-            run = await self._row()
+            run = await once_back(partial(self._steering.row_now, self.id))
             if run.status in AT_REST:
-                return await asyncio.to_thread(self._conclusion, run)
+                return await self._conclusion(run)
             await asyncio.sleep(POLL_S)
 
     async def state(self, at: int | None = None) -> TaskState:
@@ -82,9 +83,13 @@ class Handle(Generic[R]):
 
     async def log(self, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         """The lines after `seq`. With `follow`, also those to come, until the run comes to rest."""
+
+        def page() -> tuple[RunRow, list[Entry]]:
+            run = self._steering.row_now(self.id)
+            return run, self._store.entries(run, after, LOG_PAGE)
+
         while True:
-            run = await self._row()
-            entries = await asyncio.to_thread(self._store.entries, run, after, LOG_PAGE)
+            run, entries = await (once_back(page) if follow else asyncio.to_thread(page))
             for entry in entries:
                 after = entry.seq
                 yield log_line(entry)
@@ -216,8 +221,8 @@ class Handle(Generic[R]):
     def _report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self._store, run, self._worker.settings.flags, at)
 
-    def _conclusion(self, run: RunRow) -> R:
-        report = self._report(run)
+    async def _conclusion(self, run: RunRow) -> R:
+        report = await once_back(partial(self._report, run))
         last = report.history.status_entry
         if run.status == "done":
             # After `continue_with`, the result may be another task's.

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 
+from outlast.runtime.outages import RETRY_S
 from outlast.runtime.waiting import in_thread
 from outlast.state.entry import CHECKPOINTS, STATUS_AFTER, Entry
-from outlast.state.errors import BlobsDropped, LeaseLost
+from outlast.state.errors import BlobsDropped, LeaseLost, may_pass
 from outlast.state.history import History
 from outlast.store.blobs import Staged
 from outlast.store.rows import Commit, Lease, Rider, Standing
@@ -28,17 +30,15 @@ class Journal:
         self.lease = lease
         self.history = History(store.history(lease.run))
         self.on_error: Callable[[BaseException], None] = lambda _: None
-        self.answered = 0
-        """The key of the last request that it has answered."""
+        self.answered: set[int] = set()
+        """The keys of the requests that it has answered. They may arrive out of order."""
         self._lock = threading.RLock()
         self._gathering = False
         self._next: tuple[Commit, Future[None]] | None = None
         self._sending = False
         self._closed: BaseException | None = None
         if self.history.status == "running":
-            cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
-            meta = {"cause": cause, "seen_at": seen_at, "may_act": cause == "lease_expired"}
-            self.append(Entry("queued", meta=meta))
+            self.append(Entry("queued", meta=_how_it_stopped(lease, self.history)))
 
     def append(
         self,
@@ -73,7 +73,7 @@ class Journal:
                 commit.staged.append(staged)
             if answers:
                 commit.answers.append(answers)
-                self.answered = answers
+                self.answered.add(answers)
             if release:
                 self._closed = LeaseLost(f"Run {self.lease.run.id!r} has been released.")
         self._send()
@@ -113,12 +113,15 @@ class Journal:
 
     def _stage_again(self, commit: Commit, future: Future[None]) -> None:
         """`gc` dropped a blob that the commit counted on. The files have not changed since."""
-        try:
-            commit.staged = [staged.again() if staged.again else staged for staged in commit.staged]
-        except Exception as error:
-            self._settle(future, error)
-        else:
-            self._submit(commit, future)
+        while True:
+            try:
+                commit.staged = [s.again() if s.again else s for s in commit.staged]
+            except Exception as error:
+                if self._closed or not may_pass(error):
+                    return self._settle(future, error)
+                time.sleep(RETRY_S)
+            else:
+                return self._submit(commit, future)
 
     def _sent(self, commit: Commit, future: Future[None], sent: Future[None]) -> None:
         error = sent.exception()
@@ -140,3 +143,12 @@ class Journal:
         future.set_exception(error)
         if behind:
             behind[1].set_exception(error)
+
+
+def _how_it_stopped(lease: Lease, history: History) -> dict[str, object]:
+    """Its worker may still act, unless that very worker is known to be dead."""
+    cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
+    was_its_worker = lease.run.worker and lease.run.worker == history.status_entry.meta.get(
+        "worker"
+    )
+    return {"cause": cause, "seen_at": seen_at, "may_act": cause != "crash" or not was_its_worker}

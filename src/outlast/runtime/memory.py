@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from outlast.runtime.context import required_frame
 from outlast.runtime.decorators import step
 from outlast.runtime.function import checked_name
 from outlast.runtime.invocation import Invocation
+from outlast.runtime.outages import patiently
 from outlast.state.data import freeze, plain, thaw, without_secrets
 from outlast.state.errors import BadValue
 from outlast.store.facts import FactChange
@@ -74,7 +76,7 @@ async def _delete(namespace: str, key: str) -> None:
 @step(name="memory.get")
 async def _get(namespace: str, key: str) -> list[Any]:
     call = _call()
-    value = call.execution.store.facts.get(namespace, key)
+    value = await patiently(call.execution, partial(call.execution.store.facts.get, namespace, key))
     for change in call.riders:
         if isinstance(change, FactChange) and (change.namespace, change.key) == (namespace, key):
             value = change.value
@@ -83,7 +85,10 @@ async def _get(namespace: str, key: str) -> list[Any]:
 
 @step(name="memory.search")
 async def _search(namespace: str, query: str, limit: int) -> list[Fact]:
-    found = _call().execution.store.facts.search(namespace, query, limit)
+    execution = _call().execution
+    found = await patiently(
+        execution, partial(execution.store.facts.search, namespace, query, limit)
+    )
     return [Fact(key=key, value=thaw(value)) for key, value in found]
 
 

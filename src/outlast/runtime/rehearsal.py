@@ -62,7 +62,7 @@ async def rehearse(store: Store, settings: Settings, roster: Roster) -> list[Reh
 async def _rehearse(
     store: Store, settings: Settings, roster: Roster, run: RunRow
 ) -> tuple[Outcome, str]:
-    journal = await asyncio.to_thread(_DryJournal, store, Lease(run, "", None))
+    journal = await asyncio.to_thread(_DryJournal, store, Lease(run, "", "", None))
     history, before = journal.history, journal.history.status_entry
     if (task := roster.task_for(history) or await asyncio.to_thread(roster.make, history)) is None:
         return "unknown_task", f"The code has no task {history.created.name}."

@@ -13,7 +13,7 @@ from outlast.state.request import Request
 def answer_requests(journal: Journal) -> bool:
     """Returns False if it came to one that the execution must stop for."""
     for request in journal.store.inbox.requests(journal.lease.run):
-        if request.key <= journal.answered:
+        if request.key in journal.answered:
             continue
         if request.verb in controls.STOPPING and journal.history.status == "running":
             return False

@@ -6,11 +6,13 @@ import math
 import os
 import re
 import shlex
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, cast
 
 from outlast.state.errors import UsageError
+from outlast.state.url import DatabaseURL
 
 DEFAULT_STORE = ".outlast"
 DEFAULT_MEMORY = "4G"
@@ -21,7 +23,9 @@ Sandbox = Literal["bubblewrap", "none"]
 
 @dataclass(frozen=True)
 class Settings:
-    store: Path
+    store: Path | DatabaseURL
+    blobs: str | None
+    """An `s3://` URL or an absolute path. None is wherever the store has them."""
     workdir: Path
     sandbox: Sandbox
     lease: float
@@ -39,24 +43,55 @@ class Settings:
         sandbox: str | None = None,
         lease: float | None = None,
         grace: float | None = None,
+        blobs: Place | None = None,
     ) -> Settings:
         usual = os.environ.get("OUTLAST_STORE") or DEFAULT_STORE
         place = os.fspath(store or usual)
-        if "://" in place:
-            raise UsageError("A store is a directory. Name one with --store or OUTLAST_STORE.")
-        directory = _absolute(place)
+        location = _location(place)
         sandbox = sandbox or os.environ.get("OUTLAST_SANDBOX") or "bubblewrap"
         if sandbox not in ("bubblewrap", "none"):
             raise UsageError(f"--sandbox is bubblewrap or none, not {sandbox!r}.")
         return cls(
-            store=directory,
-            workdir=_absolute(workdir or os.environ.get("OUTLAST_WORKDIR") or directory / "work"),
+            store=location,
+            blobs=_blobs(
+                os.environ.get("OUTLAST_BLOBS", "") if blobs is None else os.fspath(blobs)
+            ),
+            workdir=_absolute(workdir or os.environ.get("OUTLAST_WORKDIR") or _workdir(location)),
             sandbox=cast(Sandbox, sandbox),
             lease=_seconds("lease", lease, default=5, least=0.05),
             grace=_seconds("grace", grace, default=25, least=0),
             memory=_memory(),
-            flags="" if directory == _absolute(usual) else f" --store {shlex.quote(place)}",
+            flags=_flags(location, place, usual),
         )
+
+
+def _location(place: str) -> Path | DatabaseURL:
+    # A connection string that was taken for a directory would show its password in errors.
+    return DatabaseURL(place) if "://" in place or "password=" in place else _absolute(place)
+
+
+def _flags(location: Path | DatabaseURL, place: str, usual: str) -> str:
+    if place == usual or location == _absolute(usual):
+        return ""
+    return f" --store {shlex.quote(place if isinstance(location, Path) else str(location))}"
+
+
+def _workdir(location: Path | DatabaseURL) -> Path:
+    if isinstance(location, Path):
+        return location / "work"
+    caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return Path(caches, "outlast", f"{zlib.crc32(str(location).encode()):08x}")
+
+
+def _blobs(place: str) -> str | None:
+    if "://" not in place:
+        return os.path.normpath(_absolute(place)) if place else None
+    if not re.fullmatch(r"s3://[\w.-]+(/[\w.=+-]+)*/?", place):
+        raise UsageError(
+            "--blobs (OUTLAST_BLOBS) is a directory, or a URL such as s3://bucket/prefix. "
+            "Put keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    return place.rstrip("/")
 
 
 def _absolute(place: Place) -> Path:

@@ -22,7 +22,10 @@ class Steering:
         self._worker, self._store = worker, worker.store
 
     async def row(self, id: str) -> RunRow:
-        if run := await asyncio.to_thread(self._store.run, id):
+        return await asyncio.to_thread(self.row_now, id)
+
+    def row_now(self, id: str) -> RunRow:
+        if run := self._store.run(id):
             return run
         raise no_such_run(id, self._worker.settings)
 
@@ -39,7 +42,7 @@ class Steering:
         while await asyncio.to_thread(store.inbox.is_posted, key):
             if not await self._answer_if_free(id):
                 await asyncio.sleep(POLL_S)
-        entries = await asyncio.to_thread(store.entries, await self.row(id), before.seq, -1)
+        entries = await asyncio.to_thread(store.entries, await self.row(id), before.seq)
         for entry in entries:
             if entry.meta.get("request") == key:
                 raise UsageError(entry.meta["message"])

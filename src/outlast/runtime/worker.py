@@ -1,21 +1,19 @@
-"""Holds leases and keeps them alive, from a thread that no task can hold up."""
+"""Holds leases, and looks after their runs from a thread that no task can hold up."""
 
 import asyncio
 import math
 import secrets
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Collection
-from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
-from functools import partial
-from types import SimpleNamespace
 from typing import Any, get_args
 
 from outlast.runtime.execution import UNWIND_S, Execution
 from outlast.runtime.journal import Journal
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.news import News
 from outlast.runtime.probe import Probe
+from outlast.runtime.pulse import Pulse
 from outlast.runtime.requests import answer_requests
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
@@ -23,12 +21,11 @@ from outlast.runtime.task import Task
 from outlast.runtime.waiting import result_of, see_through
 from outlast.state.entry import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError
-from outlast.store.rows import Commit, Lease, Standing
+from outlast.store.rows import Lease, Standing
 from outlast.store.store import Store
 
 TICK_S = 0.025
 IDLE_TICK_S = 0.075
-BEATS_PER_LEASE = 5
 
 
 class Worker:
@@ -38,7 +35,8 @@ class Worker:
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
         self.probe = Probe()
-        self.pulse = SimpleNamespace(answered_at=-math.inf)
+        self.pulse = Pulse(store, self.id, settings.lease, self._in_hand)
+        self._news, self._requested = News(store), set[int]()
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
@@ -50,7 +48,7 @@ class Worker:
         """The run's journal under its lease, or None if that cannot be had now."""
         self._start()
         self._claims += 1
-        claim = self.store.claim(id, self.id, self.settings.lease, statuses)
+        claim = self.store.claim(id, self.id, self.settings.lease, statuses, self.pulse.back_at)
         journal = None
         try:
             if lease := await see_through(claim):
@@ -64,13 +62,7 @@ class Worker:
 
     async def _release(self, lease: Lease, journal: Journal | None) -> None:
         with suppress(LeaseLost):
-            if journal:
-                await result_of(journal.append(release=True))
-            else:
-                run = lease.run
-                await result_of(
-                    self.store.commit(Commit(lease, run.seq, run.checkpoint, release=True))
-                )
+            await result_of(journal.append(release=True) if journal else self.store.release(lease))
 
     async def advance(self, id: str, roster: Roster) -> Execution | None:
         """Answers the run's requests and then, if it is due, executes it until it stops."""
@@ -111,6 +103,7 @@ class Worker:
         if self._thread.is_alive():
             self._closing.set()
             self._thread.join()
+            self.pulse.stop()
             with suppress(StoreError):
                 await result_of(self.store.retire(self.id))
             self.store.presence.leave(self.id)
@@ -119,53 +112,36 @@ class Worker:
         if self._closed:
             raise UsageError("This client is closed. Use it inside its `async with` block.")
         if not self._thread.is_alive():
-            try:
-                self.store.presence.enter(self.id)
-            except OSError as error:
-                raise self.store.database.unusable(error) from error
+            self.store.presence.enter(self.id)
+            self.pulse.start()
             self._thread.start()
 
-    def _keep_time(self) -> None:
-        beat: Future[set[str]] | None = None
-        beat_at = time.monotonic()
-        interval = self.settings.lease / BEATS_PER_LEASE
-        while not self._closing.wait(min(TICK_S if self._claims else IDLE_TICK_S, interval)):
-            if not (self._claims or self._polls):
-                continue
-            executions = list(self.executions)
-            if time.monotonic() - beat_at >= interval and (beat is None or beat.done()):
-                beat, beat_at = self.store.heartbeat(self.id, self.settings.lease), time.monotonic()
-                beat.add_done_callback(partial(_stop_the_lost, executions))
-                beat.add_done_callback(self._note_answer)
-            with suppress(StoreError):
-                self._attend_to(executions)
+    def _in_hand(self) -> list[Execution] | None:
+        return list(self.executions) if self._claims or self._polls else None
 
-    def _note_answer(self, beat: Future[set[str]]) -> None:
-        if not beat.exception():
-            self.pulse.answered_at = time.monotonic()
+    def _keep_time(self) -> None:
+        while not self._closing.wait(TICK_S if self._claims else IDLE_TICK_S):
+            with suppress(StoreError):
+                self._attend_to(list(self.executions))
 
     def _attend_to(self, executions: list[Execution]) -> None:
         if executions:
             self.store.presence.touch(self.id)
-        for poll in self._polls:
-            poll()
         for execution in executions:
             execution.tick()
-        requested = self.store.inbox.requested(self.id) if executions else ()
-        for execution in executions:
-            if execution.journal.lease.run.key in requested:
-                execution.answer_requests()
+        for poll in self._polls:
+            poll()
+        # One that could not be answered yet brings no further news.
+        if self._claims and (self._news.sweep() or self._news.changed() or self._requested):
+            self._requested = self.store.inbox.requested(self.id)
+            for execution in executions:
+                if execution.journal.lease.run.key in self._requested:
+                    execution.answer_requests()
 
 
 def _is_due(journal: Journal) -> bool:
     wake_at = Standing.of(journal.history).wake_at
     return journal.history.status == "queued" or (wake_at or math.inf) <= journal.store.now()
-
-
-def _stop_the_lost(executions: list[Execution], beat: Future[set[str]]) -> None:
-    for execution in () if beat.exception() else executions:
-        if execution.journal.lease.token not in beat.result():
-            execution.abort(LeaseLost())
 
 
 async def _stop(execution: Execution, running: asyncio.Task[None]) -> None:

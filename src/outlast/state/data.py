@@ -28,11 +28,11 @@ class _Zstd(threading.local):
     """These objects are costly to make, and unsafe to share between threads."""
 
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
-        self.decompressor = zstandard.ZstdDecompressor()
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
 
 
-_zstd = _Zstd()
+ZSTD = _Zstd()
 
 
 def pack(data: Any) -> bytes:
@@ -59,7 +59,7 @@ def freeze(data: Any) -> bytes:
             f"it takes {len(packed) / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_VALUE_BYTES // 2**20} MiB. Write it to the workspace instead"
         )
-    return _zstd.compressor.compress(packed)
+    return ZSTD.compress(packed)
 
 
 def thaw(frozen: bytes | None) -> Any:
@@ -68,7 +68,7 @@ def thaw(frozen: bytes | None) -> Any:
     try:
         if not 0 <= zstandard.frame_content_size(frozen) <= MAX_VALUE_BYTES:
             raise ValueError("its size is wrong")
-        return unpack(_zstd.decompressor.decompress(frozen))
+        return unpack(ZSTD.decompress(frozen))
     except (zstandard.ZstdError, ValueError) as error:
         raise StoreDamaged(f"A stored value is damaged ({error}). Run: outlast check") from error
 

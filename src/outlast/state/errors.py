@@ -23,6 +23,19 @@ class StoreDamaged(StoreError):
     """Stored bytes are missing, or are not what was written."""
 
 
+class StoreAway(StoreError):
+    """The database or the bucket cannot be reached for now."""
+
+
+class StoreBusy(StoreError):
+    """Another transaction was in the way. Nothing was changed."""
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether the same request may work later, with nothing restored from a backup."""
+    return isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
+
+
 class LeaseLost(OutlastError):
     """The store refused a commit, because this worker no longer holds the run."""
 

@@ -1,15 +1,18 @@
 """Content-addressed bytes. A few ride in their checkpoint's transaction; bulk goes to packs."""
 
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import zstandard
 
+from outlast.state.data import ZSTD
 from outlast.state.errors import StoreDamaged
+from outlast.store.database import Database, Row
 from outlast.store.packs import Packs, damaged
-from outlast.store.sqlite import Row, SQLite
-from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, ZSTD, Staged, digest_of
+from outlast.store.placement import Placement
+from outlast.store.shelves.cache import Cache
+from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, Staged, digest_of
 
 __all__ = ["MAX_BLOB", "MAX_INLINE", "PACK_SIZE", "Blobs", "Staged", "digest_of"]
 
@@ -18,52 +21,62 @@ MANY = 32
 
 
 class Blobs:
-    def __init__(self, database: SQLite) -> None:
+    def __init__(self, database: Database, place: str | None, cache: Path) -> None:
         self._database = database
-        self._packs = Packs(database.directory / "packs")
+        self.placement = Placement(database, place)
+        self.packs = Packs(self.placement, Cache(cache))
 
     @contextmanager
-    def stage(self) -> Iterator[Staged]:
-        """Collects new blobs. After a clean exit they are ready to commit."""
-        staged = Staged(self._database, self._packs)
+    def stage(self, *, mend: bool = False) -> Iterator[Staged]:
+        """Collects new blobs. After a clean exit they are ready to commit.
+
+        With `mend`, one that the store has already replaces that copy if it is damaged.
+        """
+        staged = Staged(self._database, self.packs, self.get if mend else None)
         try:
             yield staged
-            staged.spill(above=MAX_INLINE)
+            staged.finish()
         except BaseException:
             staged.discard()
             raise
 
     def get(self, digest: bytes) -> bytes:
         """The bytes with this digest, verified."""
-        return _verified(digest, self._frame(digest))
+        rows = self._database.read("find_blob", digest=digest)
+        if not rows:
+            raise damaged(f"blob {digest.hex()[:16]} is missing")
+        try:
+            return self._load(digest, *rows[0])
+        except StoreDamaged:
+            if self._database.read("find_blob", digest=digest) != rows:
+                return self.get(digest)  # `gc` moved it to another pack after its row was read.
+            if not self.packs.uncache(rows[0][0] or ""):
+                raise
+        return self._load(digest, *rows[0])  # Perhaps only the cached copy was damaged.
+
+    def _load(
+        self, digest: bytes, pack: str | None, start: int, length: int, frame: bytes
+    ) -> bytes:
+        if pack is not None:
+            frame = self.packs.read(pack, start, _bounded(length))
+        if (data := _verified(digest, frame or b"")) is None:
+            raise damaged(f"blob {digest.hex()[:16]} is not what was written")
+        return data
 
     def get_many(self, digests: Iterable[bytes]) -> dict[bytes, bytes]:
         """As `get`, but with one query, and one read for blobs that lie together in a pack."""
         wanted = set(digests)
-        if not wanted:
-            return {}
-        rows = self._database.read("find_blobs", digests=json.dumps([d.hex() for d in wanted]))
+        rows = self._database.read("find_blobs", digests=[*wanted]) if wanted else []
         frames = {digest: frame or b"" for digest, pack, _, _, frame in rows if pack is None}
-        for run in _neighbours([row for row in rows if row[1] is not None]):
+        if packed := [row for row in rows if row[1] is not None]:
+            self.packs.prefetch({row[1] for row in packed})
+        for run in _neighbours(packed):
             _, pack, first, _, _ = run[0]
-            with suppress(StoreDamaged):  # `_frame` knows whether it has only moved.
-                data = self._packs.read(pack, first, _bounded(run[-1][2] + run[-1][3] - first))
+            with suppress(StoreDamaged):  # `get` knows whether it has only moved.
+                data = self.packs.read(pack, first, _bounded(run[-1][2] + run[-1][3] - first))
                 frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in run}
-        return _all_verified({d: frames.get(d) or self._frame(d) for d in wanted})
-
-    def _frame(self, digest: bytes) -> bytes:
-        rows = self._database.read("find_blob", digest=digest)
-        if not rows:
-            raise damaged(f"blob {digest.hex()[:16]} is missing")
-        pack, start, length, frame = rows[0]
-        if pack is None:
-            return frame or b""
-        try:
-            return self._packs.read(pack, start, _bounded(length))
-        except StoreDamaged:
-            if self._database.read("find_blob", digest=digest) == rows:
-                raise
-        return self._frame(digest)  # `gc` moved it to another pack after its row was read.
+        found = _all_verified(frames)
+        return {digest: found.get(digest) or self.get(digest) for digest in wanted}
 
 
 def _bounded(length: int) -> int:
@@ -83,8 +96,8 @@ def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
         yield run
 
 
-def _all_verified(frames: dict[bytes, bytes]) -> dict[bytes, bytes]:
-    """Many frames are unpacked on two cores. If anything is amiss, `_verified` says what."""
+def _all_verified(frames: dict[bytes, bytes]) -> Mapping[bytes, bytes | None]:
+    """Many frames are unpacked on two cores."""
     with suppress(zstandard.ZstdError, ValueError):
         sizes = map(zstandard.frame_content_size, frames.values())
         if len(frames) >= MANY and all(0 < size <= MAX_BLOB for size in sizes):
@@ -96,12 +109,10 @@ def _all_verified(frames: dict[bytes, bytes]) -> dict[bytes, bytes]:
     return {digest: _verified(digest, frame) for digest, frame in frames.items()}
 
 
-def _verified(digest: bytes, frame: bytes) -> bytes:
-    try:
+def _verified(digest: bytes, frame: bytes) -> bytes | None:
+    with suppress(zstandard.ZstdError):
         if 0 <= zstandard.frame_content_size(frame) <= MAX_BLOB:
             data = ZSTD.decompress(frame)
             if digest_of(data) == digest:
                 return data
-    except zstandard.ZstdError:
-        pass
-    raise damaged(f"blob {digest.hex()[:16]} is not what was written")
+    return None

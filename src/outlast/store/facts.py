@@ -1,9 +1,10 @@
 """What `memory` keeps across runs."""
 
 import re
+import unicodedata
 from typing import NamedTuple
 
-from outlast.store.sqlite import SQLite, Transaction
+from outlast.store.database import Database, Transaction
 
 MAX_QUERY_WORDS = 200
 
@@ -18,15 +19,13 @@ class FactChange(NamedTuple):
     text: str = ""
 
     def commit(self, transaction: Transaction, now: float) -> None:
-        transaction.execute("forget_fact", **self._asdict())
+        transaction.write("forget_fact", **self._asdict())
         if self.value is not None:
-            transaction.execute(
-                "keep_fact", **self._asdict() | {"text": " ".join(_words(self.text))}
-            )
+            transaction.write("keep_fact", **self._asdict() | {"text": " ".join(_words(self.text))})
 
 
 class Facts:
-    def __init__(self, database: SQLite) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def get(self, namespace: str, key: str) -> bytes | None:
@@ -42,4 +41,7 @@ class Facts:
 
 
 def _words(text: str) -> list[str]:
+    """In lower case and without accents, which neither database is then left to judge."""
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
+    text = unicodedata.normalize("NFC", bare)
     return re.findall(r'[^\s"\0\ud800-\udfff]+', re.sub(r"[!-/:-@\[-`{-~]", " ", text))

@@ -1,10 +1,11 @@
 """What a run shares with its ancestors: budgets, deadlines, and word of how it has ended."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from outlast.state.data import pack
 from outlast.state.entry import Entry
-from outlast.store.sqlite import SQLite, Transaction
+from outlast.store.database import Database, Params, Transaction
 
 
 class Limits(NamedTuple):
@@ -15,7 +16,7 @@ class Limits(NamedTuple):
 
 
 class Families:
-    def __init__(self, database: SQLite) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
 
     def children(self, id: str) -> list[str]:
@@ -33,17 +34,27 @@ class Families:
         return {unit: int(spent) if spent.is_integer() else spent for unit, spent in rows}
 
 
-def account(transaction: Transaction, run: int, entry: Entry) -> None:
-    """Counts an entry's spending and limits. In its own commit, so each counts exactly once."""
-    meta = entry.meta
-    for unit, amount in meta.get("spent", {}).items():
-        transaction.execute("charge", run=run, unit=unit, amount=float(amount))
-    for unit, amount in meta.get("budget", {}).items():
-        transaction.execute("set_budget", run=run, unit=unit, amount=float(amount))
-    if "deadline" in meta:
-        transaction.execute("set_deadline", run=run, deadline=meta["deadline"])
+def account(transaction: Transaction, entries: Iterable[tuple[int, Entry]]) -> None:
+    """Counts the spending and limits in runs' entries. In their own commit, so exactly once."""
+    charges: list[Params] = []
+    for run, entry in entries:
+        meta = entry.meta
+        if "spent" in meta:
+            charges += _amounts(run, meta["spent"])
+        if "budget" in meta:
+            for limit in _amounts(run, meta["budget"]):
+                transaction.write("set_budget", **limit)
+        if "deadline" in meta:
+            transaction.write("set_deadline", run=run, deadline=meta["deadline"])
+    if charges:
+        transaction.write_many("charge", charges)
 
 
-def tell_parent(transaction: Transaction, parent: str | None, child: str) -> None:
-    if parent is not None:
-        transaction.execute("tell_parent", parent=parent, arguments=pack({"id": child}))
+def _amounts(run: int, amounts: Mapping[str, float]) -> list[Params]:
+    return [{"run": run, "unit": unit, "amount": float(amount)} for unit, amount in amounts.items()]
+
+
+def tell_parent(transaction: Transaction, child: str, *, only_if_parked: bool = False) -> None:
+    """Before the child's row changes."""
+    arguments = pack({"id": child})
+    transaction.write("tell_parent", id=child, arguments=arguments, only_if_parked=only_if_parked)

@@ -4,21 +4,23 @@ from concurrent.futures import Future
 
 from outlast.state.data import pack, unpack
 from outlast.state.request import Request
+from outlast.store.database import Database, Transaction
 from outlast.store.rows import RunRow
-from outlast.store.sqlite import SQLite, Transaction
 from outlast.store.writer import Writer
 
 
 class Inbox:
-    def __init__(self, database: SQLite, writer: Writer) -> None:
+    def __init__(self, database: Database, writer: Writer) -> None:
         self._database, self._writer = database, writer
 
     def post(self, run: RunRow, request: Request, signal_key: str | None = None) -> Future[int]:
         """Gives the request's key, or 0 if the run has gone or has had this signal before."""
 
         def apply(transaction: Transaction) -> int:
-            if transaction.execute("has_signal", run=run.key, signal_key=signal_key):
-                return 0
+            if signal_key is not None:
+                transaction.write("lock_inbox", run=run.key)
+                if transaction.execute("has_signal", run=run.key, signal_key=signal_key):
+                    return 0
             rows = transaction.execute(
                 "post",
                 run=run.key,

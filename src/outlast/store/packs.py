@@ -1,87 +1,102 @@
-"""Pack files: many blobs behind one sync. A pack is written once and read by range."""
+"""Packs: many blobs behind one sync or one upload. A pack is written once and read by range."""
 
-import os
 import re
 import secrets
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from pathlib import Path
+import threading
+from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from weakref import WeakValueDictionary
 
 from outlast.state.errors import StoreDamaged, StoreError
+from outlast.store.placement import Placement
+from outlast.store.shelves.cache import Cache
+from outlast.store.shelves.directory import read_range
 
 MAGIC = b"outlast pack 1\n"
 NAME = re.compile(r"[0-9a-f]{32}")
 HEADER = 32 + 4
 """Before each frame: its blob's digest, and its length."""
+AT_ONCE = 4
 
 
 class Packs:
-    def __init__(self, directory: Path) -> None:
-        self._directory = directory
+    def __init__(self, placement: Placement, cache: Cache) -> None:
+        self._placement, self._cache = placement, cache
+        self._lock = threading.Lock()
+        self._fetching: WeakValueDictionary[str, threading.Semaphore] = WeakValueDictionary()
 
     def write(self, frames: Mapping[bytes, bytes]) -> tuple[str, list[int]]:
         """Makes a durable pack of frames, given by digest. Returns its name and their starts."""
-        name = secrets.token_hex(16)
         parts, starts, end = [MAGIC], [], len(MAGIC)
         for digest, frame in frames.items():
             header = digest + len(frame).to_bytes(4, "big")
             parts += (header, frame)
             starts.append(end + len(header))
             end += len(header) + len(frame)
-        with self._explained():
-            try:
-                self._save(name, parts)
-            except BaseException:
-                self.delete(name)
-                raise
-        return name, starts
+        return self._put(b"".join(parts)), starts
+
+    def _put(self, data: bytes) -> str:
+        name, shelf = secrets.token_hex(16), self._placement.shelf(to_write=True)
+        self._placement.verify()
+        try:
+            shelf.put(name, data)
+        except BaseException:
+            self.delete(name)
+            raise
+        if shelf.directory is None:
+            with suppress(StoreError):
+                self._cache.add(name, data)
+        return name
 
     def read(self, name: str, start: int, length: int) -> bytes:
         if not NAME.fullmatch(name) or start < 0:
             raise damaged(f"{name!r} at {start} is no place in a pack")
-        with self._explained():
-            try:
-                with open(f"{self._directory}/{name}", "rb", buffering=0) as file:
-                    return os.pread(file.fileno(), length, start)
-            except FileNotFoundError:
-                raise damaged(f"the pack {self._directory / name} is missing") from None
+        if directory := self._placement.shelf().directory:
+            if (data := read_range(directory, name, start, length)) is None:
+                raise self._missing(name)
+            return data
+        while (data := self._cache.read(name, start, length)) is None:
+            self._fetch(name)
+        return data
 
-    def exists(self, name: str) -> bool:
-        return os.path.exists(self._directory / name)
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Brings these into the cache side by side. Reading one says what is wrong with it."""
+        if self._placement.shelf().directory is None:
+            wanted = [name for name in names if NAME.fullmatch(name) and not self._cache.has(name)]
+            with ThreadPoolExecutor(AT_ONCE) as pool, suppress(StoreDamaged):
+                list(pool.map(self._fetch, wanted))
+
+    def _fetch(self, name: str) -> None:
+        with self._lock:
+            turn = self._fetching.setdefault(name, threading.Semaphore())
+        with turn:
+            if not self._cache.has(name):
+                self._cache.add(name, self.original(name))
+
+    def original(self, name: str) -> bytes:
+        """The whole pack, and never a cached copy of it."""
+        if (data := self._placement.shelf().get(name)) is None:
+            raise self._missing(name)
+        return data
+
+    def uncache(self, name: str) -> bool:
+        return bool(NAME.fullmatch(name)) and self._cache.drop(name)
+
+    def _missing(self, name: str) -> StoreDamaged:
+        self._placement.verify()
+        return damaged(f"the pack {name} is missing from {self._placement.shelf()}")
 
     def sizes(self) -> dict[str, int]:
         """Every pack, whether or not a row names it."""
-        found = {}
-        with self._explained(), suppress(FileNotFoundError):
-            for name in filter(NAME.fullmatch, os.listdir(self._directory)):
-                with suppress(FileNotFoundError):
-                    found[name] = (self._directory / name).stat().st_size
-        return found
+        found = self._placement.shelf().sizes()
+        return {name: size for name, size in found.items() if NAME.fullmatch(name)}
 
     def delete(self, name: str) -> None:
         """For a pack that no row names. One that stays behind only takes up space."""
-        with suppress(OSError):
-            (self._directory / name).unlink()
-
-    def _save(self, name: str, parts: list[bytes]) -> None:
-        # No rename is needed: nothing reads a pack until a row names it, and that comes later.
-        self._directory.mkdir(mode=0o700, exist_ok=True)
-        with open(self._directory / name, "xb", buffering=1 << 20) as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        sync_directory(self._directory)
-        sync_directory(self._directory.parent)
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise StoreError(
-                f"Cannot use the packs in {self._directory}: {error.strerror}. Check that you can "
-                "write there and that the disk is not full; nothing that was saved is lost."
-            ) from error
+        self._cache.drop(name)
+        with suppress(StoreError):
+            self._placement.shelf().delete(name)
 
 
 def size_with(lengths: Iterable[int]) -> int:
@@ -93,11 +108,3 @@ def damaged(why: str) -> StoreDamaged:
     return StoreDamaged(
         f"Stored files are damaged: {why}. See how far the damage reaches: outlast check"
     )
-
-
-def sync_directory(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

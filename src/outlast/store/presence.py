@@ -9,8 +9,19 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
+from outlast.state.errors import StoreError
+
 _OURS: dict[str, int] = {}
 os.register_at_fork(after_in_child=_OURS.clear)
+
+
+BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+def on_this_boot(workdir: Path) -> Path:
+    """A lock speaks only for its own kernel, and a volume may have come from a live machine."""
+    boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else os.uname().nodename
+    return workdir / "workers" / boot
 
 
 class Presence:
@@ -18,9 +29,19 @@ class Presence:
         self._directory = directory
 
     def enter(self, worker: str) -> None:
-        self._directory.mkdir(mode=0o700, exist_ok=True)
-        _OURS[worker] = os.open(self._directory / worker, os.O_RDWR | os.O_CREAT, 0o600)
-        fcntl.lockf(_OURS[worker], fcntl.LOCK_EX)
+        try:
+            self._directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            _OURS[worker] = os.open(self._directory / worker, os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.lockf(_OURS[worker], fcntl.LOCK_EX)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write in {self._directory}: {error.strerror}. Check that you may, and "
+                "that the disk is not full, or name another place with --store or --workdir."
+            ) from error
+
+    def known(self) -> list[str]:
+        """The workers that have a file, dead or alive."""
+        return [file.name for file in self._directory.glob("*")]
 
     def touch(self, worker: str) -> None:
         with suppress(OSError):

@@ -1,13 +1,12 @@
 """Which runs need a worker, and which workers would take them."""
 
-import json
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import NamedTuple
 
+from outlast.store.database import Database, Transaction
 from outlast.store.presence import Presence
 from outlast.store.rows import RunRow
-from outlast.store.sqlite import SQLite, Transaction
 from outlast.store.writer import Writer
 
 
@@ -30,7 +29,7 @@ class Due(NamedTuple):
 
 class Queue:
     def __init__(
-        self, database: SQLite, writer: Writer, presence: Presence, now: Callable[[], float]
+        self, database: Database, writer: Writer, presence: Presence, now: Callable[[], float]
     ) -> None:
         self._database, self._writer, self._presence, self._now = database, writer, presence, now
 
@@ -39,7 +38,7 @@ class Queue:
         asked = [Due(*row) for row in self._database.read("unanswered", limit=limit)]
         rows = self._database.read(
             "due" if offer.family is None else "due_descendants",
-            tasks=json.dumps([*offer.tasks]),
+            tasks=[*offer.tasks],
             family=offer.family,
             now=self._now(),
             limit=limit,
@@ -65,7 +64,7 @@ class Queue:
         ]
 
     def has_busy_descendant(self, offer: Offer) -> bool:
-        tasks = json.dumps([*offer.tasks])
+        tasks = [*offer.tasks]
         return bool(self._database.read("busy_descendant", tasks=tasks, family=offer.family))
 
     def offer(self, worker: str, lease: float, offer: Offer) -> Future[None]:
@@ -73,11 +72,11 @@ class Queue:
 
         def apply(transaction: Transaction) -> None:
             names = {"worker": worker, "offer": offer.id, "family": offer.family}
-            transaction.execute("withdraw_offer", **names)
+            transaction.write("withdraw_offer", **names)
             if offer.tasks:
-                transaction.execute("renew", worker=worker, lease=lease, now=self._now())
+                transaction.write("renew", worker=worker, lease=lease, now=self._now())
                 tasks = offer.tasks if offer.family is None else [None]
-                transaction.execute_many("make_offer", ({**names, "task": t} for t in tasks))
+                transaction.write_many("make_offer", [{**names, "task": t} for t in tasks])
 
         return self._writer.submit(apply, patient=True)
 

@@ -9,8 +9,8 @@ from outlast.state.entry import Entry, Reason, Status
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.store.blobs import Staged
+from outlast.store.database import Row, Transaction
 from outlast.store.families import account
-from outlast.store.sqlite import Row, Transaction
 
 
 class RunRow(NamedTuple):
@@ -40,6 +40,7 @@ class Interruption(NamedTuple):
 class Lease(NamedTuple):
     run: RunRow
     """As it was just before the lease was taken."""
+    worker: str
     token: str
     interruption: Interruption | None
 
@@ -56,15 +57,14 @@ class NewRun(NamedTuple):
 
     def commit(self, transaction: Transaction, now: float) -> None:
         """Adds the run at checkpoint 0, unless its ID is taken."""
-        if transaction.execute("run", id=self.id, now=now):
-            return
         created, parent = self.created, self.created.meta.get("parent")
-        [(key,)] = transaction.execute(
+        added = transaction.execute(
             "add_run", id=self.id, task=created.name, parent=parent, now=now
         )
-        created.seq, created.time, created.checkpoint = 1, now, 0
-        transaction.execute("append", **to_row(key, created))
-        account(transaction, key, created)
+        for (key,) in added:
+            created.seq, created.time, created.checkpoint = 1, now, 0
+            transaction.write("append", **to_row(key, created))
+            account(transaction, [(key, created)])
 
 
 class Standing(NamedTuple):
@@ -98,6 +98,12 @@ class Commit:
     answers: list[int] = field(default_factory=list)
     """The requests that it takes out of the inbox."""
     release: bool = False
+
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        values = sum([len(entry.value or b"") for entry in self.entries])
+        return values + sum([staged.size for staged in self.staged])
 
 
 def to_row(run: int, entry: Entry) -> dict[str, Any]:

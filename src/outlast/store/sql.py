@@ -3,21 +3,29 @@
 import re
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 HERE = Path(__file__).parent
 
+Dialect = Literal["sqlite", "postgres"]
+
 
 @cache
-def queries() -> dict[str, str]:
-    """Every query in `queries/`, under the name in its `-- name:` line."""
+def queries(dialect: Dialect) -> dict[str, str]:
+    """Those in `queries/`, which both databases run, and the dialect's own, by `-- name:` line."""
     found: dict[str, str] = {}
-    for path in sorted((HERE / "queries").glob("*.sql")):
+    for path in (*sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"):
         _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
-        found.update(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
+        found.update(zip(parts[::2], map(_bare, parts[1::2]), strict=True))
     return found
 
 
+def _bare(query: str) -> str:
+    return re.sub(r"--.*", "", query).strip().removesuffix(";")
+
+
 @cache
-def migrations() -> list[str]:
-    """The scripts in `migrations/`. A store's format version is how many it has had."""
-    return [path.read_text("utf-8") for path in sorted((HERE / "migrations").glob("*.sql"))]
+def migrations(dialect: Dialect) -> list[str]:
+    """A store's format version is how many of these scripts it has had."""
+    scripts = sorted((HERE / dialect / "migrations").glob("*.sql"))
+    return [path.read_text("utf-8") for path in scripts]

@@ -1,21 +1,21 @@
 """New blobs on their way into the store."""
 
-import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-import zstandard
 from blake3 import blake3
 
+from outlast.state.data import ZSTD
 from outlast.state.entry import Entry
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
+from outlast.store.database import Database, Transaction
 from outlast.store.packs import Packs
-from outlast.store.sqlite import SQLite, Transaction
 
 MAX_BLOB = 4 << 20
 """Writers stay far below this. It bounds what a forged row can make a reader allocate."""
 MAX_INLINE = 256 << 10
 PACK_SIZE = 16 << 20
+ASK_BLOBS, ASK_BYTES = 500, 4 << 20
 
 
 def digest_of(data: bytes) -> bytes:
@@ -32,61 +32,70 @@ class Placed(NamedTuple):
     frame: bytes | None
 
 
-class Zstd(threading.local):
-    """zstd's contexts are costly to make, and cannot be shared between threads."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=1).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-ZSTD = Zstd()
-
-
 class Staged:
     """New blobs that are not yet in the store: durable in packs, or small and still in memory."""
 
-    def __init__(self, database: SQLite, packs: Packs) -> None:
-        self._database = database
-        self._packs = packs
+    def __init__(
+        self, database: Database, packs: Packs, verify: Callable[[bytes], object] | None
+    ) -> None:
+        """With `verify`, a blob that is stored already is read, and replaced if it is damaged."""
+        self._database, self._packs, self._verify = database, packs, verify
+        self._unasked: dict[bytes, tuple[bytes, bytes | None]] = {}
         self._placed: dict[bytes, Placed] = {}
         self._frames: dict[bytes, bytes] = {}
         self._found: set[bytes] = set()
         self._mended: set[bytes] = set()
-        self._held = 0
+        self._unasked_bytes = self._held = 0
         self.again: Callable[[], Staged] | None = None
         """Stages the same content afresh, for when a commit raises `BlobsDropped`."""
 
     def put(self, data: bytes, frame: bytes | None = None) -> bytes:
         """`frame` is the data already compressed."""
         digest = digest_of(data)
-        if self.holds(digest):
-            return digest
-        if self._database.read("has_blob", digest=digest):
-            self._found.add(digest)
-        else:
-            self._add(digest, frame or ZSTD.compress(data))
+        if not self.holds(digest):
+            self._unasked[digest] = data, frame
+            self._unasked_bytes += len(data)
+            if len(self._unasked) >= ASK_BLOBS or self._unasked_bytes >= ASK_BYTES:
+                self._ask()
         return digest
 
-    def mend(self, digest: bytes, frame: bytes, read: Callable[[bytes], object]) -> None:
-        """If `put` found this blob stored already, reads that copy, and replaces it if damaged."""
-        if digest in self._found:
-            try:
-                read(digest)
-            except StoreDamaged:
-                self._found.remove(digest)
-                self._mended.add(digest)
-                self._add(digest, frame)
+    def finish(self) -> None:
+        self._ask()
+        self._spill(above=MAX_INLINE)
 
-    def _add(self, digest: bytes, frame: bytes) -> None:
-        self._frames[digest] = frame
-        self._held += len(frame)
-        self.spill(above=PACK_SIZE)
+    def _ask(self) -> None:
+        """Finds out, with one query, which of the latest blobs are new."""
+        unasked, self._unasked, self._unasked_bytes = self._unasked, {}, 0
+        rows = self._database.read("known_blobs", digests=[*unasked]) if unasked else []
+        self._found.update(digest for (digest,) in rows if self._is_sound(digest))
+        for digest, (data, frame) in unasked.items():
+            if digest not in self._found:
+                self._frames[digest] = frame = frame or ZSTD.compress(data)
+                self._held += len(frame)
+                self._spill(above=PACK_SIZE)
+
+    def _is_sound(self, digest: bytes) -> bool:
+        try:
+            if self._verify:
+                self._verify(digest)
+        except StoreDamaged:
+            self._mended.add(digest)
+        return digest not in self._mended
 
     def holds(self, digest: bytes) -> bool:
-        return digest in self._frames or digest in self._placed or digest in self._found
+        return (
+            digest in self._unasked
+            or digest in self._frames
+            or digest in self._placed
+            or digest in self._found
+        )
 
-    def spill(self, *, above: int) -> None:
+    @property
+    def size(self) -> int:
+        """Roughly, the bytes that it adds to a transaction."""
+        return self._held + 100 * (len(self._placed) + len(self._found))
+
+    def _spill(self, *, above: int) -> None:
         """Moves the frames in memory to a pack, if they come to more bytes than `above`."""
         if self._held <= above:
             return
@@ -101,39 +110,44 @@ class Staged:
             self._packs.delete(pack)
 
     def commit(self, transaction: Transaction) -> None:
-        """Adds the blobs' rows, or raises `BlobsDropped` and changes nothing. Safe to repeat."""
+        """Adds the blobs' rows, or the transaction raises `BlobsDropped`. Safe to repeat."""
         commit_files(transaction, [self], ())
 
     def _own_packs(self) -> set[str]:
         return {row.pack for row in self._placed.values() if row.pack}
 
-    def _is_whole(self, transaction: Transaction) -> bool:
-        # `gc` drops rows and packs only inside a transaction, so the answer holds until the commit.
-        return all(map(self._packs.exists, self._own_packs())) and all(
-            transaction.execute("has_blob", digest=digest) for digest in self._found
+    def _require_whole(self, transaction: Transaction) -> None:
+        dropped = BlobsDropped(
+            "`outlast gc` dropped files that were about to be committed. Repeat the command."
         )
+        for pack in self._own_packs():
+            transaction.require("pack_is_kept", [{"pack": pack}], dropped)
+        if found := self._found:
+            transaction.require("has_blobs", [{"digests": [*found], "count": len(found)}], dropped)
+        transaction.write_many("drop_blob", [{"digest": digest} for digest in self._mended])
 
-    def _add_rows(self, transaction: Transaction) -> None:
-        transaction.execute_many("drop_blob", ({"digest": digest} for digest in self._mended))
-        inline = (Placed(key, None, None, len(frame), frame) for key, frame in self._frames.items())
-        for rows in (self._placed.values(), inline):
-            transaction.execute_many("add_blob", (row._asdict() for row in rows))
+    def _rows(self) -> Iterator[Placed]:
+        yield from self._placed.values()
+        yield from (Placed(key, None, None, len(f), f) for key, f in self._frames.items())
 
 
 def commit_files(
     transaction: Transaction, stages: Sequence[Staged], entries: Iterable[Entry]
 ) -> None:
-    """Makes sure that the store has every snapshot that the entries name, or changes nothing."""
-    if not all(staged._is_whole(transaction) for staged in stages):
-        raise BlobsDropped(
-            "`outlast gc` dropped files that were about to be committed. Repeat the command."
-        )
-    for digest in {snapshot.digest for entry in entries if (snapshot := entry.snapshot)}:
-        is_new = any(staged.holds(digest) for staged in stages)
-        if not is_new and not transaction.execute("store_has_snapshot", digest=digest):
-            raise UsageError(
+    """Makes sure that the store has every snapshot that the entries name, or refuses."""
+    snapshots = {snapshot.digest for entry in entries if (snapshot := entry.snapshot)}
+    if not (stages or snapshots):
+        return
+    transaction.write("share_blobs")  # So that `gc` drops nothing between here and the commit.
+    for staged in stages:
+        staged._require_whole(transaction)
+    for digest in snapshots:
+        if not any(staged.holds(digest) for staged in stages):
+            pruned = UsageError(
                 "The files of that checkpoint have been pruned by `outlast gc --keep`. "
                 "Repeat the command with a later checkpoint."
             )
-    for staged in stages:
-        staged._add_rows(transaction)
+            transaction.require("store_has_snapshot", [{"digest": digest}], pruned)
+    # In order, so that two workers that add the same blobs do not deadlock.
+    rows = sorted((row for staged in stages for row in staged._rows()), key=lambda row: row.digest)
+    transaction.write_many("add_blob", [row._asdict() for row in rows])

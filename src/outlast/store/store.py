@@ -1,19 +1,21 @@
 """Runs, their journals and their leases."""
 
 import secrets
-import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 from outlast.state.entry import Entry, Status
-from outlast.state.errors import LeaseLost, StoreError, UsageError
+from outlast.state.errors import UsageError
+from outlast.state.url import DatabaseURL
 from outlast.store.blobs import Blobs, Staged
+from outlast.store.commits import commit_all, has_landed
+from outlast.store.database import Database, Transaction
 from outlast.store.facts import Facts
-from outlast.store.families import Families, account, tell_parent
+from outlast.store.families import Families
 from outlast.store.inbox import Inbox
-from outlast.store.presence import Presence
+from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
 from outlast.store.rows import (
     Commit,
@@ -25,22 +27,52 @@ from outlast.store.rows import (
     from_row,
     to_row,
 )
-from outlast.store.sqlite import SQLite, Transaction
 from outlast.store.staging import commit_files
-from outlast.store.writer import Writer
+from outlast.store.writer import Kind, Writer
 
-_NEWS_FOR_A_PARENT = ("done", "failed", "cancelled", "parked")
+FORGET_AFTER_S = 86_400
+"""A worker on another machine is not known to be dead, but nothing needs its row after this."""
+
+Location = Path | DatabaseURL
+
+
+def _database_for(location: Location) -> Any:
+    """Each driver takes a while to import, so only the one that is needed is."""
+    if isinstance(location, Path):
+        from outlast.store.sqlite import SQLite
+
+        return SQLite
+    from outlast.store.postgres import Postgres
+
+    return Postgres
+
+
+def exists(location: Location) -> bool:
+    return bool(_database_for(location).exists(location))
 
 
 class Store:
     """Safe to use from any thread. Reads block; writes return a future."""
 
-    def __init__(self, directory: Path) -> None:
-        self.clock: Callable[[], float] = time.time
-        self.database = SQLite(directory)
-        self.blobs = Blobs(self.database)
-        self.presence = Presence(directory / "workers")
+    def __init__(
+        self, location: Location, blobs: str | None = None, workdir: Path | None = None
+    ) -> None:
+        """Opens it, and makes it if it is new. A database elsewhere needs a `workdir`."""
+        self.database: Database = _database_for(location)(location)
+        directory = self.database.directory
+        workdir = workdir or directory
+        assert workdir
+        try:
+            self.blobs = Blobs(self.database, blobs, workdir / "cache")
+        except BaseException:
+            self.database.close()
+            raise
+        self.clock: Callable[[], float] = self.database.now
+        self.presence = Presence(directory / "workers" if directory else on_this_boot(workdir))
         self.writer = Writer(self.database)
+        # Where transactions can overlap, no heartbeat waits behind a large commit.
+        self._pulse = self.writer if directory else Writer(self.database)
+        self._commits = Kind(lambda *batch: self._commit(*batch), has_landed)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
         self.families = Families(self.database)
@@ -48,7 +80,12 @@ class Store:
 
     def close(self) -> None:
         self.writer.close()
+        self._pulse.close()
         self.database.close()
+
+    def directories(self) -> list[Path]:
+        """Those on this machine that hold its data."""
+        return [*filter(None, (self.database.directory, self.blobs.placement.shelf().directory))]
 
     def now(self) -> float:
         """The one clock for leases, waits and deadlines."""
@@ -62,7 +99,7 @@ class Store:
         rows = self.database.read("runs", status=status, parent=parent, now=self.now())
         return [RunRow(*row) for row in rows]
 
-    def entries(self, run: RunRow, after: int, limit: int) -> list[Entry]:
+    def entries(self, run: RunRow, after: int, limit: int = 2**62) -> list[Entry]:
         rows = self.database.read("entries", run=run.key, after=after, limit=limit)
         return [from_row(run.id, row) for row in rows]
 
@@ -119,105 +156,101 @@ class Store:
 
         def apply(transaction: Transaction) -> None:
             now = rewound.time = self.now()
-            if transaction.execute("run", id=id, now=now):
+            transaction.write("share_blobs")  # Neither `gc` nor `rm` comes in between.
+            added = transaction.execute("add_run", id=id, task=task, parent=None, now=now)
+            if not added:
                 raise UsageError(f"There is already a run {id!r}. Choose another ID.")
-            if not transaction.execute("lease", run=run.key):
+            if not transaction.execute("has_run", run=run.key):
                 raise UsageError(f"Run {run.id!r} has just been removed.")
             if rewound.snapshot and not self.has_snapshot(run, rewound.snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
-            [(key,)] = transaction.execute("add_run", id=id, task=task, parent=None, now=now)
-            transaction.execute("copy_journal", run=run.key, copy=key, until=rewound.seq - 1)
-            transaction.execute("copy_limits", run=run.key, copy=key)
-            transaction.execute("append", **to_row(key, rewound))
-            transaction.execute(
-                "advance", run=key, seq=rewound.seq, checkpoint=rewound.checkpoint, now=now
+            [(key,)] = added
+            transaction.write("copy_journal", run=run.key, copy=key, until=rewound.seq - 1)
+            transaction.write("copy_limits", run=run.key, copy=key)
+            transaction.write("append", **to_row(key, rewound))
+            transaction.write(
+                "set_end", run=key, seq=rewound.seq, checkpoint=rewound.checkpoint, now=now
             )
 
         return self.writer.submit(apply)
 
     def claim(
-        self, id: str, worker: str, lease: float, statuses: Collection[Status]
+        self,
+        id: str,
+        worker: str,
+        lease: float,
+        statuses: Collection[Status],
+        back_at: Callable[[], float] = float,
     ) -> Future[Lease | None]:
-        """Takes the run's lease, if it has one of these statuses and no live worker."""
+        """Takes the run's lease, if it has one of these statuses and no live worker.
+
+        `back_at` gives the end of the last outage: silence counts only from then.
+        """
         taken: Lease | None = None
-        claimed: Future[Lease | None] = Future()
 
         def apply(transaction: Transaction) -> Lease | None:
             nonlocal taken
-            now = self.now()
-            rows = transaction.execute("run", id=id, now=now)
-            run = RunRow(*rows[0]) if rows else None
-            if run is None or run.status not in statuses or not self.is_free(run):
+            if not transaction.execute("lock_run", id=id):
                 return None
-            taken = Lease(run, secrets.token_hex(16), self.interruption(run))
-            transaction.execute("renew", worker=worker, lease=lease, now=now)
-            transaction.execute("take_lease", run=run.key, worker=worker, token=taken.token)
+            now = self.now()
+            run = RunRow(*transaction.execute("run", id=id, now=now)[0])
+            interruption = self.interruption(run)
+            if run.status not in statuses or (run.worker and not interruption):
+                return None
+            if interruption and interruption.cause == "lease_expired":
+                since = max(back_at(), self.database.started_at)
+                if not transaction.execute("had_time", worker=run.worker, since=since, now=now):
+                    return None
+            taken = Lease(run, worker, secrets.token_hex(16), interruption)
+            transaction.write("renew", worker=worker, lease=lease, now=now)
+            transaction.write("take_lease", run=run.key, worker=worker, token=taken.token)
             return taken
 
         def settle(sent: Future[Lease | None]) -> None:
             # If only the reply was lost, heartbeats would keep a lease that nobody knows of.
-            if (error := sent.exception()) and not (taken and self._has_landed(taken)):
-                claimed.set_exception(error)
-            else:
-                claimed.set_result(taken)
+            if sent.exception() and taken:
+                self.release(taken)
 
-        self.writer.submit(apply).add_done_callback(settle)
+        claimed = self.writer.submit(apply)
+        claimed.add_done_callback(settle)
         return claimed
 
-    def _has_landed(self, lease: Lease) -> bool:
-        try:
-            rows = self.database.read("lease", run=lease.run.key)
-        except StoreError:
-            return False
-        return any(token == lease.token for _, token, _, _ in rows)
+    def release(self, lease: Lease) -> Future[None]:
+        """Lets a run go as it is, if this is still its lease."""
+
+        def apply(transaction: Transaction) -> None:
+            transaction.write("release", run=lease.run.key, token=lease.token, now=self.now())
+
+        return self.writer.submit(apply, patient=True)
 
     def commit(self, commit: Commit) -> Future[None]:
         """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
-        return self.writer.submit(partial(self._commit, commit), patient=True)
+        return self.writer.submit_as(self._commits, commit, patient=True, size=commit.size)
 
-    def _commit(self, commit: Commit, transaction: Transaction) -> None:
-        run, now = commit.lease.run.key, self.now()
-        last = commit.previous + len(commit.entries)
-        [(worker, token, seq, status)] = transaction.execute("lease", run=run) or [(None,) * 4]
-        if token == commit.lease.token and seq == last and (commit.entries or worker is None):
-            return
-        if token != commit.lease.token or seq != commit.previous or worker is None:
-            raise LeaseLost(f"Another worker has taken over run {commit.lease.run.id!r}.")
-        commit_files(transaction, commit.staged, commit.entries)
-        transaction.execute_many("append", [to_row(run, entry) for entry in commit.entries])
-        transaction.execute("advance", run=run, seq=last, checkpoint=commit.checkpoint, now=now)
-        for entry in commit.entries:
-            account(transaction, run, entry)
-            if entry.kind == "intent":
-                # A body must not start on a lease that has run out and is about to be taken.
-                transaction.execute("extend", worker=worker, now=now)
-        for rider in commit.riders:
-            rider.commit(transaction, now)
-        if standing := commit.standing:
-            transaction.execute("set_status", run=run, **standing._asdict())
-            if status == "parked" or standing.status in _NEWS_FOR_A_PARENT:
-                tell_parent(transaction, commit.lease.run.parent, commit.lease.run.id)
-        for key in commit.answers:
-            transaction.execute("handled", key=key)
-        if commit.release:
-            transaction.execute("release", run=run)
+    def _commit(self, transaction: Transaction, commits: list[Commit]) -> list[None]:
+        return commit_all(transaction, commits, self.now())
 
     def heartbeat(self, worker: str, lease: float) -> Future[set[str]]:
         """Renews all of a worker's leases, and gives the tokens of those that it still has."""
 
         def apply(transaction: Transaction) -> set[str]:
-            transaction.execute("renew", worker=worker, lease=lease, now=self.now())
+            transaction.write("renew", worker=worker, lease=lease, now=self.now())
             return {token for (token,) in transaction.execute("tokens", worker=worker)}
 
-        return self.writer.submit(apply)
+        return self._pulse.submit(apply)
 
     def retire(self, worker: str) -> Future[None]:
         """Forgets a worker that is leaving, and the dead ones whose runs have moved on."""
 
         def apply(transaction: Transaction) -> None:
-            idle = [id for (id,) in transaction.execute("idle_workers", now=self.now())]
-            for id in (worker, *(id for id in idle if self.presence.died_at(id) is not None)):
-                transaction.execute("retire", worker=id)
+            now = self.now()
+            gone = [
+                id
+                for id, seen_at in transaction.execute("idle_workers", now=now)
+                if seen_at < now - FORGET_AFTER_S or self.presence.died_at(id) is not None
+            ]
+            for id in sorted({worker, *gone}):
+                transaction.write("retire", worker=id)
                 self.presence.leave(id)
 
-        return self.writer.submit(apply)
+        return self._pulse.submit(apply)

@@ -1,27 +1,23 @@
 """What maintenance does to a store. Each write is one transaction, so a kill breaks nothing."""
 
-import fcntl
-import os
 import time
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from outlast.state.entry import Entry
+from outlast.state.errors import UsageError
 from outlast.state.history import History
+from outlast.store.database import Row, Transaction
 from outlast.store.families import account, tell_parent
-from outlast.store.packs import Packs, damaged, size_with
+from outlast.store.packs import damaged, size_with
 from outlast.store.rows import RunRow, Standing, to_row
 from outlast.store.rows import damaged as damaged_journal
-from outlast.store.sqlite import FILE_NAME, SQLite, Transaction
-from outlast.store.staging import MAX_BLOB, Staged
+from outlast.store.staging import Staged
 from outlast.store.store import Store
 
-LOCK = "upkeep.lock"
 PAGE = 200
 POLL_S = 0.05
-MAX_REST_S = 0.15
-"""Longer than SQLite's longest sleep between two tries for the write lock."""
 ARRIVAL_S = 60
 """A worker makes its file a moment before it locks it, and looks dead in between."""
 
@@ -39,21 +35,21 @@ class Arrival(NamedTuple):
 class Upkeep:
     """For one thread.
 
-    It writes on a connection of its own. On the shared writer's, it would share a transaction with
-    commits that its reads cannot see yet.
+    It has transactions of its own. The shared writer's would hold commits that its reads cannot
+    see yet.
     """
 
-    def __init__(self, store: Store, database: SQLite) -> None:
-        self.store, self._database = store, database
-        self._packs = Packs(database.directory / "packs")
+    def __init__(self, store: Store, confirm_lock: Callable[[], None]) -> None:
+        self.store, self._database, self._packs = store, store.database, store.blobs.packs
+        self._confirm_lock = confirm_lock
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        with self._database.transaction() as transaction:
-            began = time.monotonic()
+        """No commit that names a snapshot overlaps it."""
+        with self._database.transaction(slow=True) as transaction:
+            transaction.execute("lock_blobs")
+            self._confirm_lock()
             yield transaction
-        # SQLite's lock has no queue, so without a rest no commit or heartbeat would get in.
-        time.sleep(min(time.monotonic() - began, MAX_REST_S))
 
     def family(self, id: str) -> list[RunRow]:
         """A run and its descendants at one moment, parents first."""
@@ -88,8 +84,7 @@ class Upkeep:
 
     def size(self) -> int:
         """The bytes in the database and the packs."""
-        files = self._database.directory.glob(f"{FILE_NAME}*")
-        return sum(file.stat().st_size for file in files) + sum(self.packs().values())
+        return self._database.size() + sum(self.packs().values())
 
     def packs(self) -> dict[str, int]:
         return self._packs.sizes()
@@ -103,7 +98,7 @@ class Upkeep:
         with self.transaction() as transaction:
             kept = live()
             dead = [{"digest": digest} for digest in digests if digest not in kept]
-            transaction.execute_many("drop_blob", dead)
+            transaction.write_many("drop_blob", dead)
         return len(dead)
 
     def tidy_pack(self, pack: str, size: int) -> None:
@@ -112,56 +107,52 @@ class Upkeep:
         if rows and size <= size_with(length for _, _, length in rows):
             return
         if rows:
-            self._move({digest: self._frame(pack, start, length) for digest, start, length in rows})
-        # That no row names it is durable by now. A commit that is about to name it looks for it
-        # inside its own transaction, so it comes wholly before this one or finds the pack gone.
+            self._move(self._frames(pack, rows))
+        # A commit that is about to name it comes wholly before this, or finds it dropped.
         with self.transaction() as transaction:
-            if not transaction.execute("pack_is_named", pack=pack):
-                self._packs.delete(pack)
+            if transaction.execute("pack_is_named", pack=pack):
+                return
+            transaction.write("drop_pack", pack=pack)
+        self._packs.delete(pack)
 
-    def _frame(self, pack: str, start: int, length: int) -> bytes:
-        frame = self._packs.read(pack, start, max(0, min(length, MAX_BLOB)))
-        if len(frame) != length:
+    def _frames(self, pack: str, rows: list[Row]) -> dict[bytes, bytes]:
+        data = self._packs.original(pack)
+        if any(not 0 <= start <= start + length <= len(data) for _, start, length in rows):
             raise damaged(f"the pack {pack} is cut short")
-        return frame
+        return {digest: data[start : start + length] for digest, start, length in rows}
 
     def _move(self, frames: dict[bytes, bytes]) -> None:
         pack, starts = self._packs.write(frames)
         places = zip(frames, starts, strict=True)
         with self.transaction() as transaction:
-            transaction.execute_many(
-                "move_blob", ({"digest": key, "pack": pack, "start": at} for key, at in places)
+            transaction.write_many(
+                "move_blob", [{"digest": key, "pack": pack, "start": at} for key, at in places]
             )
-
-    def shrink(self) -> bool:
-        """Gives some free pages back to the filesystem. False when there are no more."""
-        with self.transaction() as transaction:
-            before = transaction.execute("free_pages")
-            transaction.execute("return_pages")
-            if transaction.execute("free_pages") != before:
-                return True
-        self._database.read("empty_log")
-        return False
 
     def forget_dead_workers(self) -> None:
         """One that still holds a run is kept: its file tells when it died."""
         store = self.store
         holds_a_run: dict[str, int] = dict(self._database.read("known_workers"))
-        for file in (self._database.directory / "workers").glob("*"):
-            died_at = store.presence.died_at(file.name)
-            if died_at is None or holds_a_run.get(file.name):
+        for worker in store.presence.known():
+            died_at = store.presence.died_at(worker)
+            if died_at is None or holds_a_run.get(worker):
                 continue
-            if file.name in holds_a_run or died_at < time.time() - ARRIVAL_S:
-                store.retire(file.name).result()
+            if worker in holds_a_run or died_at < time.time() - ARRIVAL_S:
+                store.retire(worker).result()
 
     def drop_family(self, id: str, allow: Callable[[list[RunRow]], None]) -> list[RunRow]:
         """`allow` may refuse. No run can be claimed between that and the end."""
         with self.transaction() as transaction:
+            locked: list[int] = []
             family = self.family(id)
+            while [run.key for run in family] != locked:  # One may spawn until it is locked.
+                locked = [run.key for run in family]
+                transaction.execute("lock_runs", runs=locked)
+                family = self.family(id)
             allow(family)
+            tell_parent(transaction, id)
             for run in family:
-                transaction.execute("drop_run", run=run.key)
-                tell_parent(transaction, run.parent, run.id)
+                transaction.write("drop_run", run=run.key)
         return family
 
     def add_blobs(self, staged: Staged) -> None:
@@ -180,43 +171,33 @@ def _add_run(transaction: Transaction, run: Arrival) -> None:
     created, last, history = run.entries[0], run.entries[-1], run.history
     # A fork was made when it got a `uid` of its own.
     made_at = max(entry.time for entry in history.entries if "uid" in entry.meta)
-    [(key,)] = transaction.execute(
-        "add_run", id=run.id, task=created.name, parent=created.meta.get("parent"), now=made_at
+    parent = created.meta.get("parent")
+    added = transaction.execute("add_run", id=run.id, task=created.name, parent=parent, now=made_at)
+    if not added:
+        raise UsageError(f"A run {run.id!r} has just been started here, so nothing was imported.")
+    [(key,)], cleared = added, {"snapshot": None}
+    for start in range(0, len(run.entries), PAGE):
+        page = run.entries[start : start + PAGE]
+        rows = [to_row(key, e) | (cleared if e.seq in run.pruned else {}) for e in page]
+        transaction.write_many("append", rows)
+        transaction.execute("has_run", run=key)  # Sends them, since a message has a limit.
+    transaction.write(
+        "set_end", run=key, seq=last.seq, checkpoint=history.checkpoint, now=last.time
     )
-    cleared = {"snapshot": None}
-    transaction.execute_many(
-        "append", (to_row(key, e) | (cleared if e.seq in run.pruned else {}) for e in run.entries)
-    )
-    transaction.execute(
-        "advance", run=key, seq=last.seq, checkpoint=history.checkpoint, now=last.time
-    )
-    transaction.execute("set_status", run=key, **Standing.of(history)._asdict())
-    for entry in run.entries:
-        account(transaction, key, entry)
+    standing = Standing.of(history)
+    if standing.status == "running":  # Its worker did not come with it.
+        standing = standing._replace(wake_at=last.time)
+    transaction.write("set_status", run=key, **standing._asdict())
+    account(transaction, ((key, entry) for entry in run.entries))
 
 
 @contextmanager
 def upkeep_of(store: Store, *, drops: bool, waiting: Callable[[], None]) -> Iterator[Upkeep]:
     """Maintenance that `drops` things takes turns with all other maintenance, not with workers."""
-    directory = store.database.directory
-    try:
-        descriptor = os.open(directory / LOCK, os.O_RDONLY | os.O_CREAT, 0o600)
-    except OSError as error:
-        raise store.database.unusable(error) from error
-    try:
-        while not _try_lock(descriptor, fcntl.LOCK_EX if drops else fcntl.LOCK_SH):
-            waiting()
-            time.sleep(POLL_S)
-        with closing(SQLite(directory)) as database:
-            yield Upkeep(store, database)
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A child forked meanwhile shares the descriptor.
-        os.close(descriptor)
-
-
-def _try_lock(descriptor: int, kind: int) -> bool:
-    try:
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+    while True:
+        with store.database.upkeep_lock(alone=drops) as confirm_lock:
+            if confirm_lock:
+                yield Upkeep(store, confirm_lock)
+                return
+        waiting()
+        time.sleep(POLL_S)

@@ -4,49 +4,69 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from outlast.state.errors import OutlastError, StoreDamaged, StoreError
-from outlast.store.sqlite import SQLite, Transaction
+from outlast.state.errors import StoreBusy, StoreError, may_pass
+from outlast.store.database import Database, Transaction
 
 T = TypeVar("T")
 
 RETRY_S = 0.25
+MAX_BATCH_BYTES = 32 << 20
 
 log = logging.getLogger("outlast")
 
 
+class Kind(NamedTuple):
+    """Writes that can share a transaction, and its statements too."""
+
+    apply: Callable[[Transaction, list[Any]], Sequence[Any]]
+    """Gives each one's result. If it raises, nothing is kept and they are tried apart."""
+    has_landed: Callable[[Transaction, Any], bool] | None = None
+    """Whether one that is refused had only lost its reply."""
+
+
 class Write(NamedTuple):
-    apply: Callable[[Transaction], Any]
+    kind: Kind
+    item: Any
     patient: bool
+    size: int
     future: Future[Any]
-    submitted_at: float
+    since: float
+
+
+_FUNCTIONS = Kind(lambda transaction, functions: [apply(transaction) for apply in functions])
 
 
 class Writer:
-    def __init__(self, database: SQLite) -> None:
-        self.on_commit: Callable[[float], None] | None = None
+    def __init__(self, database: Database) -> None:
         self._database = database
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
         self._lock = threading.Lock()
+        self._warned = False
+        self.on_commit: Callable[[float], None] | None = None
+        """Is told how many seconds each write took to become durable."""
         self._thread = threading.Thread(target=self._work, name="outlast-writer", daemon=True)
         self._thread.start()
 
     def submit(self, apply: Callable[[Transaction], T], *, patient: bool = False) -> Future[T]:
         """Runs `apply` in a transaction. The future is set once that is on stable storage.
 
-        `apply` refuses by raising an `OutlastError` before it has changed anything. A `patient`
-        write is sent again for as long as the store fails, so it must be safe to repeat.
+        `apply` may be rolled back and run again. A `patient` write is sent again for as long as
+        the store fails, so it must be safe to repeat even if it has landed.
         """
-        future: Future[T] = Future()
+        return self.submit_as(_FUNCTIONS, apply, patient=patient)
+
+    def submit_as(self, kind: Kind, item: Any, *, patient: bool, size: int = 0) -> Future[Any]:
+        future: Future[Any] = Future()
         with self._lock:
             if self._closing.is_set():
                 future.set_exception(StoreError("The store has been closed."))
             else:
-                self._queue.put(Write(apply, patient, future, time.monotonic()))
+                self._queue.put(Write(kind, item, patient, size, future, time.monotonic()))
         return future
 
     def close(self) -> None:
@@ -61,45 +81,61 @@ class Writer:
             arrived = [] if held else [self._queue.get()]
             while not self._queue.empty():
                 arrived.append(self._queue.get())
-            batch = held + [write for write in arrived if write is not None]
-            held = self._commit(batch, first_try=not held) if batch else []
+            kinds: dict[Kind, list[Write]] = {}
+            for write in filter(None, held + arrived):
+                kinds.setdefault(write.kind, []).append(write)
+            held = [write for batch in kinds.values() for write in self._commit(batch)]
             if None in arrived:
                 return
             if held:
                 self._closing.wait(RETRY_S)
+            else:
+                self._warned = False
 
-    def _commit(self, batch: list[Write], *, first_try: bool) -> list[Write]:
+    def _commit(self, batch: list[Write]) -> list[Write]:
         """Returns the writes that are to be sent again."""
+        if len(batch) > 1 and sum(write.size for write in batch) > MAX_BATCH_BYTES:
+            return self._commit_apart(batch)
         try:
             with self._database.transaction() as transaction:
-                outcomes = [_attempt(write, transaction) for write in batch]
-        except Exception as error:
-            return self._fail(batch, error, warn=first_try)
-        for write, outcome in zip(batch, outcomes, strict=True):
+                results = batch[0].kind.apply(transaction, [write.item for write in batch])
+        except StoreError as error:
+            return self._fail(batch, error)
+        except Exception as refusal:
+            return self._commit_apart(batch) if len(batch) > 1 else self._refuse(batch[0], refusal)
+        for write, result in zip(batch, results, strict=True):
             if self.on_commit:
-                self.on_commit(time.monotonic() - write.submitted_at)
-            if isinstance(outcome, OutlastError):
-                write.future.set_exception(outcome)
-            else:
-                write.future.set_result(outcome)
+                self.on_commit(time.monotonic() - write.since)
+            write.future.set_result(result)
         return []
 
-    def _fail(self, batch: list[Write], error: Exception, *, warn: bool) -> list[Write]:
-        may_pass = isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
-        retry = may_pass and not self._closing.is_set()
+    def _commit_apart(self, batch: list[Write]) -> list[Write]:
+        half = len(batch) // 2
+        return self._commit(batch[:half]) + self._commit(batch[half:])
+
+    def _refuse(self, write: Write, refusal: Exception) -> list[Write]:
+        landed = False
+        try:
+            if write.kind.has_landed:
+                with self._database.transaction() as transaction:
+                    landed = write.kind.has_landed(transaction, write.item)
+        except Exception as error:
+            return self._fail([write], error)
+        if landed:
+            write.future.set_result(None)
+        else:
+            write.future.set_exception(refusal)
+        return []
+
+    def _fail(self, batch: list[Write], error: Exception) -> list[Write]:
+        retry, busy = may_pass(error) and not self._closing.is_set(), isinstance(error, StoreBusy)
         held = []
         for write in batch:
-            if retry and write.patient:
+            if retry and (write.patient or busy):
                 held.append(write)
             else:
                 write.future.set_exception(error)
-        if held and warn:
+        if held and not (busy or self._warned):
+            self._warned = True
             log.warning("%s Results are held, and the run goes on once they can be saved.", error)
         return held
-
-
-def _attempt(write: Write, transaction: Transaction) -> Any:
-    try:
-        return write.apply(transaction)
-    except OutlastError as refusal:
-        return refusal

@@ -191,7 +191,9 @@ class WorkingCopy:
         if not self._only_committed_content:
             self._align()
         restore = Restore(self._blobs, self._mirror)
+        walk, self._must_walk = self._must_walk, True  # In case it stops halfway.
         restore.tops(self._tops())
+        self._must_walk = walk
         now = self._now()
         self._mirror.doubted.update(n for n in restore.written if n.status[CTIME] >= now)
 

@@ -33,7 +33,7 @@ WORKER_OUTPUT = "worker.txt"
 class Tour:
     def __init__(self, directory: Path, sandbox: str | None) -> None:
         self.directory = directory
-        self.settings = Settings.load(directory / "store", directory / "work", sandbox)
+        self.settings = Settings.load(directory / "store", directory / "work", sandbox, blobs="")
         self.sandbox = self.settings.sandbox
         self._progress, self._shown = Progress(RUN), 0
 
@@ -78,6 +78,7 @@ class Tour:
         command += ["--goal", project.GOAL, "--input", json.dumps({"goal": project.GOAL})]
         variables = {
             "OUTLAST_STORE": str(self.settings.store),
+            "OUTLAST_BLOBS": "",
             "OUTLAST_WORKDIR": str(self.settings.workdir),
             "OUTLAST_SANDBOX": self.sandbox,
         }

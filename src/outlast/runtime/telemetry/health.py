@@ -13,7 +13,7 @@ def why_not_alive(worker: Worker | None) -> str | None:
     """
     if worker is None or worker._thread.ident is None:  # It is starting.
         return None
-    if worker._thread.is_alive() or worker.draining:
+    if (worker._thread.is_alive() and worker.pulse.thread.is_alive()) or worker.draining:
         return None
     return "The worker's thread has died, so it renews no lease. Restart the worker."
 

@@ -9,9 +9,9 @@ from blake3 import blake3
 from pydantic import BaseModel
 
 from outlast.runtime.upkeep.reach import Extent
-from outlast.state.data import MAX_VALUE_BYTES, pack, unpack
+from outlast.state.data import MAX_VALUE_BYTES, ZSTD, pack, unpack
 from outlast.state.entry import Entry
-from outlast.store.staging import MAX_BLOB, ZSTD
+from outlast.store.staging import MAX_BLOB
 from outlast.workspace.lists import has_shape
 
 MAGIC = b"outlast archive 1\n"

@@ -13,10 +13,10 @@ from outlast.runtime.upkeep.archive import Archived, Limits, Unfit, Writer
 from outlast.runtime.upkeep.meter import Meter
 from outlast.runtime.upkeep.reach import Reach
 from outlast.runtime.upkeep.rm import no_such_run
+from outlast.state.data import ZSTD
 from outlast.state.errors import OutlastError, UsageError
-from outlast.store.packs import sync_directory
 from outlast.store.rows import RunRow
-from outlast.store.staging import ZSTD
+from outlast.store.shelves.directory import sync_directory
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 
@@ -31,7 +31,7 @@ def export(store: Store, settings: Settings, id: str, path: Path, meter: Meter) 
                 return Archived(runs=[run.id for run in family], bytes=file.tell())
         except Unfit as why:
             raise OutlastError(
-                f"Cannot export run {id!r}: {why}. Copy the store's directory instead, "
+                f"Cannot export run {id!r}: {why}. Copy the whole store instead, "
                 "while no worker runs."
             ) from None
         except OSError as error:

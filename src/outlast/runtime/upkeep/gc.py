@@ -1,5 +1,7 @@
 """`gc`: prunes, marks what is still named, drops the other rows, and only then their bytes."""
 
+from collections.abc import Container
+
 from pydantic import BaseModel
 
 from outlast.runtime.settings import Settings
@@ -30,7 +32,7 @@ def collect(store: Store, settings: Settings, keep: int | None, meter: Meter) ->
         _tidy_packs(upkeep, meter)
         upkeep.forget_dead_workers()
         meter.begin("Shrinking the database")
-        while upkeep.shrink():
+        while store.database.shrink():
             meter.advance()
         meter.begin("Deleting working copies")
         drop_unused_copies(store, settings)
@@ -47,7 +49,7 @@ class Marks:
         self._reach = Reach(upkeep.store.blobs, meter.advance)
         self._ends: dict[int, int] = {}
 
-    def catch_up(self) -> set[bytes]:
+    def catch_up(self) -> Container[bytes]:
         for run, end in self._upkeep.journal_ends().items():
             if end > (after := self._ends.get(run, 0)):
                 for digest in self._upkeep.roots(run, after):
@@ -79,7 +81,7 @@ def _sweep(upkeep: Upkeep, meter: Meter) -> int:
     live = marks.catch_up()
     meter.begin("Dropping the rest", total)
     for page in upkeep.pages_of_blobs():
-        if not live.issuperset(page):
+        if any(digest not in live for digest in page):
             marks.catch_up()  # So that little is left to mark while workers wait.
             dropped += upkeep.drop_blobs(page, marks.catch_up)
         meter.advance(len(page))

@@ -49,7 +49,7 @@ class _Import:
     def read(self, file: BinaryIO) -> Archived:
         self._meter.begin("Reading the archive", os.fstat(file.fileno()).st_size or None)
         size = len(archive.MAGIC) + archive.HEAD + archive.MAX_RECORD[archive.END]
-        with self._store.blobs.stage() as staged:
+        with self._store.blobs.stage(mend=True) as staged:
             for kind, body in archive.records(file):
                 self._record(kind, body, staged)
                 size += archive.HEAD + len(body)
@@ -72,7 +72,6 @@ class _Import:
                 data = archive.read_blob(body)
             self._limits.blob(len(data))
             digest = staged.put(data, body)
-            staged.mend(digest, body, self._store.blobs.get)
             self._sizes[digest] = len(data)
 
     def _run(self, body: bytes) -> None:

@@ -31,7 +31,8 @@ class Reach:
         seen: Callable[[], None],
         size_of: Callable[[bytes], int] | None = None,
     ) -> None:
-        self.digests: set[bytes] = set()
+        self.digests: dict[bytes, None] = {}
+        """In the order of a restore, in which those that share a pack mostly come together."""
         self._blobs, self._seen, self._size_of = blobs, seen, size_of
         # Not `digests`: a file may hold the very bytes of a node, and that visits no children.
         self._nodes: dict[tuple[Kind, bytes], Extent] = {}
@@ -84,7 +85,7 @@ class Reach:
 
     def _reach(self, digest: bytes) -> None:
         if digest not in self.digests:
-            self.digests.add(digest)
+            self.digests[digest] = None
             self._seen()
 
 

@@ -3,13 +3,14 @@ INSERT INTO blobs (digest, pack, start, length, frame)
 VALUES (:digest, :pack, :start, :length, :frame)
 ON CONFLICT (digest) DO NOTHING;
 
--- name: has_blob
-SELECT 1 FROM blobs WHERE digest = :digest;
-
 -- name: find_blob
 SELECT pack, start, length, frame FROM blobs WHERE digest = :digest;
 
--- name: find_blobs
-SELECT digest, pack, start, length, frame FROM blobs
-WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
-ORDER BY pack, start;
+-- name: pack_is_kept
+SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM dropped_packs WHERE name = :pack)
+
+-- name: setting
+SELECT value FROM settings WHERE name = :name
+
+-- name: settle
+INSERT INTO settings (name, value) VALUES (:name, :value) ON CONFLICT (name) DO NOTHING

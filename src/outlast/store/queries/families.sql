@@ -2,12 +2,16 @@
 SELECT id FROM runs WHERE parent = :id ORDER BY key
 
 -- name: charge
-WITH RECURSIVE line (key, parent) AS (
-    SELECT key, parent FROM runs WHERE key = :run
-    UNION ALL SELECT runs.key, runs.parent FROM runs JOIN line ON runs.id = line.parent
+-- In order, so that two workers whose runs share ancestors do not deadlock.
+WITH RECURSIVE charges (run, unit, amount) AS (VALUES (:run, :unit, :amount)),
+line (key, parent, unit, amount) AS (
+    SELECT key, parent, unit, amount FROM charges JOIN runs ON key = run
+    UNION ALL SELECT runs.key, runs.parent, unit, amount FROM runs JOIN line ON runs.id = line.parent
 )
-INSERT INTO spending (run, unit, spent) SELECT key, :unit, :amount FROM line WHERE true
-ON CONFLICT (run, unit) DO UPDATE SET spent = round(spent + :amount, 9)
+INSERT INTO spending (run, unit, spent)
+SELECT key, unit, sum(amount) FROM line WHERE true GROUP BY key, unit ORDER BY key, unit
+ON CONFLICT (run, unit)
+DO UPDATE SET spent = round(CAST(spending.spent + excluded.spent AS NUMERIC), 9)
 
 -- name: set_budget
 INSERT INTO spending (run, unit, spent, budget) VALUES (:run, :unit, 0, :amount)
@@ -34,4 +38,6 @@ SELECT :copy, unit, spent, budget FROM spending WHERE run = :run;
 UPDATE runs SET deadline = (SELECT deadline FROM runs WHERE key = :run) WHERE key = :copy
 
 -- name: tell_parent
-INSERT INTO inbox (run, verb, arguments) SELECT key, 'child', :arguments FROM runs WHERE id = :parent
+INSERT INTO inbox (run, verb, arguments)
+SELECT parents.key, 'child', :arguments FROM runs JOIN runs AS parents ON parents.id = runs.parent
+WHERE runs.id = :id AND (runs.status = 'parked' OR NOT :only_if_parked)

@@ -34,9 +34,3 @@ INSERT INTO journal (
 SELECT :copy, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
 FROM journal WHERE run = :run AND seq <= :until
 ORDER BY seq
-
--- name: turning_point
-SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value
-FROM journal INDEXED BY journal_by_turning_point
-WHERE run = :run AND seq <= :until AND kind IN ('continued', 'rewound')
-ORDER BY seq DESC LIMIT 1

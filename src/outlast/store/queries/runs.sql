@@ -1,6 +1,3 @@
--- name: integrity
-PRAGMA integrity_check
-
 -- name: run
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now
@@ -17,15 +14,25 @@ ORDER BY key
 -- name: add_run
 INSERT INTO runs (id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at)
 VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now)
+ON CONFLICT (id) DO NOTHING
 RETURNING key
 
 -- name: take_lease
 UPDATE runs SET worker = :worker, token = :token WHERE key = :run
 
--- name: lease
-SELECT worker, token, seq, status FROM runs WHERE key = :run
+-- name: has_run
+SELECT 1 FROM runs WHERE key = :run
 
--- name: advance
+-- name: had_time
+SELECT 1 FROM workers WHERE id = :worker AND :since + lease < :now
+
+-- name: confirm
+-- It writes, so that its own commit waits for all that the first one waited for.
+UPDATE runs SET seq = seq
+WHERE key = :run AND token = :token AND seq = :seq AND (:appends OR worker IS NULL)
+RETURNING 1
+
+-- name: set_end
 UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE key = :run
 
 -- name: set_status
@@ -35,7 +42,11 @@ WHERE key = :run
 
 -- name: release
 -- The token stays, so that a commit whose reply was lost can be recognised when it comes again.
-UPDATE runs SET worker = NULL WHERE key = :run
+-- The token is not in the WHERE, so that this waits for a claim that is still committing.
+UPDATE runs SET
+    worker = CASE WHEN token = :token THEN NULL ELSE worker END,
+    wake_at = CASE WHEN token = :token AND status = 'running' THEN :now ELSE wake_at END
+WHERE key = :run
 
 -- name: renew
 INSERT INTO workers (id, seen_at, lease) VALUES (:worker, :now, :lease)
@@ -49,7 +60,7 @@ DELETE FROM offers WHERE worker = :worker;
 DELETE FROM workers WHERE id = :worker
 
 -- name: idle_workers
-SELECT id FROM workers
+SELECT id, seen_at FROM workers
 WHERE seen_at + lease < :now AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = workers.id)
 
 -- name: extend

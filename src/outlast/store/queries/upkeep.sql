@@ -22,7 +22,7 @@ WITH oldest AS (
 )
 UPDATE journal SET snapshot = NULL
 WHERE run = :run AND snapshot IS NOT NULL
-  AND seq < (SELECT seq FROM oldest) AND seq IS NOT (SELECT seq FROM in_force)
+  AND seq < (SELECT seq FROM oldest) AND seq IS DISTINCT FROM (SELECT seq FROM in_force)
 RETURNING seq
 
 -- name: count_blobs
@@ -40,18 +40,11 @@ SELECT digest, start, length FROM blobs WHERE pack = :pack ORDER BY start
 -- name: pack_is_named
 SELECT 1 FROM blobs WHERE pack = :pack LIMIT 1
 
+-- name: drop_pack
+INSERT INTO dropped_packs (name) VALUES (:pack) ON CONFLICT (name) DO NOTHING
+
 -- name: move_blob
 UPDATE blobs SET pack = :pack, start = :start WHERE digest = :digest
-
--- name: free_pages
-PRAGMA freelist_count
-
--- name: return_pages
-PRAGMA incremental_vacuum(2000)
-
--- name: empty_log
--- Writers wait while this waits for readers, so it gives up soon.
-PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)
 
 -- name: known_workers
 SELECT id, EXISTS (SELECT 1 FROM runs WHERE worker = workers.id) FROM workers
@@ -59,12 +52,13 @@ SELECT id, EXISTS (SELECT 1 FROM runs WHERE worker = workers.id) FROM workers
 -- name: family
 -- A run and its descendants, parents first.
 WITH RECURSIVE family (id) AS (
-    SELECT :id UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
+    SELECT id FROM runs WHERE id = :id
+    UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
 )
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
-WHERE runs.id IN family
+WHERE runs.id IN (SELECT id FROM family)
 ORDER BY key
 
 -- name: drop_run

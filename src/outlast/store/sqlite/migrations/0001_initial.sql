@@ -21,6 +21,7 @@ CREATE TABLE runs (
 CREATE INDEX runs_by_worker ON runs (worker) WHERE worker IS NOT NULL;
 CREATE INDEX runs_by_wake_at ON runs (task, wake_at) WHERE wake_at IS NOT NULL AND worker IS NULL;
 CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
+CREATE INDEX runs_by_reason ON runs (reason) WHERE status = 'parked';
 
 CREATE TABLE journal (
     run INTEGER NOT NULL,
@@ -109,3 +110,8 @@ CREATE TABLE facts (
 CREATE VIRTUAL TABLE facts_text USING fts5 (
     text, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
 );
+
+-- A commit that comes late with one of these is refused.
+CREATE TABLE dropped_packs (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL) STRICT, WITHOUT ROWID;

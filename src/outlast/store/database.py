@@ -1,0 +1,119 @@
+"""What a store needs from SQLite or PostgreSQL. Everything above this is written once."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Generic, Protocol, TypeVar
+
+from outlast.state.errors import OutlastError, StoreError
+from outlast.store.shelves import Shelf
+
+Params = Mapping[str, Any]
+Row = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    """Runs named queries. Only `execute` costs a round trip: the rest may wait for the commit."""
+
+    def execute(self, query: str, /, **params: Any) -> list[Row]: ...
+
+    def write(self, query: str, /, **params: Any) -> None: ...
+
+    def write_many(self, query: str, rows: Sequence[Params]) -> None: ...
+
+    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
+        """Unless the query gives one row for each of these, the transaction raises `refusal`."""
+
+
+class Database(Protocol):
+    """Safe to use from any thread."""
+
+    directory: Path | None
+    """Where it is, if it is a file on this machine."""
+    started_at: float
+    """Before this, no worker could have renewed its lease."""
+
+    def now(self) -> float: ...
+
+    def read(self, query: str, /, **params: Any) -> list[Row]: ...
+
+    def transaction(self, *, slow: bool = False) -> AbstractContextManager[Transaction]:
+        """Commits, and syncs, on a clean exit. A `slow` one may wait for locks, and hold them."""
+
+    def change_count(self) -> int:
+        """Changes when a run may need a worker, or has a request. Far cheaper than a query."""
+
+    def upkeep_lock(self, *, alone: bool) -> AbstractContextManager[Callable[[], None] | None]:
+        """None if others have it. Or else a function that raises once the lock has been lost."""
+
+    def shelf(self) -> Shelf:
+        """Where packs go when no other place is named."""
+
+    def problems(self) -> list[str]: ...
+
+    def size(self) -> int:
+        """Its bytes, without the packs."""
+
+    def shrink(self) -> bool:
+        """Gives some free space back to the filesystem. False when there is no more."""
+
+    def close(self) -> None: ...
+
+
+class Closeable(Protocol):
+    def close(self) -> None: ...
+
+
+C = TypeVar("C", bound=Closeable)
+
+
+class Pool(Generic[C]):
+    """Keeps connections between uses. One whose user raised is not trusted again."""
+
+    def __init__(self, connect: Callable[[], C], is_sound: Callable[[C], bool] = bool) -> None:
+        self._connect, self._is_sound = connect, is_sound
+        self._idle: list[C] = []
+        self._lock = threading.Lock()
+        self._closed = False
+
+    @contextmanager
+    def connection(self) -> Iterator[C]:
+        connection = self._take()
+        try:
+            yield connection
+        except BaseException:
+            connection.close()
+            raise
+        with self._lock:
+            if self._closed:
+                connection.close()
+            else:
+                self._idle.append(connection)
+
+    def _take(self) -> C:
+        with self._lock:
+            while self._idle:
+                if self._is_sound(connection := self._idle.pop()):
+                    return connection
+                connection.close()
+        return self._connect()
+
+    def clear(self) -> None:
+        with self._lock:
+            while self._idle:
+                self._idle.pop().close()
+
+    def close(self) -> None:
+        self._closed = True
+        self.clear()
+
+
+def known_format(store: object, version: int, latest: int) -> int:
+    if version > latest:
+        raise StoreError(
+            f"The store at {store} was written by a newer release of outlast: its "
+            f"format is {version}, and this release reads up to {latest}. "
+            "Nothing was changed. Upgrade outlast, then repeat the command."
+        )
+    return version

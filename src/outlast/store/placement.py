@@ -1,0 +1,70 @@
+"""Where a store's packs are. The first `--blobs`, or else the first pack, settles it for good."""
+
+import secrets
+from contextlib import suppress
+from pathlib import Path
+
+from outlast.state.errors import StoreError, UsageError
+from outlast.store.database import Database
+from outlast.store.shelves import Shelf
+from outlast.store.shelves.directory import Directory
+
+MARK = "outlast.store"
+IN_THE_STORE = ""
+
+
+class Placement:
+    """Under `--blobs` each store has a folder of its own, so `gc` meets no other store's packs."""
+
+    def __init__(self, database: Database, blobs: str | None) -> None:
+        self._database = database
+        self._folder: str | None = None
+        self._shelf: Shelf | None = None
+        if blobs is not None and (place := self._settle(blobs).rpartition("/")[0]) != blobs:
+            raise UsageError(
+                f"This store keeps its blobs {f'at {place}' if place else 'in itself'}, not at "
+                f"{blobs}. Correct --blobs (OUTLAST_BLOBS), or leave it out. To move a run to a "
+                "store with other blobs: outlast export RUN FILE"
+            )
+
+    def shelf(self, *, to_write: bool = False) -> Shelf:
+        if self._shelf is None:
+            folder = self._settle(IN_THE_STORE) if to_write else self._settled()
+            if folder is None:
+                return self._database.shelf()
+            self._shelf = _shelf_at(folder) if folder else self._database.shelf()
+        return self._shelf
+
+    def verify(self) -> None:
+        """The same name can lead elsewhere: to another endpoint, or to a mount that is missing."""
+        if self._settled() and self.shelf().get(MARK) is None:
+            raise StoreError(
+                f"This store's blobs should be at {self._folder}, but from here there is no "
+                f"{MARK} in that place. Check the mount, or AWS_ENDPOINT_URL."
+            )
+
+    def _settled(self) -> str | None:
+        if self._folder is None and (rows := self._database.read("setting", name="blobs")):
+            self._folder = rows[0][0]
+        return self._folder
+
+    def _settle(self, place: str) -> str:
+        if (folder := self._settled()) is not None:
+            return folder
+        folder = place and f"{place}/{secrets.token_hex(8)}"
+        if folder:
+            _shelf_at(folder).put(MARK, b"The packs of an outlast store. Do not change them.\n")
+        with self._database.transaction(slow=True) as transaction:
+            transaction.write("settle", name="blobs", value=folder)
+        if folder and self._settled() != folder:
+            with suppress(StoreError):
+                _shelf_at(folder).delete(MARK)
+        return self._settled() or IN_THE_STORE
+
+
+def _shelf_at(folder: str) -> Shelf:
+    if not folder.startswith("s3://"):
+        return Directory(Path(folder))
+    from outlast.store.shelves.bucket import Bucket
+
+    return Bucket(folder)

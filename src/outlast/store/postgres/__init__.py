@@ -1,0 +1,124 @@
+"""A store in the schema `outlast` of a PostgreSQL database."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from outlast.state.errors import StoreAway, StoreError
+from outlast.state.url import DatabaseURL
+from outlast.store.database import Row, known_format
+from outlast.store.postgres.connections import Server
+from outlast.store.postgres.listener import Listener
+from outlast.store.postgres.messages import Message
+from outlast.store.postgres.table import Table
+from outlast.store.sql import migrations
+
+READERS = 4
+
+_BRIEF = {"lock_timeout": "500ms", "idle_timeout": "2s"}
+_SLOW = {"lock_timeout": "0", "idle_timeout": "60s"}
+
+
+class Postgres:
+    directory: Path | None = None
+
+    def __init__(self, url: DatabaseURL) -> None:
+        self._server = Server(url)
+        self._readers = threading.Semaphore(READERS)
+        try:
+            self.started_at = self._check_server()
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def exists(url: DatabaseURL) -> bool:
+        with closing(Server(url)) as server, server.message(commits=False) as message:
+            return bool(message.execute("has_tables"))
+
+    def now(self) -> float:
+        return self._server.now()
+
+    def read(self, query: str, /, **params: Any) -> list[Row]:
+        with self._readers:
+            # If only this connection has been dropped, a second try works.
+            with suppress(StoreAway), self._server.message(commits=False) as message:
+                return message.execute(query, **params)
+            with self._server.message(commits=False) as message:
+                return message.execute(query, **params)
+
+    @contextmanager
+    def transaction(self, *, slow: bool = False) -> Iterator[Message]:
+        # The pool closes a connection whose user raised, and that rolls it back.
+        with self._server.message(commits=True) as message:
+            message.write("guard", **(_SLOW if slow else _BRIEF))
+            yield message
+            message.execute("commit")
+
+    @cached_property
+    def _listener(self) -> Listener:
+        return Listener(self._server)
+
+    def change_count(self) -> int:
+        return self._listener.count()
+
+    @contextmanager
+    def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:
+        """An open transaction holds it, which is the only way behind a pooler."""
+        with self._server.message(commits=True) as message:
+
+            def confirm() -> None:
+                message.execute("backend")
+
+            [(locked, *_)] = message.execute("lock_upkeep", alone=alone)
+            yield confirm if locked else None
+            message.execute("commit")
+
+    def shelf(self) -> Table:
+        return Table(self)
+
+    def problems(self) -> list[str]:
+        """PostgreSQL reports a damaged page when it is read, and `check` reads every row."""
+        return []
+
+    def size(self) -> int:
+        return int(self.read("size")[0][0])
+
+    def shrink(self) -> bool:
+        """Autovacuum makes the space ready for use again."""
+        return False
+
+    def close(self) -> None:
+        self._server.close()
+
+    def _check_server(self) -> float:
+        [(started_at, fsync, encoding)] = self.read("server")
+        self._server.refuse_unless_synced(fsync)
+        if encoding != "UTF8":
+            raise StoreError(
+                f"The database at {self._server.url} has the encoding {encoding}, which cannot "
+                "hold all text. Make another: createdb --encoding UTF8 --template template0 NAME"
+            )
+        return float(started_at)
+
+    def _migrate(self) -> None:
+        scripts = migrations("postgres")
+        if self._version(self.read) == len(scripts):
+            return
+        with self.transaction(slow=True) as message:
+            message.write("lock_migrations")
+            # Making a schema takes a right that an administrator may have kept, and used for us.
+            if not message.execute("has_schema"):
+                message.write("add_schema")
+            for script in scripts[self._version(message.execute) :]:
+                message.script(script)
+            message.write("set_format", format=str(len(scripts)))
+
+    def _version(self, read: Callable[..., list[Row]]) -> int:
+        rows = read("has_tables") and read("setting", name="format")
+        version = int(rows[0][0]) if rows else 0
+        return known_format(self._server.url, version, len(migrations("postgres")))

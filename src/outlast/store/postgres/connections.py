@@ -1,0 +1,163 @@
+"""Reaches a PostgreSQL server, knows when it is away, and keeps its time."""
+
+import select
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import psycopg
+from psycopg import errors
+from psycopg.adapt import Transformer
+from psycopg.conninfo import conninfo_to_dict
+
+from outlast.state.errors import OutlastError, StoreAway, StoreBusy, StoreDamaged, StoreError
+from outlast.state.url import DatabaseURL
+from outlast.store.database import Pool, Row
+from outlast.store.postgres.messages import Message
+
+Connection = psycopg.Connection[Row]
+
+RETRY_S = 0.25
+REFUSED = "OL001"
+
+DEFAULTS = {
+    "fallback_application_name": "outlast",
+    "target_session_attrs": "read-write",
+    "connect_timeout": 10,
+    # A server that has been cut off sends no word of it. These notice well within a lease.
+    "tcp_user_timeout": 3000,
+    "keepalives_idle": 1,
+    "keepalives_interval": 1,
+}
+REQUIRED = {
+    "autocommit": True,
+    "prepare_threshold": None,  # Behind a pooler, the next message meets another connection.
+    "client_encoding": "UTF8",
+}
+
+
+class Server:
+    def __init__(self, url: DatabaseURL) -> None:
+        self.url = url
+        self.closing = threading.Event()
+        self._pool = Pool(self.connect, _is_quiet)
+        self._lock = threading.Lock()
+        self._away: str | None = None
+        self._offset = time.time() - time.monotonic()
+
+    def now(self) -> float:
+        """The database's time. This machine's own clock may be wrong, or may jump."""
+        return time.monotonic() + self._offset
+
+    @contextmanager
+    def message(self, *, commits: bool) -> Iterator[Message]:
+        """While the server is away this fails at once, so that an event loop can call it."""
+        if away := self._away:
+            raise StoreAway(away)
+        with self._pool.connection() as connection:
+            send = partial(self._send, connection, commits, [])
+            message = Message(Transformer(connection).as_literal, send)
+            if commits:
+                message.write("begin")
+            message.write("enter")
+            yield message
+
+    def connect(self) -> Connection:
+        try:
+            options: dict[str, Any] = DEFAULTS | conninfo_to_dict(self.url.secret) | REQUIRED
+        except psycopg.Error:
+            raise self.url.malformed() from None  # libpq's own words would repeat the password.
+        try:
+            return psycopg.connect(**options)
+        except psycopg.Error as error:
+            away = self._unreachable(error)
+            self._watch_for_return(str(away))
+            raise away from None
+
+    def close(self) -> None:
+        self.closing.set()
+        self._pool.close()
+
+    def _send(
+        self,
+        connection: Connection,
+        commits: bool,
+        sent: list[float],
+        message: Message,
+        text: bytes,
+    ) -> list[Row]:
+        sent.append(time.monotonic())
+        try:
+            cursor = connection.execute(text)
+            if len(sent) == 1:
+                [(now, fsync, *_)] = cursor.set_result(int(commits)).fetchall()
+                self._set_clock(now, sent[0])
+                if commits:
+                    self.refuse_unless_synced(fsync)
+            return cursor.fetchall() if cursor.set_result(-1).rownumber is not None else []
+        except psycopg.Error as error:
+            # Without its cause, which may quote the statement and so a user's data.
+            raise self._explained(error, connection, message) from None
+
+    def _set_clock(self, now: float, sent_at: float) -> None:
+        """The server read its clock at some moment between then and now."""
+        self._offset = min(max(self._offset, now - time.monotonic()), now - sent_at)
+
+    def refuse_unless_synced(self, fsync: str) -> None:
+        if fsync != "on":
+            raise StoreError(
+                f"The database at {self.url} has fsync turned off, so a crash could lose what it "
+                "has committed. Set `fsync = on` in postgresql.conf, and reload the server."
+            )
+
+    def _explained(
+        self, error: psycopg.Error, connection: Connection, message: Message
+    ) -> OutlastError:
+        if error.sqlstate == REFUSED:
+            return message.refusals[int(error.diag.message_detail or 0)]
+        if connection.broken or isinstance(error, errors.ReadOnlySqlTransaction):
+            self._pool.clear()  # The others have most likely met the same fate.
+            return self._unreachable(error)
+        where = f"The database at {self.url}"
+        if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected):
+            return StoreBusy(f"{where} is busy with another transaction.")
+        if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
+            return StoreDamaged(f"{where} is damaged ({_words(error)}). Restore it from a backup.")
+        if isinstance(
+            error, errors.DataError | errors.IntegrityError | errors.ProgramLimitExceeded
+        ):
+            return OutlastError(f"{where} cannot store that: {_words(error)}.")
+        return StoreError(f"{where} cannot be used: {_words(error)}. See its log.")
+
+    def _unreachable(self, error: psycopg.Error) -> StoreAway:
+        return StoreAway(
+            f"Cannot reach the database at {self.url}: {_words(error)}. "
+            "Check that it is up, and that --store names it rightly."
+        )
+
+    def _watch_for_return(self, why: str) -> None:
+        with self._lock:
+            if self._away is None:
+                threading.Thread(target=self._knock, name="outlast-knock", daemon=True).start()
+            self._away = why
+
+    def _knock(self) -> None:
+        while not self.closing.wait(RETRY_S):
+            with suppress(StoreAway), self._pool.connection(), self._lock:
+                self._away = None
+                return
+
+
+def _is_quiet(connection: Connection) -> bool:
+    """A server speaks out of turn only to say that it is hanging up."""
+    poll = select.poll()
+    poll.register(connection, select.POLLIN)
+    return not poll.poll(0)
+
+
+def _words(error: psycopg.Error) -> str:
+    text = error.diag.message_primary or str(error) or type(error).__name__
+    return text.splitlines()[0].removeprefix("connection failed: ").rstrip(".")

@@ -1,0 +1,150 @@
+-- What PostgreSQL does in its own way. Nothing here outlives its transaction, since behind a
+-- pooler the next one gets another connection. Advisory locks begin with "outl", as a number.
+
+-- name: enter
+-- Starts every message that starts a transaction.
+SELECT date_part('epoch', clock_timestamp()), current_setting('fsync'),
+       set_config('search_path', 'outlast', true),
+       set_config('extra_float_digits', '3', true),
+       set_config('statement_timeout', '0', true),
+       set_config('jit', 'off', true)
+
+-- name: begin
+BEGIN ISOLATION LEVEL READ COMMITTED
+
+-- name: guard
+-- A frozen worker must not keep its locks, and a worker that meets them has other things to do.
+SELECT set_config('lock_timeout', :lock_timeout, true),
+       set_config('idle_in_transaction_session_timeout', :idle_timeout, true),
+       CASE current_setting('synchronous_commit')
+           WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
+       END
+
+-- name: commit
+COMMIT
+
+-- name: server
+SELECT date_part('epoch', pg_postmaster_start_time()), current_setting('fsync'),
+       current_setting('server_encoding')
+
+-- name: backend
+SELECT pg_backend_pid()
+
+-- name: has_schema
+SELECT 1 FROM pg_namespace WHERE nspname = 'outlast'
+
+-- name: has_tables
+SELECT 1 FROM pg_tables WHERE schemaname = 'outlast' AND tablename = 'settings'
+
+-- name: add_schema
+CREATE SCHEMA outlast
+
+-- name: set_format
+INSERT INTO settings (name, value) VALUES ('format', :format)
+ON CONFLICT (name) DO UPDATE SET value = :format
+
+-- name: lock_migrations
+SELECT pg_advisory_xact_lock(1869968492, 1)
+
+-- name: lock_upkeep
+-- The keepalives free it soon after its holder's machine is lost.
+SELECT CASE WHEN :alone THEN pg_try_advisory_xact_lock(1869968492, 2)
+            ELSE pg_try_advisory_xact_lock_shared(1869968492, 2) END,
+       set_config('idle_in_transaction_session_timeout', '0', true),
+       set_config('tcp_keepalives_idle', '20', true),
+       set_config('tcp_keepalives_interval', '5', true)
+
+-- name: share_blobs
+SELECT pg_advisory_xact_lock_shared(1869968492, 3)
+
+-- name: lock_blobs
+SELECT pg_advisory_xact_lock(1869968492, 3)
+
+-- name: lock_inbox
+SELECT pg_advisory_xact_lock(1869968493, CAST(mod(:run, 2147483648) AS INTEGER))
+
+-- name: lock_run
+SELECT key FROM runs WHERE id = :id FOR UPDATE SKIP LOCKED
+
+-- name: lock_runs
+SELECT 1 FROM runs WHERE key = ANY(CAST(:runs AS BIGINT[])) ORDER BY key FOR UPDATE
+
+-- name: advance
+UPDATE runs SET seq = moves.seq, checkpoint = moves.checkpoint, updated_at = moves.now
+FROM (VALUES (:run, :token, :previous, :seq, :checkpoint, :now))
+    AS moves (run, token, previous, seq, checkpoint, now)
+WHERE key = run AND runs.token = moves.token AND runs.seq = previous AND worker IS NOT NULL
+RETURNING 1
+
+-- name: turning_point
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq <= :until AND kind IN ('continued', 'rewound')
+ORDER BY seq DESC LIMIT 1
+
+-- name: known_blobs
+SELECT digest FROM blobs WHERE digest = ANY(CAST(:digests AS BYTEA[]))
+
+-- name: has_blobs
+SELECT 1 WHERE :count = (SELECT count(*) FROM blobs WHERE digest = ANY(CAST(:digests AS BYTEA[])))
+
+-- name: find_blobs
+SELECT digest, pack, start, length, frame FROM blobs
+WHERE digest = ANY(CAST(:digests AS BYTEA[]))
+ORDER BY pack, start
+
+-- name: due
+SELECT id, crashes FROM unnest(CAST(:tasks AS TEXT[])) AS known, LATERAL (
+    SELECT id, crashes, wake_at FROM runs
+    WHERE task = known AND wake_at <= :now AND worker IS NULL
+    ORDER BY wake_at LIMIT :limit
+) AS due
+ORDER BY wake_at LIMIT :limit
+
+-- name: due_descendants
+SELECT id, crashes FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND wake_at <= :now AND worker IS NULL AND task = ANY(CAST(:tasks AS TEXT[]))
+ORDER BY wake_at LIMIT :limit
+
+-- name: busy_descendant
+SELECT 1 FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND status IN ('queued', 'running') AND task = ANY(CAST(:tasks AS TEXT[]))
+LIMIT 1
+
+-- name: unanswered
+SELECT DISTINCT id, crashes FROM inbox JOIN runs ON runs.key = inbox.run
+WHERE worker IS NULL LIMIT :limit
+
+-- name: forget_fact
+DELETE FROM facts WHERE id = fact_id(:namespace, :key)
+
+-- name: keep_fact
+-- A tsvector holds at most 1 MB.
+INSERT INTO facts (id, namespace, key, value, words)
+VALUES (fact_id(:namespace, :key), :namespace, :key, :value, to_tsvector('words', left(:text, 100000)))
+ON CONFLICT (id) DO UPDATE SET value = excluded.value, words = excluded.words
+
+-- name: fact
+SELECT value FROM facts WHERE id = fact_id(:namespace, :key)
+
+-- name: search_facts
+SELECT key, value FROM facts, websearch_to_tsquery('words', :query) AS query
+WHERE words @@ query AND namespace = :namespace
+ORDER BY ts_rank(words, query, 1) DESC, key LIMIT :limit
+
+-- name: put_pack
+INSERT INTO packs (name, data) VALUES (:name, :data)
+
+-- name: get_pack
+SELECT data FROM packs WHERE name = :name
+
+-- name: pack_sizes
+SELECT name, octet_length(data) FROM packs
+
+-- name: delete_pack
+DELETE FROM packs WHERE name = :name
+
+-- name: size
+SELECT sum(pg_total_relation_size(oid)) FROM pg_class
+WHERE relnamespace = CAST('outlast' AS REGNAMESPACE) AND relkind = 'r' AND relname <> 'packs'

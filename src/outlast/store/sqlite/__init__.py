@@ -1,0 +1,210 @@
+"""A store in one file: its settings, its migrations and its errors."""
+
+import fcntl
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from outlast.state.errors import OutlastError, StoreDamaged, StoreError
+from outlast.store.database import Params, Pool, Row, known_format
+from outlast.store.shelves.directory import Directory
+from outlast.store.sql import migrations, queries
+from outlast.store.sqlite.mounts import refuse_shared_filesystem
+
+FILE_NAME = "store.db"
+UPKEEP_LOCK = "upkeep.lock"
+BUSY_TIMEOUT_MS = 10_000
+MAX_REST_S = 0.15
+"""Longer than SQLite's longest sleep between two tries for the write lock."""
+
+
+class Transaction:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self._queries = queries("sqlite")
+
+    def execute(self, query: str, /, **params: Any) -> list[Row]:
+        return self._connection.execute(self._queries[query], _bound(params)).fetchall()
+
+    def write(self, query: str, /, **params: Any) -> None:
+        self.execute(query, **params)
+
+    def write_many(self, query: str, rows: Sequence[Params]) -> None:
+        self._connection.executemany(self._queries[query], rows)
+
+    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
+        found = self._connection.executemany(self._queries[query], map(_bound, rows)).fetchall()
+        if len(found) != len(rows):
+            raise refusal
+
+
+def _bound(params: Params) -> Params:
+    """SQLite has no arrays, so its queries read a list with `json_each`."""
+    if list not in map(type, params.values()):
+        return params
+    lists = {name: value for name, value in params.items() if type(value) is list}
+    return {**params, **{name: json.dumps(v, default=bytes.hex) for name, v in lists.items()}}
+
+
+class SQLite:
+    directory: Path | None
+    started_at = 0.0
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = self._directory = directory
+        # Apart, since a commit empties the page cache of every connection but its own.
+        self._readers, self._writers = Pool(self._connect), Pool(self._connect)
+        self._lock = threading.Lock()
+        self._closed = False
+        self._watcher: apsw.Connection | None = None
+        with self._explained():
+            refuse_shared_filesystem(directory)
+            directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with self._writers.connection() as connection:
+                self._migrate(connection)
+
+    @staticmethod
+    def exists(directory: Path) -> bool:
+        return os.path.lexists(directory / FILE_NAME)
+
+    def now(self) -> float:
+        return time.time()
+
+    def read(self, query: str, /, **params: Any) -> list[Row]:
+        with self._explained(), self._readers.connection() as connection:
+            return Transaction(connection).execute(query, **params)
+
+    @contextmanager
+    def transaction(self, *, slow: bool = False) -> Iterator[Transaction]:
+        # The pool closes a connection whose user raised, and that rolls it back.
+        with self._explained(), self._writers.connection() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            began = time.monotonic()
+            yield Transaction(connection)
+            held = time.monotonic() - began
+            connection.execute("COMMIT")
+        if slow:  # SQLite's lock has no queue: without a rest, no commit or heartbeat would get in.
+            time.sleep(min(held, MAX_REST_S))
+
+    def change_count(self) -> int:
+        with self._lock, self._explained():
+            if self._closed:
+                return 0
+            self._watcher = self._watcher or self._connect()
+            return int(self._watcher.execute("PRAGMA data_version").get)
+
+    @contextmanager
+    def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:
+        with self._explained():
+            descriptor = os.open(self._directory / UPKEEP_LOCK, os.O_RDONLY | os.O_CREAT, 0o600)
+        try:
+            locked = _try_lock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            yield (lambda: None) if locked else None
+        finally:
+            fcntl.flock(
+                descriptor, fcntl.LOCK_UN
+            )  # A child forked meanwhile shares the descriptor.
+            os.close(descriptor)
+
+    def shelf(self) -> Directory:
+        return Directory(self._directory / "packs")
+
+    def problems(self) -> list[str]:
+        """What SQLite finds wrong when it reads every page."""
+        try:
+            return [line for (line,) in self.read("integrity") if line != "ok"]
+        except StoreDamaged as error:
+            return [str(error)]
+
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in self._directory.glob(f"{FILE_NAME}*"))
+
+    def shrink(self) -> bool:
+        with self.transaction(slow=True) as transaction:
+            before = transaction.execute("free_pages")
+            transaction.execute("return_pages")
+            if transaction.execute("free_pages") != before:
+                return True
+        self.read("empty_log")
+        self._readers.clear()  # That changed a connection's timeout.
+        return False
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._watcher:
+                self._watcher.close()
+        self._readers.close()
+        self._writers.close()
+
+    def _connect(self) -> apsw.Connection:
+        connection = apsw.Connection(str(self._directory / FILE_NAME))
+        connection.set_busy_timeout(BUSY_TIMEOUT_MS)
+        connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        return connection
+
+    def _migrate(self, connection: apsw.Connection) -> None:
+        used, scripts = (self._directory / "workers").exists(), migrations("sqlite")
+
+        def version() -> int:
+            return known_format(self._directory, connection.pragma("user_version"), len(scripts))
+
+        if version() == len(scripts):
+            return
+        if used and version() == 0:
+            raise apsw.CorruptError(f"{FILE_NAME} is empty, though workers have used it")
+        # SQLite does not wait for a lock when it changes the journal mode, so first openers queue.
+        with _exclusive(self._directory):
+            if version() == 0:
+                connection.pragma("auto_vacuum", "incremental")  # So that `gc` can shrink it.
+            connection.pragma("journal_mode", "wal")
+            connection.execute("BEGIN IMMEDIATE")
+            for script in scripts[version() :]:
+                connection.execute(script)
+            connection.pragma("user_version", len(scripts))
+            connection.execute("COMMIT")
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (apsw.CorruptError, apsw.NotADBError) as error:
+            raise StoreDamaged(
+                f"The store at {self._directory} is damaged ({error}). Keep a copy of that "
+                "directory, then see how far the damage reaches: outlast check"
+            ) from error
+        except apsw.FullError as error:
+            raise StoreError(
+                f"The disk that holds the store at {self._directory} is full. "
+                "Free some space there; nothing that was saved is lost."
+            ) from error
+        except (apsw.Error, OSError) as error:
+            raise StoreError(
+                f"Cannot use the store at {self._directory}: {error}. Check that it is a directory "
+                "that you can write to, on a disk that is not full, or name another with --store."
+            ) from error
+
+
+@contextmanager
+def _exclusive(directory: Path) -> Iterator[None]:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

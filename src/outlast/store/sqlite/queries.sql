@@ -1,0 +1,90 @@
+-- What SQLite does in its own way. It has one writer at a time, so it needs no locks.
+
+-- name: share_blobs
+
+-- name: lock_blobs
+
+-- name: lock_inbox
+
+-- name: lock_run
+SELECT key FROM runs WHERE id = :id
+
+-- name: lock_runs
+
+-- name: advance
+UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now
+WHERE key = :run AND token = :token AND seq = :previous AND worker IS NOT NULL
+RETURNING 1
+
+-- name: turning_point
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value
+FROM journal INDEXED BY journal_by_turning_point
+WHERE run = :run AND seq <= :until AND kind IN ('continued', 'rewound')
+ORDER BY seq DESC LIMIT 1
+
+-- name: known_blobs
+SELECT digest FROM blobs WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
+
+-- name: has_blobs
+SELECT 1 WHERE :count = (
+    SELECT count(*) FROM blobs WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
+)
+
+-- name: find_blobs
+SELECT digest, pack, start, length, frame FROM blobs
+WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
+ORDER BY pack, start
+
+-- name: due
+-- One short walk of the index for each task, so runs that wait or that nobody knows cost nothing.
+SELECT runs.id, crashes FROM json_each(:tasks) AS known JOIN runs ON runs.key IN (
+    SELECT key FROM runs
+    WHERE task = known.value AND wake_at <= :now AND worker IS NULL
+    ORDER BY wake_at LIMIT :limit
+)
+ORDER BY wake_at LIMIT :limit
+
+-- name: due_descendants
+SELECT id, crashes FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND wake_at <= :now AND worker IS NULL AND task IN (SELECT value FROM json_each(:tasks))
+ORDER BY wake_at LIMIT :limit
+
+-- name: busy_descendant
+SELECT 1 FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND status IN ('queued', 'running') AND task IN (SELECT value FROM json_each(:tasks))
+LIMIT 1
+
+-- name: unanswered
+SELECT DISTINCT id, crashes FROM inbox CROSS JOIN runs ON runs.key = inbox.run
+WHERE worker IS NULL LIMIT :limit
+
+-- name: forget_fact
+DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :namespace AND key = :key);
+DELETE FROM facts WHERE namespace = :namespace AND key = :key
+
+-- name: keep_fact
+INSERT INTO facts (namespace, key, value) VALUES (:namespace, :key, :value);
+INSERT INTO facts_text (rowid, text) VALUES (last_insert_rowid(), :text)
+
+-- name: fact
+SELECT value FROM facts WHERE namespace = :namespace AND key = :key
+
+-- name: search_facts
+SELECT key, value FROM facts_text JOIN facts ON facts.id = facts_text.rowid
+WHERE facts_text MATCH :query AND namespace = :namespace
+ORDER BY rank, key LIMIT :limit
+
+-- name: integrity
+PRAGMA integrity_check
+
+-- name: free_pages
+PRAGMA freelist_count
+
+-- name: return_pages
+PRAGMA incremental_vacuum(2000)
+
+-- name: empty_log
+-- Writers wait while this waits for readers, so it gives up soon.
+PRAGMA busy_timeout = 200; PRAGMA wal_checkpoint(TRUNCATE)
