@@ -28,7 +28,6 @@ class Bucket:
             self._store = S3Store(
                 bucket,
                 prefix=prefix,
-                client_options={"timeout": timedelta(seconds=60)},
                 # A worker goes on trying for as long as it takes, and can be stopped meanwhile.
                 retry_config={"max_retries": 2, "retry_timeout": timedelta(seconds=10)},
             )
