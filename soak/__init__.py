@@ -1,1 +1,1 @@
-"""A long engineering task under random kills and power cuts. `make soak` runs it."""
+"""Long runs under random faults, on one machine and on a fleet. `make soak` runs them."""

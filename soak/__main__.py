@@ -99,11 +99,7 @@ def main() -> int:
         top = Path(stack.enter_context(TemporaryDirectory(prefix="outlast-soak-")))
         disk = None if problem else stack.enter_context(closing(Disk(top)))
         found = soak(top, disk, options)
-    for figure in found:
-        print(f"{'ok' if figure.right else 'WRONG':6} {figure.name:17} {figure.text}")
-    passed = all(figure.right for figure in found)
-    print(f"{'Passed' if passed else 'Failed'} in {time.monotonic() - began:.0f} s.")
-    return 0 if passed else 1
+    return figures.show(found, time.monotonic() - began)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,15 @@ class Figure(NamedTuple):
     right: bool
 
 
+def show(found: Sequence[Figure], seconds: float) -> int:
+    """Prints them, and gives the exit code."""
+    for figure in found:
+        print(f"{'ok' if figure.right else 'WRONG':6} {figure.name:17} {figure.text}")
+    passed = all(figure.right for figure in found)
+    print(f"{'Passed' if passed else 'Failed'} in {seconds:.0f} s.")
+    return 0 if passed else 1
+
+
 def stops(marks: Sequence[Mark]) -> Figure:
     kinds = Counter[str](mark.kind for mark in marks)
     text = f"{kinds['kill']} kills and {kinds['power cut']} power cuts"

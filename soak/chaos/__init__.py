@@ -1,0 +1,1 @@
+"""200 runs on three machines, while workers, networks, the database and the bucket fail."""

@@ -1,0 +1,1 @@
+"""A run outlives its machine. `make fleet-demo` shows it."""
