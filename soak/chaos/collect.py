@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import msgpack
+import psycopg
 import zstandard
 
 import outlast
@@ -22,6 +23,10 @@ _JOURNALS = """
 SELECT run, seq, time, kind, name, call, checkpoint, meta, value FROM outlast.journal
 ORDER BY run, seq
 """
+_QUEUINGS = """
+SELECT meta FROM outlast.journal JOIN outlast.runs ON key = run
+WHERE updated_at > %s AND time > %s AND kind = 'queued'
+"""
 
 
 def runs(postgres: Postgres) -> dict[str, Run]:
@@ -34,6 +39,16 @@ def runs(postgres: Postgres) -> dict[str, Run]:
 
 def _thaw(value: bytes | None) -> Any:
     return None if value is None else msgpack.unpackb(zstandard.decompress(value))
+
+
+def has_expired(postgres: Postgres, since: float, until: float) -> bool:
+    """Whether a run has been taken from a worker that was last seen between those times."""
+    try:
+        metas = [msgpack.unpackb(meta) for (meta,) in postgres.sql(_QUEUINGS, since, since)]
+    except psycopg.OperationalError:
+        return False
+    seen = (meta["seen_at"] for meta in metas if meta.get("cause") == "lease_expired")
+    return any(since <= time <= until for time in seen)
 
 
 def packs(postgres: Postgres) -> int:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from soak.chaos import collect
 from soak.chaos.evidence import FAULTS, Fault
 from soak.chaos.network import Network
 from soak.chaos.supervisor import Supervisor
@@ -16,7 +17,7 @@ from tests.support.servers import MinIO, Postgres, Server
 
 LEASE_S = 1.0
 PATIENCE_S = 45
-SIGNS_OF_WORK = 5
+SIGNS_OF_WORK = 3
 ON_A_MACHINE = [kind for kind in FAULTS if not kind.endswith("crash")]
 
 
@@ -25,7 +26,7 @@ def _wait(condition: Callable[[], object], patience: float = PATIENCE_S) -> bool
     while not condition():
         if time.monotonic() > give_up_at:
             return False
-        time.sleep(0.02)
+        time.sleep(0.1)
     return True
 
 
@@ -60,12 +61,14 @@ class Faults:
 
     def _play(self, kinds: list[str], chance: random.Random) -> None:
         machines = self._busy_first(chance)
+        # Later on, the machine may be an idle one, or the only one left that could take over.
+        patience = PATIENCE_S if len(self.record) < len(FAULTS) else 2 * LEASE_S
         with ThreadPoolExecutor() as pool:
             struck = []
             for kind, machine in zip(kinds, machines, strict=False):
                 # Past two leases, a successor has reconciled and a held-up request is a repeat.
                 seconds = LEASE_S * chance.uniform(1.5, 3.5)
-                struck.append(pool.submit(self._strike, kind, machine, seconds))
+                struck.append(pool.submit(self._strike, kind, machine, seconds, patience))
                 time.sleep(chance.uniform(0, LEASE_S) if len(kinds) > 1 else 0)
         for future in struck:
             future.result()
@@ -84,25 +87,23 @@ class Faults:
             return []
         return sorted(machines, key=lambda machine: signs(machine) < 2)
 
-    def _strike(self, kind: str, machine: Machine, seconds: float) -> None:
+    def _strike(self, kind: str, machine: Machine, seconds: float, patience: float) -> None:
         process = machine.process if kind in ON_A_MACHINE else None
-        has_told = self._sign_of(kind, machine.process)
         with self._fault(kind, machine):
-            began = time.time()
+            began, has_told = time.time(), self._sign_of(kind)
             time.sleep(0 if kind in ("kill", "drain") else seconds)
-            _wait(has_told, 10 * LEASE_S)  # Whether it did tell is for the checker to say.
+            _wait(has_told, patience)  # Whether it did tell is for the checker to say.
             ended = time.time()
         self.record.append(Fault(kind, process, began, ended))
 
-    def _sign_of(self, kind: str, process: str) -> Callable[[], bool]:
+    def _sign_of(self, kind: str) -> Callable[[], bool]:
         """A fault lasts until it has told: a run has changed hands, or has needed the bucket."""
-        world = self._world
-        builds, lost = world.builds, world.runs_lost[process]
-        if kind == "bucket crash":  # The first may have got through as the bucket went down.
-            return lambda: world.builds > builds + 2
-        if kind in ("kill", "drain", "database crash") or not world.thoughts[process]:
+        builds, now = self._world.builds, time.time()
+        if kind == "bucket crash":
+            return lambda: self._world.builds > builds + 2
+        if kind in ("kill", "drain", "database crash"):
             return lambda: True
-        return lambda: world.runs_lost[process] > lost
+        return lambda: collect.has_expired(self._db, now - LEASE_S, now + LEASE_S / 5)
 
     @contextmanager
     def _fault(self, kind: str, machine: Machine) -> Iterator[None]:

@@ -5,8 +5,8 @@ a copy of itself.
 """
 
 import os
+import select
 import shutil
-import signal
 import subprocess
 from contextlib import suppress
 from pathlib import Path
@@ -49,9 +49,14 @@ def run(command: list[str], keep: Path | None) -> int:
 
 
 def _end(unshare: subprocess.Popen[bytes]) -> None:
-    """By way of the first process inside: once that has been reaped, all the others are gone."""
+    """The first process inside dies with it, and has exited only once all the others have."""
+    first = []
     if unshare.poll() is None:
         with suppress(OSError):
             children = Path(f"/proc/{unshare.pid}/task/{unshare.pid}/children").read_text()
-            os.kill(int(children or unshare.pid), signal.SIGKILL)
-        unshare.wait()
+            first = [os.pidfd_open(int(pid)) for pid in children.split()]
+    unshare.kill()
+    unshare.wait()
+    for descriptor in first:
+        select.select([descriptor], [], [])
+        os.close(descriptor)

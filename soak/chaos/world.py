@@ -30,12 +30,10 @@ class World(socketserver.ThreadingTCPServer):
         self.wanted: set[str] = set()
         """The runs that are to go on for now."""
         self.thoughts: Counter[str] = Counter()
-        """By process: a sign that it is at work."""
-        self.runs_lost: Counter[str] = Counter()
-        """By process: how many of its runs have next been heard from somewhere else."""
+        """By process, those that followed a whole turn there: a sign that it is committing."""
         self.builds = 0
         """How many turns have been about to write bulk."""
-        self._places: dict[str, str] = {}
+        self._latest: dict[str, tuple[str, int]] = {}
         self._keys: set[str] = set()
         self._lock = threading.Lock()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -51,9 +49,7 @@ class World(socketserver.ThreadingTCPServer):
             return known
 
     def _think(self, run: str, turn: int, process: str) -> bool:
-        self.thoughts[process] += 1
+        self.thoughts[process] += self._latest.get(run) == (process, turn - 1)
         self.builds += script.is_bulky(run, turn)
-        if (before := self._places.get(run, process)) != process:
-            self.runs_lost[before] += 1
-        self._places[run] = process
+        self._latest[run] = process, turn
         return run in self.wanted

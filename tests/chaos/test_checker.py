@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from soak.chaos.checker import check
-from soak.chaos.evidence import FAULTS
+from soak.chaos.evidence import FAULTS, Entry
 from soak.machine import ROOT
 from tests.chaos.story import NEW, OLD, story
 
@@ -195,6 +195,11 @@ def test_a_run_that_skipped_a_call(evidence, run):
 def test_a_turn_charged_twice(evidence, run):
     run.spent = 2
     assert_finds(evidence, "runs finished", "charged 2 for 1")
+
+
+def test_an_attempt_that_was_cut_short_is_charged_too(evidence, run):
+    run.journal.insert(TAKEOVER, Entry(0, 4, "started", "think", 9, None, {"spent": {}}, None))
+    assert_finds(evidence, "runs finished", "charged 1 for 2")
 
 
 def test_a_worker_that_died_by_itself(evidence):

@@ -8,7 +8,8 @@ from soak.figures import Figure
 def check(evidence: Evidence) -> list[Figure]:
     return [
         coverage.faults(evidence),
-        coverage.recoveries(evidence),
+        coverage.takeovers(evidence),
+        coverage.doubts(evidence),
         checkpoints.kept(evidence),
         checkpoints.final_files(evidence),
         tenures.one_at_a_time(evidence),

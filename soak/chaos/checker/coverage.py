@@ -1,6 +1,7 @@
 """The chaos was real: each kind of fault struck runs in flight, and left its mark on them."""
 
 from collections import Counter
+from statistics import median
 
 from soak.chaos.checker.reading import Tenure, finding, processes, tenures
 from soak.chaos.evidence import FAULTS, Evidence, Fault
@@ -40,16 +41,24 @@ def _waited_for_the_bucket(fault: Fault, tenure: Tenure) -> bool:
     return any(e.kind == "result" and e.call in begun and e.time > fault.ended for e in builds)
 
 
-def recoveries(evidence: Evidence) -> Figure:
-    """For the reader: there is no right number of these."""
+def takeovers(evidence: Evidence) -> Figure:
+    """For the reader, as are the doubts: there is no right number of these."""
+    ended = [tenure for run in evidence.runs.values() for tenure in tenures(run) if tenure.cause]
+    causes = Counter(tenure.cause for tenure in ended)
+    ends = [tenure.end for tenure in ended if tenure.end and tenure.cause != "drain"]
+    delays = [end.time - end.meta.get("seen_at", end.time) for end in ends] or [0]
+    text = (
+        f"{causes['lease_expired']} after a lease and {causes['crash']} on the same disk, in "
+        f"{median(delays):.1f} s (median) to {max(delays):.1f} s; {causes['drain']} after a drain"
+    )
+    return Figure("takeovers", text, right=True)
+
+
+def doubts(evidence: Evidence) -> Figure:
     entries = [entry for run in evidence.runs.values() for entry in run.journal]
-    causes = Counter(entry.meta.get("cause") for entry in entries if entry.kind == "queued")
     parked = Counter(entry.meta["reason"] for entry in entries if entry.kind == "parked")
     raised = sum(entry.kind == "failure" and entry.name == "charge" for entry in entries)
     looks = sum(r.verb == "find" and r.process != "operator" for r in evidence.requests)
-    text = (
-        f"{causes['lease_expired']} after a lease, {causes['crash']} at once, "
-        f"{causes['drain']} drained; {looks} reconciled, {raised} InDoubt raised; parked "
-        + ", ".join(f"{parked[why]} {why}" for why in ("in_doubt", "budget", "crash_loop"))
-    )
-    return Figure("recoveries", text, right=True)
+    parkings = ", ".join(f"{parked[why]} {why}" for why in ("in_doubt", "budget", "crash_loop"))
+    text = f"{looks} reconciled, {raised} InDoubt raised; parked {parkings}"
+    return Figure("doubts and parks", text, right=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from soak.chaos import script
-from soak.chaos.checker.reading import finding, outcomes, turns
+from soak.chaos.checker.reading import finding, outcomes, results, tenures, turns
 from soak.chaos.evidence import Evidence, Run
 from soak.figures import Figure
 
@@ -37,5 +37,14 @@ def _unfinished(id: str, runs: dict[str, Run]) -> Iterator[str]:
     if odd := expected ^ {call for call, _ in outcomes(run)}:
         yield f"its calls differ from its script in {sorted(odd)}"
     family = [runs.get(f"{id}/{child}") for child in script.children(id)]
-    if run.spent != (taken := sum(turns(member) for member in (run, *family) if member)):
-        yield f"was charged {run.spent:g} for {taken} turns"
+    if run.spent != (owed := sum(_owed(member) for member in (run, *family) if member)):
+        yield f"was charged {run.spent:g} for {owed} turns"
+
+
+def _owed(run: Run) -> int:
+    """An attempt that was cut short is charged too, if its spending had been committed."""
+    cut_short = 0
+    for tenure in tenures(run):
+        charged = {entry.call for entry in tenure.entries if "spent" in entry.meta}
+        cut_short += len(charged - {entry.call for entry in results(tenure.entries)})
+    return turns(run) + cut_short
