@@ -1,0 +1,144 @@
+"""A fleet on PostgreSQL and S3, all on this machine: takeovers, and one worker's commit rate."""
+
+import asyncio
+import os
+import queue
+import random
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+import psycopg
+
+import outlast
+from benchmarks.measure import report, sample, wait_for
+from benchmarks.tasks import ticks
+from benchmarks.tasks.turns import text_of, turns
+from tests.support.servers import MinIO, Postgres
+
+OUTLAST = Path(sys.executable).with_name("outlast")
+RUNS, STEPS, ROUNDS = 64, 300, 5
+
+Process = subprocess.Popen[bytes]
+
+
+@contextmanager
+def machine(url: str, directory: Path) -> Iterator[Process]:
+    """A worker with the default settings, and a disk of its own."""
+    command = [OUTLAST, "worker", ticks.__file__, "--store", url, "--blobs", MinIO.url]
+    command += ["--workdir", tempfile.mkdtemp(dir=directory)]
+    with subprocess.Popen(command, cwd=directory, stderr=subprocess.PIPE) as process:
+        try:
+            if b"ready" not in (said := process.stderr.readline()):
+                raise SystemExit(said.decode())
+            yield process
+        finally:
+            process.kill()
+
+
+def first_edit(process: Process, directory: Path) -> float:
+    def noted() -> str | None:
+        with suppress(FileNotFoundError):
+            return (directory / f"{process.pid}.began").read_text()
+        return None
+
+    return float(wait_for(noted, "a worker's first edit"))
+
+
+def takeover(postgres: Postgres, stop: signal.Signals) -> float:
+    with ExitStack() as stack:
+        url, directory = postgres.empty(), Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        first = stack.enter_context(machine(url, directory))
+        with outlast.sync.connect(url, workdir=directory) as client:
+            client.start(ticks.ticks(), id="bench")
+        first_edit(first, directory)
+        second = stack.enter_context(machine(url, directory))
+        time.sleep(random.uniform(0, 1))  # So that the stop falls anywhere between two heartbeats.
+        stopped_at = time.time()
+        first.send_signal(stop)
+        return first_edit(second, directory) - stopped_at
+
+
+def outlast_rate(postgres: Postgres) -> float:
+    """From the first run's start to the last one's end."""
+
+    async def main(workdir: str) -> float:
+        async with outlast.connect(postgres.empty(), workdir=workdir) as client:
+            for number in range(RUNS):
+                await client.start(turns(STEPS), id=f"run-{number}")
+            working = asyncio.create_task(client.work(turns, concurrency=RUNS))
+            while len(await client.list("done")) < RUNS:
+                await asyncio.sleep(0.25)
+            working.cancel()
+        timed = "SELECT max(time) - min(time) FROM outlast.journal WHERE kind IN ('began', 'done')"
+        return RUNS * STEPS / postgres.sql(timed)[0][0]
+
+    with tempfile.TemporaryDirectory() as workdir:
+        return asyncio.run(main(workdir))
+
+
+def bare_rate(postgres: Postgres) -> float:
+    """The same coroutines and texts. One thread inserts all that have arrived with one statement."""
+    postgres.sql("DROP TABLE IF EXISTS bare")
+    postgres.sql("CREATE TABLE bare (run int, step int, value bytea, PRIMARY KEY (run, step))")
+    arrivals: queue.SimpleQueue = queue.SimpleQueue()
+    insert = "INSERT INTO bare SELECT * FROM unnest(%b::int[], %b::int[], %b::bytea[])"
+
+    def write(loop: asyncio.AbstractEventLoop) -> None:
+        with psycopg.connect(postgres.url, autocommit=True) as connection:
+            while first := arrivals.get():
+                batch = [first, *(arrivals.get() for _ in range(arrivals.qsize()))]
+                *columns, futures = map(list, zip(*batch, strict=True))
+                connection.execute(insert, columns)
+                loop.call_soon_threadsafe(lambda done=futures: [f.set_result(None) for f in done])
+
+    async def run(number: int) -> None:
+        for step in range(STEPS):
+            saved = asyncio.get_running_loop().create_future()
+            arrivals.put((number, step, text_of(step).encode(), saved))
+            await saved
+
+    async def main() -> float:
+        threading.Thread(target=write, args=(asyncio.get_running_loop(),)).start()
+        began = time.perf_counter()
+        await asyncio.gather(*map(run, range(RUNS)))
+        arrivals.put(None)
+        return RUNS * STEPS / (time.perf_counter() - began)
+
+    return asyncio.run(main())
+
+
+def report_rates(postgres: Postgres) -> None:
+    trials = {"outlast": partial(outlast_rate, postgres), "bare": partial(bare_rate, postgres)}
+    rates = sample(trials, ROUNDS)
+    print(f"Steps a second, {RUNS} runs on one worker. Target: 4,000, and half of the bare rate.\n")
+    for name, found in rates.items():
+        print(f"{name:8} {statistics.median(found):7,.0f}  ({min(found):,.0f} to {max(found):,.0f})")
+    ratios = [ours / bare for ours, bare in zip(*rates.values(), strict=True)]
+    print(f"ratio    {statistics.median(ratios):7.2f}\n")
+
+
+def main() -> None:
+    for name in [name for name in os.environ if name.startswith(("OUTLAST_", "AWS_"))]:
+        del os.environ[name]
+    with Postgres() as postgres, MinIO() as minio:
+        os.environ.update(minio.environment)
+        report_rates(postgres)
+        trials = {
+            "machine lost (target 6,000 ms)": partial(takeover, postgres, signal.SIGKILL),
+            "drained (target 1,000 ms)": partial(takeover, postgres, signal.SIGTERM),
+        }
+        title = "From the signal until another machine, with an empty disk, edits the run's files."
+        report(title, sample(trials, ROUNDS))
+
+
+if __name__ == "__main__":
+    main()
