@@ -45,6 +45,7 @@ bench: $(READY) servers
 	$(BIN)/python -m benchmarks.pause_and_fork
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.drill
+	$(BIN)/python -m benchmarks.fleet
 
 # A long task under random stops, a fleet under chaos, then the drills at every boundary.
 # Power cuts and the chaos need root.

@@ -86,7 +86,7 @@ def outlast_rate(postgres: Postgres) -> float:
 
 
 def bare_rate(postgres: Postgres) -> float:
-    """The same coroutines and texts. One thread inserts all that have arrived with one statement."""
+    """The same coroutines and texts. One thread inserts all that has arrived, in one statement."""
     postgres.sql("DROP TABLE IF EXISTS bare")
     postgres.sql("CREATE TABLE bare (run int, step int, value bytea, PRIMARY KEY (run, step))")
     arrivals: queue.SimpleQueue = queue.SimpleQueue()
@@ -121,7 +121,9 @@ def report_rates(postgres: Postgres) -> None:
     rates = sample(trials, ROUNDS)
     print(f"Steps a second, {RUNS} runs on one worker. Target: 4,000, and half of the bare rate.\n")
     for name, found in rates.items():
-        print(f"{name:8} {statistics.median(found):7,.0f}  ({min(found):,.0f} to {max(found):,.0f})")
+        print(
+            f"{name:8} {statistics.median(found):7,.0f}  ({min(found):,.0f} to {max(found):,.0f})"
+        )
     ratios = [ours / bare for ours, bare in zip(*rates.values(), strict=True)]
     print(f"ratio    {statistics.median(ratios):7.2f}\n")
 

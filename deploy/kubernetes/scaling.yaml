@@ -7,7 +7,7 @@ spec:
     kind: Deployment
     name: outlast-worker
   minReplicaCount: 2 # Never 0: the workers are what reports the queue.
-  maxReplicaCount: 10 # Each holds up to 7 database connections.
+  maxReplicaCount: 10 # Each holds up to 9 database connections.
   advanced:
     horizontalPodAutoscalerConfig:
       behavior:

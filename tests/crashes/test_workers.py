@@ -1,3 +1,4 @@
+import signal
 from collections import Counter
 
 import pytest
@@ -71,3 +72,20 @@ def test_clean_up_after_a_cancel_goes_on_after_a_kill(world):
     assert calls(first) == ["working", "unlock", "refunded"]
     assert calls(second) == ["refunded", "say goodbye"]
     assert world.bank.payments == ["refund"]
+
+
+def test_a_killed_workers_run_goes_before_a_long_queue(world):
+    run = world.queue(lasting.one_step("orphan"))
+    doomed = world.serve(lasting.one_step, hold_at="orphan").wait_at("orphan")
+    doomed.signal(signal.SIGTERM)  # It takes no more, and waits for the call that it has.
+    doomed.wait_at("draining")
+    for number in range(300):
+        last = world.queue(lasting.one_step("queued"), str(number))
+    other = world.serve(lasting.one_step, concurrency=1, hold_at="queued").wait_at("queued")
+
+    doomed.kill()
+    other.release()
+
+    last.wait_for("done", other)
+    run.wait_for("done", other)
+    assert [point for point in other.points if point in ("orphan", "queued")][-1] == "queued"

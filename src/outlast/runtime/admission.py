@@ -7,7 +7,7 @@ from functools import partial
 
 from outlast.runtime.definition import preview
 from outlast.runtime.invocation import Invocation
-from outlast.runtime.limits import limits_of, over_limit, parked
+from outlast.runtime.limits import has_limits, limits_of, over_limit, parked
 from outlast.runtime.outages import patiently
 from outlast.runtime.waiting import result_of
 from outlast.state.call import Call
@@ -21,10 +21,15 @@ STANDSTILL_S = 3.0
 async def clear(invocation: Invocation) -> None:
     """Holds a new call back while a record that it might duplicate is still unasked for."""
     call, execution = invocation.call, invocation.execution
-    if not (call and call.cleared and not call.record):
+    if not (call and call.cleared and not call.record) and _may_be_held(invocation):
         await _hold_back(invocation)
     if execution.journal.dry and not invocation.definition.query:
         await invocation.pause(lambda: False, rests=True)
+
+
+def _may_be_held(invocation: Invocation) -> bool:
+    execution = invocation.execution
+    return invocation.definition.effect or bool(execution.diverging) or execution.unasked.has_any
 
 
 async def _hold_back(invocation: Invocation) -> None:
@@ -104,10 +109,12 @@ async def admit(invocation: Invocation, *, costs: bool = True, runs_a_body: bool
         for outer in invocation.frame.outwards():
             if saved := outer.save_spending():
                 await result_of(saved)
-        await _within_limits(invocation, lambda: False, budgets=True)
+        if has_limits(execution.journal):
+            await _within_limits(invocation, lambda: False, budgets=True)
     if execution.cancelling.requested:
         await _meet_cancel(invocation)
-    await invocation.pause(lambda: exempt or execution.ending is None)
+    if execution.ending or invocation.unwound or invocation.cancel_requested:
+        await invocation.pause(lambda: exempt or execution.ending is None)
     if runs_a_body:
         invocation.running_since = time.monotonic()
         execution.admitted(invocation)

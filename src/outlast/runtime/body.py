@@ -87,11 +87,14 @@ async def _call_blocking(invocation: Invocation, work: partial[Any], is_hook: bo
 async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
     watch_threads(asyncio.get_running_loop())
     task = invocation.interruptible = asyncio.current_task()
-    limit = asyncio.timeout(invocation.definition.timeout)
+    definition, limit = invocation.definition, None
+    awaitable = definition.function.is_async and work.func is definition.function.fn
+    start = work if awaitable or is_async(work.func) else partial(_in_thread, work)
     try:
-        async with limit:
-            value = await (work() if is_async(work.func) else _in_thread(work))
-        return Attempt(value)
+        if definition.timeout is None:
+            return Attempt(await start())
+        async with (limit := asyncio.timeout(definition.timeout)):
+            return Attempt(await start())
     except asyncio.CancelledError as error:
         if invocation.execution.unwinding or isinstance(error, Unwind):
             raise Unwind from None
@@ -106,7 +109,7 @@ async def _call_awaiting(invocation: Invocation, work: partial[Any]) -> Attempt:
             f"Something that {invocation.definition.name} awaited was cancelled."
         ) from error
     except Exception as error:
-        if not limit.expired() or isinstance(error, MemoryError):
+        if not (limit and limit.expired()) or isinstance(error, MemoryError):
             raise
         name, seconds = invocation.definition.name, invocation.definition.timeout
         return Attempt(error=TimeoutError(f"{name} took more than {seconds} s."), timed_out=True)

@@ -92,14 +92,18 @@ current_frame = _frame.get
 current_scope = _scope.get
 
 
-@contextmanager
-def inside(frame: Frame) -> Iterator[None]:
-    frame_token, scope_token = _frame.set(frame), _scope.set(())
-    try:
-        yield
-    finally:
-        _frame.reset(frame_token)
-        _scope.reset(scope_token)
+class inside:
+    """Makes a frame the current one. A class, since a generator would cost every call more."""
+
+    def __init__(self, frame: Frame) -> None:
+        self._frame = frame
+
+    def __enter__(self) -> None:
+        self._tokens = _frame.set(self._frame), _scope.set(())
+
+    def __exit__(self, *_: object) -> None:
+        _frame.reset(self._tokens[0])
+        _scope.reset(self._tokens[1])
 
 
 def frame_in(context: Context) -> Frame | None:

@@ -5,6 +5,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from blake3 import blake3
@@ -63,15 +64,15 @@ class Definition:
         if not takes_any and (unknown := set(self.match or ()) - set(parameters)):
             raise TypeError(f"{self.name} has no parameter {min(unknown)!r} to match on.")
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.function.name
 
-    @property
+    @cached_property
     def by_order(self) -> bool:
         return self.match is not None and not (self.match or self.effect or self.waits)
 
-    @property
+    @cached_property
     def role(self) -> str:
         if self.effect:
             return "undo" if self.undoes else "effect"
@@ -135,4 +136,10 @@ def short_hash(packed: bytes) -> bytes:
 
 def preview(matched: Mapping[str, Any]) -> str:
     """Short, since keeping a step's whole arguments would make a conversation grow as a square."""
-    return ", ".join(f"{name}={_brief.repr(data)}" for name, data in matched.items())[:240]
+    return ", ".join([f"{name}={_briefly(data)}" for name, data in matched.items()])[:240]
+
+
+def _briefly(data: Any) -> str:
+    if type(data) is str:
+        return _brief.repr_str(data, 0)
+    return _brief.repr_int(data, 0) if type(data) is int else _brief.repr(data)

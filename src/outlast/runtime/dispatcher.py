@@ -38,6 +38,7 @@ class Dispatcher:
         self._active: dict[str, asyncio.Task[None]] = {}
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}
+        self._abandoned: list[Due] = []
         self._news = News(worker.store)
         self._told = False
         self._open = True
@@ -84,39 +85,44 @@ class Dispatcher:
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
-        if self._wanted() and not self._told and len(self._active) < self._concurrency:
-            sweep = self._news.sweep()
-            if not (self._news.changed() or sweep):
-                return
-            if self._roster.names != self._offer.tasks or self._candidates(sweep):
-                self._told = True
-                soon(self._loop, self._fill, sweep)
+        if not self._wanted() or self._told:
+            return
+        if sweep := self._news.sweep():
+            self._abandoned = self._queue.abandoned(self._offer)
+        if len(self._active) >= self._concurrency or not (self._news.changed() or sweep):
+            return
+        if self._roster.names != self._offer.tasks or self._candidates():
+            self._told = True
+            soon(self._loop, self._fill)
 
-    def _candidates(self, sweep: bool) -> list[Due]:
+    def _candidates(self) -> list[Due]:
+        """Abandoned runs come first, or a long queue would keep them waiting."""
         now, limit = time.monotonic(), 2 * self._concurrency + len(self._set_aside)
-        found = (self._queue.abandoned(self._offer) if sweep else []) + self._queue.due(
-            self._offer, limit
-        )
         return [
             run
-            for run in found
+            for run in self._abandoned + self._queue.due(self._offer, limit)
             if run.id not in self._active and self._set_aside.get(run.id, 0) < now
         ]
 
-    def _fill(self, sweep: bool = False) -> None:
+    def _fill(self) -> None:
         self._told = False
         if not self._wanted():
             return
         if self._roster.names != self._offer.tasks:
             self._make_offer(self._roster.names)
         with suppress(StoreError):
-            for run in self._candidates(sweep):
+            for run in self._candidates():
                 if len(self._active) >= self._concurrency:
                     return
                 if run.id not in self._active and self._may_start(run):
-                    self._crashes[run.id] = run.crashes
-                    self._active[run.id] = task = asyncio.create_task(self._serve(run.id))
-                    task.add_done_callback(partial(self._served, run.id))
+                    self._start(run)
+
+    def _start(self, run: Due) -> None:
+        # If it cannot be claimed yet, the next sweep finds it again.
+        self._abandoned = [other for other in self._abandoned if other.id != run.id]
+        self._crashes[run.id] = run.crashes
+        self._active[run.id] = task = asyncio.create_task(self._serve(run.id))
+        task.add_done_callback(partial(self._served, run.id))
 
     def _may_start(self, run: Due) -> bool:
         """A crash takes down every run on the worker, and only the guilty one should be parked."""

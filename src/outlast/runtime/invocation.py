@@ -84,7 +84,8 @@ class Invocation(ABC):
 
     @property
     def inside_effect(self) -> bool:
-        return any(outer.definition.effect for outer in self.frame.outwards())
+        outer = self.frame.invocation
+        return outer is not None and (outer.definition.effect or outer.inside_effect)
 
     def needs(self, loop: asyncio.AbstractEventLoop | None) -> bool:
         return self.loop is loop or any(child.needs(loop) for child in self.children)

@@ -11,7 +11,7 @@ from functools import partial
 
 from outlast.runtime.outages import RETRY_S
 from outlast.runtime.waiting import in_thread
-from outlast.state.entry import CHECKPOINTS, STATUS_AFTER, Entry
+from outlast.state.entry import CHECKPOINTS, Entry
 from outlast.state.errors import BlobsDropped, LeaseLost, may_pass
 from outlast.state.history import History
 from outlast.store.blobs import Staged
@@ -60,13 +60,13 @@ class Journal:
             history = self.history
             if self._next is None:
                 self._next = Commit(self.lease, history.latest.seq, history.checkpoint), Future()
-            (commit, future), crashes = self._next, history.crashes
+            (commit, future), status, crashes = self._next, history.status_entry, history.crashes
             for entry in entries:
                 self._number(entry)
                 history.apply(entry)
             commit.entries += entries
             commit.riders += riders
-            if any(entry.kind in STATUS_AFTER for entry in entries) or history.crashes != crashes:
+            if history.status_entry is not status or history.crashes != crashes:
                 commit.standing = Standing.of(history)
             commit.checkpoint, commit.release = history.checkpoint, release
             if staged:

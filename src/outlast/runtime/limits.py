@@ -9,12 +9,18 @@ def parked(reason: Reason, **meta: object) -> Entry:
     return Entry("parked", meta={"reason": reason, **meta})
 
 
-def limits_of(journal: Journal) -> Limits:
-    history, run = journal.history, journal.lease.run
+def has_limits(journal: Journal) -> bool:
+    history = journal.history
     # Clean-up after a cancel is never held up.
-    if history.cancelling or not (run.parent or history.budget or history.deadline):
+    return not history.cancelling and bool(
+        journal.lease.run.parent or history.budget or history.deadline
+    )
+
+
+def limits_of(journal: Journal) -> Limits:
+    if not has_limits(journal):
         return Limits(None, [])
-    return journal.store.families.limits(run.key)
+    return journal.store.families.limits(journal.lease.run.key)
 
 
 def over_limit(journal: Journal, *, budgets: bool = True) -> Entry | None:

@@ -32,7 +32,7 @@ class Stillness:
         """Returns once the execution has an ending."""
         execution, monitor = self._execution, self._monitor
         while execution.ending is None:
-            await monitor.until(self, lambda: execution.ending or self._parking() or self.idle())
+            await monitor.until(self, self._worth_a_look)
             await settled()
             with monitor.lock:
                 if parking := self._parking():
@@ -40,6 +40,14 @@ class Stillness:
                 idle = self.idle()
             if idle and execution.ending is None:
                 await self._linger()
+
+    def _worth_a_look(self) -> object:
+        """Tested at every call, so it first rules out the usual case: only this is waiting."""
+        monitor = self._monitor
+        if self._execution.ending:
+            return True
+        anyone_waits = monitor.resting or len(monitor.waiting) > (self in monitor.waiting)
+        return anyone_waits and (self._parking() or self.idle())
 
     def busy(self) -> bool:
         """Whether any body is running. One that only waits for calls inside it is not."""

@@ -17,6 +17,10 @@ class Unasked:
         self._groups: dict[str | None, dict[Call, Call | None]] = defaultdict(dict)
         self._add((call for call in history.calls.values() if not call.parent), None)
 
+    @property
+    def has_any(self) -> bool:
+        return any([*self._groups.values()])
+
     def asked(self, call: Call) -> None:
         self._remove(call.family() if call.children else (call,))
 

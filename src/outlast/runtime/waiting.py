@@ -5,13 +5,15 @@ suspend. Under `block` the same waits hold the thread, so the coroutine ends on 
 """
 
 import asyncio
-import concurrent.futures
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
 
@@ -34,20 +36,40 @@ def block(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call waited on the event loop")
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    try:
-        return asyncio.get_running_loop()
-    except RuntimeError:
-        return None
+running_loop: Callable[[], asyncio.AbstractEventLoop | None] = asyncio._get_running_loop
 
 
 def soon(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
     """Schedules a callback from any thread."""
-    with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+    try:
         if loop is running_loop():
             loop.call_soon(callback, *args)
         else:
             loop.call_soon_threadsafe(callback, *args)
+    except RuntimeError:
+        pass  # The loop has closed, so nobody is waiting.
+
+
+class _Alarm:
+    """Wakes many waiters on a loop with one system call, as when a batch of commits has landed."""
+
+    def __init__(self) -> None:
+        self._waiters: deque[asyncio.Future[None]] = deque()
+        self._set = False
+
+    def wake(self, waiter: asyncio.Future[None], _: object) -> None:
+        self._waiters.append(waiter)
+        if not self._set:
+            self._set = True
+            soon(waiter.get_loop(), self._ring)
+
+    def _ring(self) -> None:
+        self._set = False
+        while self._waiters:
+            wake(self._waiters.popleft())
+
+
+_alarms: WeakKeyDictionary[asyncio.AbstractEventLoop, _Alarm] = WeakKeyDictionary()
 
 
 def wake(waiter: asyncio.Future[None]) -> None:
@@ -61,11 +83,13 @@ async def ready(future: Future[Any], timeout: float | None = None) -> None:
         return
     timeout = timeout and min(timeout, threading.TIMEOUT_MAX / 2)
     if blocking.get():
-        concurrent.futures.wait([future], timeout)
+        with suppress(TimeoutError):
+            future.exception(timeout)
         return
     loop = asyncio.get_running_loop()
     waiter = loop.create_future()
-    future.add_done_callback(lambda _: soon(loop, wake, waiter))
+    alarm = _alarms.get(loop) or _alarms.setdefault(loop, _Alarm())
+    future.add_done_callback(partial(alarm.wake, waiter))
     timer = None if timeout is None else loop.call_later(timeout, wake, waiter)
     try:
         await waiter

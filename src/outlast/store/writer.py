@@ -14,6 +14,7 @@ from outlast.store.database import Database, Transaction
 T = TypeVar("T")
 
 RETRY_S = 0.25
+CROWD, GATHER_S, GATHER_TURNS = 4, 0.001, 3
 MAX_BATCH_BYTES = 32 << 20
 
 log = logging.getLogger("outlast")
@@ -77,10 +78,14 @@ class Writer:
 
     def _work(self) -> None:
         held: list[Write] = []
+        crowded = False
         while True:
             arrived = [] if held else [self._queue.get()]
+            if crowded:
+                self._gather()
             while not self._queue.empty():
                 arrived.append(self._queue.get())
+            crowded = len(arrived) >= CROWD
             kinds: dict[Kind, list[Write]] = {}
             for write in filter(None, held + arrived):
                 kinds.setdefault(write.kind, []).append(write)
@@ -91,6 +96,14 @@ class Writer:
                 self._closing.wait(RETRY_S)
             else:
                 self._warned = False
+
+    def _gather(self) -> None:
+        """While many runs are busy, a moment's wait makes one transaction out of several."""
+        for _ in range(GATHER_TURNS):
+            before = self._queue.qsize()
+            time.sleep(GATHER_S)
+            if self._queue.qsize() == before:
+                return
 
     def _commit(self, batch: list[Write]) -> list[Write]:
         """Returns the writes that are to be sent again."""
