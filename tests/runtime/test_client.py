@@ -29,10 +29,10 @@ def test_input_that_does_not_fit_creates_no_run(here):
 
 
 @pytest.mark.parametrize("id", ["../../up", "a b/c:d", "tâche ✓", "-x", "'; DROP TABLE runs; --"])
-def test_any_ordinary_text_is_an_id(here, id):
+def test_any_ordinary_text_is_an_id(here, id, tmp_path):
     here.run(greet("Ann"), id=id)
     assert here.state(id).id == id
-    assert [path.name for path in here.store.parent.iterdir()] == ["store"]
+    assert [*tmp_path.iterdir()] == ([] if isinstance(here.store, str) else [here.store])
 
 
 @pytest.mark.parametrize("id", ["", "a\0b", "a\nb", "\ud800", "x" * 513])

@@ -1,39 +1,20 @@
 """The contract that the runtime relies on."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
-import apsw
 import pytest
 
 from outlast.state.entry import Entry
-from outlast.state.errors import LeaseLost, StoreDamaged, StoreError
-from outlast.store.rows import Commit, NewRun
-from outlast.store.sqlite import mounts
-from outlast.store.store import Store
+from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged
+from outlast.state.request import Request
+from outlast.store.facts import FactChange
+from outlast.store.queue import Offer
+from outlast.store.rows import Commit, NewRun, Standing
+from tests.store.tools import HOSTILE, add, claim, commit, names, one_batch
+from tests.support.worker import wait_until
 
-ANY = ("queued", "running")
-
-
-@pytest.fixture
-def store(tmp_path):
-    store = Store(tmp_path)
-    store.create(NewRun("r", Entry("created", "task"))).result()
-    yield store
-    store.close()
-
-
-def claim(store, worker, lease=60):
-    return store.claim("r", worker, lease, ANY).result()
-
-
-def commit(store, lease, previous, name="e", **options):
-    entry = Entry("event", name, seq=previous + 1)
-    return store.commit(Commit(lease, previous, 0, [entry], **options))
-
-
-def names(store):
-    return [entry.name for entry in store.entries(store.run("r"), 1, 100)]
+pytestmark = pytest.mark.stores("sqlite", "postgres", "pgbouncer")
 
 
 def test_a_live_workers_run_cannot_be_claimed(store):
@@ -75,58 +56,109 @@ def test_a_released_lease_commits_nothing_more(store):
 
 
 def test_writes_that_arrive_together_share_a_transaction(store):
-    entered, proceed = threading.Event(), threading.Event()
-    store.writer.submit(lambda _: (entered.set(), proceed.wait()))
-    entered.wait()
-    writes = [store.writer.submit(lambda transaction: transaction) for _ in range(10)]
-    proceed.set()
+    with one_batch(store):
+        writes = [store.writer.submit(lambda transaction: transaction) for _ in range(10)]
     assert len({id(write.result()) for write in writes}) == 1
 
 
-def test_many_processes_worth_of_first_openers_agree(tmp_path):
+def test_a_refused_commit_does_not_harm_the_others_in_its_batch(store):
+    leases = {id: claim(store, "first", id=add(store, id)) for id in "abcdefg"}
+    leases["c"] = leases["c"]._replace(token="stale")
+    commit(store, leases["f"], 1, "f").result()  # As if its reply had been lost.
+    with one_batch(store):
+        sent = {id: commit(store, lease, 1, id) for id, lease in leases.items()}
+
+    with pytest.raises(LeaseLost, match="'c'"):
+        sent.pop("c").result()
+    assert names(store, "c") == []
+    for id, future in sent.items():
+        future.result()
+        assert names(store, id) == [id]
+
+
+@pytest.mark.parametrize("lands", [True, False])
+@pytest.mark.parametrize("status", ["queued", "running"])
+def test_a_claim_that_fails_gives_the_run_back(store, open_store, monkeypatch, status, lands):
+    if status == "running":
+        running = Standing("task", "running", None, None, 0)
+        commit(store, claim(store, "silent", lease=-1), 1, standing=running).result()
+    transaction = store.database.transaction
+
+    @contextmanager
+    def failing():
+        monkeypatch.setattr(store.database, "transaction", transaction)
+        with transaction() as opened:
+            yield opened
+            if not lands:
+                raise StoreAway("The commit failed.")
+        raise StoreAway("The reply was lost.")
+
+    monkeypatch.setattr(store.database, "transaction", failing)
+    with pytest.raises(StoreAway):
+        claim(store, "first")
+
+    other, offer = open_store(), Offer("offer", ["task"])
+    found = wait_until(lambda: other.queue.due(offer, 9) + other.queue.abandoned(offer), "the run")
+    assert [run.id for run in found] == ["r"]
+    assert wait_until(lambda: claim(other, "second"), "a lease").run.status == status
+
+
+def test_racing_claims_have_one_winner(store, open_store):
+    rivals = [open_store() for _ in range(6)]
+    for id in (add(store, f"run{number}") for number in range(10)):
+        claims = [rival.claim(id, f"w{n}", 60, ["queued"]) for n, rival in enumerate(rivals)]
+        [winner] = filter(None, (future.result() for future in claims))
+        assert store.run(id).token == winner.token
+
+
+def test_a_signal_key_sent_by_many_clients_at_once_lands_once(store, open_store):
+    clients, run = [open_store() for _ in range(6)], store.run("r")
+    for key in map(str, range(10)):
+        posts = [client.inbox.post(run, Request("signal", {}), key) for client in clients]
+        assert sum(bool(post.result()) for post in posts) == 1
+    assert len(store.inbox.requests(run)) == 10
+
+
+def test_a_new_run_a_request_and_a_release_are_each_news_to_another_client(store, open_store):
+    count, lease = open_store().database.change_count, claim(store, "first")
+    for act in (
+        lambda: add(store, "new"),
+        lambda: store.inbox.post(lease.run, Request("pause", {})).result(),
+        lambda: store.release(lease).result(),
+    ):
+        before = count()
+        act()
+        wait_until(lambda before=before: count() != before, "the news")
+
+
+@pytest.mark.parametrize("text", HOSTILE.values(), ids=HOSTILE)
+def test_any_text_stays_text(store, text):
+    data, meta = text.encode() + bytes(range(256)), {"budget": {text: 1}, "spent": {text: 2}}
+    store.create(NewRun(text, Entry("created", text, meta={"parent": "r"}))).result()
+    assert [run.id for run in store.queue.due(Offer("offer", [text, "NULL"]), 9)] == [text]
+    lease, entry = claim(store, "first", id=text), Entry("event", text, None, meta, data, 2)
+    store.commit(Commit(lease, 1, 0, [entry], riders=[FactChange(text, text, data, text)])).result()
+    posts = [store.inbox.post(lease.run, Request("signal", {}, data), text) for _ in range(2)]
+
+    assert [bool(post.result()) for post in posts] == [True, False]
+    assert store.entries(lease.run, 1) == [entry]
+    assert store.families.children("r") == [text]
+    assert store.families.limits(lease.run.key).exhausted == [(text, text, 2)]
+    assert store.facts.get(text, text) == data
+    assert store.facts.search(text, text, 9) in ([], [(text, data)])
+    assert [run.id for run in store.runs()] == ["r", text]
+
+
+def test_many_first_openers_agree(open_store):
     with ThreadPoolExecutor(8) as pool:
-        stores = list(pool.map(Store, [tmp_path / "new"] * 8))
-    for store in stores:
-        assert store.runs() == []
-        store.close()
-
-
-def test_a_store_from_a_newer_release_is_refused(store, tmp_path):
-    apsw.Connection(str(tmp_path / "store.db")).pragma("user_version", 999)
-    with pytest.raises(StoreError, match=r"newer release.*Upgrade"):
-        Store(tmp_path)
+        assert list(pool.map(lambda _: open_store().runs(), range(8))) == [[]] * 8
 
 
 @pytest.mark.parametrize(
     "harm", ["UPDATE journal SET name = 'x' WHERE seq = 1", "DELETE FROM journal WHERE seq = 1"]
 )
-def test_a_damaged_journal_is_never_read_as_sound(store, tmp_path, harm):
+def test_a_damaged_journal_is_never_read_as_sound(store, sql, harm):
     commit(store, claim(store, "first"), 1).result()
-    apsw.Connection(str(tmp_path / "store.db")).execute(harm)
+    sql(harm)
     with pytest.raises(StoreDamaged, match="outlast check"):
         store.history(store.run("r"))
-
-
-@pytest.mark.parametrize("kind", ["nfs4", "virtiofs", "9p", "fuse.sshfs"])
-@pytest.mark.parametrize("exists", [False, True])
-def test_a_store_on_a_shared_filesystem_is_refused(tmp_path, monkeypatch, kind, exists):
-    directory = tmp_path / "a share" / "store"
-    if exists:
-        Store(directory).close()
-    table = tmp_path / "mounts"
-    table.write_text(f"/dev/a / ext4 rw 0 0\nhost:/x {tmp_path}/a\\040share {kind} rw 0 0\n")
-    monkeypatch.setattr(mounts, "MOUNTS", table)
-
-    with pytest.raises(StoreError, match=kind):
-        Store(directory)
-    Store(tmp_path / "local").close()
-
-
-def test_a_database_that_was_emptied_is_not_taken_for_a_new_store(tmp_path):
-    store = Store(tmp_path)
-    store.presence.enter("worker")
-    store.presence.leave("worker")
-    store.close()
-    (tmp_path / "store.db").write_bytes(b"")
-    with pytest.raises(StoreDamaged):
-        Store(tmp_path)

@@ -11,6 +11,7 @@ from outlast.state.entry import Entry
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.store.packs import Packs
 from outlast.store.rows import NewRun
+from outlast.store.shelves import directory
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 from outlast.workspace.content import read_bytes
@@ -186,14 +187,14 @@ def test_workers_that_keep_reviving_old_content_finish_beside_gc(world):
 
 
 def fail_the_first_pack():
-    save = Packs._save
+    sync = directory.sync_directory
 
     def fail(*_):
-        Packs._save = save
+        directory.sync_directory = sync
         reach("failed")
         raise OSError(errno.EIO, os.strerror(errno.EIO))
 
-    Packs._save = fail
+    directory.sync_directory = fail
 
 
 def test_f09_a_failed_upload_is_tried_again_and_no_checkpoint_lacks_content(world):

@@ -58,7 +58,8 @@ class Bench:
         return set(_failures(self.blobs.get, digests).values())
 
     def sql(self, statement, *values):
-        return self.database._writer.execute(statement, values).fetchall()
+        with self.database._writers.connection() as connection:
+            return connection.execute(statement, values).fetchall()
 
     def stored(self):
         return self.sql("SELECT total(length) FROM blobs")[0][0]

@@ -1,0 +1,67 @@
+"""Short ways to use a store with no runtime above it."""
+
+import random
+import threading
+from contextlib import contextmanager
+
+from outlast.state.entry import Entry
+from outlast.store.rows import Commit, NewRun
+
+BULK = [random.Random(seed).randbytes(100_000) for seed in range(4)]
+
+HOSTILE = {
+    "quotes": """it's "so"'); SELECT 1; -- $$ {a,b}""",
+    "backslashes": "\\' \\x41 \\\\ \\",
+    "placeholders": "%s %b %(id)s 100% :id :now $1 ?",
+    "longest": "".join(map(chr, random.Random(0).choices(range(0x20000, 0x2A000), k=512))),
+}
+
+
+def add(store, id):
+    store.create(NewRun(id, Entry("created", "task"))).result()
+    return id
+
+
+def claim(store, worker, lease=60, id="r"):
+    return store.claim(id, worker, lease, ("queued", "running")).result()
+
+
+def commit(store, lease, previous, name="e", **options):
+    entry = Entry("event", name, seq=previous + 1)
+    return store.commit(Commit(lease, previous, 0, [entry], **options))
+
+
+def names(store, id="r"):
+    return [entry.name for entry in store.entries(store.run(id), 1, 100)]
+
+
+@contextmanager
+def one_batch(store):
+    """The writes that are submitted inside reach the writer together."""
+    entered, proceed = threading.Event(), threading.Event()
+    store.writer.submit(lambda _: (entered.set(), proceed.wait()))
+    entered.wait()
+    try:
+        yield
+    finally:
+        proceed.set()
+
+
+def stage(store, blobs, **options):
+    with store.blobs.stage(**options) as staged:
+        for data in blobs:
+            staged.put(data)
+    return staged
+
+
+def keep(store, blobs, **options):
+    store.writer.submit(stage(store, blobs, **options).commit).result()
+
+
+def replace_pack(store, change):
+    """Damages the only pack where it is kept. `change` gives its new bytes, or None."""
+    shelf, [name] = store.blobs.placement.shelf(), store.blobs.packs.sizes()
+    data = change(shelf.get(name))
+    shelf.delete(name)
+    if data is not None:
+        shelf.put(name, data)
