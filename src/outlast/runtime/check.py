@@ -7,6 +7,7 @@ from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import thaw
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
+from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow, damaged
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
@@ -26,14 +27,14 @@ class Verdict(BaseModel):
 
 
 def check_store(store: Store, meter: Meter) -> Verdict:
-    with meter.upkeep(store, drops=False) as upkeep:
-        return _Check(upkeep, meter).verdict()
+    with meter.upkeep(store, drops=False) as upkeep, store.blobs.originals() as blobs:
+        return _Check(upkeep, blobs, meter).verdict()
 
 
 class _Check:
-    def __init__(self, upkeep: Upkeep, meter: Meter) -> None:
+    def __init__(self, upkeep: Upkeep, blobs: Blobs, meter: Meter) -> None:
         self._upkeep, self._store, self._meter = upkeep, upkeep.store, meter
-        self._reach = Reach(self._store.blobs, meter.advance, self._size_of)
+        self._blobs, self._reach = blobs, Reach(blobs, meter.advance, self._size_of)
         self._read: dict[bytes, int | str] = {}
         """Each blob's size, or what is wrong with it."""
         self._problems: dict[tuple[str | None, str], None] = {}
@@ -109,7 +110,7 @@ class _Check:
     def _outcome(self, digest: bytes) -> int | str:
         if digest not in self._read:
             try:
-                self._read[digest] = len(self._store.blobs.get(digest))
+                self._read[digest] = len(self._blobs.get(digest))
             except StoreDamaged as error:
                 self._read[digest] = str(error)
         return self._read[digest]

@@ -1,8 +1,9 @@
 """Content-addressed bytes. A few ride in their checkpoint's transaction; bulk goes to packs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import zstandard
 
@@ -32,13 +33,23 @@ class Blobs:
 
         With `mend`, one that the store has already replaces that copy if it is damaged.
         """
-        staged = Staged(self._database, self.packs, self.get if mend else None)
-        try:
-            yield staged
-            staged.finish()
-        except BaseException:
-            staged.discard()
-            raise
+        with self.originals() if mend else nullcontext() as originals:
+            staged = Staged(self._database, self.packs, originals.get if originals else None)
+            try:
+                yield staged
+                staged.finish()
+            except BaseException:
+                staged.discard()
+                raise
+
+    @contextmanager
+    def originals(self) -> Iterator["Blobs"]:
+        """The same blobs, fetched afresh: a sound copy in the cache would hide damage."""
+        if self.placement.shelf().directory:
+            yield self
+            return
+        with TemporaryDirectory(prefix="outlast-") as directory:
+            yield Blobs(self._database, None, Path(directory))
 
     def get(self, digest: bytes) -> bytes:
         """The bytes with this digest, verified."""

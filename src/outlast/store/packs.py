@@ -81,7 +81,11 @@ class Packs:
         return data
 
     def uncache(self, name: str) -> bool:
-        return bool(NAME.fullmatch(name)) and self._cache.drop(name)
+        """Whether the next read is of a new copy, whichever reader dropped the old one."""
+        if not NAME.fullmatch(name) or self._placement.shelf().directory:
+            return False
+        self._cache.drop(name)
+        return True
 
     def _missing(self, name: str) -> StoreDamaged:
         self._placement.verify()

@@ -31,11 +31,9 @@ class Cache:
             finally:
                 partial.unlink(missing_ok=True)
 
-    def drop(self, name: str) -> bool:
+    def drop(self, name: str) -> None:
         with suppress(OSError):
             (self._directory / name).unlink()
-            return True
-        return False
 
     def _trim(self, room: int) -> None:
         """Keeps the newest that fit."""
