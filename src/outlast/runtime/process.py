@@ -20,6 +20,8 @@ from outlast.state.errors import UsageError
 T = TypeVar("T")
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+LEAVE_S = 4.0
+"""How long past the grace period a process waits for a database that does not answer."""
 
 
 def run(
@@ -46,6 +48,8 @@ def as_main(
                 with stopper.listening(client._worker):
                     return await main(client)
         finally:
+            if stopper.last_resort:
+                stopper.last_resort.cancel()
             leave_threads(asyncio.get_running_loop())
 
     try:
@@ -66,6 +70,7 @@ class Stopper:
     def __init__(self) -> None:
         self.signal: int | None = None
         self._words: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self.last_resort: threading.Timer | None = None
         self._overdue = self._nudged = False
         self._cancel: Callable[[], None] = lambda: None
 
@@ -123,6 +128,11 @@ class Stopper:
     def _stop(self, worker: Worker) -> None:
         if not self._words.get():
             return
+        # It outlives this thread, since closing the store can wait for the database too.
+        patience = worker.settings.grace + LEAVE_S
+        self.last_resort = threading.Timer(patience, worker.store.database.hang_up)
+        self.last_resort.daemon = True
+        self.last_resort.start()
         worker.draining = True
         for execution in list(worker.executions):
             execution.drain()

@@ -31,8 +31,6 @@ class Database(Protocol):
 
     directory: Path | None
     """Where it is, if it is a file on this machine."""
-    started_at: float
-    """Before this, no worker could have renewed its lease."""
 
     def now(self) -> float: ...
 
@@ -57,6 +55,9 @@ class Database(Protocol):
 
     def shrink(self) -> bool:
         """Gives some free space back to the filesystem. False when there is no more."""
+
+    def hang_up(self) -> None:
+        """For a process that must leave now: whatever waits for an answer fails instead."""
 
     def close(self) -> None: ...
 

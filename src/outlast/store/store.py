@@ -198,7 +198,7 @@ class Store:
             if run.status not in statuses or (run.worker and not interruption):
                 return None
             if interruption and interruption.cause == "lease_expired":
-                since = max(back_at(), self.database.started_at)
+                since = back_at()
                 if not transaction.execute("had_time", worker=run.worker, since=since, now=now):
                     return None
             taken = Lease(run, worker, secrets.token_hex(16), interruption)

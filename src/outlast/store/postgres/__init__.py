@@ -29,7 +29,7 @@ class Postgres:
         self._server = Server(url)
         self._readers = threading.Semaphore(READERS)
         try:
-            self.started_at = self._check_server()
+            self._check_server()
             self._migrate()
         except BaseException:
             self.close()
@@ -92,18 +92,20 @@ class Postgres:
         """Autovacuum makes the space ready for use again."""
         return False
 
+    def hang_up(self) -> None:
+        self._server.hang_up()
+
     def close(self) -> None:
         self._server.close()
 
-    def _check_server(self) -> float:
-        [(started_at, fsync, encoding)] = self.read("server")
+    def _check_server(self) -> None:
+        [(fsync, encoding)] = self.read("server")
         self._server.refuse_unless_synced(fsync)
         if encoding != "UTF8":
             raise StoreError(
                 f"The database at {self._server.url} has the encoding {encoding}, which cannot "
                 "hold all text. Make another: createdb --encoding UTF8 --template template0 NAME"
             )
-        return float(started_at)
 
     def _migrate(self) -> None:
         scripts = migrations("postgres")

@@ -1,12 +1,15 @@
 """Reaches a PostgreSQL server, knows when it is away, and keeps its time."""
 
+import os
 import select
+import socket
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
+from weakref import WeakSet
 
 import psycopg
 from psycopg import errors
@@ -46,6 +49,7 @@ class Server:
         self._pool = Pool(self.connect, _is_quiet)
         self._lock = threading.Lock()
         self._away: str | None = None
+        self._connections = WeakSet[Connection]()
         self._offset = time.time() - time.monotonic()
 
     def now(self) -> float:
@@ -68,14 +72,29 @@ class Server:
     def connect(self) -> Connection:
         try:
             options: dict[str, Any] = DEFAULTS | conninfo_to_dict(self.url.secret) | REQUIRED
-        except psycopg.Error:
+        except (psycopg.Error, UnicodeError):
             raise self.url.malformed() from None  # libpq's own words would repeat the password.
         try:
-            return psycopg.connect(**options)
+            connection = psycopg.connect(**options)
         except psycopg.Error as error:
             away = self._unreachable(error)
             self._watch_for_return(str(away))
             raise away from None
+        with self._lock:
+            self._connections.add(connection)
+        return connection
+
+    def hang_up(self) -> None:
+        """A frozen server's kernel still answers keepalives, so nothing else ends the waiting."""
+        self.closing.set()
+        with self._lock:
+            self._away = f"The database at {self.url} did not answer in time."
+            for connection in self._connections:
+                with (
+                    suppress(psycopg.Error, OSError),
+                    socket.socket(fileno=os.dup(connection.fileno())) as line,
+                ):
+                    line.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self.closing.set()

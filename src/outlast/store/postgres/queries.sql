@@ -24,8 +24,13 @@ SELECT set_config('lock_timeout', :lock_timeout, true),
 COMMIT
 
 -- name: server
-SELECT date_part('epoch', pg_postmaster_start_time()), current_setting('fsync'),
-       current_setting('server_encoding')
+SELECT current_setting('fsync'), current_setting('server_encoding')
+
+-- name: had_time
+-- No worker could renew its lease before the server started, whether or not the asker saw that.
+SELECT 1 FROM workers
+WHERE id = :worker
+  AND greatest(:since, date_part('epoch', pg_postmaster_start_time())) + lease < :now
 
 -- name: backend
 SELECT pg_backend_pid()

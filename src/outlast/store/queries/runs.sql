@@ -23,9 +23,6 @@ UPDATE runs SET worker = :worker, token = :token WHERE key = :run
 -- name: has_run
 SELECT 1 FROM runs WHERE key = :run
 
--- name: had_time
-SELECT 1 FROM workers WHERE id = :worker AND :since + lease < :now
-
 -- name: confirm
 -- It writes, so that its own commit waits for all that the first one waited for.
 UPDATE runs SET seq = seq

@@ -55,7 +55,6 @@ def _bound(params: Params) -> Params:
 
 class SQLite:
     directory: Path | None
-    started_at = 0.0
 
     def __init__(self, directory: Path) -> None:
         self.directory = self._directory = directory
@@ -135,6 +134,9 @@ class SQLite:
         self.read("empty_log")
         self._readers.clear()  # That changed a connection's timeout.
         return False
+
+    def hang_up(self) -> None:
+        """Every wait here has a limit already."""
 
     def close(self) -> None:
         with self._lock:

@@ -11,6 +11,9 @@ SELECT key FROM runs WHERE id = :id
 
 -- name: lock_runs
 
+-- name: had_time
+SELECT 1 FROM workers WHERE id = :worker AND :since + lease < :now
+
 -- name: advance
 UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now
 WHERE key = :run AND token = :token AND seq = :previous AND worker IS NOT NULL
