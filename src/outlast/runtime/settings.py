@@ -67,7 +67,8 @@ class Settings:
 
 def _location(place: str) -> Path | DatabaseURL:
     # A connection string that was taken for a directory would show its password in errors.
-    return DatabaseURL(place) if "://" in place or "password=" in place else _absolute(place)
+    is_url = re.search(r"://|^postgres(ql)?:|password\s*=", place, re.IGNORECASE)
+    return DatabaseURL(place) if is_url else _absolute(place)
 
 
 def _flags(location: Path | DatabaseURL, place: str, usual: str) -> str:

@@ -8,7 +8,7 @@ from outlast.state.errors import UsageError
 
 _PARTS = re.compile(
     r"(?P<scheme>postgres(?:ql)?://)(?:(?P<user>[^:@/?]*)(?::[^@/]*)?@)?"
-    r"(?P<place>[^@?]*)(?:\?(?P<query>[^@]*))?"
+    r"(?P<place>[^@?=]*)(?:\?(?P<query>[^@]*))?"
 )
 _SECRET = re.compile("password|secret|_key")
 

@@ -1,5 +1,6 @@
 """Packs in S3. Its endpoint and credentials come from the usual AWS_ variables."""
 
+import os
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,7 @@ class Bucket:
     def __init__(self, url: str) -> None:
         self._url = url
         bucket, _, prefix = url.removeprefix("s3://").partition("/")
+        _refuse_unsendable_keys()
         with self._explained():
             self._store = S3Store(
                 bucket,
@@ -41,7 +43,12 @@ class Bucket:
 
     def get(self, name: str) -> bytes | None:
         with self._explained(), suppress(FileNotFoundError):
-            first = self._store.get(name, options={"range": (0, PART)})
+            try:
+                first = self._store.get(name, options={"range": (0, PART)})
+            except BaseError as error:
+                if "<Code>InvalidRange</Code>" in str(error):  # An empty object has no range.
+                    return b""
+                raise
             starts = range(PART, first.meta["size"], PART)
             with ThreadPoolExecutor(STREAMS) as pool:
                 rest = pool.map(partial(self._part, name), starts)
@@ -74,3 +81,10 @@ class Bucket:
                 "that the bucket exists and is up, and the variables AWS_ACCESS_KEY_ID, "
                 "AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT_URL and, for http, AWS_ALLOW_HTTP."
             ) from None
+
+
+def _refuse_unsendable_keys() -> None:
+    """A secret made from a file often ends in a newline, and the client would panic at that."""
+    for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION":
+        if not os.environ.get(name, "").isprintable():
+            raise StoreError(f"{name} has a newline or another control character. Remove it.")
