@@ -17,7 +17,7 @@ def main(directory, number, call, environment, kill_at, hold_at, prepare):
     os.chdir(directory)
     with open(f"{number}.stderr", "ab") as stderr:
         os.dup2(stderr.fileno(), sys.stderr.fileno())
-    for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
+    for name in [name for name in os.environ if name.startswith(("OUTLAST_", "AWS_"))]:
         del os.environ[name]
     os.environ.update(environment)
     here.enter(directory, number, kill_at, hold_at)

@@ -1,5 +1,6 @@
 """One test's store, working copies, workers and outside world."""
 
+import os
 import shutil
 import signal
 import tempfile
@@ -58,6 +59,7 @@ class World:
         """
         usual = {"store": self.store, "workdir": self.workdir, "lease": FOR_EVER, "grace": FOR_EVER}
         environment = {f"OUTLAST_{k.upper()}": str(v) for k, v in (usual | settings).items()}
+        environment |= {k: v for k, v in os.environ.items() if k.startswith("AWS_")}
         arguments = call, environment, kill_at, hold_at, prepare
         worker = Worker(self.trace, self.directory, len(self.workers) + 1, *arguments)
         self.workers.append(worker)
