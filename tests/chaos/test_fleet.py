@@ -37,7 +37,8 @@ def start(scratch):
     yield start
     for process in started:
         process.terminate()
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 @pytest.fixture
