@@ -1,9 +1,6 @@
 """`check`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 from typer import Exit
@@ -44,16 +41,10 @@ def check(settings: Settings, app: App = None, json: Json = False) -> None:
         raise Exit(1)
 
 
-@contextmanager
-def _opened(settings: Settings) -> "Iterator[Store]":
-    """With an empty cache, so that what it reads is what is stored."""
+def _opened(settings: Settings) -> "closing[Store]":
     from outlast.store.store import Store
 
-    with (
-        TemporaryDirectory() as workdir,
-        closing(Store(settings.store, settings.blobs, Path(workdir))) as store,
-    ):
-        yield store
+    return closing(Store(settings.store, settings.blobs, settings.workdir))
 
 
 def _rehearse(settings: Settings, app: str) -> "list[Rehearsed]":
