@@ -1,12 +1,13 @@
 """The contract that the runtime relies on."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from outlast.state.entry import Entry
-from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged
+from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreError
 from outlast.state.request import Request
 from outlast.store.facts import FactChange
 from outlast.store.queue import Offer
@@ -162,3 +163,58 @@ def test_a_damaged_journal_is_never_read_as_sound(store, sql, harm):
     sql(harm)
     with pytest.raises(StoreDamaged, match="outlast check"):
         store.history(store.run("r"))
+
+
+def intend(store, lease):
+    return store.commit(Commit(lease, 1, 0, [Entry("intent", "pay", seq=2)]))
+
+
+def test_a_late_write_never_shortens_a_lease(store):
+    lease, seen_at = claim(store, "first"), store.run("r").worker_seen_at
+    store.clock = lambda: seen_at - 100
+    for write in lambda: intend(store, lease), lambda: store.heartbeat("first", 60):
+        write().result()
+        assert store.run("r").worker_seen_at == seen_at
+
+
+def test_an_intent_that_had_landed_extends_the_lease_too(store):
+    lease = claim(store, "first")
+    intend(store, lease).result()
+    later = store.now() + 100
+    store.clock = lambda: later
+    intend(store, lease).result()
+    assert store.run("r").worker_seen_at == later
+
+
+def test_a_worker_that_retires_with_a_run_in_hand_is_not_taken_for_dead(store):
+    store.presence.enter("first")
+    lease = claim(store, "first")
+    store.retire("first").result()
+    assert (store.interruption(store.run("r")), store.presence.known()) == (None, ["first"])
+
+    store.release(lease).result()
+    store.retire("first").result()
+    assert (store.database.read("known_workers"), store.presence.known()) == ([], [])
+
+
+def test_a_worker_with_no_row_may_still_act(store, sql):
+    claim(store, "first")
+    sql("DELETE FROM workers")
+    assert claim(store, "second").interruption.cause == "lease_expired"
+
+
+def test_a_commit_that_the_store_keeps_failing_does_not_stall_its_batch(store):
+    mended = threading.Event()
+
+    class Failing:
+        def commit(self, transaction, now):
+            if not mended.is_set():
+                raise StoreError("That row cannot be written.")
+
+    bad, good = claim(store, "first"), claim(store, "first", id=add(store, "good"))
+    with one_batch(store):
+        held, other = commit(store, bad, 1, riders=[Failing()]), commit(store, good, 1)
+    wait_until(other.done, "the other commit")
+    assert (names(store, "good"), held.done()) == (["e"], False)
+    mended.set()
+    held.result()

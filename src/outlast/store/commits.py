@@ -21,14 +21,21 @@ def commit_all(transaction: Transaction, commits: list[Commit], now: float) -> l
     for commit in commits:
         _alongside(transaction, commit, now)
     account(transaction, entries)
-    # A body must not start on a lease that has run out and is about to be taken.
-    for worker in {c.lease.worker for c in commits for e in c.entries if e.kind == "intent"}:
-        transaction.write("extend", worker=worker, now=now)
+    _extend(transaction, commits, now)
     return [None] * len(commits)
 
 
-def has_landed(transaction: Transaction, commit: Commit) -> bool:
-    return bool(transaction.execute("confirm", **_move(commit, 0), appends=bool(commit.entries)))
+def has_landed(transaction: Transaction, commit: Commit, now: float) -> bool:
+    landed = transaction.execute("confirm", **_move(commit, 0), appends=bool(commit.entries))
+    if landed:
+        _extend(transaction, [commit], now)
+    return bool(landed)
+
+
+def _extend(transaction: Transaction, commits: list[Commit], now: float) -> None:
+    """A body must not start on a lease that has run out and is about to be taken."""
+    for worker in {c.lease.worker for c in commits for e in c.entries if e.kind == "intent"}:
+        transaction.write("extend", worker=worker, now=now)
 
 
 def _move(commit: Commit, now: float) -> Params:

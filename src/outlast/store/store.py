@@ -17,6 +17,7 @@ from outlast.store.families import Families
 from outlast.store.inbox import Inbox
 from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
+from outlast.store.reader import Reader
 from outlast.store.rows import (
     Commit,
     Interruption,
@@ -69,16 +70,19 @@ class Store:
             raise
         self.clock: Callable[[], float] = self.database.now
         self.presence = Presence(directory / "workers" if directory else on_this_boot(workdir))
+        self._opened_at = self.now()
+        self.reader = Reader()
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
         self._pulse = self.writer if directory else Writer(self.database)
-        self._commits = Kind(lambda *batch: self._commit(*batch), has_landed)
+        self._commits = Kind(lambda *batch: self._commit(*batch), self._has_landed)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
         self.families = Families(self.database)
         self.facts = Facts(self.database)
 
     def close(self) -> None:
+        self.reader.close()
         self.writer.close()
         self._pulse.close()
         self.database.close()
@@ -135,9 +139,10 @@ class Store:
             return None
         seen_at = max(run.worker_seen_at or 0, run.updated_at)
         died_at = self.presence.died_at(run.worker)
-        if died_at is not None or run.worker_seen_at is None:
-            return Interruption("crash", max(seen_at, died_at or 0))
-        return Interruption("lease_expired", seen_at) if run.lease_expired else None
+        if died_at is not None:
+            return Interruption("crash", max(seen_at, died_at))
+        silent = run.lease_expired or run.worker_seen_at is None  # Neither proves it dead.
+        return Interruption("lease_expired", seen_at) if silent else None
 
     def is_free(self, run: RunRow) -> bool:
         return run.worker is None or self.interruption(run) is not None
@@ -197,9 +202,9 @@ class Store:
             interruption = self.interruption(run)
             if run.status not in statuses or (run.worker and not interruption):
                 return None
-            if interruption and interruption.cause == "lease_expired":
-                since = back_at()
-                if not transaction.execute("had_time", worker=run.worker, since=since, now=now):
+            if interruption and interruption.cause == "lease_expired" and run.lease_expired:
+                times = {"since": back_at(), "opened_at": self._opened_at, "now": now}
+                if not transaction.execute("had_time", worker=run.worker, **times):
                     return None
             taken = Lease(run, worker, secrets.token_hex(16), interruption)
             transaction.write("renew", worker=worker, lease=lease, now=now)
@@ -230,6 +235,9 @@ class Store:
     def _commit(self, transaction: Transaction, commits: list[Commit]) -> list[None]:
         return commit_all(transaction, commits, self.now())
 
+    def _has_landed(self, transaction: Transaction, commit: Commit) -> bool:
+        return has_landed(transaction, commit, self.now())
+
     def heartbeat(self, worker: str, lease: float) -> Future[set[str]]:
         """Renews all of a worker's leases, and gives the tokens of those that it still has."""
 
@@ -240,7 +248,10 @@ class Store:
         return self._pulse.submit(apply)
 
     def retire(self, worker: str) -> Future[None]:
-        """Forgets a worker that is leaving, and the dead ones whose runs have moved on."""
+        """Forgets a worker that is leaving, and the dead ones whose runs have moved on.
+
+        One that still holds a run may yet act, so it is seen dead only when its process is.
+        """
 
         def apply(transaction: Transaction) -> None:
             now = self.now()
@@ -251,6 +262,7 @@ class Store:
             ]
             for id in sorted({worker, *gone}):
                 transaction.write("retire", worker=id)
-                self.presence.leave(id)
+                if not transaction.execute("tokens", worker=id):
+                    self.presence.leave(id)
 
         return self._pulse.submit(apply)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
-from outlast.state.errors import StoreBusy, StoreError, may_pass
+from outlast.state.errors import StoreAway, StoreBusy, StoreError, may_pass
 from outlast.store.database import Database, Transaction
 
 T = TypeVar("T")
@@ -112,8 +112,11 @@ class Writer:
         try:
             with self._database.transaction() as transaction:
                 results = batch[0].kind.apply(transaction, [write.item for write in batch])
-        except StoreError as error:
+        except (StoreAway, StoreBusy) as error:
+            # Apart, each half would wait for the lock again: a minute, for 64 behind one lock.
             return self._fail(batch, error)
+        except StoreError as error:
+            return self._commit_apart(batch) if len(batch) > 1 else self._fail(batch, error)
         except Exception as refusal:
             return self._commit_apart(batch) if len(batch) > 1 else self._refuse(batch[0], refusal)
         for write, result in zip(batch, results, strict=True):

@@ -28,9 +28,11 @@ SELECT current_setting('fsync'), current_setting('server_encoding')
 
 -- name: had_time
 -- No worker could renew its lease before the server started, whether or not the asker saw that.
+-- A new asker cannot tell whether a partition has just ended, so it allows time for one heartbeat.
 SELECT 1 FROM workers
 WHERE id = :worker
   AND greatest(:since, date_part('epoch', pg_postmaster_start_time())) + lease < :now
+  AND :opened_at + least(lease, 1) < :now
 
 -- name: backend
 SELECT pg_backend_pid()

@@ -47,18 +47,19 @@ WHERE key = :run
 
 -- name: renew
 INSERT INTO workers (id, seen_at, lease) VALUES (:worker, :now, :lease)
-ON CONFLICT (id) DO UPDATE SET seen_at = :now
+ON CONFLICT (id) DO UPDATE SET seen_at = :now WHERE workers.seen_at < :now
 
 -- name: tokens
 SELECT token FROM runs WHERE worker = :worker
 
 -- name: retire
 DELETE FROM offers WHERE worker = :worker;
-DELETE FROM workers WHERE id = :worker
+DELETE FROM workers WHERE id = :worker AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = :worker)
 
 -- name: idle_workers
 SELECT id, seen_at FROM workers
 WHERE seen_at + lease < :now AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = workers.id)
 
 -- name: extend
-UPDATE workers SET seen_at = :now WHERE id = :worker
+-- A slow transaction's time may be older than the last heartbeat's.
+UPDATE workers SET seen_at = :now WHERE id = :worker AND seen_at < :now

@@ -12,7 +12,7 @@ from typing import Any
 
 import apsw
 
-from outlast.state.errors import OutlastError, StoreDamaged, StoreError
+from outlast.state.errors import OutlastError, StoreAway, StoreDamaged, StoreError
 from outlast.store.database import Params, Pool, Row, known_format
 from outlast.store.shelves.directory import Directory
 from outlast.store.sql import migrations, queries
@@ -181,6 +181,11 @@ class SQLite:
             raise StoreDamaged(
                 f"The store at {self._directory} is damaged ({error}). Keep a copy of that "
                 "directory, then see how far the damage reaches: outlast check"
+            ) from error
+        except apsw.BusyError as error:
+            raise StoreAway(
+                f"The store at {self._directory} is locked by another process. Let that process "
+                "go on if it is suspended, or end it."
             ) from error
         except apsw.FullError as error:
             raise StoreError(
