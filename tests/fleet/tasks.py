@@ -1,5 +1,7 @@
 """Tasks that can be held just before they need the database or the bucket."""
 
+import asyncio
+
 import pytest
 
 import outlast
@@ -89,3 +91,15 @@ def report_bucket_failures():
                 raise
 
         setattr(Bucket, name, watched)
+
+
+@outlast.step(timeout=2)
+async def hurry():
+    await reach_async("about to read")
+    await asyncio.sleep(0.3)  # So that the other run is reading by then.
+    reach("hurried")
+
+
+@outlast.task
+async def punctual():
+    await hurry()

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.fleet.tasks import RECEIPT, either_route, helper, order, reader
+from tests.fleet.tasks import RECEIPT, either_route, helper, order, punctual, reader
 
 OUTAGE_S = 1.0
 LEASE = 3
@@ -122,3 +122,16 @@ def test_an_outage_longer_than_the_lease_changes_no_runs_hands(world, database, 
     assert "thinking" not in rival.points
     assert [run.handle.result() for run in runs] == [f"receipt for {id}" for id in "abcd"]
     assert [run.recoveries() for run in runs] == [[]] * len(runs)
+
+
+def test_a_read_from_a_frozen_database_holds_up_no_other_run(world, database):
+    reading = world.queue(reader("get"), "reading")
+    worker = world.serve(reader, helper, punctual, hold_at="about to read").wait_at("about to read")
+    other = world.queue(punctual(), "other")
+    worker.wait_until(lambda: world.trace.count("about to read") == 2, "both were held")
+    database.freeze()
+    worker.release()
+    worker.wait_at("hurried")
+    database.thaw()
+
+    assert (reading.handle.result(), other.handle.result()) == ("blue", None)

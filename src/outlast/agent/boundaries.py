@@ -44,7 +44,7 @@ class Boundaries:
 
         @query
         async def boundary() -> Boundary:
-            self._execution.answer_requests()  # so that it sees whatever was sent before now
+            await self._execution.catch_up()
             with self._execution.monitor.lock:
                 return self._look(self._execution.history)
 

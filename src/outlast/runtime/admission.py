@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 
 from outlast.runtime.definition import preview
@@ -12,7 +11,6 @@ from outlast.runtime.outages import patiently
 from outlast.runtime.waiting import result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry, call_id
-from outlast.state.errors import StoreError
 
 STANDSTILL_S = 3.0
 """How long replay stands still, with a new call held back, before the run counts as diverged."""
@@ -141,18 +139,28 @@ async def _meet_cancel(invocation: Invocation) -> None:
 
 async def _within_limits(invocation: Invocation, done: Callable[[], object], budgets: bool) -> bool:
     """Returns whether it had to wait."""
-    over = partial(over_limit, invocation.execution.journal, budgets=budgets)
+    call, waited = invocation.call, False
 
-    def lifted() -> bool:
-        with suppress(StoreError):
-            return not over()
-        return False
+    def moot() -> object:
+        return done() or (call and call.resolution)
 
-    if entry := await patiently(invocation.execution, over):
-        call = invocation.call
-        await invocation.pause(
-            lambda: done() or (call and call.resolution) or lifted(), parking=lambda: entry
-        )
+    while await _wait_at_limit(invocation, moot, budgets):
+        waited = True
+        if moot():
+            break
+    return waited
+
+
+async def _wait_at_limit(invocation: Invocation, done: Callable[[], object], budgets: bool) -> bool:
+    """A condition must not read the store, so any move in the run is cause for another look."""
+    execution, journal = invocation.execution, invocation.execution.journal
+
+    def moves() -> int:
+        return journal.history.latest.seq + len(journal.answered)
+
+    before = moves()
+    if entry := await patiently(execution, partial(over_limit, journal, budgets=budgets)):
+        await invocation.pause(lambda: done() or moves() != before, parking=lambda: entry)
     return entry is not None
 
 
@@ -160,7 +168,8 @@ async def rest(invocation: Invocation, done: Callable[[], object], until: float 
     """Waits in a way that lets the run leave its worker. It may return early."""
     execution, call = invocation.execution, invocation.call
     limits = partial(limits_of, execution.journal)
-    if not invocation.inside_effect and (deadline := (await patiently(execution, limits)).deadline):
+    limited = has_limits(execution.journal) and not invocation.inside_effect
+    if limited and (deadline := (await patiently(execution, limits)).deadline):
         if await _within_limits(invocation, done, budgets=False):
             return
         until = min(deadline[0], until or deadline[0])

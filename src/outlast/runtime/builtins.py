@@ -3,7 +3,6 @@
 import asyncio
 import uuid as uuids
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -19,7 +18,7 @@ from outlast.runtime.rewinding import rewind_request
 from outlast.runtime.task import Job
 from outlast.runtime.waiting import Unwind, blocking, off_loop, running_loop
 from outlast.sandbox import Stop, run_command
-from outlast.state.errors import SandboxError, StoreError, UsageError
+from outlast.state.errors import SandboxError, UsageError
 from outlast.state.report import Report, moment
 from outlast.state.shell import ShellResult
 from outlast.state.task_state import TaskState
@@ -142,8 +141,7 @@ async def rewind(checkpoint: int, note: str) -> NoReturn:
             store.inbox.post(run, request).result()
 
     await patiently(execution, ask, slow=True)
-    with suppress(StoreError):  # The worker's thread looks too.
-        execution.answer_requests()
+    await execution.catch_up()
     await _until_unwound(execution)
 
 

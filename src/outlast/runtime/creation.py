@@ -4,6 +4,7 @@ import logging
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -61,8 +62,15 @@ def new_run(
     }
     if (source := options.get("source")) is None:
         return NewRun(id, created), None
+    return NewRun(id, created), _stage_source(store, settings, Path(source), created, options)
+
+
+def _stage_source(
+    store: Store, settings: Settings, source: Path, created: Entry, options: Options
+) -> Staged:
+    """Until the run exists, a later capture is as good as the first."""
     capture = capture_source(
-        Path(source),
+        source,
         store.blobs,
         with_ignored=options.get("with_ignored", False),
         exclude=(*store.directories(), settings.workdir),
@@ -70,7 +78,8 @@ def new_run(
     created.meta["snapshot"] = [*capture.snapshot]
     for name in capture.skipped:
         log.warning("Not copied from the source: %s", name)
-    return NewRun(id, created), capture.staged
+    capture.staged.again = partial(_stage_source, store, settings, source, created, options)
+    return capture.staged
 
 
 def check_same(

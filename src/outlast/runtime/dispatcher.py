@@ -40,7 +40,7 @@ class Dispatcher:
         self._set_aside: dict[str, float] = {}
         self._abandoned: list[Due] = []
         self._news = News(worker.store)
-        self._told = False
+        self._told = self._asked = False
         self._open = True
         self.looking = family is None
         """A run with no children need not pay for looking for them."""
@@ -91,31 +91,41 @@ class Dispatcher:
             self._abandoned = self._queue.abandoned(self._offer)
         if len(self._active) >= self._concurrency or not (self._news.changed() or sweep):
             return
-        if self._roster.names != self._offer.tasks or self._candidates():
+        if (found := self._candidates()) or self._roster.names != self._offer.tasks:
             self._told = True
-            soon(self._loop, self._fill)
+            soon(self._loop, self._fill, found)
+
+    def _look_soon(self) -> None:
+        """Without waiting for the next poll. Slots that come free together share one read."""
+        if self._wanted() and not self._asked:
+            self._asked = True
+            self._worker.store.reader.submit(self._look)
+
+    def _look(self) -> None:
+        self._asked = False
+        with suppress(StoreError):
+            soon(self._loop, self._fill, self._candidates())
 
     def _candidates(self) -> list[Due]:
         """Abandoned runs come first, or a long queue would keep them waiting."""
-        now, limit = time.monotonic(), 2 * self._concurrency + len(self._set_aside)
-        return [
-            run
-            for run in self._abandoned + self._queue.due(self._offer, limit)
-            if run.id not in self._active and self._set_aside.get(run.id, 0) < now
-        ]
+        limit = 2 * self._concurrency + len(self._set_aside)
+        return [*filter(self._is_new, self._abandoned + self._queue.due(self._offer, limit))]
 
-    def _fill(self) -> None:
+    def _is_new(self, run: Due) -> bool:
+        return run.id not in self._active and self._set_aside.get(run.id, 0) < time.monotonic()
+
+    def _fill(self, found: list[Due]) -> None:
         self._told = False
         if not self._wanted():
             return
         if self._roster.names != self._offer.tasks:
             self._make_offer(self._roster.names)
-        with suppress(StoreError):
-            for run in self._candidates():
-                if len(self._active) >= self._concurrency:
-                    return
-                if run.id not in self._active and self._may_start(run):
-                    self._start(run)
+            self._look_soon()
+        for run in found:
+            if len(self._active) >= self._concurrency:
+                return
+            if self._is_new(run) and self._may_start(run):
+                self._start(run)
 
     def _start(self, run: Due) -> None:
         # If it cannot be claimed yet, the next sweep finds it again.
@@ -147,7 +157,7 @@ class Dispatcher:
 
     def _served(self, id: str, _: object) -> None:
         del self._active[id], self._crashes[id]
-        self._fill()
+        self._look_soon()
 
 
 def _report(id: str, execution: Execution | None) -> None:

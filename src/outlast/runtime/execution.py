@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from outlast.runtime import endings
@@ -20,6 +21,7 @@ from outlast.runtime.invocation import Invocation
 from outlast.runtime.journal import Journal
 from outlast.runtime.limits import parked
 from outlast.runtime.loops import SteadyTask
+from outlast.runtime.outages import in_order, patiently
 from outlast.runtime.probe import Probe
 from outlast.runtime.requests import answer_requests
 from outlast.runtime.roster import Roster
@@ -34,6 +36,7 @@ from outlast.runtime.waiting import Monitor, in_thread, ready, result_of
 from outlast.state.call import Call
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost, StoreError
+from outlast.state.request import Request
 
 if TYPE_CHECKING:
     from outlast.runtime.telemetry.spans import Trace
@@ -101,8 +104,9 @@ class Execution:
         if any(call.definition.effect and call.running_since for call in self.live):
             ending.meta["may_act"] = True
         await self.files.close(delete=endings.frees_files(ending, self.store.now()))
+        requests = await self._last_requests()
         with suppress(LeaseLost):
-            await result_of(self._release(ending))
+            await result_of(self._release(ending, requests))
 
     async def _begin(self) -> None:
         # The start is durable before the task's code runs, or a crash at once would go uncounted.
@@ -138,13 +142,23 @@ class Execution:
             if call.signal and record and (record.checkpoint or 0) > self.delivery.position:
                 self.journal.append(Entry("cancellation", call.name, call.number, {"after": 0}))
 
-    def _release(self, ending: Entry) -> Future[None]:
+    async def _last_requests(self) -> list[Request]:
+        """What is left out stays in the inbox, for the next holder."""
+        with suppress(StoreError):
+            requests = await in_order(self.store, self._read_inbox)
+            # Answering a rewind reads the store, which must not happen on the loop.
+            return [*takewhile(lambda request: request.verb != "rewind", requests)]
+        return []
+
+    def _read_inbox(self) -> list[Request]:
+        return self.store.inbox.requests(self.journal.lease.run)
+
+    def _release(self, ending: Entry, requests: list[Request]) -> Future[None]:
         with self.monitor.lock, self.journal.together():
             if ending.kind == "continued":
                 ending.meta |= self.history.carried()
             self.journal.append(ending)
-            with suppress(StoreError):  # They stay in the inbox, for the next holder.
-                answer_requests(self.journal)
+            answer_requests(self.journal, requests)
             return self.journal.append(release=True)
 
     async def _run_task(self) -> None:
@@ -228,7 +242,12 @@ class Execution:
             self.end(Entry("queued", meta={"cause": "drain"}))
             self.monitor.notify()
 
-    def answer_requests(self) -> None:
+    async def catch_up(self) -> None:
+        """Answers whatever was sent before now."""
+        if not self.journal.dry:
+            self.answer(await patiently(self, self._read_inbox))
+
+    def answer(self, requests: list[Request]) -> None:
         with self.monitor.lock:
             # Once it has an ending, an answer must follow that entry, or a wake-up could be lost.
             if self.history.status != "running" or self.ending or self.journal.dry:
@@ -236,7 +255,7 @@ class Execution:
             if not self._begun:  # There is no task yet to give a cancel to.
                 return
             answered = len(self.journal.answered)
-            if not answer_requests(self.journal):
+            if not answer_requests(self.journal, requests):
                 # Unlike a drain this has time for effects, so only steps are ever cut short.
                 self._cancel_at = time.monotonic() + self.settings.grace
                 self.end(Entry("queued"))

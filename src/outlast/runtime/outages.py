@@ -8,11 +8,12 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
-from outlast.runtime.waiting import Unwind, off_loop, ready
+from outlast.runtime.waiting import Unwind, blocking, off_loop, ready
 from outlast.state.errors import StoreAway, StoreError, may_pass
 
 if TYPE_CHECKING:
     from outlast.runtime.execution import Execution
+    from outlast.store.store import Store
 
 T = TypeVar("T")
 
@@ -21,12 +22,20 @@ RETRY_S = 0.5
 log = logging.getLogger("outlast")
 
 
+async def in_order(store: Store, read: Callable[[], T]) -> T:
+    """A frozen database must not stop the loop, or the timeouts of other calls would fire."""
+    if blocking.get():
+        return read()
+    # Unlike `ready`, this yields even if the read is done, so that no call overtakes another.
+    return await asyncio.wrap_future(store.reader.submit(read))
+
+
 async def patiently(execution: Execution, work: Callable[[], T], *, slow: bool = False) -> T:
-    """For what a run needs. Quick work stays on the loop, so that calls keep their order."""
+    """For what a run needs. Only work that is not `slow` keeps its order."""
     warned = False
     while True:
         try:
-            return await off_loop(work) if slow else work()
+            return await (off_loop(work) if slow else in_order(execution.store, work))
         except StoreError as error:
             if not may_pass(error):
                 raise

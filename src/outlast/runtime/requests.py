@@ -1,5 +1,7 @@
 """Answers the requests in a run's inbox, for whoever holds its lease."""
 
+from collections.abc import Iterable
+
 from outlast.runtime import controls
 from outlast.runtime.consequences import consequences
 from outlast.runtime.journal import Journal
@@ -10,9 +12,13 @@ from outlast.state.report import Report
 from outlast.state.request import Request
 
 
-def answer_requests(journal: Journal) -> bool:
+def answer_inbox(journal: Journal) -> None:
+    answer_requests(journal, journal.store.inbox.requests(journal.lease.run))
+
+
+def answer_requests(journal: Journal, requests: Iterable[Request]) -> bool:
     """Returns False if it came to one that the execution must stop for."""
-    for request in journal.store.inbox.requests(journal.lease.run):
+    for request in requests:
         if request.key in journal.answered:
             continue
         if request.verb in controls.STOPPING and journal.history.status == "running":

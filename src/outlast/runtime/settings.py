@@ -67,7 +67,8 @@ class Settings:
 
 def _location(place: str) -> Path | DatabaseURL:
     # A connection string that was taken for a directory would show its password in errors.
-    is_url = re.search(r"://|^postgres(ql)?:|password\s*=", place, re.IGNORECASE)
+    keyword = r"password|(^|\s)(host|hostaddr|port|dbname|user|service)"
+    is_url = re.search(rf"://|^postgres(ql)?:|({keyword})\s*=", place, re.IGNORECASE)
     return DatabaseURL(place) if is_url else _absolute(place)
 
 

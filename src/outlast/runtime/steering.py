@@ -51,7 +51,8 @@ class Steering:
     async def signal(self, id: str, request: Request, key: str | None) -> None:
         """Once it is in the inbox it cannot be lost, so this does not wait for a worker."""
         store, run = self._store, await self.row(id)
-        if run.status in ("done", "cancelled") and not store.inbox.has_signal(run, key):
+        ended = run.status in ("done", "cancelled")
+        if ended and not await asyncio.to_thread(store.inbox.has_signal, run, key):
             await self.check(run, request._replace(verb="may_signal"))
         if await result_of(store.inbox.post(run, request, key)):
             await self._answer_if_free(id)

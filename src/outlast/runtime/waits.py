@@ -107,7 +107,7 @@ class _Receive(Wait):
 
     async def collect(self) -> bool:
         if self.named["timeout"] == 0:
-            self.execution.answer_requests()  # A poll must see whatever was sent before it.
+            await self.execution.catch_up()  # A poll must see whatever was sent before it.
         # Chosen and recorded under one lock, so that no two calls get the same signal.
         with self.execution.monitor.lock:
             if self.execution.ending or not (signal := self._next()):

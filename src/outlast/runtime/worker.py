@@ -14,7 +14,7 @@ from outlast.runtime.loops import SteadyTask
 from outlast.runtime.news import News
 from outlast.runtime.probe import Probe
 from outlast.runtime.pulse import Pulse
-from outlast.runtime.requests import answer_requests
+from outlast.runtime.requests import answer_inbox
 from outlast.runtime.roster import Roster
 from outlast.runtime.settings import Settings
 from outlast.runtime.task import Task
@@ -53,7 +53,7 @@ class Worker:
         try:
             if lease := await see_through(claim):
                 journal = await asyncio.to_thread(Journal, self.store, lease)
-                await asyncio.to_thread(answer_requests, journal)
+                await asyncio.to_thread(answer_inbox, journal)
             yield journal
         finally:
             self._claims -= 1
@@ -61,8 +61,15 @@ class Worker:
                 await self._release(lease, journal)
 
     async def _release(self, lease: Lease, journal: Journal | None) -> None:
-        with suppress(LeaseLost):
+        try:
             await result_of(journal.append(release=True) if journal else self.store.release(lease))
+        except LeaseLost:
+            pass
+        except Exception:
+            # A refused commit closes the journal, but heartbeats would keep the lease for ever.
+            # The next holder counts a crash, so a run that is refused every time is parked.
+            await result_of(self.store.release(lease))
+            raise
 
     async def advance(self, id: str, roster: Roster) -> Execution | None:
         """Answers the run's requests and then, if it is due, executes it until it stops."""
@@ -106,7 +113,6 @@ class Worker:
             self.pulse.stop()
             with suppress(StoreError):
                 await result_of(self.store.retire(self.id))
-            self.store.presence.leave(self.id)
 
     def _start(self) -> None:
         if self._closed:
@@ -136,7 +142,7 @@ class Worker:
             self._requested = self.store.inbox.requested(self.id)
             for execution in executions:
                 if execution.journal.lease.run.key in self._requested:
-                    execution.answer_requests()
+                    execution.answer(self.store.inbox.requests(execution.journal.lease.run))
 
 
 def _is_due(journal: Journal) -> bool:
@@ -157,3 +163,4 @@ async def _stop(execution: Execution, running: asyncio.Task[None]) -> None:
         if not running.done():
             execution.journal.abandon()
             running.cancel()
+            execution.store.release(execution.journal.lease)  # This worker may live on.
