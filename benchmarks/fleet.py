@@ -15,26 +15,26 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
 import psycopg
 
 import outlast
 from benchmarks.measure import report, sample, wait_for
-from benchmarks.tasks import ticks
-from benchmarks.tasks.turns import text_of, turns
+from benchmarks.tasks import ticks, turns
 from tests.support.servers import MinIO, Postgres
 
 OUTLAST = Path(sys.executable).with_name("outlast")
-RUNS, STEPS, ROUNDS = 64, 300, 5
+RUNS, STEPS, ROUNDS = 64, 500, 5
 
 Process = subprocess.Popen[bytes]
 
 
 @contextmanager
-def machine(url: str, directory: Path) -> Iterator[Process]:
-    """A worker with the default settings, and a disk of its own."""
-    command = [OUTLAST, "worker", ticks.__file__, "--store", url, "--blobs", MinIO.url]
-    command += ["--workdir", tempfile.mkdtemp(dir=directory)]
+def machine(url: str, directory: Path, app: ModuleType = ticks) -> Iterator[Process]:
+    """A worker with the default lease, and a disk of its own."""
+    command = [OUTLAST, "worker", app.__file__, "--store", url, "--blobs", MinIO.url]
+    command += ["--concurrency", str(RUNS), "--workdir", tempfile.mkdtemp(dir=directory)]
     with subprocess.Popen(command, cwd=directory, stderr=subprocess.PIPE) as process:
         try:
             if b"ready" not in (said := process.stderr.readline()):
@@ -69,20 +69,16 @@ def takeover(postgres: Postgres, stop: signal.Signals) -> float:
 
 def outlast_rate(postgres: Postgres) -> float:
     """From the first run's start to the last one's end."""
-
-    async def main(workdir: str) -> float:
-        async with outlast.connect(postgres.empty(), workdir=workdir) as client:
+    url, unfinished = postgres.empty(), "SELECT 1 FROM outlast.runs WHERE status <> 'done' LIMIT 1"
+    with tempfile.TemporaryDirectory() as directory:
+        with outlast.sync.connect(url, workdir=directory) as client:
             for number in range(RUNS):
-                await client.start(turns(STEPS), id=f"run-{number}")
-            working = asyncio.create_task(client.work(turns, concurrency=RUNS))
-            while len(await client.list("done")) < RUNS:
-                await asyncio.sleep(0.25)
-            working.cancel()
-        timed = "SELECT max(time) - min(time) FROM outlast.journal WHERE kind IN ('began', 'done')"
-        return RUNS * STEPS / postgres.sql(timed)[0][0]
-
-    with tempfile.TemporaryDirectory() as workdir:
-        return asyncio.run(main(workdir))
+                client.start(turns.turns(STEPS), id=f"run-{number}")
+        with machine(url, Path(directory), turns):
+            while postgres.sql(unfinished):
+                time.sleep(1)
+    timed = "SELECT max(time) - min(time) FROM outlast.journal WHERE kind IN ('began', 'done')"
+    return RUNS * STEPS / postgres.sql(timed)[0][0]
 
 
 def bare_rate(postgres: Postgres) -> float:
@@ -103,7 +99,7 @@ def bare_rate(postgres: Postgres) -> float:
     async def run(number: int) -> None:
         for step in range(STEPS):
             saved = asyncio.get_running_loop().create_future()
-            arrivals.put((number, step, text_of(step).encode(), saved))
+            arrivals.put((number, step, turns.text_of(step).encode(), saved))
             await saved
 
     async def main() -> float:

@@ -18,18 +18,25 @@ STANDSTILL_S = 3.0
 """How long replay stands still, with a new call held back, before the run counts as diverged."""
 
 
+def admit_at_once(invocation: Invocation) -> bool:
+    """For the usual step, which is new, and for which `clear` and `admit` would find nothing."""
+    execution = invocation.execution
+    special = invocation.call or invocation.frame.invocation or invocation.cancel_requested
+    stopping = execution.ending or execution.cancelling.requested or execution.diverging
+    checked = execution.journal.dry or execution.unasked.has_any or has_limits(execution.journal)
+    if special or stopping or checked:
+        return False
+    execution.admitted(invocation)
+    return True
+
+
 async def clear(invocation: Invocation) -> None:
     """Holds a new call back while a record that it might duplicate is still unasked for."""
     call, execution = invocation.call, invocation.execution
-    if not (call and call.cleared and not call.record) and _may_be_held(invocation):
+    if not (call and call.cleared and not call.record):
         await _hold_back(invocation)
     if execution.journal.dry and not invocation.definition.query:
         await invocation.pause(lambda: False, rests=True)
-
-
-def _may_be_held(invocation: Invocation) -> bool:
-    execution = invocation.execution
-    return invocation.definition.effect or bool(execution.diverging) or execution.unasked.has_any
 
 
 async def _hold_back(invocation: Invocation) -> None:
@@ -109,14 +116,11 @@ async def admit(invocation: Invocation, *, costs: bool = True, runs_a_body: bool
         for outer in invocation.frame.outwards():
             if saved := outer.save_spending():
                 await result_of(saved)
-        if has_limits(execution.journal):
-            await _within_limits(invocation, lambda: False, budgets=True)
+        await _within_limits(invocation, lambda: False, budgets=True)
     if execution.cancelling.requested:
         await _meet_cancel(invocation)
-    if execution.ending or invocation.unwound or invocation.cancel_requested:
-        await invocation.pause(lambda: exempt or execution.ending is None)
+    await invocation.pause(lambda: exempt or execution.ending is None)
     if runs_a_body:
-        invocation.running_since = time.monotonic()
         execution.admitted(invocation)
 
 

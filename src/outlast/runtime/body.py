@@ -42,7 +42,10 @@ async def attempt(invocation: Invocation, hook: Callable[..., Any] | None = None
             else:
                 outcome = await _guarded(invocation, fn, bool(hook))
     finally:
-        await _close(frame, invocation)
+        with execution.monitor.lock:
+            frame.closed = True
+        if invocation.children or frame.threads or (invocation.call and invocation.call.children):
+            await _close(frame, invocation)
     if not hook:
         execution.probe.reach(invocation, "after-body")
     return outcome
@@ -125,7 +128,6 @@ async def _in_thread(hook: partial[Any]) -> Any:
 async def _close(frame: Frame, invocation: Invocation) -> None:
     execution = invocation.execution
     with execution.monitor.lock:
-        frame.closed = True
         for child in list(invocation.children):
             child.cancel()
     if invocation.children:

@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from outlast.runtime import blame
 from outlast.runtime.invocation import Cancelled, Invocation
@@ -19,21 +18,17 @@ MAX_TIMER_S = 60.0
 
 
 class Caller:
+    _replayed = _offered = _delivered = False
+    _cancelled_after = 0.0
+    _waiter: asyncio.Future[None] | None = None
+    _performer: asyncio.Task[None] | None = None
+
     def __init__(self, invocation: Invocation) -> None:
         self._invocation, self._execution = invocation, invocation.execution
         self._lock = self._execution.monitor.lock
-        self._replayed = False
-        self._offered = False
-        self._delivered = False
         self._asked_at = time.monotonic()
-        self._cancelled_after = 0.0
-        self._waiter: asyncio.Future[None] | None = None
-        self._performer: asyncio.Task[None] | None = None
-
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        assert self._invocation.loop
-        return self._invocation.loop
+        self.loop = cast(asyncio.AbstractEventLoop, invocation.loop)
+        """A blocking call may have none, and never uses it."""
 
     async def outcome(self) -> Any:
         invocation = self._invocation
@@ -68,7 +63,7 @@ class Caller:
             else:
                 self._start()
         while not self._delivered:
-            self._waiter = self.loop.create_future()
+            self._waiter = asyncio.Future(loop=self.loop)
             try:
                 await self._waiter
             except asyncio.CancelledError:
@@ -172,10 +167,8 @@ class Caller:
     async def _perform(self) -> None:
         invocation = self._invocation
         try:
-            with suppress(Cancelled):
-                if invocation.record is None:
-                    self._execution.probe.reach(invocation, "before")
-                    await self._begin()
+            if invocation.record is None:
+                await self._begin()
             while not self._finish():
                 meta = {"by_cancel": True} if invocation.by_cancel else {}
                 committed = invocation.commit(
@@ -198,11 +191,15 @@ class Caller:
 
     async def _begin(self) -> None:
         invocation = self._invocation
-        place = invocation.frame, invocation.scope, invocation.definition.name
-        if invocation.call is None and (error := withdrawal(*place)):
-            await invocation.fail(error)
-        else:
-            await invocation.perform()
+        try:
+            self._execution.probe.reach(invocation, "before")
+            place = invocation.frame, invocation.scope, invocation.definition.name
+            if invocation.call is None and (error := withdrawal(*place)):
+                await invocation.fail(error)
+            else:
+                await invocation.perform()
+        except Cancelled:
+            pass
 
     def _finish(self) -> bool:
         """Offers the record, unless a cancellation has to be recorded first."""

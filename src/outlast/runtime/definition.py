@@ -12,7 +12,7 @@ from blake3 import blake3
 
 from outlast.runtime.function import Function
 from outlast.runtime.retry import ONCE, Retry
-from outlast.state.data import by_inference, freeze, is_model, ordered, pack, plain
+from outlast.state.data import EXACT_SCALARS, by_inference, freeze, is_model, ordered, pack, plain
 from outlast.state.errors import BadValue
 
 if TYPE_CHECKING:
@@ -80,8 +80,14 @@ class Definition:
             return "wait"
         return "workspace" if self.workspace else "query" if self.query else "step"
 
+    @cached_property
+    def _matches_all(self) -> bool:
+        return self.match is None and self.function.is_plain and not self.function.defaults
+
     def matched(self, named: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments that identify a call. New code may add a parameter with a default."""
+        if self._matches_all and EXACT_SCALARS.issuperset(map(type, named.values())):
+            return dict(named)
         matched, convert = {}, _with_class if self.effect else by_inference
         for name, value in named.items():
             if self.match is not None and name not in self.match:
@@ -96,7 +102,7 @@ class Definition:
                     f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
                     "Name the other parameters in match=(...), or pass data."
                 ) from None
-        if self.match is None and not inspect.isfunction(self.function.fn):
+        if self.match is None and not self.function.is_plain:
             for name, value in self.function.bound(with_self=self.effect).items():
                 with suppress(*NOT_DATA):
                     matched.setdefault(name, plain(value, convert))
@@ -142,4 +148,4 @@ def preview(matched: Mapping[str, Any]) -> str:
 def _briefly(data: Any) -> str:
     if type(data) is str:
         return _brief.repr_str(data, 0)
-    return _brief.repr_int(data, 0) if type(data) is int else _brief.repr(data)
+    return repr(data) if type(data) is int and abs(data) < 2**64 else _brief.repr(data)

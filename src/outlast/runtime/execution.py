@@ -273,6 +273,7 @@ class Execution:
             outer.children.add(invocation)
 
     def admitted(self, invocation: Invocation) -> None:
+        invocation.running_since = time.monotonic()
         if self._first_call and not invocation.definition.query:
             self._first_call = False
             invocation.announce()

@@ -61,10 +61,14 @@ class Function:
             self.signature = inspect.signature(lambda *args, **kwargs: None)
         parameters = self.signature.parameters.values()
         self._positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._count = len(parameters)
+        self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.is_plain = inspect.isfunction(fn)
+        """It has no arguments that were fixed before it was wrapped."""
 
     def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments by name, so that it does not matter how they were passed."""
-        if not kwargs and len(args) == len(self._positional) == len(self.signature.parameters):
+        if not kwargs and len(args) == len(self._positional) == self._count:
             return dict(zip(self._positional, args, strict=True))
         named = {}
         for name, value in self.signature.bind(*args, **kwargs).arguments.items():
@@ -117,10 +121,9 @@ class Function:
         return {"self": fn.__self__, **fixed} if with_self and inspect.ismethod(fn) else fixed
 
     def is_default(self, name: str, value: Any) -> bool:
-        parameter = self.signature.parameters.get(name)
-        if parameter is None or type(parameter.default) is not type(value):
+        if name not in self.defaults or type(default := self.defaults[name]) is not type(value):
             return False
-        return parameter.default is value or (parameter.default == value) is True
+        return default is value or (default == value) is True
 
     @cached_property
     def returns(self) -> Codec:
@@ -142,6 +145,8 @@ class Function:
 
     def store_result(self, value: Any) -> Result:
         try:
+            if type(value) in self.returns.as_they_are:
+                return Result(freeze(value), {}, value)
             codec = self.returns.member(type(value).__name__)
             data = codec.encode(value)
             meta = {"type": codec.type_name} if codec.type_name else {}

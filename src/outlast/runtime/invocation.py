@@ -14,7 +14,7 @@ from outlast.runtime import blame
 from outlast.runtime.context import Frame, current_scope
 from outlast.runtime.definition import Definition, digest, preview
 from outlast.runtime.function import Result
-from outlast.runtime.waiting import Unwind, result_of, running_loop, soon
+from outlast.runtime.waiting import Unwind, ready, running_loop, soon
 from outlast.state import failure
 from outlast.state.call import Call
 from outlast.state.data import freeze
@@ -29,6 +29,27 @@ class Cancelled(BaseException):
 
 
 class Invocation(ABC):
+    # Most calls never change these, so they cost nothing to make.
+    blocking = False
+    address = b""
+    call: Call | None = None
+    record: Entry | None = None
+    fresh_result: Result | None = None
+    fresh_error: Exception | None = None
+    parking: Callable[[], Entry] | None = None
+    staged: Staged | None = None
+    wake_at: float | None = None
+    by_cancel = False
+    """Its cancellation is how the task learns that its run is cancelled."""
+    gave_cancel = False
+    """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
+    running_since: float | None = None
+    announced = False
+    unwound = False
+    cancel_requested = False
+    interruptible: asyncio.Task[Any] | None = None
+    """The task that is inside its body. Nowhere else is it safe to cancel that task."""
+
     def __init__(
         self, frame: Frame, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
@@ -40,30 +61,11 @@ class Invocation(ABC):
         self.digest = digest(self.matched)
         self.scope = current_scope()
         self.loop = running_loop()
-        self.blocking = False
-        self.address = b""
-        self.call: Call | None = None
-        self.record: Entry | None = None
-        self.fresh_result: Result | None = None
-        self.fresh_error: Exception | None = None
         self.children: set[Invocation] = set()
         self.spent: dict[str, float] = {}
         self.notes: dict[str, Any] = {}
         """Further `meta` for its result."""
-        self.parking: Callable[[], Entry] | None = None
         self.riders: list[Rider] = []
-        self.staged: Staged | None = None
-        self.wake_at: float | None = None
-        self.by_cancel = False
-        """Its cancellation is how the task learns that its run is cancelled."""
-        self.gave_cancel = False
-        """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
-        self.running_since: float | None = None
-        self.announced = False
-        self.unwound = False
-        self.cancel_requested = False
-        self.interruptible: asyncio.Task[Any] | None = None
-        """The task that is inside its body. Nowhere else is it safe to cancel that task."""
 
     @abstractmethod
     async def perform(self) -> None:
@@ -168,8 +170,9 @@ class Invocation(ABC):
                 raise Unwind
             if self.call is None:
                 meta["call"] = self._introduction()
-                meta |= {"scope": self.scope} if self.scope else {}
-            if self.attempt > 1:
+                if self.scope:
+                    meta["scope"] = self.scope
+            elif self.attempt > 1:
                 meta.setdefault("attempt", self.attempt)
             if self.spent:
                 meta["spent"], self.spent = self.spent, {}
@@ -210,7 +213,8 @@ class Invocation(ABC):
         return self._committed(*self.write(kind, value, staged, **meta))
 
     async def _committed(self, entry: Entry, committed: Future[None]) -> None:
-        await result_of(committed)
+        await ready(committed)
+        committed.result()
         if entry.kind in RECORDS:
             self.record = entry
             self.execution.probe.reach(self, "after-commit")

@@ -15,6 +15,7 @@ from outlast.state.entry import CHECKPOINTS, Entry
 from outlast.state.errors import BlobsDropped, LeaseLost, may_pass
 from outlast.state.history import History
 from outlast.store.blobs import Staged
+from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit, Lease, Rider, Standing
 from outlast.store.store import Store
 
@@ -54,30 +55,41 @@ class Journal:
         """
         with self._lock:
             if self._closed:
-                refused: Future[None] = Future()
+                refused: Future[None] = Receipt()
                 refused.set_exception(self._closed)
                 return refused
             history = self.history
-            if self._next is None:
-                self._next = Commit(self.lease, history.latest.seq, history.checkpoint), Future()
+            self._next = self._next or (Commit(self.lease, history.latest.seq), Receipt())
             (commit, future), status, crashes = self._next, history.status_entry, history.crashes
             for entry in entries:
                 self._number(entry)
                 history.apply(entry)
             commit.entries += entries
-            commit.riders += riders
+            commit.checkpoint = history.checkpoint
             if history.status_entry is not status or history.crashes != crashes:
                 commit.standing = Standing.of(history)
-            commit.checkpoint, commit.release = history.checkpoint, release
-            if staged:
-                commit.staged.append(staged)
-            if answers:
-                commit.answers.append(answers)
-                self.answered.add(answers)
-            if release:
-                self._closed = LeaseLost(f"Run {self.lease.run.id!r} has been released.")
+            if riders or staged or answers or release:
+                self._add_to(commit, staged, riders, answers, release)
         self._send()
         return future
+
+    def _add_to(
+        self,
+        commit: Commit,
+        staged: Staged | None,
+        riders: Iterable[Rider],
+        answers: int,
+        release: bool,
+    ) -> None:
+        commit.riders = [*commit.riders, *riders]
+        if staged:
+            commit.staged = [*commit.staged, staged]
+        if answers:
+            commit.answers = [*commit.answers, answers]
+            self.answered.add(answers)
+        if release:
+            commit.release = True
+            self._closed = LeaseLost(f"Run {self.lease.run.id!r} has been released.")
 
     @contextmanager
     def together(self) -> Iterator[None]:
@@ -137,7 +149,8 @@ class Journal:
                 self._closed, behind, self._next = error, self._next, None
         if error is None:
             future.set_result(None)
-            self._send()
+            if self._next:
+                self._send()
             return
         self.on_error(error)
         future.set_exception(error)

@@ -43,9 +43,7 @@ def when_settled(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) 
     if loop is not running_loop():
         soon(loop, when_settled, loop, callback)
         return
-    if loop not in _settlers:
-        _settlers[loop] = _Settler()
-    _settlers[loop].add(loop, callback)
+    (_settlers.get(loop) or _settlers.setdefault(loop, _Settler())).add(loop, callback)
 
 
 def is_settled(loop: asyncio.AbstractEventLoop) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from outlast.runtime.admission import admit, clear
+from outlast.runtime.admission import admit, admit_at_once, clear
 from outlast.runtime.body import Attempt, attempt, retry_or_fail
 from outlast.runtime.by_hand import settle_by_hand
 from outlast.runtime.invocation import Invocation
@@ -11,11 +11,14 @@ from outlast.state.errors import BadValue
 
 class StepInvocation(Invocation):
     async def perform(self) -> None:
-        await clear(self)
+        if not (admitted := admit_at_once(self)):
+            await clear(self)
         while self.record is None:
-            await admit(self, costs=not (self.call and self.call.resolution))
-            if await settle_by_hand(self):
-                continue
+            if not admitted:
+                await admit(self, costs=not (self.call and self.call.resolution))
+                if await settle_by_hand(self):
+                    continue
+            admitted = False
             if self.definition.workspace:
                 async with self.execution.files.turn(self):
                     error = await self._attempt_on_files()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from outlast.runtime.context import frame_in
 from outlast.runtime.invocation import Invocation
 from outlast.runtime.settling import settled
-from outlast.runtime.waiting import wake
+from outlast.runtime.waiting import WATCH, wake
 from outlast.state.entry import Entry
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Stillness:
         """Returns once the execution has an ending."""
         execution, monitor = self._execution, self._monitor
         while execution.ending is None:
-            await monitor.until(self, self._worth_a_look)
+            await monitor.until(WATCH, lambda: execution.ending or self._parking() or self.idle())
             await settled()
             with monitor.lock:
                 if parking := self._parking():
@@ -40,14 +40,6 @@ class Stillness:
                 idle = self.idle()
             if idle and execution.ending is None:
                 await self._linger()
-
-    def _worth_a_look(self) -> object:
-        """Tested at every call, so it first rules out the usual case: only this is waiting."""
-        monitor = self._monitor
-        if self._execution.ending:
-            return True
-        anyone_waits = monitor.resting or len(monitor.waiting) > (self in monitor.waiting)
-        return anyone_waits and (self._parking() or self.idle())
 
     def busy(self) -> bool:
         """Whether any body is running. One that only waits for calls inside it is not."""

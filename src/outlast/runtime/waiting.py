@@ -80,22 +80,23 @@ def wake(waiter: asyncio.Future[None]) -> None:
 async def ready(future: Future[Any], timeout: float | None = None) -> None:
     """Returns when the future is done or time is up. Cancelling this leaves the future alone."""
     if future.done():
-        return
+        return None
     timeout = timeout and min(timeout, threading.TIMEOUT_MAX / 2)
     if blocking.get():
         with suppress(TimeoutError):
             future.exception(timeout)
-        return
+        return None
     loop = asyncio.get_running_loop()
-    waiter = loop.create_future()
+    waiter: asyncio.Future[None] = asyncio.Future(loop=loop)
     alarm = _alarms.get(loop) or _alarms.setdefault(loop, _Alarm())
     future.add_done_callback(partial(alarm.wake, waiter))
-    timer = None if timeout is None else loop.call_later(timeout, wake, waiter)
+    if timeout is None:
+        return await waiter
+    timer = loop.call_later(timeout, wake, waiter)
     try:
-        await waiter
+        return await waiter
     finally:
-        if timer:
-            timer.cancel()
+        timer.cancel()
 
 
 async def result_of(future: Future[T]) -> T:
@@ -141,6 +142,11 @@ async def off_loop(work: Callable[[], T], hurry: Callable[[], object] = lambda: 
 Waiters = dict[object, tuple[Callable[[], object], Future[None]]]
 
 
+WATCH = object()
+"""A waiter that cares only for the execution's end, and for others that wait."""
+_ONLY_THE_WATCH = frozenset([WATCH])
+
+
 class Monitor:
     """The lock on one execution's state, and the conditions that are being waited for."""
 
@@ -153,6 +159,8 @@ class Monitor:
     def notify(self, *, resting: bool = False) -> None:
         """Tests the conditions here and now, oldest first, so one may claim what it waits for."""
         with self.lock:
+            if not (resting or self.resting) and self.waiting.keys() <= _ONLY_THE_WATCH:
+                return
             for waiters in (self.resting, self.waiting) if resting else (self.waiting,):
                 for waiter, (condition, future) in list(waiters.items()):
                     if waiter in waiters and condition():

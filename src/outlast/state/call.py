@@ -1,25 +1,16 @@
 """What a run's journal says about one call."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from outlast.state.entry import Entry
 
 
-@dataclass(slots=True, eq=False)
 class Call:
-    number: int
-    name: str
-    address: bytes
-    """A digest of its parent's address, its scope, name and arguments, and its place in line."""
-    role: str
-    """`step`, `workspace`, `effect`, `undo`, `wait`, or `query` for one that only reads the run."""
-    preview: str
-    parent: "Call | None"
-    since: float
+    """A long run has very many, so each sets only what differs from these defaults."""
+
     scope: tuple[str, ...] = ()
-    children: list["Call"] = field(default_factory=list)
+    children: "Sequence[Call]" = ()
     outcome: Entry | None = None
     cancellation: Entry | None = None
     """With an outcome too, the call ended before the cancellation could stop it."""
@@ -45,6 +36,22 @@ class Call:
     """The one that it received."""
     resolution: Entry | None = None
     key: str | None = None
+
+    def __init__(self, first: Entry, parent: "Call | None") -> None:
+        self.number, self.name, self.since, self.parent = first.seq, first.name, first.time, parent
+        introduction = first.meta["call"]
+        self.address: bytes = introduction[0]
+        """A digest of its parent's address, its scope, name, arguments and place in line."""
+        self.role: str = introduction[1]
+        """`step`, `workspace`, `effect`, `undo`, `wait`, or `query`, which only reads the run."""
+        self.preview: str = introduction[2]
+        if "scope" in first.meta:
+            self.scope = tuple(first.meta["scope"])
+
+    def adopt(self, child: "Call") -> None:
+        if not isinstance(self.children, list):
+            self.children = []
+        self.children.append(child)
 
     @property
     def record(self) -> Entry | None:

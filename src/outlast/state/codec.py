@@ -7,7 +7,7 @@ from typing import Any, Union, get_args, get_origin
 
 from pydantic import PydanticSchemaGenerationError, PydanticUserError, TypeAdapter, ValidationError
 
-from outlast.state.data import is_model, pack, plain, without_secrets
+from outlast.state.data import EXACT_SCALARS, is_model, pack, plain, without_secrets
 from outlast.state.errors import BadValue
 
 _UNTYPED = (inspect.Signature.empty, Any, object)
@@ -21,6 +21,9 @@ class Codec:
         self.type_name = ", ".join(dict.fromkeys(_custom_types(annotation)))
         """The classes in the annotation that plain data alone cannot bring back."""
         self.typed = annotation not in _UNTYPED
+        exact = [type(None) if annotation is None else annotation]
+        self.as_they_are = {cls for cls in EXACT_SCALARS if not self.typed or cls in exact}
+        """Values of these types are their own data, and come back the same."""
         try:
             self._adapter: TypeAdapter[Any] = TypeAdapter(annotation if self.typed else Any)
         except (PydanticUserError, NameError) as error:

@@ -19,8 +19,9 @@ from outlast.state.errors import BadValue, StoreDamaged
 MAX_VALUE_BYTES = 256 * 1024 * 1024
 
 _SCALARS = (str, bool, int, float, bytes, type(None))
-_EXACT_SCALARS = frozenset(_SCALARS)
+EXACT_SCALARS = frozenset(_SCALARS)
 _BIG_INTEGER = 1
+_KEPT_BUFFER = 1 << 20
 _ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
 
 
@@ -36,7 +37,10 @@ ZSTD = _Zstd()
 
 
 def pack(data: Any) -> bytes:
-    return msgpack.packb(data, unicode_errors="surrogatepass", default=_pack_integer)
+    packed: bytes = _PACKERS.packer.pack(data)
+    if len(packed) > _KEPT_BUFFER:
+        _PACKERS.renew()
+    return packed
 
 
 def unpack(packed: bytes) -> Any:
@@ -49,6 +53,19 @@ def _pack_integer(number: int) -> msgpack.ExtType:
 
 def _unpack_integer(_code: int, digits: bytes) -> int:
     return int(digits, 16)
+
+
+class _Packers(threading.local):
+    """A packer is costly to make too, and keeps the largest buffer that it has needed."""
+
+    def __init__(self) -> None:
+        self.renew()
+
+    def renew(self) -> None:
+        self.packer = msgpack.Packer(unicode_errors="surrogatepass", default=_pack_integer)
+
+
+_PACKERS = _Packers()
 
 
 def freeze(data: Any) -> bytes:
@@ -75,7 +92,7 @@ def thaw(frozen: bytes | None) -> Any:
 
 def plain(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
     """A copy of `value` in plain data. Other types go through `convert`, or are refused."""
-    if type(value) in _EXACT_SCALARS:
+    if type(value) in EXACT_SCALARS:
         return value
     if isinstance(value, Mapping):
         data = {_key(key, convert): plain(item, convert) for key, item in value.items()}
@@ -130,6 +147,8 @@ def _refuse(value: Any) -> Any:
 def ordered(data: Any) -> Any:
     """Plain data with its keys sorted, so that equal values pack to equal bytes."""
     if type(data) is dict:
+        if EXACT_SCALARS.issuperset(map(type, data.values())):
+            return dict(sorted(data.items()))
         return {key: ordered(data[key]) for key in sorted(data)}
     return [ordered(item) for item in data] if type(data) is list else data
 

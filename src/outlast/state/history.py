@@ -15,6 +15,7 @@ MAX_CRASHES = 5
 """In a row, with no new checkpoint, before the run is parked."""
 
 _RESTING = ("wait", "retrying", "idle")
+_PLAIN = frozenset({"call", "scope", "type"})
 
 
 class History:
@@ -137,6 +138,10 @@ class History:
         self.entries.append(entry)
         if entry.checkpoint is not None:
             self.checkpoint, self.crashes, self.suspect = entry.checkpoint, 0, False
+        if present and entry.call == entry.seq and self._is_plain(entry):
+            call = self._new_call(entry, present)
+            call.outcome, call.cleared, self.idle = entry, True, False
+            return
         if entry.call is not None or entry.kind in ("idle", "resumed"):
             self.idle = entry.kind in _RESTING
         if present:
@@ -148,6 +153,11 @@ class History:
         self._apply_to_world(entry, call, present)
         if present and not call.left_behind:
             self._apply_to_call(entry, call)
+
+    def _is_plain(self, entry: Entry) -> bool:
+        """Most entries are a whole call: a result, and nothing that the rest would look for."""
+        plain = entry.kind == "result" and _PLAIN.issuperset(entry.meta)
+        return plain and (not self.recoveries or self.recoveries[-1]["first_action"])
 
     def _apply_to_branch(self, entry: Entry) -> None:
         if entry.checkpoint is not None:
@@ -218,16 +228,14 @@ class History:
             self.recoveries.append({**entry.meta["recovery"], "first_action": None})
 
     def _new_call(self, entry: Entry, present: bool) -> Call:
-        address, role, preview, outer = entry.meta["call"]
-        parent = self.every_call[outer] if outer else None
-        call = Call(entry.seq, entry.name, address, role, preview, parent, entry.time)
-        call.scope = tuple(entry.meta.get("scope", ()))
-        self.every_call[call.number], call.left_behind = call, not present
+        outer = entry.meta["call"][3]
+        call = self.every_call[entry.seq] = Call(entry, self.every_call[outer] if outer else None)
         if not present:
+            call.left_behind = True
             return call
-        self.calls[call.number] = self.by_address[address] = call
-        if parent:
-            parent.children.append(call)
+        self.calls[call.number] = self.by_address[call.address] = call
+        if call.parent:
+            call.parent.adopt(call)
         for _, names in self.expected.values():
             if call.name in names:
                 names.remove(call.name)

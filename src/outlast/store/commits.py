@@ -19,7 +19,8 @@ def commit_all(transaction: Transaction, commits: list[Commit], now: float) -> l
     transaction.require("advance", [_move(commit, now) for commit in commits], lost)
     transaction.write_many("append", [to_row(run, entry) for run, entry in entries])
     for commit in commits:
-        _alongside(transaction, commit, now)
+        if commit.riders or commit.standing or commit.answers or commit.release:
+            _alongside(transaction, commit, now)
     account(transaction, entries)
     # A body must not start on a lease that has run out and is about to be taken.
     for worker in {c.lease.worker for c in commits for e in c.entries if e.kind == "intent"}:

@@ -1,6 +1,7 @@
 """What passes into and out of a store, and how a journal entry is laid out as a row."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -89,21 +90,25 @@ class Commit:
     lease: Lease
     previous: int
     """The `seq` that its entries follow."""
-    checkpoint: int
+    checkpoint: int = 0
     entries: list[Entry] = field(default_factory=list)
-    staged: list[Staged] = field(default_factory=list)
-    riders: list[Rider] = field(default_factory=list)
+    staged: Sequence[Staged] = ()
+    riders: Sequence[Rider] = ()
     standing: Standing | None = None
     """If it has changed."""
-    answers: list[int] = field(default_factory=list)
+    answers: Sequence[int] = ()
     """The requests that it takes out of the inbox."""
     release: bool = False
 
     @property
     def size(self) -> int:
         """Roughly, in bytes."""
-        values = sum([len(entry.value or b"") for entry in self.entries])
-        return values + sum([staged.size for staged in self.staged])
+        size = 0
+        for entry in self.entries:
+            size += len(entry.value or b"")
+        for staged in self.staged:
+            size += staged.size
+        return size
 
 
 def to_row(run: int, entry: Entry) -> dict[str, Any]:

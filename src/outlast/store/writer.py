@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from outlast.state.errors import StoreBusy, StoreError, may_pass
 from outlast.store.database import Database, Transaction
+from outlast.store.receipt import Receipt
 
 T = TypeVar("T")
 
@@ -62,7 +63,7 @@ class Writer:
         return self.submit_as(_FUNCTIONS, apply, patient=patient)
 
     def submit_as(self, kind: Kind, item: Any, *, patient: bool, size: int = 0) -> Future[Any]:
-        future: Future[Any] = Future()
+        future: Future[Any] = Receipt()
         with self._lock:
             if self._closing.is_set():
                 future.set_exception(StoreError("The store has been closed."))

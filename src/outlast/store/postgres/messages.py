@@ -29,7 +29,7 @@ class _Template(NamedTuple):
     tail: bytes
 
     def fill(self, rows: Sequence[Params], quote: Quote) -> bytes:
-        filled = (self.row % tuple([quote(row[name]) for name in self.names]) for row in rows)
+        filled = [self.row % tuple(map(quote, map(row.__getitem__, self.names))) for row in rows]
         return self.head + self.between.join(filled) + self.tail
 
 
