@@ -124,12 +124,27 @@ def report_rates(postgres: Postgres) -> None:
     print(f"ratio    {statistics.median(ratios):7.2f}\n")
 
 
+def report_costs(postgres: Postgres) -> None:
+    """What a step costs the server, for sizing one."""
+    wal = "SELECT pg_current_wal_lsn() - '0/0'"
+    seconds, [(logged,)] = postgres.cpu_seconds(), postgres.sql(wal)
+    outlast_rate(postgres)
+    seconds, logged = postgres.cpu_seconds() - seconds, postgres.sql(wal)[0][0] - logged
+    [(stored,)] = postgres.sql("SELECT pg_total_relation_size('outlast.journal')")
+    steps = RUNS * STEPS
+    print(
+        f"A step costs the server {seconds / steps * 1e6:.0f} µs of CPU, "
+        f"{logged / steps:,.0f} bytes of log and {stored / steps:,.0f} bytes of table.\n"
+    )
+
+
 def main() -> None:
     for name in [name for name in os.environ if name.startswith(("OUTLAST_", "AWS_"))]:
         del os.environ[name]
     with Postgres() as postgres, MinIO() as minio:
         os.environ.update(minio.environment)
         report_rates(postgres)
+        report_costs(postgres)
         trials = {
             "machine lost (target 6,000 ms)": partial(takeover, postgres, signal.SIGKILL),
             "drained (target 1,000 ms)": partial(takeover, postgres, signal.SIGTERM),

@@ -98,6 +98,15 @@ class Server:
     def thaw(self):
         self._signal(signal.SIGCONT, self._pids())
 
+    def cpu_seconds(self):
+        """What it has used so far, with all of its processes, alive or not."""
+        ticks = 0
+        for pid in self._pids():
+            with suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def _pids(self):
         pid = self.process.pid
         with suppress(OSError):
