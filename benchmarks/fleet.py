@@ -67,18 +67,18 @@ def takeover(postgres: Postgres, stop: signal.Signals) -> float:
         return first_edit(second, directory) - stopped_at
 
 
-def outlast_rate(postgres: Postgres) -> float:
+def outlast_rate(postgres: Postgres, runs: int = RUNS, steps: int = STEPS) -> float:
     """From the first run's start to the last one's end."""
     url, unfinished = postgres.empty(), "SELECT 1 FROM outlast.runs WHERE status <> 'done' LIMIT 1"
     with tempfile.TemporaryDirectory() as directory:
         with outlast.sync.connect(url, workdir=directory) as client:
-            for number in range(RUNS):
-                client.start(turns.turns(STEPS), id=f"run-{number}")
+            for number in range(runs):
+                client.start(turns.turns(steps), id=f"run-{number}")
         with machine(url, Path(directory), turns):
             while postgres.sql(unfinished):
                 time.sleep(1)
     timed = "SELECT max(time) - min(time) FROM outlast.journal WHERE kind IN ('began', 'done')"
-    return RUNS * STEPS / postgres.sql(timed)[0][0]
+    return runs * steps / postgres.sql(timed)[0][0]
 
 
 def bare_rate(postgres: Postgres) -> float:
@@ -124,16 +124,16 @@ def report_rates(postgres: Postgres) -> None:
     print(f"ratio    {statistics.median(ratios):7.2f}\n")
 
 
-def report_costs(postgres: Postgres) -> None:
+def report_costs(postgres: Postgres, runs: int, steps: int) -> None:
     """What a step costs the server, for sizing one."""
     wal = "SELECT pg_current_wal_lsn() - '0/0'"
     seconds, [(logged,)] = postgres.cpu_seconds(), postgres.sql(wal)
-    outlast_rate(postgres)
+    outlast_rate(postgres, runs, steps)
     seconds, logged = postgres.cpu_seconds() - seconds, postgres.sql(wal)[0][0] - logged
     [(stored,)] = postgres.sql("SELECT pg_total_relation_size('outlast.journal')")
-    steps = RUNS * STEPS
+    steps *= runs
     print(
-        f"A step costs the server {seconds / steps * 1e6:.0f} µs of CPU, "
+        f"With {runs} at once, a step costs the server {seconds / steps * 1e6:.0f} µs of CPU, "
         f"{logged / steps:,.0f} bytes of log and {stored / steps:,.0f} bytes of table.\n"
     )
 
@@ -144,7 +144,8 @@ def main() -> None:
     with Postgres() as postgres, MinIO() as minio:
         os.environ.update(minio.environment)
         report_rates(postgres)
-        report_costs(postgres)
+        report_costs(postgres, RUNS, STEPS)
+        report_costs(postgres, 1, 3000)
         trials = {
             "machine lost (target 6,000 ms)": partial(takeover, postgres, signal.SIGKILL),
             "drained (target 1,000 ms)": partial(takeover, postgres, signal.SIGTERM),
