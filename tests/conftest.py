@@ -4,6 +4,16 @@ import pytest
 
 from tests.support.servers import MinIO, PgBouncer, Postgres
 
+# No framework reports to anyone, or looks for a newer release.
+os.environ |= {
+    "LANGSMITH_TRACING": "false",
+    "LANGCHAIN_TRACING_V2": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch, tmp_path_factory):

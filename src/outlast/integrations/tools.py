@@ -1,0 +1,58 @@
+"""The one rule for tools: a marked tool is what it says, and any other is an effect."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import outlast
+from outlast.runtime.function import is_async
+from outlast.state.errors import Interrupted
+
+T = TypeVar("T")
+
+Mark = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""`outlast.step` or `outlast.effect`, bare or with arguments."""
+
+UNMARKED: Mark = outlast.effect(in_doubt="raise")
+
+DENIED = "A person has refused this call, so it did not happen."
+_IN_DOUBT = (
+    "This call was cut off, and it may or may not have happened. It was not repeated, and the "
+    "same call will get this answer again. Find out what happened in another way, or tell the user."
+)
+
+
+def record(name: str, mark: Mark, body: Callable[[], T], arguments: Mapping[str, Any]) -> T:
+    """Calls `body`, which may be async, as a call that is known by a tool's name and arguments.
+
+    The model's call ID stays out of it: an ID may repeat between turns, and a request that
+    is made again gets a new one.
+    """
+
+    async def awaited(**arguments: Any) -> Any:
+        return await body()  # type: ignore[misc]
+
+    def blocked(**arguments: Any) -> Any:
+        return body()
+
+    tool = awaited if is_async(body) else blocked
+    tool.__qualname__ = name
+    outcome: T = mark(tool)(**arguments)
+    return outcome
+
+
+def words_for(error: BaseException) -> str | None:
+    """What a model is told instead of a result, for an error that is outlast's own."""
+    if isinstance(error, outlast.InDoubt):
+        return _IN_DOUBT
+    if isinstance(error, Interrupted):
+        return f"This call was interrupted. {error}"
+    if isinstance(error, outlast.NotDone):
+        return f"This call did not happen. {error}".strip()
+    return None
+
+
+def question(name: str, arguments: Mapping[str, Any]) -> str:
+    """For `outlast.approval`. It holds no wording of the user's, which an edit could change."""
+    shown = json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=str)
+    return f"Allow {name} with {shown}?"
