@@ -4,7 +4,8 @@
         subprocess.run([..., "--model", OPENAI], env={**os.environ, **server.env})
 
 A script is a function from a `Request` to a `Reply` or a `Refusal`. It runs on the server's
-thread, so it may block, or kill the worker that is waiting for it.
+thread, so it may block, or kill the worker that is waiting for it. A streamed reply's text
+comes a word at a time.
 """
 
 import contextlib
@@ -12,6 +13,8 @@ import json
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support import model_streams
 
 OPENAI = "openai-chat:scripted"
 RESPONSES = "openai:scripted"
@@ -28,7 +31,7 @@ class Call:
 class Reply:
     text: str = ""
     calls: list = field(default_factory=list)
-    thinking: list = field(default_factory=list)  # Anthropic's content blocks, sent as they are
+    thinking: list = field(default_factory=list)  # Anthropic's blocks, or reasoning items
     input_tokens: int = 100
     output_tokens: int = 10
 
@@ -125,10 +128,14 @@ class _Handler(BaseHTTPRequestHandler):
             error = {"type": "error", "message": answer.message, "code": answer.code}
             return self._send(answer.status, json.dumps({"error": error}), answer.headers)
         endpoint = self.path.partition("?")[0].rpartition("/")[2]
-        render = {"completions": _chat, "responses": _response, "messages": _message}[endpoint]
+        render, stream = {
+            "completions": (_chat, model_streams.chat),
+            "responses": (_response, model_streams.response),
+            "messages": (_message, model_streams.message),
+        }[endpoint]
         body = render(request, answer)
         if request.body.get("stream"):
-            return self._send(200, _stream(body), {"Content-Type": "text/event-stream"})
+            return self._send(200, stream(body), {"Content-Type": "text/event-stream"})
         return self._send(200, json.dumps(body), {})
 
     def _answer(self, request):
@@ -189,6 +196,8 @@ def _response(request, reply):
     calls = [
         {
             "type": "function_call",
+            "id": f"fc_{request.turn}_{id}",
+            "status": "completed",
             "call_id": id,
             "name": call.name,
             "arguments": json.dumps(call.arguments),
@@ -201,8 +210,19 @@ def _response(request, reply):
         "created_at": 1_800_000_000,
         "model": request.body["model"],
         "status": "completed",
-        "output": ([said] if reply.text else []) + calls,
-        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
+        "output": reply.thinking
+        + ([{**said, "status": "completed"}] if reply.text else [])
+        + calls,
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": reply.input_tokens,
+            "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": reply.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": reply.input_tokens + reply.output_tokens,
+        },
     }
 
 
@@ -221,19 +241,3 @@ def _message(request, reply):
         "stop_reason": "tool_use" if calls else "end_turn",
         "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
     }
-
-
-def _stream(message):
-    """Anthropic's client streams any request that allows a long reply."""
-    events = [{"type": "message_start", "message": {**message, "content": [], "stop_reason": None}}]
-    for index, block in enumerate(message["content"]):
-        start = {**block, "input": {}} if block["type"] == "tool_use" else block
-        events.append({"type": "content_block_start", "index": index, "content_block": start})
-        if block["type"] == "tool_use":
-            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-            events.append({"type": "content_block_delta", "index": index, "delta": delta})
-        events.append({"type": "content_block_stop", "index": index})
-    stop = {"stop_reason": message["stop_reason"]}
-    events.append({"type": "message_delta", "delta": stop, "usage": message["usage"]})
-    events.append({"type": "message_stop"})
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events)
