@@ -1,22 +1,18 @@
 """The agent's file tools. Their docstrings are written for the model."""
 
 import contextlib
-import errno
-import os
 import stat
 from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from pydantic_ai import ToolFailed
 
 import outlast
 from outlast.agent.text import TextFile, cut
-from outlast.sandbox.bubblewrap import WORKSPACE
+from outlast.integrations.files import HOST_TROUBLE, LARGEST_FILE, Outside, located
 
-_LARGEST_FILE = 64 << 20
 _PAGE = 30_000
 _LONGEST_LINE = 2_000
-_HOST_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
 
 
 @outlast.step(workspace=True)
@@ -91,26 +87,18 @@ async def edit_file(path: str, old: str, new: str, replace_all: bool = False) ->
 
 @contextlib.contextmanager
 def _inside_workspace(path: str) -> Iterator[Path]:
-    """The file that `path` names, after every symlink. Tells the model what the system refuses.
-
-    No link can change between this check and the file's use: workspace calls take turns, and
-    a shell command leaves no process behind.
-    """
-    root = outlast.workspace().resolve()
+    """The file that `path` names. Tells the model what the system refuses."""
     try:
-        given = PurePosixPath(path)
-        relative = given.relative_to(WORKSPACE) if given.is_relative_to(WORKSPACE) else given
-        file = Path(os.path.realpath(root / relative))
-        if not file.is_relative_to(root):
-            raise ToolFailed(f"{path} leads out of the workspace. File tools work only inside it.")
-        # At a loop `realpath` gives up, and leaves the links after it unresolved.
-        if os.path.realpath(file) != str(file):
-            raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-        yield file
+        with located(path) as file:
+            yield file
+    except Outside:
+        raise ToolFailed(
+            f"{path} leads out of the workspace. File tools work only inside it."
+        ) from None
     except ValueError as error:
         raise ToolFailed(f"{path!r} is not a usable path: {error}.") from None
     except OSError as error:
-        if error.errno in _HOST_TROUBLE:
+        if error.errno in HOST_TROUBLE:
             raise
         raise ToolFailed(f"{path}: {error.strerror}.") from None
 
@@ -125,8 +113,8 @@ def _check_regular(file: Path, path: str) -> None:
 
 def _read(file: Path, path: str) -> TextFile:
     _check_regular(file, path)
-    if file.stat().st_size > _LARGEST_FILE:
-        raise ToolFailed(f"{path} is over {_LARGEST_FILE >> 20} MB. Use the shell for it.")
+    if file.stat().st_size > LARGEST_FILE:
+        raise ToolFailed(f"{path} is over {LARGEST_FILE >> 20} MB. Use the shell for it.")
     try:
         return TextFile.decode(file.read_bytes())
     except ValueError:

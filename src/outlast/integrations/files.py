@@ -1,0 +1,151 @@
+"""The workspace's files as steps, by the paths that the sandbox gives them, such as /workspace/x.
+
+A relative path starts at /workspace. What the system refuses is an `OSError` that names the path
+as it was given, and a path that leads out of the workspace is one of those: `Outside`.
+"""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat as modes
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+import outlast
+from outlast.sandbox.bubblewrap import WORKSPACE
+
+LARGEST_FILE = 64 << 20
+HOST_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
+"""Errors that are no fault of the path's, and so nothing to tell a model."""
+_MOST_LINKS = 40
+
+
+class Outside(PermissionError):
+    """A path leads out of the workspace."""
+
+
+@dataclass
+class Entry:
+    name: str
+    is_dir: bool
+    size: int | None
+    """In bytes, for a regular file."""
+
+
+@outlast.step(name="files.read", workspace=True)
+async def read(path: str) -> bytes:
+    with located(path) as file:
+        if _regular(file).st_size > LARGEST_FILE:
+            raise OSError(errno.EFBIG, f"File is over {LARGEST_FILE >> 20} MB")
+        return file.read_bytes()
+
+
+@outlast.step(name="files.write", workspace=True)
+async def write(path: str, data: bytes) -> None:
+    """Makes the directories that are missing, and writes through a symlink."""
+    with located(path) as file:
+        with contextlib.suppress(FileNotFoundError):
+            _regular(file)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(data)
+
+
+@outlast.step(name="files.stat", workspace=True)
+async def stat(path: str) -> Entry:
+    with located(path) as file:
+        return _entry(PurePosixPath(path).name, file.stat())
+
+
+@outlast.step(name="files.list", workspace=True)
+async def list_dir(path: str) -> list[Entry]:
+    with located(path) as directory:
+        return [_listed(path, name) for name in sorted(os.listdir(directory))]
+
+
+@outlast.step(name="files.make_dir", workspace=True)
+async def make_dir(path: str) -> None:
+    with located(path) as directory:
+        directory.mkdir(parents=True, exist_ok=True)
+
+
+@outlast.step(name="files.remove", workspace=True)
+async def remove(path: str) -> None:
+    """Removes a file, a directory with all that is in it, or a symlink itself."""
+    with located(path, follow=False) as file:
+        if file == outlast.workspace().resolve():
+            raise ValueError("The workspace itself cannot be removed.")
+        if modes.S_ISDIR(file.lstat().st_mode):
+            shutil.rmtree(file)
+        else:
+            file.unlink()
+
+
+@contextlib.contextmanager
+def located(path: str, *, follow: bool = True) -> Iterator[Path]:
+    """Inside a workspace call: the file on this machine that `path` names, after every symlink.
+
+    No link can change between this check and the file's use: workspace calls take turns, and
+    a shell command leaves no process behind.
+    """
+    root = outlast.workspace().resolve()
+    try:
+        yield _resolved(root, path, follow)
+    except OSError as error:
+        if error.errno is None or error.errno in HOST_TROUBLE:
+            raise
+        # The working copy's place differs from worker to worker, and is not a model's business.
+        raise type(error)(error.errno, error.strerror, path) from None
+
+
+def _resolved(root: Path, path: str, follow: bool) -> Path:
+    """Follows links as a command in the sandbox would, so that /workspace/x is a good target."""
+    if "\0" in path:
+        raise ValueError("embedded null byte")
+    here, links = PurePosixPath(WORKSPACE), 0
+    ahead = list(reversed(_parts(root, path)))
+    while ahead:
+        part = ahead.pop()
+        there = here.parent if part == ".." else here / part
+        if (ahead or follow) and there.is_relative_to(WORKSPACE):
+            file = root / there.relative_to(WORKSPACE)
+            if os.path.islink(file):
+                if (links := links + 1) > _MOST_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+                ahead += reversed(_parts(root, os.readlink(file)))
+                continue
+        here = there
+    if not here.is_relative_to(WORKSPACE):
+        raise Outside(errno.EACCES, "Leads out of the workspace")
+    return root / here.relative_to(WORKSPACE)
+
+
+def _parts(root: Path, path: str) -> tuple[str, ...]:
+    given = PurePosixPath(path)
+    # Without a sandbox, commands see the working copy where it really is.
+    return (WORKSPACE / given.relative_to(root) if given.is_relative_to(root) else given).parts
+
+
+def _regular(file: Path) -> os.stat_result:
+    status = file.stat()
+    if modes.S_ISDIR(status.st_mode):
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+    if not modes.S_ISREG(status.st_mode):  # opening a FIFO would block for ever
+        raise OSError(errno.EINVAL, "Not a regular file")
+    return status
+
+
+def _listed(directory: str, name: str) -> Entry:
+    try:
+        with located(os.path.join(directory, name)) as file:
+            return _entry(name, file.stat())
+    except OSError as error:
+        if error.errno in HOST_TROUBLE:
+            raise
+        return Entry(name, is_dir=False, size=None)  # a link that leads nowhere, or out
+
+
+def _entry(name: str, status: os.stat_result) -> Entry:
+    size = status.st_size if modes.S_ISREG(status.st_mode) else None
+    return Entry(name, modes.S_ISDIR(status.st_mode), size)
