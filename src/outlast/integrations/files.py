@@ -82,6 +82,37 @@ async def remove(path: str) -> None:
             file.unlink()
 
 
+@outlast.step(name="files.move", workspace=True)
+async def move(source: str, target: str) -> None:
+    """Replaces a file at `target`. A symlink at either end is taken as itself."""
+    with located(source, follow=False) as old, located(target, follow=False) as new:
+        new.parent.mkdir(parents=True, exist_ok=True)
+        old.replace(new)
+
+
+@outlast.step(name="files.copy", workspace=True)
+async def copy(source: str, target: str) -> None:
+    """Like `move`, but the source stays."""
+    with located(source, follow=False) as old, located(target, follow=False) as new:
+        new.parent.mkdir(parents=True, exist_ok=True)
+        if modes.S_ISDIR(old.lstat().st_mode):
+            shutil.copytree(old, new, symlinks=True)
+        else:
+            new.unlink(missing_ok=True)
+            shutil.copy(old, new, follow_symlinks=False)
+
+
+@outlast.step(name="files.exists", workspace=True)
+async def exists(path: str) -> bool:
+    return _found(path) is not None
+
+
+@outlast.step(name="files.realpath", workspace=True)
+async def realpath(path: str) -> str:
+    """The path after every symlink that is in the workspace. It need not exist."""
+    return str(_followed(outlast.workspace().resolve(), path, follow=True))
+
+
 @contextlib.contextmanager
 def located(path: str, *, follow: bool = True) -> Iterator[Path]:
     """Inside a workspace call: the file on this machine that `path` names, after every symlink.
@@ -91,7 +122,9 @@ def located(path: str, *, follow: bool = True) -> Iterator[Path]:
     """
     root = outlast.workspace().resolve()
     try:
-        yield _resolved(root, path, follow)
+        if not (place := _followed(root, path, follow)).is_relative_to(WORKSPACE):
+            raise Outside(errno.EACCES, "Leads out of the workspace")
+        yield root / place.relative_to(WORKSPACE)
     except OSError as error:
         if error.errno is None or error.errno in HOST_TROUBLE:
             raise
@@ -99,7 +132,7 @@ def located(path: str, *, follow: bool = True) -> Iterator[Path]:
         raise type(error)(error.errno, error.strerror, path) from None
 
 
-def _resolved(root: Path, path: str, follow: bool) -> Path:
+def _followed(root: Path, path: str, follow: bool) -> PurePosixPath:
     """Follows links as a command in the sandbox would, so that /workspace/x is a good target."""
     if "\0" in path:
         raise ValueError("embedded null byte")
@@ -116,9 +149,7 @@ def _resolved(root: Path, path: str, follow: bool) -> Path:
                 ahead += reversed(_parts(root, os.readlink(file)))
                 continue
         here = there
-    if not here.is_relative_to(WORKSPACE):
-        raise Outside(errno.EACCES, "Leads out of the workspace")
-    return root / here.relative_to(WORKSPACE)
+    return here
 
 
 def _parts(root: Path, path: str) -> tuple[str, ...]:
@@ -137,13 +168,19 @@ def _regular(file: Path) -> os.stat_result:
 
 
 def _listed(directory: str, name: str) -> Entry:
+    status = _found(os.path.join(directory, name))
+    return _entry(name, status) if status else Entry(name, is_dir=False, size=None)
+
+
+def _found(path: str) -> os.stat_result | None:
+    """None for a link that leads nowhere, or out, too."""
     try:
-        with located(os.path.join(directory, name)) as file:
-            return _entry(name, file.stat())
+        with located(path) as file:
+            return file.stat()
     except OSError as error:
         if error.errno in HOST_TROUBLE:
             raise
-        return Entry(name, is_dir=False, size=None)  # a link that leads nowhere, or out
+        return None
 
 
 def _entry(name: str, status: os.stat_result) -> Entry:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic_ai import RunContext
 from pydantic_ai.durable_exec import (
+    CapabilityOperationId,
     DurableOperation,
     DurableOperationBackend,
     JournalOperationNamer,
@@ -17,8 +18,10 @@ from pydantic_ai.durable_exec import (
 import outlast
 from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
-from outlast.integrations.pydantic_ai.tools import Mark, Unstorable, call_unmarked, marked
+from outlast.integrations.pydantic_ai.tools import Unstorable, call_unmarked, marked
+from outlast.integrations.pydantic_ai.workspace import REF
 from outlast.integrations.sendable import sendable
+from outlast.integrations.tools import Mark
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -71,7 +74,12 @@ class _Bound:
                 name = model_step_name(backend.agent_name)
                 return await ask_model(name, backend.retry, body, params)
             case ToolsetCallToolId():
-                return await call_unmarked(params.name, backend.unmarked, body, params.tool_args)
+                tool = getattr(params, "tool", params).tool_def
+                return await call_unmarked(
+                    tool, backend.unmarked, body, params.name, params.tool_args
+                )
+            case CapabilityOperationId("workspace", operation="call") if params.ref == REF:
+                return await body()  # The run's own workspace records itself.
             case other:
                 name = JournalOperationNamer(backend.agent_name).operation_name(other)
                 step = outlast.step(_run, name=name, match=("tool_call",))

@@ -6,6 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_ai import (
+    AgentRunResult,
+    ApprovalRequired,
+    DeferredToolRequests,
+    DeferredToolResults,
     ModelMessage,
     ModelRetry,
     RunContext,
@@ -19,19 +23,16 @@ from pydantic_ai.models import Model
 from pydantic_ai.tools import AgentDepsT
 
 import outlast
+from outlast.integrations.pydantic_ai.approvals import ask_for, was_denied
 from outlast.integrations.pydantic_ai.backend import Backend
+from outlast.integrations.pydantic_ai.delegation import delegate_scope, delegating
 from outlast.integrations.pydantic_ai.models import MODEL_RETRY
 from outlast.integrations.pydantic_ai.refusals import earlier_refusal, in_words, record_refusal
-from outlast.integrations.pydantic_ai.tools import Mark, marked_tools
+from outlast.integrations.pydantic_ai.streaming import showing_tokens
+from outlast.integrations.pydantic_ai.tools import marked_tools
 from outlast.integrations.sendable import sendable
+from outlast.integrations.tools import UNMARKED, Mark, words_for
 from outlast.runtime.context import in_run
-from outlast.state.errors import Interrupted
-
-_EFFECT: Mark = outlast.effect(in_doubt="raise")
-_IN_DOUBT = (
-    "This call was cut off, and it may or may not have happened. It was not repeated, and the "
-    "same call will get this answer again. Find out what happened in another way, or tell the user."
-)
 
 
 class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
@@ -40,6 +41,7 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
     A model call is a step, charged to the budget and retried by `retry`. A tool marked with
     `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`: by
     default it is an effect, and if it is cut off the model is told that it may have happened.
+    A tool that needs approval waits for `outlast approve`.
     """
 
     engine_spec = DurabilityEngineSpec(
@@ -54,7 +56,7 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
     def __init__(
         self,
         *,
-        unmarked: Mark = _EFFECT,
+        unmarked: Mark = UNMARKED,
         retry: outlast.Retry = MODEL_RETRY,
         name: str | None = None,
         models: Mapping[str, Model] | None = None,
@@ -70,6 +72,21 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
 
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, self._retry, self._unmarked)
+
+    def _model_stream_event_handler(self) -> EventStreamHandler[AgentDepsT]:
+        # The public `event_stream_handler` would make every request a streamed one.
+        return showing_tokens(super()._model_stream_event_handler())
+
+    async def wrap_run(
+        self, ctx: RunContext[AgentDepsT], *, handler: Callable[[], Awaitable[AgentRunResult[Any]]]
+    ) -> AgentRunResult[Any]:
+        with delegate_scope(self.name):
+            return await super().wrap_run(ctx, handler=handler)
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        return await ask_for(ctx, requests) if in_run() else None
 
     async def prepare_tools(
         self, ctx: RunContext[AgentDepsT], tool_defs: list[ToolDefinition]
@@ -101,11 +118,28 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
         if (reason := await earlier_refusal(ctx)) is not None:
             raise ModelRetry(reason)
         try:
-            return await handler(args)
+            validated = await handler(args)
         except (ValidationError, ModelRetry) as error:
             reason = in_words(error)
             await record_refusal(ctx, reason)
             raise ModelRetry(reason) from error
+        if tool_def.kind == "function" and not ctx.tool_call_approved and was_denied(ctx):
+            raise ApprovalRequired
+        return validated
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[AgentDepsT],
+        *,
+        call: ToolCallPart,
+        tool_def: ToolDefinition,
+        args: dict[str, Any],
+        handler: Callable[[dict[str, Any]], Awaitable[Any]],
+    ) -> Any:
+        with delegating(ctx):
+            return await super().wrap_tool_execute(
+                ctx, call=call, tool_def=tool_def, args=args, handler=handler
+            )
 
     async def on_tool_execute_error(
         self,
@@ -116,10 +150,6 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
         args: dict[str, Any],
         error: Exception,
     ) -> Any:
-        if isinstance(error, outlast.InDoubt):
-            raise ToolFailed(_IN_DOUBT) from error
-        if isinstance(error, Interrupted):
-            raise ToolFailed(f"This call was interrupted. {error}") from error
-        if isinstance(error, outlast.NotDone):
-            raise ToolFailed(f"This call did not happen. {error}".strip()) from error
+        if in_run() and (words := words_for(error)):
+            raise ToolFailed(words) from error
         raise error

@@ -1,8 +1,6 @@
 """Model calls as steps: what is retried, what is charged, and what is recorded."""
 
 import contextlib
-import functools
-import logging
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
@@ -10,17 +8,14 @@ from pydantic_ai import ModelResponse, exceptions
 from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams, model_error_retry_after
 
 import outlast
+from outlast.integrations import models
 from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.refusals import refusing
 from outlast.integrations.pydantic_ai.tools import marked_tools
 from outlast.integrations.pydantic_ai.turns import from_turn, response_in, to_turn
-from outlast.runtime.context import expect, required_frame
+from outlast.runtime.context import expect
 from outlast.state.conversation import ModelTurn
-from outlast.state.report import Report
 
-log = logging.getLogger("outlast")
-
-_LONGEST_WAIT = 3600.0
 _PASSING = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
@@ -37,11 +32,10 @@ def _retry_on(error: BaseException) -> bool | float:
         return any(_retry_on(member) for member in error.exceptions)
     if not isinstance(error, _PASSING):
         return False
-    return model_error_retry_after(error, maximum=_LONGEST_WAIT) or True
+    return model_error_retry_after(error, maximum=models.LONGEST_WAIT) or True
 
 
-# About a quarter of an hour in all, which outlasts most outages.
-MODEL_RETRY = outlast.Retry(attempts=20, delay=1, backoff=2, max_delay=60, on=_retry_on)
+MODEL_RETRY = models.model_retry(_retry_on)
 
 
 def model_step_name(agent_name: str) -> str:
@@ -99,23 +93,11 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 def charge(response: ModelResponse) -> None:
     """Charges a reply's tokens to the run's budget, and its cost if the price is known."""
-    outlast.spend(tokens=response.usage.total_tokens)
-    try:
-        reported = response.usage.cost
-        outlast.spend(usd=float(response.cost().total_price if reported is None else reported))
-    except (LookupError, ValueError):
-        execution = required_frame("A model call").execution
-        history, id = execution.history, execution.journal.lease.run.id
-        if "usd" in history.budget:
-            command = Report(id, history, flags=execution.settings.flags).command("resume")
-            _warn_of_no_price(history.uid, response.model_name, command)
+    models.charge(response.model_name, response.usage.total_tokens, _price(response))
 
 
-@functools.lru_cache(maxsize=1024)  # so that it is said once for a run and a model
-def _warn_of_no_price(_run: str, model: str | None, resume: str) -> None:
-    log.warning(
-        "The price of the model %s is not known, so the usd budget does not limit it. "
-        "Limit its tokens instead: %s --budget tokens=N",
-        model,
-        resume,
-    )
+def _price(response: ModelResponse) -> float | None:
+    reported = response.usage.cost
+    with contextlib.suppress(LookupError, ValueError):
+        return float(response.cost().total_price if reported is None else reported)
+    return None

@@ -36,17 +36,17 @@ async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
     """For a refusal of the present tool call that comes only after its reply was committed."""
     # In a replay the call may well have run, and only this worker's code refuses it.
     if not required_frame("A tool call").execution.delivery.replaying:
-        with _place(ctx):
+        with place(ctx):
             await _recorded(reason)
 
 
 async def earlier_refusal(ctx: RunContext[Any]) -> str | None:
     """Why the present tool call was refused, if it was."""
-    reply, position = _request(ctx)
+    reply, position = request_of(ctx)
     reasons: dict[str, str] = (reply.metadata or {}).get(_KEY, {})
     if reason := reasons.get(str(position)):
         return reason
-    with _place(ctx):
+    with place(ctx):
         return await _recorded("") if next_is_recorded("outlast.refusal") else None
 
 
@@ -58,13 +58,14 @@ async def _recorded(reason: str) -> str:
     return await refusal()
 
 
-def _place(ctx: RunContext[Any]) -> AbstractContextManager[None]:
+def place(ctx: RunContext[Any]) -> AbstractContextManager[None]:
+    """A scope that belongs to the present tool call alone."""
     # The time is part of the recorded reply. A call's ID alone may come again in another turn.
-    reply, position = _request(ctx)
+    reply, position = request_of(ctx)
     return outlast.scope(f"{reply.timestamp.timestamp()} {ctx.run_step} {position}")
 
 
-def _request(ctx: RunContext[Any]) -> tuple[ModelResponse, int | str | None]:
+def request_of(ctx: RunContext[Any]) -> tuple[ModelResponse, int | str | None]:
     """The reply that asks for the present tool call, and the call's position in it."""
     reply = next(m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
     ids = [call.tool_call_id for call in reply.tool_calls]

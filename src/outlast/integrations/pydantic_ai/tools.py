@@ -1,26 +1,34 @@
-"""The one rule for tools: a marked tool is what it says, and any other is an effect."""
+"""The rule for tools, applied to Pydantic AI's: which are marked, and how the rest end."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic_ai import ApprovalRequired, CallDeferred, FunctionToolset, ModelRetry, Tool
+from pydantic_ai import (
+    ApprovalRequired,
+    CallDeferred,
+    FunctionToolset,
+    ModelRetry,
+    Tool,
+    ToolDefinition,
+)
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 import outlast
+from outlast.integrations.tools import Mark, record
 from outlast.runtime.definition import Definition, definition_of
-
-Mark = Callable[[Callable[..., Awaitable[Any]]], Callable[..., Awaitable[Any]]]
-"""`outlast.step` or `outlast.effect`, bare or with arguments."""
 
 for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
     outlast.NotDone.register(_control_flow)
 
 # The framework hands over an unmarked tool's exceptions as values, under these stored names.
-_NOT_DONE = {"model_retry", "approval_required", "call_deferred"}
-_FAILED = {"tool_failed", "validation_error", "run_cancelled"}
+_DEFERRED = {"approval_required", "call_deferred"}
+_NOT_DONE = {"model_retry", *_DEFERRED}
 _RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
+
+# How an MCP tool is known, even when a dynamic toolset gives it.
+_MCP_METADATA = {"meta", "annotations"}
 
 
 class _Raised(Exception):
@@ -60,28 +68,31 @@ def marked_tools(agent: AbstractAgent[Any, Any] | None) -> dict[str, Definition]
 
 
 async def call_unmarked(
-    name: str, mark: Mark, body: Callable[[], Awaitable[Any]], arguments: dict[str, Any]
+    tool: ToolDefinition,
+    unmarked: Mark,
+    body: Callable[[], Awaitable[Any]],
+    name: str,
+    arguments: dict[str, Any],
 ) -> Any:
-    """Records a tool call by its name and arguments.
+    """Records a call to a tool that does not record itself."""
+    mark, not_done = unmarked, _NOT_DONE
+    if tool.metadata and tool.metadata.keys() >= _MCP_METADATA:
+        from outlast.integrations.mcp import mark_for
 
-    The model's call ID stays out of it: an ID may repeat between turns, and a request that
-    is made again gets a new one.
-    """
+        # The framework makes a `ModelRetry` of any error of the server's, whatever it had done.
+        mark, not_done = mark_for(tool.metadata["annotations"], unmarked), _DEFERRED
 
-    async def tool(**arguments: Any) -> Any:
+    async def call() -> Any:
         outcome = await body()
         if isinstance(outcome, Unstorable):
             # The store refuses this, and names the first part that is not data.
             return [outcome.value, outcome]
-        if outcome["kind"] in _NOT_DONE:
-            raise _RaisedNotDone(outcome)
-        if outcome["kind"] in _FAILED:
-            raise _Raised(outcome)
-        return outcome
+        if outcome["kind"] in _RETURNED:
+            return outcome
+        raise (_RaisedNotDone if outcome["kind"] in not_done else _Raised)(outcome)
 
-    tool.__qualname__ = name
     try:
-        outcome = await mark(tool)(**arguments)
+        outcome = await record(name, mark, call, arguments)
     except _Raised as raised:
         return raised.args[0]
     # What a person gives to `resolve --done` is the bare result.

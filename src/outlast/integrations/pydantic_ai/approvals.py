@@ -1,0 +1,57 @@
+"""A tool call that needs approval waits for a person, as an outlast wait."""
+
+import asyncio
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import (
+    DeferredToolRequests,
+    DeferredToolResults,
+    RunContext,
+    ToolApproved,
+    ToolCallPart,
+    ToolDenied,
+)
+
+import outlast
+from outlast.integrations.pydantic_ai.refusals import place
+from outlast.integrations.tools import DENIED, question
+from outlast.runtime.builtins import query
+from outlast.runtime.context import next_is_recorded
+from outlast.state.errors import Interrupted
+
+_WITHDRAWN = "This call was interrupted while it waited for approval, so it did not happen."
+
+
+async def ask_for(ctx: RunContext[Any], requests: DeferredToolRequests) -> DeferredToolResults:
+    """Asks all of a turn's questions at once."""
+    ids = [call.tool_call_id for call in requests.approvals]
+    answers = await asyncio.gather(*(_ask(ctx, call) for call in requests.approvals))
+    return DeferredToolResults(approvals=dict(zip(ids, answers, strict=True)))
+
+
+def was_denied(ctx: RunContext[Any]) -> bool:
+    """So that a replay does not carry out a denied call, once its tool needs no approval."""
+    with place(ctx):
+        return next_is_recorded("outlast.denial")
+
+
+async def _ask(ctx: RunContext[Any], call: ToolCallPart) -> ToolApproved | ToolDenied:
+    try:
+        if await outlast.approval(question(call.tool_name, call.args_as_dict())):
+            return ToolApproved()
+        answer = ToolDenied(DENIED)
+    except Interrupted:
+        answer = ToolDenied(_WITHDRAWN)
+    tool = ctx.tool_manager.get_tool_def(call.tool_name) if ctx.tool_manager else None
+    own = replace(ctx, tool_call_id=call.tool_call_id)
+    # A tool that raised `ApprovalRequired` itself has that on record, and raises it in a replay.
+    if (tool and tool.kind == "unapproved") or was_denied(own):
+        with place(own):
+            await denial()
+    return answer
+
+
+@query
+async def denial() -> None:
+    """Only its record matters."""
