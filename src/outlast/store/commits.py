@@ -5,6 +5,7 @@ from outlast.store.database import Params, Transaction
 from outlast.store.families import account, tell_parent
 from outlast.store.rows import Commit, to_row
 from outlast.store.staging import commit_files
+from outlast.store.thread_layers import rewind_threads
 
 _NEWS_FOR_A_PARENT = ("done", "failed", "cancelled", "parked")
 
@@ -21,6 +22,9 @@ def commit_all(transaction: Transaction, commits: list[Commit], now: float) -> l
     for commit in commits:
         if commit.riders or commit.standing or commit.answers or commit.release:
             _alongside(transaction, commit, now)
+    for run, entry in entries:
+        if entry.kind == "rewound":
+            rewind_threads(transaction, run, entry)
     account(transaction, entries)
     _extend(transaction, commits, now)
     return [None] * len(commits)

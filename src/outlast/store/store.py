@@ -29,6 +29,7 @@ from outlast.store.rows import (
     to_row,
 )
 from outlast.store.staging import commit_files
+from outlast.store.threads import Threads
 from outlast.store.writer import Kind, Writer
 
 FORGET_AFTER_S = 86_400
@@ -80,6 +81,7 @@ class Store:
         self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
         self.families = Families(self.database)
         self.facts = Facts(self.database)
+        self.threads = Threads(self.database, self.writer)
 
     def close(self) -> None:
         self.reader.close()

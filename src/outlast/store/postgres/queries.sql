@@ -152,6 +152,23 @@ SELECT name, octet_length(data) FROM packs
 -- name: delete_pack
 DELETE FROM packs WHERE name = :name
 
+-- name: lock_thread
+SELECT key, epoch, head FROM threads WHERE key = :thread FOR UPDATE
+
+-- name: lock_thread_at
+SELECT 1 FROM threads WHERE key = :thread AND epoch = :epoch FOR UPDATE
+
+-- name: thread_pieces
+WITH RECURSIVE wanted (digest) AS (
+    SELECT unnest(CAST(:digests AS BYTEA[]))
+    UNION SELECT (
+        SELECT base FROM thread_pieces WHERE thread = :thread AND digest = wanted.digest LIMIT 1
+    ) FROM wanted WHERE digest IS NOT NULL
+)
+SELECT digest, (
+    SELECT data FROM thread_pieces WHERE thread = :thread AND digest = wanted.digest LIMIT 1
+) FROM wanted WHERE digest IS NOT NULL
+
 -- name: size
 SELECT sum(pg_total_relation_size(oid)) FROM pg_class
 WHERE relnamespace = CAST('outlast' AS REGNAMESPACE) AND relkind = 'r' AND relname <> 'packs'

@@ -79,6 +79,23 @@ SELECT key, value FROM facts_text JOIN facts ON facts.id = facts_text.rowid
 WHERE facts_text MATCH :query AND namespace = :namespace
 ORDER BY rank, key LIMIT :limit
 
+-- name: lock_thread
+SELECT key, epoch, head FROM threads WHERE key = :thread
+
+-- name: lock_thread_at
+SELECT 1 FROM threads WHERE key = :thread AND epoch = :epoch
+
+-- name: thread_pieces
+WITH RECURSIVE wanted (digest) AS (
+    SELECT unhex(value) FROM json_each(:digests)
+    UNION SELECT (
+        SELECT base FROM thread_pieces WHERE thread = :thread AND digest = wanted.digest LIMIT 1
+    ) FROM wanted WHERE digest IS NOT NULL
+)
+SELECT digest, (
+    SELECT data FROM thread_pieces WHERE thread = :thread AND digest = wanted.digest LIMIT 1
+) FROM wanted WHERE digest IS NOT NULL
+
 -- name: integrity
 PRAGMA integrity_check
 

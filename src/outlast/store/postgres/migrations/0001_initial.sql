@@ -120,6 +120,56 @@ CREATE TEXT SEARCH DICTIONARY stems (TEMPLATE = snowball, LANGUAGE = english);
 CREATE TEXT SEARCH CONFIGURATION words (COPY = simple);
 ALTER TEXT SEARCH CONFIGURATION words ALTER MAPPING REPLACE simple WITH stems;
 
+CREATE TABLE threads (
+    key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    name TEXT COLLATE "C" NOT NULL UNIQUE,
+    epoch BIGINT NOT NULL,
+    head BIGINT
+);
+
+CREATE TABLE thread_layers (
+    key BIGINT GENERATED ALWAYS AS IDENTITY,
+    thread BIGINT NOT NULL,
+    id BIGINT NOT NULL,
+    parent BIGINT,
+    last BIGINT NOT NULL,
+    cut BIGINT NOT NULL,
+    run BIGINT,
+    visit BIGINT,
+    since BIGINT NOT NULL,
+    PRIMARY KEY (thread, id)
+);
+
+CREATE INDEX thread_layers_by_run ON thread_layers (run) WHERE run IS NOT NULL;
+
+CREATE TABLE thread_notes (
+    key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    thread BIGINT NOT NULL,
+    layer BIGINT NOT NULL,
+    space TEXT COLLATE "C" NOT NULL,
+    id TEXT COLLATE "C" NOT NULL,
+    main BOOLEAN NOT NULL,
+    position BIGINT NOT NULL,
+    label TEXT COLLATE "C",
+    data BYTEA NOT NULL
+);
+
+ALTER TABLE thread_notes ALTER data SET STORAGE EXTERNAL;
+
+CREATE INDEX thread_notes_by_id ON thread_notes (thread, space, id);
+CREATE INDEX thread_notes_by_label ON thread_notes (label) WHERE label IS NOT NULL;
+
+CREATE TABLE thread_pieces (
+    thread BIGINT NOT NULL,
+    digest BYTEA NOT NULL,
+    layer BIGINT NOT NULL,
+    base BYTEA,
+    data BYTEA NOT NULL,
+    PRIMARY KEY (thread, digest, layer)
+);
+
+ALTER TABLE thread_pieces ALTER data SET STORAGE EXTERNAL;
+
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 
 -- Lets a transaction fail its own check, so that it needs no second round trip.

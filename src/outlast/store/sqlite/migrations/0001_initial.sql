@@ -111,6 +111,54 @@ CREATE VIRTUAL TABLE facts_text USING fts5 (
     text, content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
 );
 
+-- A framework's saved states. What a reader sees is the layer `head`, and those beneath it.
+CREATE TABLE threads (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    name TEXT NOT NULL UNIQUE,
+    epoch INTEGER NOT NULL,  -- counts the changes of `head`
+    head INTEGER
+) STRICT;
+
+-- A layer shows its parent's notes up to the key `last` and the position `cut`.
+CREATE TABLE thread_layers (
+    key INTEGER PRIMARY KEY,
+    thread INTEGER NOT NULL,
+    id INTEGER NOT NULL,
+    parent INTEGER,
+    last INTEGER NOT NULL,
+    cut INTEGER NOT NULL,
+    run INTEGER,
+    visit INTEGER,
+    since INTEGER NOT NULL,
+    UNIQUE (thread, id)
+) STRICT;
+
+CREATE INDEX thread_layers_by_run ON thread_layers (run) WHERE run IS NOT NULL;
+
+CREATE TABLE thread_notes (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    thread INTEGER NOT NULL,
+    layer INTEGER NOT NULL,
+    space TEXT NOT NULL,
+    id TEXT NOT NULL,
+    main INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    label TEXT,
+    data BLOB NOT NULL
+) STRICT;
+
+CREATE INDEX thread_notes_by_id ON thread_notes (thread, space, id);
+CREATE INDEX thread_notes_by_label ON thread_notes (label) WHERE label IS NOT NULL;
+
+CREATE TABLE thread_pieces (
+    thread INTEGER NOT NULL,
+    digest BLOB NOT NULL,
+    layer INTEGER NOT NULL,
+    base BLOB,
+    data BLOB NOT NULL,
+    UNIQUE (thread, digest, layer)
+) STRICT;
+
 -- A commit that comes late with one of these is refused.
 CREATE TABLE dropped_packs (name TEXT PRIMARY KEY) STRICT, WITHOUT ROWID;
 

@@ -1,0 +1,6 @@
+"""LangGraph on outlast."""
+
+from outlast.integrations.langgraph.middleware import Durability
+from outlast.integrations.langgraph.saver import Saver
+
+__all__ = ["Durability", "Saver"]

@@ -1,0 +1,93 @@
+"""Threads outside a run: each read is of the present head, and each write is its own commit."""
+
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from outlast.integrations.langgraph.saver.thread import Thread
+from outlast.runtime.settings import Settings
+from outlast.state.errors import StoreDamaged
+from outlast.store.store import Store
+from outlast.store.thread_layers import Note
+from outlast.store.threads import ThreadMoved, ThreadRow, Threads
+
+T = TypeVar("T")
+
+KEPT_THREADS, KEPT_BYTES = 512, 128 << 20
+REREADS = 4
+
+
+class Outside:
+    """Opens its store when it is first needed, which inside a run is never."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._store: Store | None = None
+        self._recent: dict[str, tuple[ThreadRow, Thread]] = {}
+
+    @property
+    def threads(self) -> Threads:
+        with self._lock:
+            if self._store is None:
+                self._store = Store(self._settings.store, workdir=self._settings.workdir)
+            return self._store.threads
+
+    def close(self) -> None:
+        with self._lock:
+            store, self._store, self._recent = self._store, None, {}
+        if store:
+            store.close()
+
+    def read(self, name: str, read: Callable[[Thread], T]) -> T | None:
+        """A read takes several queries, and a run may replace its checkpoints between two."""
+        for _ in range(REREADS):
+            if (found := self._present(name)) is None:
+                return None
+            with suppress(StoreDamaged):
+                result = read(found[1])
+                if self.threads.find(name) == found[0]:
+                    return result
+        found = self._present(name)
+        return read(found[1]) if found else None
+
+    def write(self, name: str, make: Callable[[Thread], Sequence[Note]]) -> None:
+        found = self._recent.get(name)
+        while True:
+            if not (found and found[1].view.top and found[1].view.top.run is None):
+                self.threads.open(name).result()
+            else:
+                with suppress(ThreadMoved):
+                    return self._append(*found, make)
+            found = self._present(name)
+
+    def _append(
+        self, row: ThreadRow, thread: Thread, make: Callable[[Thread], Sequence[Note]]
+    ) -> None:
+        with thread.lock:
+            notes, pieces = make(thread), list(thread.pieces.unsent.values())
+            sent = self.threads.append(row, notes, pieces)
+        sent.result()
+        with thread.lock:  # Until now every write took them along, in case this one failed.
+            for piece in pieces:
+                thread.pieces.unsent.pop(piece.digest, None)
+        self._keep(row, thread)
+
+    def _present(self, name: str) -> tuple[ThreadRow, Thread] | None:
+        if (row := self.threads.find(name)) is None:
+            return None
+        found = self._recent.get(name)
+        if found is None or found[0] != row:
+            found = row, Thread(name, self.threads.view(row.key, row.head))
+        self._keep(*found)
+        return found
+
+    def _keep(self, row: ThreadRow, thread: Thread) -> None:
+        """Forgets those that have gone unused for longest, and this one too if it is too large."""
+        with self._lock:
+            self._recent.pop(thread.name, None)
+            self._recent[thread.name] = row, thread
+            size = sum(kept.pieces.size for _, kept in self._recent.values())
+            while len(self._recent) > KEPT_THREADS or size > KEPT_BYTES:
+                size -= self._recent.pop(next(iter(self._recent)))[1].pieces.size

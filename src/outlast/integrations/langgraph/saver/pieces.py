@@ -1,0 +1,96 @@
+"""A value is stored as a tree of nodes. A large node is a piece, which a thread stores once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from enum import IntEnum
+from typing import Any
+
+from outlast.runtime.definition import short_hash
+from outlast.state.data import freeze, pack, thaw, unpack
+from outlast.state.errors import StoreDamaged
+from outlast.store.thread_layers import Piece
+
+INLINE_BYTES = 96
+
+Node = Any
+"""The digest of a piece, or a list that starts with a `Kind`."""
+
+
+class Kind(IntEnum):
+    VALUE = 0
+    """A type and bytes, from LangGraph's serialiser."""
+    TEXT = 1
+    DICT = 2
+    LIST = 3
+    EDIT = 4
+    """A long list: its base's digest, its weight, and its parts. A part is a packed node, or the
+    start and length of a stretch of the base."""
+    MESSAGE = 5
+    """The message without its content, and the content."""
+    SEND = 6
+    """The `Send` without its argument, and the argument."""
+    SNAPSHOT = 7
+
+
+class Pieces:
+    """Those of one thread that this process has. With each, it has all that the piece names."""
+
+    def __init__(self, read: Callable[[Iterable[bytes]], Mapping[bytes, bytes | None]]) -> None:
+        self._read = read
+        self.nodes: dict[bytes, Node] = {}
+        self.unsent: dict[bytes, Piece] = {}
+        self.size = 0
+
+    def add(self, node: Node) -> Node:
+        """Gives what stands for the node: itself if it is small, or else its digest."""
+        packed = pack(node)
+        if len(packed) <= INLINE_BYTES and node[0] != Kind.EDIT:
+            return node
+        digest = short_hash(packed)
+        if digest not in self.nodes:
+            self.unsent[digest], self.nodes[digest] = _piece(digest, node), node
+            self.size += len(packed)
+        return digest
+
+    def load(self, nodes: Iterable[Node]) -> None:
+        found: dict[bytes, Node] = {}
+        while wanted := {d for d in _named(nodes) if d not in self.nodes and d not in found}:
+            new = {digest: self._check(digest, data) for digest, data in self._read(wanted).items()}
+            found |= new
+            nodes = new.values()
+        self.nodes |= found
+
+    def beneath(self, nodes: list[Node]) -> list[Piece]:
+        """All that these nodes need."""
+        self.load(nodes)
+        found: dict[bytes, Node] = {}
+        while new := {d: self.nodes[d] for d in _named(nodes) if d not in found}:
+            found |= new
+            nodes = list(new.values())
+        return [_piece(digest, node) for digest, node in found.items()]
+
+    def _check(self, digest: bytes, data: bytes | None) -> Node:
+        node = thaw(data)
+        if short_hash(packed := pack(node)) != digest:
+            raise StoreDamaged(
+                "A part of this thread is missing, or is not what was written. "
+                "Restore the store from a backup."
+            )
+        self.size += len(packed)
+        return node
+
+
+def _piece(digest: bytes, node: Node) -> Piece:
+    return Piece(digest, node[1] if node[0] == Kind.EDIT else None, freeze(node))
+
+
+def _named(nodes: Iterable[Node]) -> Iterator[bytes]:
+    for node in nodes:
+        match node:
+            case bytes():
+                yield node
+            case [Kind.DICT, items]:
+                yield from _named(items.values())
+            case [Kind.EDIT, base, _, parts]:
+                yield from _named([base, *(unpack(p) for p in parts if type(p) is bytes)])
+            case [Kind.LIST | Kind.MESSAGE | Kind.SEND | Kind.SNAPSHOT, *inner]:
+                yield from _named(inner)

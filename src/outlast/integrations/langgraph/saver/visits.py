@@ -1,0 +1,115 @@
+"""A thread as one execution of a run has it: as the run first read it, and what it has put since.
+
+Replay makes the same checkpoints again under new IDs, so they are held in memory. Once there is
+more than the store has from earlier executions, they take the place of those in one commit.
+"""
+
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from outlast.integrations.langgraph.saver.thread import Thread
+from outlast.runtime.builtins import query
+from outlast.runtime.context import Frame, required_frame
+from outlast.runtime.execution import Execution
+from outlast.runtime.outages import patiently
+from outlast.state.errors import UsageError
+from outlast.store.thread_layers import ALL, Layer, Note, RunNotes, extent, new_id
+from outlast.store.threads import View
+
+
+class Visit(Thread):
+    """It keeps no frame or execution, or neither would ever be freed."""
+
+    def __init__(self, name: str, view: View, layer: Layer, stored: tuple[int, int]) -> None:
+        super().__init__(name, view)
+        self._layer, self._stored = layer, stored
+        self._published = False
+        self._notes: list[Note] = []
+        self._backdated: list[tuple[str, str, int]] = []
+        self._left_at: dict[tuple[str, str], int] = {}
+        """The position of each checkpoint's first child."""
+
+    def add(self, frame: Frame, note: Note, parent: str | None = None) -> None:
+        """With the lock held. It does not wait: the run's next record commits after it."""
+        if not note.space and _visits.get(frame, {}).get(self.name) is not self:
+            raise UsageError(
+                f"The thread {self.name!r} is used both inside a step or effect and around it. A "
+                "replay would skip what that call wrote. Give its graph a thread of its own."
+            )
+        # A child may be made of its parent's writes, so no rewind may come between them.
+        if parent and (note.space, parent) not in self._left_at:
+            self._left_at[note.space, parent] = note.position
+            self._backdated.append((note.space, parent, note.position))
+        if not note.main:
+            latest = self._left_at.get((note.space, note.id), ALL)
+            note = note._replace(position=min(note.position, latest))
+        self.hold(note)
+        self._notes.append(note)
+        count, reached = self._stored
+        if self._published or len(self._notes) > count or (note.main and note.position > reached):
+            self._publish(frame.execution)
+
+    def _publish(self, execution: Execution) -> None:
+        pieces, first = list(self.pieces.unsent.values()), not self._published
+        rider = RunNotes(self.view.thread, self._layer, first, self._notes, pieces, self._backdated)
+        with execution.monitor.lock:
+            if execution.unwinding:
+                return
+            execution.journal.append(riders=[rider])
+        self._published, self._notes, self._backdated, self.pieces.unsent = True, [], [], {}
+
+
+_visits: WeakKeyDictionary[Frame, dict[str, Visit]] = WeakKeyDictionary()
+
+
+def position(frame: Frame) -> int:
+    """The first checkpoint of the run that has every result which the code here has been given."""
+    execution = frame.execution
+    return execution.history.checkpoint + 1 if frame.invocation else execution.delivery.position
+
+
+async def visit(frame: Frame, name: str) -> Visit:
+    for outer in (frame, *(call.frame for call in frame.outwards())):
+        if found := _visits.get(outer, {}).get(name):
+            return found
+    pin, since, has_past = await thread(name)
+    opened = await patiently(frame.execution, partial(_open, frame, name, pin, since, has_past))
+    return _visits.setdefault(frame, {}).setdefault(name, opened)
+
+
+@query
+async def thread(name: str) -> tuple[int, int, bool]:
+    """The recorded read: a pin, the checkpoint that it is from, and whether it shows anything."""
+    execution, pin = required_frame("A thread").execution, new_id()
+
+    def keep() -> bool:
+        return execution.store.threads.pin(name, pin, execution.journal.lease.run.key).result()
+
+    has_past = not execution.journal.dry and await patiently(execution, keep, slow=True)
+    return pin, execution.history.checkpoint + 1, has_past
+
+
+def _open(frame: Frame, name: str, pin: int, since: int, has_past: bool) -> Visit:
+    execution = frame.execution
+    run, rewinds = execution.journal.lease.run.key, execution.history.rewinds
+    view = _pinned(execution, name, pin, has_past)
+    since = max(since, rewinds[-1].checkpoint or 0) if rewinds else since
+    earlier = [layer for layer in view.layers.values() if (layer.run, layer.visit) == (run, pin)]
+    stored = extent(execution.store.database.read, view.thread, earlier[-1]) if earlier else (0, 0)
+    return Visit(name, view, Layer(new_id(), pin, run=run, visit=pin, since=since), stored)
+
+
+def _pinned(execution: Execution, name: str, pin: int, has_past: bool) -> View:
+    threads, run = execution.store.threads, execution.journal.lease.run
+    found = threads.find(name)
+    view = threads.view(found.key if found else 0, pin)
+    if view.top is None and has_past:
+        raise UsageError(
+            f"Run {run.id!r} went on from what the thread {name!r} held, and this store does not "
+            "have that: the thread was deleted or pruned, or the run was imported. To go on from "
+            "the thread as it is, start a new run, or rewind this one to checkpoint 0."
+        )
+    if view.top or execution.journal.dry:
+        return view
+    threads.pin(name, pin, run.key, empty=True).result()
+    return _pinned(execution, name, pin, has_past)

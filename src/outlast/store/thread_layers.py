@@ -1,0 +1,131 @@
+"""The tree of layers in a thread, and how a run adds to it.
+
+A run's first read of a thread leaves a *pin*: an empty layer that shows the thread as it was then.
+Each execution writes a layer of its own on that pin, in place of the previous execution's. A rewind
+adds an empty layer that shows only the start of one of those.
+"""
+
+import secrets
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from outlast.state.entry import Entry
+from outlast.store.database import Row, Transaction
+
+ALL = 2**62
+
+Read = Callable[..., list[Row]]
+
+
+class Note(NamedTuple):
+    """A saved state if it is `main`, or else something that was added to the state `id`."""
+
+    space: str
+    id: str
+    main: bool
+    data: bytes
+    label: str | None = None
+    position: int = 0
+    """The first checkpoint of its run that it belongs to."""
+
+
+class Piece(NamedTuple):
+    """Bytes that many notes may name. Whoever reads it will need `base` too."""
+
+    digest: bytes
+    base: bytes | None
+    data: bytes
+
+
+class Layer(NamedTuple):
+    id: int
+    parent: int | None
+    last: int = ALL
+    cut: int = ALL
+    run: int | None = None
+    visit: int | None = None
+    """The pin that it stands on, if it shows a run's writes."""
+    since: int = 0
+    """The run's checkpoint from which it is the one to show."""
+
+    @property
+    def shows(self) -> tuple[int | None, int]:
+        """The layer that has the run's notes, and the position up to which they count."""
+        return (self.id, ALL) if self.cut == ALL else (self.parent, self.cut)
+
+
+def new_id() -> int:
+    return secrets.randbits(62)
+
+
+def layers_of(read: Read, thread: int) -> list[Layer]:
+    """Oldest first."""
+    return [Layer(*row) for row in read("thread_layers", thread=thread)]
+
+
+def extent(read: Read, thread: int, layer: Layer) -> tuple[int, int]:
+    """How many of its run's notes a layer shows, and the position of the last state among them."""
+    holder, cut = layer.shows
+    [(count, position)] = read("layer_extent", thread=thread, layer=holder, cut=cut)
+    return count, position
+
+
+def add_notes(
+    transaction: Transaction,
+    thread: int,
+    layer: int,
+    notes: Iterable[Note],
+    pieces: Iterable[Piece],
+) -> None:
+    place = {"thread": thread, "layer": layer}
+    transaction.write_many("add_piece", [place | piece._asdict() for piece in pieces])
+    transaction.write_many("add_note", [place | note._asdict() for note in notes])
+
+
+class RunNotes(NamedTuple):
+    """Rides in a run's commit. If that is sent twice, readers drop the repeats."""
+
+    thread: int
+    layer: Layer
+    first: bool
+    notes: Sequence[Note]
+    pieces: Sequence[Piece]
+    backdated: Sequence[tuple[str, str, int]]
+    """The space and ID of a state, and a position that none of its notes is to be after."""
+
+    def commit(self, transaction: Transaction, now: float) -> None:
+        place = {"thread": self.thread, "layer": self.layer.id}
+        transaction.write("lock_thread", thread=self.thread)
+        if self.first:
+            self._replace_earlier(transaction)
+        add_notes(transaction, self.thread, self.layer.id, self.notes, self.pieces)
+        for space, id, position in self.backdated:
+            transaction.write("backdate_notes", **place, space=space, id=id, position=position)
+        transaction.write("set_head", **place)
+
+    def _replace_earlier(self, transaction: Transaction) -> None:
+        """Keeps one that another stands on, and those that a later rewind may return to."""
+        own, layers = self.layer, layers_of(transaction.execute, self.thread)
+        needed = {own.id, *(layer.parent for layer in layers)}
+        for layer in layers:
+            same = (layer.run, layer.visit, layer.since) == (own.run, own.visit, own.since)
+            if same and layer.id not in needed:
+                transaction.write("drop_layer", thread=self.thread, layer=layer.id)
+        transaction.write("add_layer", thread=self.thread, **own._asdict())
+
+
+def rewind_threads(transaction: Transaction, run: int, rewound: Entry) -> None:
+    """In the rewind's own commit, so that a reader sees threads and files move together."""
+    read, to = transaction.execute, rewound.meta["to"]
+    for (thread,) in read("threads_of_run", run=run):
+        locked = read("lock_thread", thread=thread)
+        own = [layer for layer in layers_of(read, thread) if layer.run == run and layer.visit]
+        if not (locked and own):
+            continue
+        then = next((layer for layer in reversed(own) if layer.since <= to), own[0])
+        (holder, cut), now = then.shows, own[-1]
+        back = Layer(new_id(), holder, ALL, min(cut, to), run, then.visit, rewound.checkpoint or 0)
+        transaction.write("add_layer", thread=thread, **back._asdict())
+        # If it takes nothing back from this thread, what others have added since may stay.
+        if holder != now.shows[0] or extent(read, thread, back) != extent(read, thread, now):
+            transaction.write("set_head", thread=thread, layer=back.id)
