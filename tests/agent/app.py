@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Annotated
 
 from pydantic import AfterValidator
-from pydantic_ai import Agent, ModelResponse, ModelRetry, Tool
+from pydantic_ai import Agent, ApprovalRequired, ModelResponse, ModelRetry, RunContext, Tool
 
 import outlast
 from outlast.agent import coding_agent
 from outlast.cli import invoke
-from outlast.integrations.pydantic_ai import OutlastDurability
+from outlast.integrations.pydantic_ai import OutlastDurability, OutlastWorkspace
 from outlast.runtime.execution import Execution
 from outlast.store.inbox import Inbox
 
@@ -125,6 +125,51 @@ def chat(model):
 
     chat.reopens_on = "message"
     return chat
+
+
+async def pay_large(ctx: RunContext, order: str) -> str:
+    if not ctx.tool_call_approved:
+        raise ApprovalRequired
+    return await pay(order)
+
+
+async def run_command(ctx: RunContext, command: str) -> str:
+    await ctx.workspace.make_dir("out")
+    return (await ctx.workspace.run(command, shell=True, cwd="out")).stdout
+
+
+def team(model, instructions="Lead.", guarded=True):
+    """A user's own agent with a sub-agent, approvals and the workspace."""
+
+    def member(name, instructions, *more):
+        own = [
+            *tools(),
+            Tool(pay, name="pay_guarded", requires_approval=guarded),
+            pay_large,
+            Tool(run_command, durable=False),
+        ]
+        capabilities = [OutlastDurability(), OutlastWorkspace()]
+        return Agent(
+            model,
+            name=name,
+            instructions=instructions,
+            tools=[*own, *more],
+            capabilities=capabilities,
+        )
+
+    async def delegate(job: str) -> str:
+        return (await helper.run(job)).output
+
+    helper = member("helper", "Help.")
+    as_step = Tool(outlast.step(delegate), name="delegate_step")
+    lead = member("lead", instructions, Tool(delegate, durable=False), as_step)
+
+    @outlast.task(name="team")
+    async def team(goal: str) -> str:
+        async with lead, helper:
+            return (await lead.run(goal)).output
+
+    return team
 
 
 def _crash_after(owner, method, point, when=lambda *arguments: True):

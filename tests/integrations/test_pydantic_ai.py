@@ -41,7 +41,7 @@ def asking_twice(tool, order):
     return [Reply(calls=[Call(tool, order=order)])] * 2 + [Reply("Done.")]
 
 
-def test_f14_a_call_id_used_in_two_turns_gives_two_calls(world):
+def test_a_call_id_used_in_two_turns_gives_two_calls(world):
     turns = [Reply(calls=[Call("pay", id="same", order=order)]) for order in "AB"]
     world.script(*turns, Reply("Done."))
 
@@ -52,7 +52,7 @@ def test_f14_a_call_id_used_in_two_turns_gives_two_calls(world):
     assert world.results == ["receipt for A", "receipt for B"]
 
 
-def test_f18_a_payment_cut_off_by_a_crash_is_not_made_again_under_a_new_call_id(world):
+def test_a_payment_cut_off_by_a_crash_is_not_made_again_under_a_new_call_id(world):
     world.script(*asking_twice("pay", "A"))
 
     world.crash_at("write to confirmation")
@@ -62,7 +62,7 @@ def test_f18_a_payment_cut_off_by_a_crash_is_not_made_again_under_a_new_call_id(
     assert ["may or may not have happened" in result for result in world.results] == [True, True]
 
 
-def test_f18_a_payment_that_raised_is_not_made_again_under_a_new_call_id(world):
+def test_a_payment_that_raised_is_not_made_again_under_a_new_call_id(world):
     async def pay(order: str) -> str:
         app.happen(f"paid {order}")
         raise ToolFailed("The bank hung up.")
@@ -196,19 +196,42 @@ def test_workspace_tools_of_one_turn_run_in_the_order_asked(world):
     assert world.files() == {"order": b"0123456789"}
 
 
-def test_a_streamed_reply_is_recorded_whole(world):
+def test_a_streamed_reply_is_shown_as_it_comes_and_recorded_whole(world):
     async def stream(messages, info):
-        for word in "One ", "two.":
-            yield word
+        yield "One "
+        while not await asyncio.to_thread(world.log, "token"):
+            await asyncio.sleep(0.01)
+        yield "two."
 
-    async def watch(ctx, events):
-        async for _ in events:
-            pass
+    async def glance(ctx, events):
+        await anext(events)
 
-    task = task_for(model=FunctionModel(stream_function=stream), event_stream_handler=watch)
+    task = task_for(model=FunctionModel(stream_function=stream), event_stream_handler=glance)
 
     assert world.run(task) == "One two."
+    assert [line.value for line in world.log("token")] == ["One ", "two."]
     assert world.ask("conversation")[-1].text == "One two."
+
+
+def test_run_stream_shows_its_tokens_once_however_often_it_is_replayed(world):
+    agent = Agent(OPENAI, name="clerk", capabilities=[OutlastDurability()])
+    broken = [True]
+
+    @outlast.task(name="clerk")
+    async def clerk(goal: str) -> str:
+        async with agent, agent.run_stream(goal) as result:
+            text = await result.get_output()
+        if broken:
+            raise RuntimeError(broken.pop())
+        return text
+
+    world.script(Reply("One two three."))
+    with pytest.raises(RuntimeError):
+        world.run(clerk)
+
+    assert world.run(clerk) == "One two three."
+    assert [line.value for line in world.log("token")] == ["One", " two", " three."]
+    assert len(world.server.requests) == 1
 
 
 def test_outside_a_run_the_agent_is_an_ordinary_one(world):
