@@ -1,9 +1,24 @@
-"""An MCP server's tools as steps and effects, by the hints that the server gives."""
+"""An MCP server's tools as steps and effects, by the hints that the server gives.
 
+Other integrations use `mark_for` where the SDK is not installed, so it is imported only on use.
+"""
+
+from __future__ import annotations
+
+import asyncio
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import outlast
-from outlast.integrations.tools import UNMARKED, Mark
+from outlast.integrations.interruptions import again_if_interrupted
+from outlast.integrations.tools import UNMARKED, Mark, record, words_for
+from outlast.runtime.context import in_run
+
+if TYPE_CHECKING:
+    from mcp import Client, ClientSession
+    from mcp.types import CallToolResult, ListToolsResult
+
+__all__ = ["DurableSession", "mark_for"]
 
 _IDEMPOTENT: Mark = outlast.effect(idempotent=True)
 
@@ -25,3 +40,103 @@ def _says(annotations: object, *spellings: str) -> bool:
     if isinstance(annotations, Mapping):
         return any(annotations.get(name) is True for name in spellings)
     return any(getattr(annotations, name, None) is True for name in spellings)
+
+
+class ToolError(Exception):
+    """Carries an `isError` result through the ledger: the tool may have done part of its work."""
+
+
+class DurableSession:
+    """A connected client whose calls are recorded in the current run, as `name.tool`.
+
+    A tool is what `marks` says, or else what its hints say, or else `unmarked`. With
+    `trust_hints=False` the hints count for nothing. Outside a run nothing is recorded.
+    """
+
+    def __init__(
+        self,
+        client: Client | ClientSession,
+        name: str,
+        *,
+        unmarked: Mark = UNMARKED,
+        marks: Mapping[str, Mark] | None = None,
+        trust_hints: bool = True,
+    ) -> None:
+        self._client, self._name = client, name
+        self._unmarked, self._marks, self._trust_hints = unmarked, marks or {}, trust_hints
+        self._hints: dict[str, object] | None = None
+        self._first_listing = asyncio.Lock()
+
+    async def list_tools(self) -> ListToolsResult:
+        """All of the server's tools, from every page, as a step."""
+        from mcp.types import ListToolsResult
+
+        step = outlast.step(self._every_page, name=f"{self._name}/list_tools", match=())
+        listed = ListToolsResult.model_validate({"tools": await again_if_interrupted(step)})
+        self._hints = {tool.name: tool.annotations for tool in listed.tools}
+        return listed
+
+    async def _every_page(self) -> Any:
+        from mcp.types import PaginatedRequestParams
+
+        session: Any = getattr(self._client, "session", self._client)
+        page = await session.list_tools()
+        tools = list(page.tools)
+        while page.next_cursor:
+            page = await session.list_tools(params=PaginatedRequestParams(cursor=page.next_cursor))
+            tools += page.tools
+        return [_as_sent(tool) for tool in tools]
+
+    async def call_tool(
+        self, name: str, arguments: dict[str, Any] | None = None, **options: Any
+    ) -> CallToolResult:
+        """As the client's own. A call in doubt gives an error result that tells the model so."""
+        if not in_run():
+            plain: CallToolResult = await self._client.call_tool(name, arguments, **options)
+            return plain
+
+        async def call() -> Any:
+            result = await self._client.call_tool(name, arguments, **options)
+            if result.is_error:
+                raise ToolError(_as_sent(result))
+            return _as_sent(result)
+
+        mark = await self._mark(name)
+        try:
+            return _result(await record(f"{self._name}.{name}", mark, call, arguments or {}))
+        except ToolError as error:
+            return _result(error.args[0], is_error=True)
+        except Exception as error:
+            if (words := words_for(error)) is None:
+                _restore(error)
+                raise
+            return _result(words, is_error=True)
+
+    async def _mark(self, name: str) -> Mark:
+        if name in self._marks or not self._trust_hints:
+            return self._marks.get(name, self._unmarked)
+        async with self._first_listing:
+            if self._hints is None:
+                await self.list_tools()
+        return mark_for((self._hints or {}).get(name), self._unmarked)
+
+
+def _restore(error: Exception) -> None:
+    """A recorded `MCPError` keeps its `args`, but not the model that `code` is read from."""
+    from mcp import MCPError
+
+    if isinstance(error, MCPError) and len(error.args) == 3:
+        error.error = MCPError(*error.args).error
+
+
+def _as_sent(model: Any) -> Any:
+    return model.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def _result(data: Any, is_error: bool = False) -> CallToolResult:
+    """From a stored result, or from any other value, such as one given to `resolve --done`."""
+    from mcp.types import CallToolResult, TextContent
+
+    if isinstance(data, dict) and isinstance(data.get("content"), list):
+        return CallToolResult.model_validate(data)
+    return CallToolResult(content=[TextContent(text=str(data))], is_error=is_error)

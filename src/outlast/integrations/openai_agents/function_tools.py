@@ -1,0 +1,162 @@
+"""Function tools, which include MCP servers' tools and agents that are used as tools."""
+
+import copy
+import inspect
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from agents import (
+    FunctionTool,
+    ModelBehaviorError,
+    Tool,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolInputGuardrailData,
+    ToolTimeoutError,
+    UserError,
+)
+from agents.tool import (
+    _DEFAULT_FAILURE_HANDLED_ATTR,
+    ToolOriginType,
+    default_tool_timeout_error_message,
+    get_function_tool_origin,
+    invoke_function_tool,
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
+from agents.tool_context import ToolContext
+from agents.util._approvals import evaluate_function_tool_approval
+
+import outlast
+from outlast.integrations.mcp import mark_for
+from outlast.integrations.openai_agents.approvals import refusal
+from outlast.integrations.openai_agents.mcp_servers import McpToolError
+from outlast.integrations.openai_agents.progress import Progress
+from outlast.integrations.openai_agents.results import storable
+from outlast.integrations.sendable import sendable
+from outlast.integrations.tools import record, words_for
+from outlast.runtime.definition import Definition, definition_of
+
+
+class BadArguments(ModelBehaviorError, outlast.NotDone):
+    """The SDK refused the model's arguments, so the function never ran."""
+
+
+def recorded_names(tools: Iterable[Tool]) -> dict[str, str]:
+    return {
+        tool.name: definition.name if (definition := _marked(tool)) else tool.qualified_name
+        for tool in tools
+        if isinstance(tool, FunctionTool) and not _is_agent(tool)
+    }
+
+
+def _marked(tool: FunctionTool) -> Definition | None:
+    return definition_of(getattr(tool, "__wrapped__", tool.on_invoke_tool))
+
+
+def _is_agent(tool: FunctionTool) -> bool:
+    origin = get_function_tool_origin(tool)
+    return origin is not None and origin.type is ToolOriginType.AGENT_AS_TOOL
+
+
+def _raising(tool: FunctionTool) -> FunctionTool:
+    """A copy that raises. `@function_tool` turns an error, or a cancel, into a result."""
+    duplicate = set_function_tool_failure_error_function(copy.copy(tool), None)
+    duplicate.timeout_behavior = "raise_exception"
+    return duplicate
+
+
+def _arguments(text: str) -> dict[str, Any]:
+    try:
+        arguments = json.loads(text or "{}")
+    except ValueError:
+        arguments = None
+    return arguments if isinstance(arguments, dict) else {"input": text}
+
+
+class RecordedFunction:
+    def __init__(self, tool: FunctionTool, progress: Progress) -> None:
+        self._tool, self._progress, self._agent = tool, progress, progress.agent
+
+    def as_tool(self) -> FunctionTool:
+        tool = _raising(self._tool)
+        tool.on_invoke_tool, tool.timeout_seconds = self._invoke, None
+        if tool.needs_approval is not False:
+            # A guardrail holds up only its own call, and comes before the hooks and the timeout.
+            asking = ToolInputGuardrail[Any](self._ask, name="approval")
+            tool.tool_input_guardrails = [asking, *(tool.tool_input_guardrails or ())]
+            tool.needs_approval = False
+        return tool
+
+    async def _ask(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
+        context, text = data.context, data.context.tool_arguments
+        need = await evaluate_function_tool_approval(
+            self._tool, context, text, context.tool_call_id
+        )
+        name, asks = self._tool.qualified_name, need.outcome != "invoke"
+        if asks and (words := await refusal(self._agent, name, _arguments(text))):
+            return ToolGuardrailFunctionOutput.reject_content(words)
+        return ToolGuardrailFunctionOutput.allow()
+
+    async def _invoke(self, context: ToolContext[Any], text: str) -> Any:
+        try:
+            with outlast.scope(self._agent):
+                return sendable(await self._call(context, text))
+        except Exception as error:
+            if (words := await self._words(context, error)) is None:
+                raise
+            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # No output schema applies.
+            return sendable(words)
+
+    async def _call(self, context: ToolContext[Any], text: str) -> Any:
+        tool = self._tool
+        if _is_agent(tool):
+            position = self._progress.positions.get(context.tool_call_id, 0)
+            with outlast.scope(f"{tool.qualified_name}#{position + 1}"):
+                return await self._body(context, text)
+        if _marked(tool):
+            return await self._body(context, text)
+
+        async def body() -> Any:
+            return storable(await self._body(context, text), tool.output_json_schema is not None)
+
+        mark = mark_for(tool.mcp_annotations, self._progress.options.unmarked)
+        return await record(tool.qualified_name, mark, body, _arguments(text))
+
+    async def _body(self, context: ToolContext[Any], text: str) -> Any:
+        tool = _raising(self._tool)
+        try:
+            return await invoke_function_tool(function_tool=tool, context=context, arguments=text)
+        except ModelBehaviorError as error:
+            # Any other comes from inside the function, which may have done something by then.
+            if error.message.startswith(f"Invalid JSON input for tool {tool.name}"):
+                raise BadArguments(error.message) from None
+            raise
+
+    async def _words(self, context: ToolContext[Any], error: Exception) -> Any:
+        """What the model is told of an error. None ends the agent's run, as the SDK would."""
+        if isinstance(error, McpToolError):
+            return str(error)
+        if not isinstance(error, BadArguments) and (words := words_for(error)):
+            return words
+        if isinstance(error, ToolTimeoutError):
+            return await self._timeout_words(context, error)
+        cause = error.__cause__ if isinstance(error, UserError) else error
+        # A tool that was built by hand has no handler, and outlast's errors are for its author.
+        handles = hasattr(self._tool.on_invoke_tool, "__agents_bind_function_tool__")
+        if not handles or isinstance(cause, outlast.OutlastError):
+            return None
+        return await maybe_invoke_function_tool_failure_error_function(
+            function_tool=self._tool, context=context, error=error
+        )
+
+    async def _timeout_words(self, context: ToolContext[Any], error: ToolTimeoutError) -> Any:
+        tool = self._tool
+        if tool.timeout_behavior == "raise_exception":
+            return None
+        if tool.timeout_error_function is None:
+            seconds = error.timeout_seconds
+            return default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=seconds)
+        words = tool.timeout_error_function(context, error)
+        return await words if inspect.isawaitable(words) else words

@@ -1,0 +1,33 @@
+"""The SDK takes an MCP tool's `isError` result for a success, which the ledger must not."""
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from agents import UserError
+
+if TYPE_CHECKING:
+    from agents.mcp import MCPServer
+
+
+class McpToolError(UserError):
+    """Holds what the tool said. The SDK passes a `UserError` on as it is."""
+
+
+def raising_errors(server: "MCPServer") -> "MCPServer":
+    """The same server, with the same connection and state, but it raises such a result."""
+    # The SDK checks a server's type and identity, so a plain proxy would not do.
+    kind: type = type(server)
+    view: MCPServer = object.__new__(_raising(kind))
+    view.__dict__ = server.__dict__
+    return view
+
+
+@functools.cache
+def _raising(base: Any) -> Any:
+    async def call_tool(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = await base.call_tool(self, *args, **kwargs)
+        if result.is_error:
+            raise McpToolError("\n".join(c.text for c in result.content if c.type == "text"))
+        return result
+
+    return type(base.__name__, (base,), {"call_tool": call_tool})

@@ -1,0 +1,87 @@
+"""Puts every `Runner.run` of a task on the record, the SDK's own nested ones too."""
+
+import copy
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from agents import Agent, Model, RunConfig, RunResult, RunResultStreaming, RunState
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+
+import outlast
+from outlast.integrations.models import CLIENT_RETRY
+from outlast.integrations.openai_agents.models import DurableProvider, durable_model
+from outlast.integrations.openai_agents.progress import Options, Progress
+from outlast.integrations.openai_agents.sessions import RecordedSession
+from outlast.integrations.openai_agents.twins import Twins
+from outlast.integrations.tools import UNMARKED, Mark
+from outlast.runtime.context import in_run
+from outlast.state.errors import UsageError
+
+_options: ContextVar[Options | None] = ContextVar("outlast_openai_agents", default=None)
+_installing = threading.Lock()
+
+
+@contextmanager
+def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = CLIENT_RETRY) -> Iterator[None]:
+    """Records the agents that start in this block. Outside a run it does nothing.
+
+    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`.
+    """
+    if not in_run():
+        yield
+        return
+    # `Agent.as_tool` calls `Runner` itself, so only the SDK's default runner sees every agent.
+    with _installing:
+        if not isinstance(runner := get_default_agent_runner(), _Runner):
+            set_default_agent_runner(_Runner(runner))
+    token = _options.set(Options(unmarked, retry))
+    try:
+        yield
+    finally:
+        _options.reset(token)
+
+
+class _Runner(AgentRunner):
+    """Outside `durable` it only passes calls on. The inherited `run_sync` calls `run`."""
+
+    def __init__(self, inner: AgentRunner) -> None:
+        self._inner = inner
+
+    async def run(self, starting_agent: Agent[Any], input: Any, **kwargs: Any) -> RunResult:
+        agent, kwargs = _prepared(starting_agent, input, kwargs)
+        return await self._inner.run(agent, input, **kwargs)
+
+    def run_streamed(
+        self, starting_agent: Agent[Any], input: Any, **kwargs: Any
+    ) -> RunResultStreaming:
+        agent, kwargs = _prepared(starting_agent, input, kwargs)
+        return self._inner.run_streamed(agent, input, **kwargs)
+
+
+def _prepared(
+    agent: Agent[Any], input: object, kwargs: dict[str, Any]
+) -> tuple[Agent[Any], dict[str, Any]]:
+    if (options := _options.get()) is None:
+        return agent, kwargs
+    if isinstance(input, RunState):
+        raise UsageError(
+            "A RunState cannot be resumed inside durable(): its tools would bypass the ledger. "
+            "Pass the input itself. The run resumes, and waits for approvals, without one."
+        )
+    progress = Progress(options)
+    kwargs = {**kwargs, "run_config": _config(kwargs.get("run_config"), progress)}
+    if (session := kwargs.get("session")) is not None:
+        kwargs["session"] = RecordedSession(session)
+    return Twins(progress).of(agent), kwargs
+
+
+def _config(given: RunConfig | dict[str, Any] | None, progress: Progress) -> RunConfig:
+    config = copy.copy(given) if isinstance(given, RunConfig) else RunConfig(**given or {})
+    config.model_provider = DurableProvider(config.model_provider, progress)
+    if isinstance(config.model, Model):
+        config.model = durable_model(config.model, progress)
+    return config

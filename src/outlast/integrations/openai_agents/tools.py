@@ -1,0 +1,123 @@
+"""Each kind of the SDK's tools, put on the record."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict
+from types import SimpleNamespace
+from typing import Any
+
+from agents import (
+    ApplyPatchOperation,
+    ApplyPatchResult,
+    ApplyPatchTool,
+    ComputerTool,
+    CustomTool,
+    FunctionTool,
+    HostedMCPTool,
+    LocalShellTool,
+    ShellResult,
+    ShellTool,
+    Tool,
+    ToolApprovalItem,
+)
+from pydantic import TypeAdapter
+
+import outlast
+from outlast.integrations.openai_agents.approvals import decision
+from outlast.integrations.openai_agents.function_tools import RecordedFunction
+from outlast.integrations.openai_agents.progress import Progress
+from outlast.integrations.openai_agents.results import storable
+from outlast.integrations.openai_agents.workspace import Workspace
+from outlast.integrations.sendable import sendable
+from outlast.integrations.tools import record, words_for
+from outlast.runtime.definition import definition_of
+from outlast.state.errors import UsageError
+
+_EDITS = "create_file", "update_file", "delete_file"
+
+
+def durable_tool(tool: Tool, progress: Progress) -> Tool:
+    if isinstance(tool, FunctionTool):
+        return RecordedFunction(tool, progress).as_tool()
+    if isinstance(tool, ComputerTool):
+        raise UsageError(
+            "A ComputerTool's clicks would be repeated on every replay. "
+            "Run its agent outside durable(), inside an outlast.effect."
+        )
+    tool = copy.copy(tool)
+    _record_executor(tool, progress)
+    _wait_for_approvals(tool, progress.agent)
+    return tool
+
+
+def _record_executor(tool: Tool, progress: Progress) -> None:
+    """The tools that are not named here run at the provider, inside the model's step."""
+
+    def recorded(fn: Any, arguments: Callable[..., dict[str, Any]], returns: Any = None) -> Any:
+        return _recorded(tool.name, fn, arguments, returns, progress)
+
+    if isinstance(tool, ShellTool) and tool.executor:
+        tool.executor = recorded(tool.executor, lambda call: asdict(call.data.action), ShellResult)
+    elif isinstance(tool, LocalShellTool):
+        tool.executor = recorded(tool.executor, lambda call: call.data.action.to_dict())
+    elif isinstance(tool, CustomTool):
+        tool.on_invoke_tool = recorded(tool.on_invoke_tool, lambda _, text: {"input": text})
+    elif isinstance(tool, ApplyPatchTool):
+        edits = {n: recorded(getattr(tool.editor, n), _edit, ApplyPatchResult) for n in _EDITS}
+        tool.editor = SimpleNamespace(**edits)
+
+
+def _edit(operation: ApplyPatchOperation) -> dict[str, Any]:
+    return {name: getattr(operation, name) for name in ("type", "path", "diff", "move_to")}
+
+
+def _recorded(
+    name: str, fn: Any, arguments: Callable[..., dict[str, Any]], returns: Any, progress: Progress
+) -> Any:
+    """`returns` is the dataclass that `fn` may give instead of text."""
+    agent, marked = progress.agent, definition_of(fn) is not None
+    records_itself = marked or isinstance(getattr(fn, "__self__", fn), Workspace)
+
+    async def call(*args: Any) -> Any:
+        result = fn(*args)
+        return await result if inspect.isawaitable(result) else result
+
+    async def on_the_record(*args: Any) -> Any:
+        async def body() -> Any:
+            result = await call(*args)
+            return asdict(result) if returns and isinstance(result, returns) else storable(result)
+
+        data = await record(name, progress.options.unmarked, body, arguments(*args))
+        typed = returns and isinstance(data, dict)
+        return TypeAdapter(returns).validate_python(data) if typed else data
+
+    async def invoke(*args: Any) -> Any:
+        try:
+            with outlast.scope(agent):
+                return sendable(await (call if records_itself else on_the_record)(*args))
+        except Exception as error:
+            if (words := words_for(error)) is None:
+                raise
+            return ApplyPatchResult("failed", words) if returns is ApplyPatchResult else words
+
+    return invoke
+
+
+def _wait_for_approvals(tool: Tool, agent: str) -> None:
+    """A hook of the user's own is left to decide."""
+
+    async def on_approval(_: object, item: ToolApprovalItem) -> Any:
+        raw: Any = item.raw_item
+        call = raw if isinstance(raw, dict) else raw.to_dict(mode="json")
+        asked = {k: call[k] for k in ("action", "operation", "operations", "input") if k in call}
+        return await decision(agent, tool.name, asked)
+
+    async def on_request(request: Any) -> Any:
+        call = request.data
+        return await decision(agent, f"{call.server_label}.{call.name}", {"input": call.arguments})
+
+    if isinstance(tool, ShellTool | ApplyPatchTool | CustomTool) and tool.needs_approval:
+        tool.on_approval = tool.on_approval or on_approval
+    elif isinstance(tool, HostedMCPTool):
+        tool.on_approval_request = tool.on_approval_request or on_request
