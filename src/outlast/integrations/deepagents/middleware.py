@@ -1,0 +1,60 @@
+"""What Deep Agents' own tools are: workspace calls, and scopes."""
+
+from typing import Any
+
+from deepagents.middleware._utils import append_to_system_message
+from langchain.agents.middleware import ModelRequest, ToolCallRequest
+from langchain_core.messages import AIMessage
+from langchain_core.tools import BaseTool
+
+import outlast
+from outlast.integrations.langgraph import middleware
+from outlast.integrations.langgraph.tools import function_of
+from outlast.integrations.tools import Mark
+from outlast.sandbox.bubblewrap import WORKSPACE
+
+_FILES, _TASKS = "deepagents.middleware.filesystem", "deepagents.middleware.subagents"
+_WHERE = (
+    f"Your files are in {WORKSPACE}, where commands start. Nothing written elsewhere is kept, and "
+    "no process outlives the command that started it."
+)
+
+
+class Durability(middleware.Durability):
+    def __init__(self, opaque: list[str], *, unmarked: Mark, retry: outlast.Retry) -> None:
+        """`opaque` names the sub-agents whose own calls are not known to be recorded."""
+        super().__init__(unmarked=unmarked, retry=retry)
+        self._opaque = opaque
+
+    async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:
+        system = append_to_system_message(request.system_message, _WHERE)
+        return await super()._ask(request.override(system_message=system), handler, blocks=blocks)
+
+    async def _use(self, request: ToolCallRequest, handler: Any, *, blocks: bool) -> Any:
+        if not request.tool or _module_of(request.tool) != _TASKS:
+            return await super()._use(request, handler, blocks=blocks)
+        with outlast.scope(f"task {_position(request)}"):
+            return await super()._use(request, handler, blocks=blocks)
+
+    def _mark(self, tool: BaseTool, arguments: dict[str, Any], *, blocks: bool) -> Mark | None:
+        # By where the code is from: a tool of the user's may have the same name.
+        module = _module_of(tool)
+        if module == _TASKS and arguments.get("subagent_type") in self._opaque:
+            return self._unmarked
+        if module == _TASKS or (module, tool.name) == (_FILES, "execute"):
+            return None  # The sub-agent's calls, and the shell's, record themselves.
+        if module == _FILES:
+            return outlast.step(workspace=True)
+        if module == "langchain.agents.middleware.todo":
+            return outlast.step
+        return super()._mark(tool, arguments, blocks=blocks)
+
+
+def _module_of(tool: BaseTool) -> str | None:
+    return getattr(function_of(tool, blocks=True), "__module__", None)
+
+
+def _position(request: ToolCallRequest) -> int:
+    """Which of its reply's calls this is. Two that run together may have equal arguments."""
+    reply = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
+    return [call["id"] for call in reply.tool_calls].index(request.tool_call["id"])

@@ -1,0 +1,86 @@
+"""The middleware that makes a LangChain agent durable."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ModelRequest,
+    ModelResponse,
+    ToolCallRequest,
+)
+from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
+
+import outlast
+from outlast.integrations.langgraph.either import at_once
+from outlast.integrations.langgraph.models import MODEL_RETRY, ask_model
+from outlast.integrations.langgraph.tools import ToolUse, marked
+from outlast.integrations.mcp import mark_for
+from outlast.integrations.tools import UNMARKED, Mark
+from outlast.runtime.context import in_run
+
+
+class Durability(AgentMiddleware[Any, Any, Any]):
+    """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
+
+    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    `outlast.step` or `outlast.effect` is just that, and an MCP tool is what its hints say. Any
+    other is marked with `unmarked`: by default it is an effect, and if it is cut off the model is
+    told that it may have happened.
+
+    Put it last, except for `HumanInTheLoopMiddleware(..., interrupt_mode="per_call")`.
+    """
+
+    def __init__(self, *, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) -> None:
+        self._unmarked, self._retry = unmarked, retry
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> Any:
+        return at_once(self._ask(request, handler, blocks=True)) if in_run() else handler(request)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> Any:
+        return await (self._ask(request, handler, blocks=False) if in_run() else handler(request))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        return at_once(self._use(request, handler, blocks=True)) if in_run() else handler(request)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
+    ) -> Any:
+        return await (self._use(request, handler, blocks=False) if in_run() else handler(request))
+
+    async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:
+        with subgraph_scope():
+            return await ask_model(request, handler, self._retry, blocks=blocks)
+
+    async def _use(self, request: ToolCallRequest, handler: Any, *, blocks: bool) -> Any:
+        tool, arguments = request.tool, request.tool_call["args"]
+        mark = self._mark(tool, arguments, blocks=blocks) if tool else self._unmarked
+        with subgraph_scope():
+            return await ToolUse(request, handler, mark, blocks).outcome()
+
+    def _mark(self, tool: BaseTool, arguments: dict[str, Any], *, blocks: bool) -> Mark | None:
+        if marked(tool, blocks=blocks):
+            return None
+        metadata = tool.metadata or {}
+        # langchain.mcp nests the hints, and langchain-mcp-adapters puts them at the top.
+        mcp = metadata.get("mcp")
+        hints = mcp.get("tool", {}).get("annotations") if isinstance(mcp, dict) else metadata
+        return mark_for(hints, self._unmarked)
+
+
+def subgraph_scope() -> AbstractContextManager[None]:
+    """A scope named for the nodes that the present graph is inside, if it is inside any."""
+    # Each part is `node:task`, or a count. A task's ID is different in every replay.
+    *outer, _ = ensure_config()["configurable"].get("checkpoint_ns", "").split("|")
+    nodes = [part.partition(":")[0] for part in outer if ":" in part]
+    return outlast.scope("|".join(nodes)) if nodes else nullcontext()

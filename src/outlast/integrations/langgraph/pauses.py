@@ -1,0 +1,73 @@
+"""`interrupt()` during a tool call, as an approval.
+
+LangGraph would stop the graph, and run the node again with the answer in its scratchpad. Here only
+the one call is run again, so it needs no checkpointer, and the calls beside it go on.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+from langgraph.errors import GraphBubbleUp
+
+import outlast
+
+_SCRATCHPAD = "__pregel_scratchpad"
+
+
+class Paused(GraphBubbleUp, outlast.NotDone):
+    """It is `NotDone` by LangGraph's own rule: what comes before `interrupt()` may run again."""
+
+
+class ToolPaused(Paused):
+    pass
+
+
+class MiddlewarePaused(Paused):
+    pass
+
+
+@dataclass
+class Grants:
+    """How many of one tool call's pauses a person has approved."""
+
+    middleware: int = 0
+    tool: int = 0
+
+    def add(self, pause: Paused) -> None:
+        if isinstance(pause, ToolPaused):
+            self.tool += 1
+        else:
+            self.middleware += 1
+
+    @contextmanager
+    def for_middleware(self) -> Iterator[None]:
+        answers = [{"type": "approve"}] * self.middleware
+        token = var_child_runnable_config.set(_answering(None, answers, MiddlewarePaused))
+        try:
+            yield
+        finally:
+            var_child_runnable_config.reset(token)
+
+    def for_tool(self, config: RunnableConfig | None) -> RunnableConfig:
+        return _answering(config, [True] * self.tool, ToolPaused)
+
+
+def _answering(
+    config: RunnableConfig | None, answers: list[Any], pause: type[Paused]
+) -> RunnableConfig:
+    config, numbers = ensure_config(config), itertools.count()
+
+    def count() -> int:
+        if (number := next(numbers)) >= len(answers):
+            raise pause("It waits for an approval.")
+        return number
+
+    if shared := config["configurable"].get(_SCRATCHPAD):
+        own = replace(shared, resume=answers, interrupt_counter=count)
+        config["configurable"] = {**config["configurable"], _SCRATCHPAD: own}
+    return config

@@ -1,0 +1,157 @@
+"""Tool calls in the ledger.
+
+The record is made around the tool itself, in a copy that goes down the chain of middleware. So an
+approval that other middleware asks for comes before the effect's intent.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from langchain.agents.middleware import ToolCallRequest
+from langchain_core.messages import ToolCall, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphInterrupt
+from pydantic import ValidationError
+
+import outlast
+import outlast.sync
+from outlast.integrations import tools
+from outlast.integrations.langgraph.either import of_kind, outcome_of
+from outlast.integrations.langgraph.pauses import Grants, Paused
+from outlast.integrations.langgraph.results import error_message, from_data, to_data
+from outlast.runtime.definition import Definition, definition_of
+from outlast.state.errors import Interrupted, UsageError
+
+
+class _Failed(Exception):
+    """Carries an error message through the ledger, which must not take it for a success.
+
+    It is not `NotDone`: LangChain's own MCP tools report a timeout in this way.
+    """
+
+
+class _Refused(_Failed, outlast.NotDone):
+    """The tool's body never began."""
+
+
+def function_of(tool: BaseTool, *, blocks: bool) -> Any:
+    """The user's code behind a tool."""
+    plain = getattr(tool, "func", None) or tool._run
+    overridden = type(tool)._arun is not BaseTool._arun and not hasattr(tool, "coroutine")
+    awaitable = tool._arun if overridden else getattr(tool, "coroutine", None)
+    return plain if blocks else awaitable or plain
+
+
+def marked(tool: BaseTool, *, blocks: bool) -> Definition | None:
+    """The step or effect behind a tool, if it is one."""
+    return definition_of(function_of(tool, blocks=blocks))
+
+
+@dataclass
+class ToolUse:
+    """One tool call of a model's. With no `mark`, the tool records itself."""
+
+    request: ToolCallRequest
+    handler: Callable[[ToolCallRequest], Any]
+    mark: tools.Mark | None
+    blocks: bool
+    grants: Grants = field(default_factory=Grants)
+
+    async def outcome(self) -> Any:
+        call = self.request.tool_call
+        approval = outlast.sync.approval if self.blocks else outlast.approval
+        while True:
+            try:
+                with self.grants.for_middleware():
+                    return await self._in_words(self._handle())
+            except Paused as pause:
+                self.grants.add(pause)
+            except GraphInterrupt as error:
+                raise UsageError(
+                    f"A graph inside the tool {call['name']} paused. Give that agent Durability(), "
+                    'before any HumanInTheLoopMiddleware, and give that interrupt_mode="per_call".'
+                ) from error
+            try:
+                if not await outcome_of(approval(tools.question(call["name"], call["args"]))):
+                    return error_message(tools.DENIED, call)
+            except (Interrupted, outlast.NotDone) as error:
+                return error_message(tools.words_for(error) or tools.DENIED, call)
+
+    async def _handle(self) -> Any:
+        request = self.request
+        if request.tool is None:
+            return await self._record(self._handle_unknown)
+        copy = request.tool.model_copy()
+        invoke = of_kind(partial(self._invoke, request.tool), blocks=self.blocks)
+        vars(copy)["invoke" if self.blocks else "ainvoke"] = invoke
+        return await outcome_of(self.handler(request.override(tool=copy)))
+
+    async def _handle_unknown(self) -> Any:
+        """Other middleware may supply the tool. If none does, a later worker's must not run."""
+        outcome = await outcome_of(self.handler(self.request))
+        call = self.request.tool_call
+        unknown = _is_error(outcome) and f"{call['name']} is not a valid tool" in outcome.text
+        return _checked(outcome, call, refused=unknown)
+
+    async def _invoke(self, tool: BaseTool, given: Any, config: RunnableConfig | None) -> Any:
+        invoke = tool.invoke if self.blocks else tool.ainvoke
+
+        async def run() -> Any:
+            return await outcome_of(invoke(given, self.grants.for_tool(config)))
+
+        async def body() -> Any:
+            try:
+                outcome = await run()
+            except ValidationError:
+                if complaint := _complaint(tool, given):
+                    raise _Refused(to_data(error_message(complaint, given), given)) from None
+                raise
+            refused = _is_error(outcome) and _complaint(tool, given) is not None
+            return _checked(outcome, given, refused=refused)
+
+        # Here, since `ToolNode` may turn whatever a tool raises into words of its own.
+        return await self._in_words(self._record(body) if self.mark else run())
+
+    async def _record(self, body: Callable[[], Any]) -> Any:
+        assert self.mark
+        # By the model's own arguments: those that the tool gets also hold the graph's state.
+        call, body = self.request.tool_call, of_kind(body, blocks=self.blocks)
+        data = await outcome_of(tools.record(call["name"], self.mark, body, call["args"]))
+        return from_data(data, call)
+
+    async def _in_words(self, work: Awaitable[Any]) -> Any:
+        try:
+            return await work
+        except Paused:
+            raise
+        except _Failed as failed:
+            return from_data(failed.args[0], self.request.tool_call)
+        except Exception as error:
+            if (words := tools.words_for(error)) is None:
+                raise
+            return error_message(words, self.request.tool_call)
+
+
+def _is_error(outcome: Any) -> bool:
+    return isinstance(outcome, ToolMessage) and outcome.status == "error"
+
+
+def _checked(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
+    if _is_error(outcome):
+        raise (_Refused if refused else _Failed)(to_data(outcome, call))
+    return to_data(outcome, call)
+
+
+def _complaint(tool: BaseTool, call: ToolCall) -> str | None:
+    """What is wrong with the arguments. A `ValidationError` may as well come from the body."""
+    try:
+        tool._parse_input(dict(call["args"]), call["id"])
+    except ValidationError as error:
+        lines = (
+            f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors()
+        )
+        return "\n".join(["The arguments are not valid.", *lines])
+    return None
