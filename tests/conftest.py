@@ -68,7 +68,8 @@ def pytest_generate_tests(metafunc):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.skipped and os.environ.get("FORBID_SKIPS"):
+    # pytest reports an expected failure as skipped, though it ran.
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("FORBID_SKIPS"):
         report.outcome = "failed"
         report.longrepr = f"Skips are forbidden: {report.longrepr}"
     return report
