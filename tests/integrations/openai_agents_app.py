@@ -11,6 +11,8 @@ from agents import (
     ApplyPatchResult,
     ApplyPatchTool,
     CustomTool,
+    GuardrailFunctionOutput,
+    InputGuardrail,
     RunConfig,
     RunContextWrapper,
     Runner,
@@ -158,6 +160,18 @@ async def clerk(streamed: bool = False, chat: bool = False, steps: bool = False,
 def blocking_clerk():
     with durable():
         return Runner.run_sync(team(), "Go.").final_output
+
+
+@outlast.task
+async def guarded():
+    async def check(context, agent, input):
+        verdict = await Runner.run(Agent("guard", model="gpt-4o"), input)
+        return GuardrailFunctionOutput(verdict.final_output, tripwire_triggered=False)
+
+    with durable():
+        output = await answer(team(input_guardrails=[InputGuardrail(check)]), False)
+    reach("end")
+    return output
 
 
 @outlast.task

@@ -155,10 +155,12 @@ def test_a_call_id_used_in_two_turns_gives_two_calls(scene):
     assert (scene.count("pay A"), scene.count("pay B")) == (1, 1)
 
 
-@pytest.mark.parametrize(("deny", "result"), [(False, "refunded"), (True, DENIED)])
-def test_of_three_parallel_calls_only_the_one_that_waited_goes_on(scene, deny, result):
+@pytest.mark.parametrize(
+    ("deny", "result", "streamed"), [(False, "refunded", True), (True, DENIED, False)]
+)
+def test_of_three_parallel_calls_only_the_one_that_waited_goes_on(scene, deny, result, streamed):
     calls = Call("refund", order="C"), Call("pay", order="A"), Call("tip", amount=1)
-    scene.start(app.clerk(), calling(*calls))
+    scene.start(app.clerk(streamed), calling(*calls))
     wait = scene.wait_for_approval()
     assert sorted(scene.effects) == [("pay", "done"), ("tip", "done")]
 
@@ -302,6 +304,16 @@ def test_parallel_sub_agents_keep_their_own_turns_and_may_wait_for_approval(scen
 
     assert (scene.results, len(scene.server.requests)) == (["receipt for A", "refunded"], 6)
     assert scene.effects == [("pay", "done"), ("refund", "done")]
+
+
+def test_an_agent_in_a_guardrail_is_recorded_beside_the_one_it_guards(scene):
+    scene.start(app.guarded())
+
+    scene.kill_at("end")
+    scene.finish()
+
+    names = sorted(output.name for output in scene.run.state().outputs)
+    assert (names, len(scene.server.requests)) == (["clerk.model", "guard.model"], 2)
 
 
 def native(number, kind, **fields):

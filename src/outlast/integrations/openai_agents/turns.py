@@ -28,7 +28,7 @@ def as_items(input: str | list[Any]) -> list[Json]:
 
 
 def to_turn(response: ModelResponse, added: list[Message], used: Collection[str]) -> ModelTurn:
-    output = [item.to_dict(mode="json", warnings=False) for item in response.output]
+    output: list[Json] = [item.to_dict(mode="json", warnings=False) for item in response.output]
     _make_ids_unique(output, set(used))
     reply = Message(role="assistant")
     for item in output:
@@ -60,7 +60,8 @@ def from_turn(turn: ModelTurn) -> ModelResponse:
             item["arguments"] = next(calls).arguments
     # As the client reads a reply: with no validation, which other providers' items may not pass.
     native["output"] = Response.model_construct(output=native["output"]).output
-    return ModelResponse(**native | {"usage": _USAGE.validate_python(native["usage"])})
+    native["usage"] = _USAGE.validate_python(native["usage"])
+    return ModelResponse(**native)
 
 
 def _texts(item: Json) -> list[Json]:
