@@ -23,8 +23,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from outlast.integrations.langgraph.saver import upkeep
 from outlast.integrations.langgraph.saver.outside import Outside
 from outlast.integrations.langgraph.saver.thread import Address, Search, Thread
-from outlast.integrations.langgraph.saver.visits import position, visit
-from outlast.runtime.context import current_frame, in_run
+from outlast.integrations.langgraph.saver.visits import frame_for, position, visit
+from outlast.runtime.context import Frame, current_frame, in_run
 from outlast.runtime.outages import patiently
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.waiting import block, blocking
@@ -130,7 +130,7 @@ class Saver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        await self._put_writes(Address.of(config), writes, task_id, task_path)
+        await self._put_writes(config, writes, task_id, task_path)
 
     def put_writes(
         self,
@@ -139,7 +139,7 @@ class Saver(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        block(self._put_writes(Address.of(config), writes, task_id, task_path))
+        block(self._put_writes(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
         upkeep.delete(self._for_upkeep(), str(thread_id))
@@ -182,7 +182,9 @@ class Saver(BaseCheckpointSaver[int]):
 
     async def _get(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = Address.of(config)
-        return await self._read(at.thread, lambda thread: thread.get(self.serde, at))
+        return await self._read(
+            frame_for(config), at.thread, lambda thread: thread.get(self.serde, at)
+        )
 
     async def _search(
         self,
@@ -197,7 +199,8 @@ class Saver(BaseCheckpointSaver[int]):
         search = Search(space, id, earlier, filter or {}, limit)
         found: builtins.list[CheckpointTuple] = []
         for name in await self._names(given.get("thread_id")):
-            found += await self._read(name, lambda thread: thread.search(self.serde, search)) or ()
+            listed = await self._read(current_frame(), name, lambda t: t.search(self.serde, search))
+            found += listed or ()
         found.sort(key=lambda saved: saved.checkpoint["id"], reverse=True)
         return found[:limit]
 
@@ -221,23 +224,29 @@ class Saver(BaseCheckpointSaver[int]):
         def make(thread: Thread) -> Note:
             return thread.checkpoint_note(self.serde, parent, checkpoint, metadata)
 
-        await self._write(parent.thread, make, max(positions, default=0), parent.id)
+        await self._write(config, make, max(positions, default=0), parent.id)
         return parent.config(checkpoint["id"])
 
     async def _put_writes(
-        self, at: Address, writes: Sequence[tuple[str, Any]], task: str, path: str
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task: str, path: str
     ) -> None:
-        await self._write(at.thread, lambda t: t.writes_note(self.serde, at, writes, task, path))
+        at = Address.of(config)
+        await self._write(config, lambda t: t.writes_note(self.serde, at, writes, task, path))
 
-    async def _read(self, name: str, read: Callable[[Thread], T]) -> T | None:
-        if frame := current_frame():
+    async def _read(self, frame: Frame | None, name: str, read: Callable[[Thread], T]) -> T | None:
+        if frame:
             return await patiently(frame.execution, partial(read, await visit(frame, name)))
         return await _off_loop(partial(self._outside.read, name, read))
 
     async def _write(
-        self, name: str, make: Callable[[Thread], Note], at: int = 0, parent: str | None = None
+        self,
+        config: RunnableConfig,
+        make: Callable[[Thread], Note],
+        at: int = 0,
+        parent: str | None = None,
     ) -> None:
-        if (frame := current_frame()) is None:
+        name = Address.of(config).thread
+        if (frame := frame_for(config)) is None:
             await _off_loop(partial(self._outside.write, name, lambda thread: [make(thread)]))
             return
         thread = await visit(frame, name)

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from outlast.integrations.langgraph.saver.fingerprint import fingerprint
 from outlast.integrations.langgraph.saver.pieces import Kind, Node, Pieces
-from outlast.integrations.langgraph.saver.watch import Watch
 from outlast.state.data import pack, unpack
 
 REMEMBERED = 16
@@ -18,8 +18,8 @@ class _Known(NamedTuple):
     name: str
     digest: bytes
     items: list[bytes]
-    watched: dict[int, tuple[Watch, bytes]]
-    """By the `id` of an item, which its watch keeps alive."""
+    watched: dict[int, tuple[Any, object, bytes]]
+    """By its `id`: each value, its fingerprint and its item."""
 
 
 _NOTHING = _Known("", b"", [], {})
@@ -33,12 +33,12 @@ class Lists:
     def encode(self, name: str, values: Sequence[Any], encode: Callable[[Any], Node]) -> Node:
         base, items, watched = self._nearest(name, values), [], {}
         for value in values:
-            seen = base.watched.get(id(value))
-            if seen is None or not seen[0].unchanged():
-                # The watch is first, so it notices what another thread changes meanwhile.
-                seen = Watch(value), pack(encode(value))
+            # Taken first, so that what another thread changes meanwhile is noticed next time.
+            now, seen = fingerprint(value), base.watched.get(id(value))
+            if seen is None or seen[1] != now:
+                seen = value, now, pack(encode(value))
             watched[id(value)] = seen
-            items.append(seen[1])
+            items.append(seen[2])
         digest = base.digest if items == base.items else self._pieces.add(self._edit(base, items))
         self._remember(_Known(name, digest, items, watched), base)
         return digest
@@ -48,7 +48,7 @@ class Lists:
         items = self._items(digest)
         values = [decode(unpack(item)) for item in items]
         if name is not None:
-            watched = {id(v): (Watch(v), item) for v, item in zip(values, items, strict=True)}
+            watched = {id(v): (v, fingerprint(v), i) for v, i in zip(values, items, strict=True)}
             earlier = next((known for known in self._recent if known.digest == digest), _NOTHING)
             self._remember(_Known(name, digest, items, watched), earlier)
         return values

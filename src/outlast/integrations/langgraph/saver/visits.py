@@ -5,11 +5,13 @@ more than the store has from earlier executions, they take the place of those in
 """
 
 from functools import partial
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from langchain_core.runnables import RunnableConfig
 
 from outlast.integrations.langgraph.saver.thread import Thread
 from outlast.runtime.builtins import query
-from outlast.runtime.context import Frame, required_frame
+from outlast.runtime.context import Frame, current_frame, required_frame
 from outlast.runtime.execution import Execution
 from outlast.runtime.outages import patiently
 from outlast.state.errors import UsageError
@@ -60,6 +62,20 @@ class Visit(Thread):
 
 
 _visits: WeakKeyDictionary[Frame, dict[str, Visit]] = WeakKeyDictionary()
+_runtimes: WeakKeyDictionary[Frame, dict[int, object]] = WeakKeyDictionary()
+"""Keeps them alive, so that no other object has an `id` in `_frames`."""
+_frames: WeakValueDictionary[int, Frame] = WeakValueDictionary()
+
+
+def frame_for(config: RunnableConfig) -> Frame | None:
+    """LangGraph saves a parallel `def` node's writes from a callback that has lost the context.
+    They are known by their invocation's `Runtime`, which its first read has shown.
+    """
+    frame, runtime = current_frame(), config["configurable"].get("__pregel_runtime")
+    if frame and runtime:
+        _runtimes.setdefault(frame, {})[id(runtime)] = runtime
+        _frames.setdefault(id(runtime), frame)
+    return frame or _frames.get(id(runtime))
 
 
 def position(frame: Frame) -> int:
