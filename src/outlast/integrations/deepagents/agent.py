@@ -51,7 +51,8 @@ def create_deep_agent(
         specs.insert(0, {**GENERAL_PURPOSE_SUBAGENT, "skills": options.get("skills")})
     opaque = [s["name"] for s in specs if "runnable" in s and not s.get("records_itself")]
     builder = _Builder(_with_artifacts(backend or Workspace()), opaque, unmarked, retry)
-    durable = builder.durable(main) | {"subagents": [builder.sub(spec, main) for spec in specs]}
+    durable = builder.durable(main)
+    durable["subagents"] = [builder.sub(spec, main) for spec in specs]
     return deepagents.create_deep_agent(tools=tools, backend=builder.backend, **durable)
 
 
@@ -79,7 +80,8 @@ class _Builder:
             backend=self.backend, human_message_token_limit_before_evict=None
         )
         summaries = create_summarization_middleware(resolve_model(spec["model"]), self.backend)
-        by_name = {each.name: each for each in (files, summaries, *(spec.get("middleware") or ()))}
+        given: list[Any] = [files, summaries, *(spec.get("middleware") or ())]
+        by_name = {each.name: each for each in given}  # The user's own replace these two.
         middleware: list[Any] = [
             Summaries.like(each, self.retry) if type(each) is SummarizationMiddleware else each
             for each in by_name.values()

@@ -1,0 +1,142 @@
+import pytest
+
+from tests.integrations.langchain_agents import app
+from tests.integrations.langchain_agents.scripts import (
+    DONE,
+    asks,
+    by_job,
+    effects,
+    waits_for_approval,
+)
+from tests.support.model_server import Call, Refusal, Reply, replies
+
+
+def test_outside_a_run_it_does_nothing(model):
+    model.script = replies(DONE)
+
+    assert app.agent().invoke(app.QUESTION)["messages"][-1].text == "Done."
+
+
+def test_a_model_call_is_retried_charged_once_and_shown(world, model, work):
+    busy = Refusal(429, headers={"retry-after": "0.01"})
+    answers = iter([busy, asks(Call("look", order="A")), DONE])
+    model.script = lambda request: next(answers)
+    run = world.queue(app.awaiting())
+    work(run, kill_at="answered").work_until_killed()
+
+    assert work(run).result() == "Done."
+    assert run.state().budget.spent == {"tokens": 220, "usd": pytest.approx(0.0007)}
+    assert [(message.role, message.text) for message in run.handle.conversation()] == [
+        ("system", "Be brief."),
+        ("user", "Go."),
+        ("assistant", ""),
+        ("tool", "A is open"),
+        ("assistant", "Done."),
+    ]
+
+
+def test_tokens_are_emitted_once_and_a_replay_streams_whole_replies(world, model, work):
+    model.script = replies(Reply("It is all done."))
+    run = world.queue(app.streaming())
+    work(run, kill_at="answered").work_until_killed()
+
+    assert work(run).result() == "It is all done."
+    tokens = [line.value for line in run.handle.log() if line.name == "token"]
+    assert len(tokens) > 1
+    assert "".join(tokens) == "It is all done."
+
+
+@pytest.mark.parametrize(("task", "saver"), [(app.blocking, ""), (app.awaiting, "outlast")])
+def test_an_interrupt_in_a_tool_is_an_approval(task, saver, world, model, work):
+    model.script = replies(asks(Call("close", order="A")), DONE)
+    run = world.queue(task())
+    approval = waits_for_approval(run, work(run, SAVER=saver))
+    assert effects(run) == [("close", "not_done")]
+    run.handle.approve(approval)
+
+    assert work(run, SAVER=saver).result() == "Done."
+    assert world.bank.requests == ["close A True"]
+
+
+def test_a_call_that_was_refused_did_not_happen_and_stays_refused(world, model, work):
+    model.script = replies(asks(Call("note", text="a"), Call("pay")), asks(Call("pay")), DONE)
+    run = world.queue(app.blocking())
+    work(run, kill_at="answered", WITHOUT="note").work_until_killed()
+
+    assert work(run).result() == "Done."
+    assert world.trace.count("noted") == 0
+    unknown, *invalid = model.requests[-1].results
+    assert "not a valid tool" in unknown
+    assert invalid == ["The arguments are not valid.\norder: Field required"] * 2
+
+
+def test_a_command_from_a_tool_changes_the_state_again_on_replay(world, model, work):
+    model.script = replies(asks(Call("note", text=" Noted.")), DONE)
+    run = world.queue(app.blocking())
+    work(run, kill_at="answered").work_until_killed()
+
+    assert work(run).result() == "Done. Noted."
+    assert world.trace.count("noted") == 1
+
+
+def test_a_structured_response_keeps_its_class_on_replay(world, model, work):
+    model.script = replies(asks(Call("Verdict", order="A")))
+    run = world.queue(app.structured())
+    work(run, kill_at="answered").work_until_killed()
+
+    assert work(run).result() == "Verdict(order='A')"
+    assert len(model.requests) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "runs", "ledger"),
+    [("read", 2, []), ("put", 2, [("put", "done")]), ("post", 1, [("post", "in_doubt")])],
+)
+def test_an_mcp_tool_is_what_its_hints_say(name, runs, ledger, world, model, work):
+    model.script = replies(asks(Call(name, order="A")), DONE)
+    run = world.queue(app.awaiting())
+    work(run, kill_at="remote").work_until_killed()
+
+    assert work(run).result() == "Done."
+    assert (world.trace.count("remote"), effects(run)) == (runs, ledger)
+
+
+def test_parallel_sub_agents_in_steps_resume_where_they_were(world, model, work):
+    model.script = by_job(
+        Go=[asks(Call("delegate", job="one"), Call("delegate", job="two")), DONE],
+        one=[asks(Call("pay", order="A")), Reply("Paid.")],
+        two=[asks(Call("pay", order="B")), asks(Call("refund", order="B")), Reply("Refunded.")],
+    )
+    run = world.queue(app.blocking())
+    approval = waits_for_approval(run, work(run))
+    run.handle.approve(approval)
+
+    assert work(run).result() == "Done."
+    assert sorted(world.bank.requests) == ["A", "B", "refund B"]
+    assert model.requests[-1].results == ["Paid.", "Refunded."]
+    assert len(model.requests) == 7
+
+
+def test_agents_that_are_parallel_nodes_get_a_scope_each(world, model, work):
+    orders = iter("AB")
+
+    def script(request):
+        return DONE if request.turn else asks(Call("pay", id=(id := next(orders)), order=id))
+
+    model.script = script
+
+    assert sorted(work(world.queue(app.side_by_side())).result()) == [
+        "receipt for A",
+        "receipt for B",
+    ]
+
+
+def test_a_hand_built_graph_gets_the_same(world, model, work):
+    model.script = replies(asks(Call("pay", order="A"), Call("close", order="B")), DONE)
+    run = world.queue(app.hand_built())
+    approval = waits_for_approval(run, work(run))
+    run.handle.approve(approval)
+
+    assert work(run).result() == "Done."
+    assert world.bank.requests == ["A", "close B True"]
+    assert len(model.requests) == 2
