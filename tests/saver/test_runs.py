@@ -6,7 +6,7 @@ from langgraph.graph import START, StateGraph
 import outlast
 from outlast.integrations.langgraph import Saver
 from outlast.state.errors import UsageError
-from tests.saver.graphs import THREAD, State, ask, desk, edit, sign, texts, think, writer
+from tests.saver.graphs import THREAD, State, ask, chain, desk, edit, sign, texts, think, writer
 from tests.saver.history import files, values, whole_history
 from tests.support.worker import wait_until
 
@@ -204,3 +204,35 @@ def test_the_functional_api_is_replayed_after_a_wait(world, saver):
 
     assert go_on(world, run) == values(saver)["__previous__"] == sorted(run.files()) == list("abc")
     assert whole_history(saver) == [[-1, 0, 1, 2]]
+
+
+def test_async_branches_and_subgraphs_are_replayed_into_one_history(world, saver):
+    ran = []
+
+    @outlast.step(workspace=True)
+    async def touch(name: str) -> str:
+        ran.append(name)
+        (outlast.workspace() / name).touch()
+        return name
+
+    def node(name):
+        async def run(_):
+            return {"files": [await touch(name)]}
+
+        return run
+
+    @outlast.task
+    async def branches():
+        builder = StateGraph(State).add_node("last", node("e"))
+        for names in ("ab", "cd"):
+            builder.add_node(names, chain(**{n: node(n) for n in names})).add_edge(START, names)
+        builder.add_edge(["ab", "cd"], "last")
+        return (await builder.compile(Saver()).ainvoke({"files": []}, THREAD))["files"]
+
+    run = finished(world, branches())
+    history = whole_history(saver)
+    run.handle.rewind(max(after(run, "a"), after(run, "c")))
+    assert files(saver) == []
+
+    assert go_on(world, run) == files(saver) == list("abcde")
+    assert (whole_history(saver), ran.count("a"), ran.count("c")) == (history, 1, 1)
