@@ -46,6 +46,7 @@ bench: $(READY) servers
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.saver
 
 # A long task under random stops, a fleet under chaos, then the drills at every boundary.
 # Power cuts and the chaos need root.
