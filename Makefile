@@ -55,7 +55,8 @@ CHAOS_SECONDS ?= 600
 soak: $(READY) servers
 	$(BIN)/python -m soak --seed $(SEED)
 	$(BIN)/python -m soak.chaos --seed $(SEED) --seconds $(CHAOS_SECONDS)
-	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py
+	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py \
+		tests/examples
 
 lint: $(READY)
 	$(BIN)/ruff check .

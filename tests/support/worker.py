@@ -35,6 +35,21 @@ def _fork_server():
     return context
 
 
+@functools.cache
+def _warm_server(modules):
+    server = multiprocessing.forkserver.ForkServer()
+    server.set_forkserver_preload(list(modules))
+    with contextlib.chdir(Path(__file__).parents[2]):
+        server.ensure_running()
+    return server
+
+
+def fork_with(monkeypatch, *modules):
+    """This test's workers have these loaded already, since a framework takes seconds to load."""
+    connect = _warm_server(modules).connect_to_new_process
+    monkeypatch.setattr(multiprocessing.forkserver, "connect_to_new_process", connect)
+
+
 class Worker:
     def __init__(self, trace, directory, number, *arguments):
         self.number, self._trace, self._stem = number, trace, directory / str(number)

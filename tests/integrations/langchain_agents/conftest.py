@@ -1,21 +1,11 @@
-import contextlib
 import functools
-import multiprocessing.forkserver
 
 import pytest
 
 from tests.integrations.langchain_agents import app
 from tests.support.fixtures import world as world
 from tests.support.model_server import ModelServer, replies
-
-
-@functools.cache
-def _warm_server(root):
-    server = multiprocessing.forkserver.ForkServer()
-    server.set_forkserver_preload(["tests.integrations.langchain_agents.warm"])
-    with contextlib.chdir(root):
-        server.ensure_running()
-    return server
+from tests.support.worker import fork_with
 
 
 @pytest.fixture
@@ -27,10 +17,9 @@ def model(monkeypatch):
 
 
 @pytest.fixture
-def work(world, model, monkeypatch, pytestconfig):
+def work(world, model, monkeypatch):
     """Starts a worker, forked warm. Options in capitals become its variables."""
-    connect = _warm_server(pytestconfig.rootpath).connect_to_new_process
-    monkeypatch.setattr(multiprocessing.forkserver, "connect_to_new_process", connect)
+    fork_with(monkeypatch, "tests.integrations.langchain_agents.warm")
 
     def work(run, kill_at=None, hold_at=None, **variables):
         prepare = functools.partial(app.configure, model.env | variables)
