@@ -5,6 +5,7 @@ import pytest
 from tests.crashes.tasks import slow
 from tests.crashes.tasks.errand import async_errand, def_errand
 from tests.support import probes
+from tests.support.world import FOR_EVER
 
 pytestmark = pytest.mark.stores
 SHORT = 0.2
@@ -127,17 +128,18 @@ def test_reconcile_is_not_asked_until_a_silent_worker_has_been_outwaited(world):
     assert asked.time >= taken.time.timestamp() + lease
 
 
-def test_a_payment_that_a_thawed_worker_sends_late_is_found_and_not_repeated(world):
+def test_a_payment_that_a_thawed_worker_sends_late_is_found_and_not_repeated(world, clock):
     run = world.start(def_errand("reconciled"))
-    first = frozen_at(world, run, "pay A17")
+    first = frozen_at(world, run, "pay A17", prepare=clock.install)
     second = world.worker(run)
     second.wait_until(
         lambda: any(line.name == "call.adopted" for line in run.handle.log()), "it met the effect"
     )
 
     first.thaw()
-    first.wait_at("paid A17").wait_at("following")
-    second.kill()  # It would outwait the first for a whole lease, and its own is an hour.
+    first.wait_at("paid A17").wait_at("draining")
+    second.kill()
+    clock.advance(FOR_EVER + 1)  # It may have left the run to wait out the whole of its own lease.
 
     assert first.result()[0] == RECEIPT
     assert "reconcile A17" not in second.points

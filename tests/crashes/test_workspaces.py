@@ -96,7 +96,7 @@ def test_a_rewind_is_not_taken_for_half_done_work(world):
 @needs_python
 def test_an_environment_and_the_home_work_on_another_machine(world):
     run = world.start(workspaces.installs(SYSTEM_PYTHON))
-    first = world.worker(run, kill_at="installed")
+    first = world.worker(run, kill_at="installed", lease=1)  # Another machine has to wait for it.
     first.work_until_killed()
     world.lose_working_copies()
 
