@@ -210,7 +210,7 @@ def _response(request, reply):
         "created_at": 1_800_000_000,
         "model": request.body["model"],
         "status": "completed",
-        "output": reply.thinking
+        "output": [item for item in reply.thinking if item["type"] == "reasoning"]
         + ([{**said, "status": "completed"}] if reply.text else [])
         + calls,
         "parallel_tool_calls": True,
