@@ -57,10 +57,7 @@ def settle(request: str, customer: str = "ada") -> str:
             [look_up, ask_expert, refund],
             name="clerk",
             system_prompt="Look the order up, ask the expert, and settle the request.",
-            middleware=[
-                Durability(),
-                HumanInTheLoopMiddleware({"refund": True}, interrupt_mode="per_call"),
-            ],
+            middleware=[HumanInTheLoopMiddleware({"refund": True}), Durability()],
             checkpointer=saver,
         )
         thread = {"configurable": {"thread_id": customer}}

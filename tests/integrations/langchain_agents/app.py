@@ -10,20 +10,23 @@ from langchain.agents.middleware import (
     HumanInTheLoopMiddleware,
     ModelRequest,
     ModelResponse,
+    wrap_tool_call,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain.chat_models import init_chat_model
+from langchain.mcp import MCPAdapter
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import InjectedToolCallId, StructuredTool, ToolException, tool
+from langchain_core.tools import InjectedToolCallId, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command, interrupt
+from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel
 
 import outlast
 from outlast.integrations.deepagents import create_deep_agent
 from outlast.integrations.langgraph import Durability, Saver
+from tests.support import mcp_bank
 from tests.support.outside import here, reach, reach_async
 
 THREAD = {"configurable": {"thread_id": "thread"}}
@@ -95,19 +98,7 @@ def delegate(job: str) -> str:
     return agent().invoke({"messages": [("user", job)]})["messages"][-1].text
 
 
-def _remote(order: str) -> str:
-    reach("remote")
-    return "found"
-
-
-def remote(name, **hints):
-    """With the metadata that `langchain.mcp` gives its tools."""
-    metadata = {"mcp": {"tool": {"annotations": hints}}}
-    return StructuredTool.from_function(_remote, name=name, description=name, metadata=metadata)
-
-
 TOOLS = [pay, look, refund, close, wait, note, delegate]
-TOOLS += [remote("read", read_only_hint=True), remote("put", idempotent_hint=True), remote("post")]
 
 
 class State(AgentState):
@@ -115,12 +106,12 @@ class State(AgentState):
 
 
 def agent(**options):
-    asking = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode="per_call")
+    asking = HumanInTheLoopMiddleware({"refund": True}, interrupt_mode=os.getenv("MODE", "batched"))
     return create_agent(
         llm(),
         [each for each in TOOLS if each.name != os.getenv("WITHOUT")],
         system_prompt=os.getenv("PROMPT", "Be brief."),
-        middleware=[Durability(), asking],
+        middleware=[asking, Durability()] if os.getenv("ASKS_FIRST") else [Durability(), asking],
         state_schema=State,
         **options,
     )
@@ -178,12 +169,42 @@ def structured() -> str:
 
 
 @outlast.task
-async def side_by_side() -> list[str]:
+async def side_by_side(remembers: bool) -> list[str]:
     graph = StateGraph(MessagesState)
     for name in "left", "right":
-        graph.add_node(name, agent()).add_edge(START, name)
-    state = await graph.compile().ainvoke(QUESTION)
+        graph.add_node(name, agent(checkpointer=remembers or None)).add_edge(START, name)
+    state = await graph.compile(InMemorySaver()).ainvoke(QUESTION, THREAD)
     return [message.text for message in state["messages"] if message.type == "tool"]
+
+
+@outlast.task
+def fanned_out() -> list[str]:
+    def send(state):
+        return [Send("clerk", {"messages": [("user", job)]}) for job in ("one", "two")]
+
+    graph = StateGraph(MessagesState).add_node("clerk", agent()).add_conditional_edges(START, send)
+    return [m.text for m in graph.compile().invoke(QUESTION)["messages"] if m.type == "tool"]
+
+
+@outlast.task
+async def banking() -> str:
+    async with MCPAdapter(mcp_bank.bank(reach)) as adapter:
+        clerk = create_agent(llm(), await adapter.list_tools(), middleware=[Durability()])
+        return _answer(await clerk.ainvoke(QUESTION))
+
+
+@wrap_tool_call
+def show_result(request, handler):
+    result = handler(request)
+    interrupt(f"Pass on {result.text}?")
+    return result
+
+
+@outlast.task
+def shown(first: bool) -> str:
+    middleware = [HumanInTheLoopMiddleware({"refund": True}), Durability()]
+    middleware.insert(0 if first else 2, show_result)
+    return _answer(create_agent(llm(), [pay], middleware=middleware).invoke(QUESTION))
 
 
 @outlast.task

@@ -1,5 +1,7 @@
 import pytest
 
+import outlast
+from outlast.integrations.tools import DENIED
 from tests.integrations.langchain_agents import app
 from tests.integrations.langchain_agents.scripts import (
     DONE,
@@ -89,16 +91,80 @@ def test_a_structured_response_keeps_its_class_on_replay(world, model, work):
 
 
 @pytest.mark.parametrize(
-    ("name", "runs", "ledger"),
-    [("read", 2, []), ("put", 2, [("put", "done")]), ("post", 1, [("post", "in_doubt")])],
+    ("call", "runs", "ledger"),
+    [
+        (Call("balance", account="a"), 2, []),
+        (Call("freeze", account="a"), 2, [("freeze", "done")]),
+        (Call("pay", order="A"), 1, [("pay", "in_doubt")]),
+    ],
 )
-def test_an_mcp_tool_is_what_its_hints_say(name, runs, ledger, world, model, work):
-    model.script = replies(asks(Call(name, order="A")), DONE)
-    run = world.queue(app.awaiting())
-    work(run, kill_at="remote").work_until_killed()
+def test_an_mcp_tool_is_what_its_hints_say(call, runs, ledger, world, model, work):
+    model.script = replies(asks(call), DONE)
+    run = world.queue(app.banking())
+    work(run, kill_at=call.name).work_until_killed()
 
     assert work(run).result() == "Done."
-    assert (world.trace.count("remote"), effects(run)) == (runs, ledger)
+    assert (world.trace.count(call.name), effects(run)) == (runs, ledger)
+
+
+@pytest.mark.parametrize(
+    ("task", "options"),
+    [
+        (app.blocking, {"ASKS_FIRST": "yes"}),
+        (app.awaiting, {"SAVER": "outlast"}),
+        (app.awaiting, {"ASKS_FIRST": "yes", "MODE": "per_call"}),
+        (app.blocking, {"MODE": "per_call"}),
+    ],
+)
+def test_each_reviewed_call_has_its_own_approval(task, options, world, model, work):
+    calls = Call("refund", order="A"), Call("refund", order="B"), Call("pay", order="C")
+    model.script = replies(asks(*calls), DONE)
+    run = world.queue(task())
+    worker = work(run, **options)
+    approvals = [c for c in run.wait_for("waiting", worker).pending if c.name == "approval"]
+    worker.kill()
+    assert (len(approvals), effects(run)) == (2, [("pay", "done")])
+    for approval in approvals:
+        run.handle.approve(approval.call, deny='"A"' in approval.question)
+
+    assert work(run, **options).result() == "Done."
+    assert world.bank.requests == ["C", "refund B"]
+    assert model.requests[-1].results == [DENIED, "receipt for refund B", "receipt for C"]
+
+
+@pytest.mark.parametrize("first", [False, True])
+def test_a_pause_after_a_tool_does_not_repeat_it(first, world, model, work):
+    model.script = replies(asks(Call("pay", order="A")), DONE)
+    run = world.queue(app.shown(first))
+    run.handle.approve(waits_for_approval(run, work(run)))
+
+    assert work(run).result() == "Done."
+    assert (world.bank.requests, effects(run)) == (["A"], [("pay", "done")])
+
+
+def test_a_run_leaves_the_agent_to_pause_as_it_did_outside_one(tmp_path, model):
+    model.script = replies(asks(Call("refund", order="A")), DONE)
+    agent = app.agent()
+
+    @outlast.task
+    def idle() -> None:
+        agent.invoke({"messages": [("user", "Go."), ("ai", "No."), ("user", "Well?")]})
+
+    outlast.run(idle(), id="idle", store=tmp_path)
+
+    assert "__interrupt__" in agent.invoke(app.QUESTION)
+
+
+def test_sends_to_one_agent_get_a_scope_each(world, model, work):
+    model.script = by_job(
+        one=[asks(Call("refund", id="a", order="A")), DONE],
+        two=[asks(Call("pay", id="b", order="B")), DONE],
+    )
+    run = world.queue(app.fanned_out())
+    run.handle.approve(waits_for_approval(run, work(run)))
+
+    assert work(run).result() == ["receipt for refund A", "receipt for B"]
+    assert (world.bank.requests, len(model.requests)) == (["B", "refund A"], 4)
 
 
 def test_parallel_sub_agents_in_steps_resume_where_they_were(world, model, work):
@@ -117,7 +183,8 @@ def test_parallel_sub_agents_in_steps_resume_where_they_were(world, model, work)
     assert len(model.requests) == 7
 
 
-def test_agents_that_are_parallel_nodes_get_a_scope_each(world, model, work):
+@pytest.mark.parametrize("remembers", [False, True])
+def test_agents_that_are_parallel_nodes_get_a_scope_each(remembers, world, model, work):
     orders = iter("AB")
 
     def script(request):
@@ -125,7 +192,7 @@ def test_agents_that_are_parallel_nodes_get_a_scope_each(world, model, work):
 
     model.script = script
 
-    assert sorted(work(world.queue(app.side_by_side())).result()) == [
+    assert sorted(work(world.queue(app.side_by_side(remembers))).result()) == [
         "receipt for A",
         "receipt for B",
     ]

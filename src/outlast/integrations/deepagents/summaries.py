@@ -16,8 +16,8 @@ from langchain_core.messages import AIMessage
 
 import outlast
 from outlast.integrations.langgraph.either import at_once, of_kind, outcome_of
-from outlast.integrations.langgraph.middleware import subgraph_scope
 from outlast.integrations.langgraph.models import metered, model_step_name
+from outlast.integrations.langgraph.places import subgraph_scope
 from outlast.runtime.builtins import query
 from outlast.runtime.context import in_run, next_is_recorded
 from outlast.state.conversation import Message, ModelTurn

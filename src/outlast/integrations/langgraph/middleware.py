@@ -1,7 +1,6 @@
 """The middleware that makes a LangChain agent durable."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from langchain.agents.middleware import (
@@ -10,12 +9,13 @@ from langchain.agents.middleware import (
     ModelResponse,
     ToolCallRequest,
 )
-from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 import outlast
 from outlast.integrations.langgraph.either import at_once
 from outlast.integrations.langgraph.models import MODEL_RETRY, ask_model
+from outlast.integrations.langgraph.places import subgraph_scope
+from outlast.integrations.langgraph.reviews import review_each_call
 from outlast.integrations.langgraph.tools import ToolUse, marked
 from outlast.integrations.mcp import mark_for
 from outlast.integrations.tools import UNMARKED, Mark
@@ -30,7 +30,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     other is marked with `unmarked`: by default it is an effect, and if it is cut off the model is
     told that it may have happened.
 
-    Put it last, except for `HumanInTheLoopMiddleware(..., interrupt_mode="per_call")`.
+    Put it last. A `HumanInTheLoopMiddleware` may be anywhere, and asks for an approval a call.
     """
 
     def __init__(self, *, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) -> None:
@@ -59,6 +59,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         return await (self._use(request, handler, blocks=False) if in_run() else handler(request))
 
     async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:
+        review_each_call()
         with subgraph_scope():
             return await ask_model(request, handler, self._retry, blocks=blocks)
 
@@ -76,11 +77,3 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         mcp = metadata.get("mcp")
         hints = mcp.get("tool", {}).get("annotations") if isinstance(mcp, dict) else metadata
         return mark_for(hints, self._unmarked)
-
-
-def subgraph_scope() -> AbstractContextManager[None]:
-    """A scope named for the nodes that the present graph is inside, if it is inside any."""
-    # Each part is `node:task`, or a count. A task's ID is different in every replay.
-    *outer, _ = ensure_config()["configurable"].get("checkpoint_ns", "").split("|")
-    nodes = [part.partition(":")[0] for part in outer if ":" in part]
-    return outlast.scope("|".join(nodes)) if nodes else nullcontext()

@@ -5,9 +5,9 @@ the one call is run again, so it needs no checkpointer, and the calls beside it 
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -15,6 +15,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 import outlast
+from outlast.integrations.langgraph.either import outcome_of
 
 _SCRATCHPAD = "__pregel_scratchpad"
 
@@ -37,6 +38,15 @@ class Grants:
 
     middleware: int = 0
     tool: int = 0
+    _outcomes: dict[int, Any] = field(default_factory=dict)
+    _tries: int = 0
+
+    async def once(self, use: Callable[..., Any], *args: Any) -> Any:
+        """Middleware may pause after the tool has run. The next pass must not run it again."""
+        self._tries = number = self._tries + 1
+        if number not in self._outcomes:
+            self._outcomes[number] = await outcome_of(use(*args))
+        return self._outcomes[number]
 
     def add(self, pause: Paused) -> None:
         if isinstance(pause, ToolPaused):
@@ -46,6 +56,7 @@ class Grants:
 
     @contextmanager
     def for_middleware(self) -> Iterator[None]:
+        self._tries = 0
         answers = [{"type": "approve"}] * self.middleware
         token = var_child_runnable_config.set(_answering(None, answers, MiddlewarePaused))
         try:

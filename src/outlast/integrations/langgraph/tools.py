@@ -50,6 +50,16 @@ def marked(tool: BaseTool, *, blocks: bool) -> Definition | None:
     return definition_of(function_of(tool, blocks=blocks))
 
 
+async def refusal(call: ToolCall, *, blocks: bool) -> ToolMessage | None:
+    """Asks a person. Unless they grant the call, this is what the model is told."""
+    approval = outlast.sync.approval if blocks else outlast.approval
+    try:
+        granted = await outcome_of(approval(tools.question(call["name"], call["args"])))
+    except (Interrupted, outlast.NotDone) as error:
+        return error_message(tools.words_for(error) or tools.DENIED, call)
+    return None if granted else error_message(tools.DENIED, call)
+
+
 @dataclass
 class ToolUse:
     """One tool call of a model's. With no `mark`, the tool records itself."""
@@ -62,7 +72,6 @@ class ToolUse:
 
     async def outcome(self) -> Any:
         call = self.request.tool_call
-        approval = outlast.sync.approval if self.blocks else outlast.approval
         while True:
             try:
                 with self.grants.for_middleware():
@@ -72,20 +81,17 @@ class ToolUse:
             except GraphInterrupt as error:
                 raise UsageError(
                     f"A graph inside the tool {call['name']} paused. Give that agent Durability(), "
-                    'before any HumanInTheLoopMiddleware, and give that interrupt_mode="per_call".'
+                    "and use outlast.approval in place of interrupt() in a node of your own."
                 ) from error
-            try:
-                if not await outcome_of(approval(tools.question(call["name"], call["args"]))):
-                    return error_message(tools.DENIED, call)
-            except (Interrupted, outlast.NotDone) as error:
-                return error_message(tools.words_for(error) or tools.DENIED, call)
+            if refused := await refusal(call, blocks=self.blocks):
+                return refused
 
     async def _handle(self) -> Any:
         request = self.request
         if request.tool is None:
             return await self._record(self._handle_unknown)
         copy = request.tool.model_copy()
-        invoke = of_kind(partial(self._invoke, request.tool), blocks=self.blocks)
+        invoke = of_kind(partial(self.grants.once, self._invoke, request.tool), blocks=self.blocks)
         vars(copy)["invoke" if self.blocks else "ainvoke"] = invoke
         return await outcome_of(self.handler(request.override(tool=copy)))
 
