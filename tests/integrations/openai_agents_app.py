@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from agents import (
     Agent,
@@ -61,7 +61,7 @@ async def refund(order: str) -> str:
 
 
 async def _is_large(context, arguments, call_id):
-    return arguments["amount"] > 10
+    return arguments["amount"] > int(os.environ.get("LIMIT", "10"))
 
 
 @function_tool(needs_approval=_is_large)
@@ -136,6 +136,7 @@ async def answer(agent, streamed, **options):
 
 TOOLS = {
     "usual": lambda: None,
+    "guarded": lambda: [replace(tip, needs_approval=False) if "FREE" in os.environ else tip, look],
     "typed": lambda: [typed],
     "workspace": lambda: [ShellTool(Workspace()), ApplyPatchTool(Workspace())],
     "own": lambda: [

@@ -171,6 +171,27 @@ def test_of_three_parallel_calls_only_the_one_that_waited_goes_on(scene, deny, r
     assert [scene.count(point) for point in ("pay A", "tip 1", "refund C")] == [1, 1, not deny]
 
 
+@pytest.mark.parametrize("edit", [{"LIMIT": "100"}, {"FREE": "1"}])
+def test_a_denied_call_stays_denied_under_a_laxer_rule_or_none(scene, edit):
+    turns = calling(Call("tip", amount=50)), calling(Call("look", order="A"))
+    scene.start(app.clerk(tools="guarded"), *turns)
+    scene.run.handle.approve(scene.wait_for_approval().call, deny=True)
+    scene.kill_at("look A")
+
+    scene.finish(**edit)
+
+    assert (scene.results[0], scene.count("tip 50")) == (DENIED, 0)
+
+
+def test_a_call_that_ran_is_not_asked_about_once_its_rule_says_so(scene):
+    scene.start(app.clerk(), calling(Call("tip", amount=5)))
+    scene.kill_at("end")
+
+    scene.finish(LIMIT="1")
+
+    assert scene.count("tip 5") == 1
+
+
 def test_a_tool_with_an_output_schema_can_be_refused_and_be_in_doubt(scene):
     scene.start(app.clerk(tools="typed"), *(calling(Call("typed", order=o)) for o in "ABC"))
     scene.run.handle.approve(scene.wait_for_approval().call, deny=True)

@@ -4,10 +4,12 @@ import asyncio
 import json
 import socket
 from dataclasses import dataclass
+from uuid import UUID, uuid4
 
 import pytest
 from openai import AsyncOpenAI
-from pydantic_ai import Agent, ModelResponse, TextPart, ThinkingPart, ToolCallPart, ToolFailed
+from pydantic import BaseModel, Field
+from pydantic_ai import Agent, ModelResponse, TextPart, ThinkingPart, Tool, ToolCallPart, ToolFailed
 from pydantic_ai.durable_exec import JSON_CODEC
 from pydantic_ai.exceptions import ModelConnectionError
 from pydantic_ai.models.function import FunctionModel
@@ -17,7 +19,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 import outlast
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.integrations.pydantic_ai.turns import from_turn, to_turn
-from outlast.state.errors import BadValue, RunParked
+from outlast.state.errors import BadValue, RunParked, UsageError
 from tests.agent import app
 from tests.support.model_server import OPENAI, Call, Reply
 
@@ -39,6 +41,40 @@ def task_for(*tools, model=OPENAI, **options):
 
 def asking_twice(tool, order):
     return [Reply(calls=[Call(tool, order=order)])] * 2 + [Reply("Done.")]
+
+
+def ids_in(request):
+    """Each message's calls, or else the call that it answers."""
+    return [
+        message.get("tool_call_id") or [call["id"] for call in message.get("tool_calls", ())]
+        for message in request.messages[1:]
+    ]
+
+
+def test_f11_a_cancel_after_a_crash_leaves_each_call_one_result(world):
+    world.kind = "chat"
+    world.script(Reply(calls=[Call("pay", order="A")]), Reply("Cut off."), Reply("Stopped."))
+    world.crash_at("write to confirmation")
+    world.ask("cancel")
+
+    world.ask("signal", "message", "Leave that.")
+
+    assert world.run() == "Stopped."
+    assert ids_in(world.server.requests[-1]) == [["call_0_0"], "call_0_0", [], []]
+    assert "may or may not have happened" in world.results[0]
+    assert world.outside == ["paid A"]
+
+
+def test_f12_a_result_recorded_just_before_a_crash_stays_with_its_call(world):
+    world.script(*(Reply(calls=[Call("pay", order=order)]) for order in "AB"), Reply("Done."))
+
+    world.crash_at("tool to model")
+    assert (world.outside, len(world.server.requests)) == (["paid A"], 1)
+
+    assert world.run() == "Done."
+    assert ids_in(world.server.requests[-1]) == [["call_0_0"], "call_0_0", ["call_1_0"], "call_1_0"]
+    assert world.results == ["receipt for A", "receipt for B"]
+    assert (world.outside, len(world.server.requests)) == (["paid A", "paid B"], 3)
 
 
 def test_a_call_id_used_in_two_turns_gives_two_calls(world):
@@ -73,6 +109,47 @@ def test_a_payment_that_raised_is_not_made_again_under_a_new_call_id(world):
     assert world.outside == ["paid A"]
     assert "hung up" in world.results[0]
     assert "may or may not have happened" in world.results[1]
+
+
+def test_a_payment_that_the_framework_timed_out_is_not_made_again(world):
+    async def pay(order: str) -> str:
+        app.happen(f"paid {order}")
+        await asyncio.Event().wait()
+
+    world.script(*asking_twice("pay", "A"))
+
+    assert world.run(task_for(Tool(pay, timeout=0.05, max_retries=3))) == "Done."
+    assert world.outside == ["paid A"]
+    assert "Timed out" in world.results[0]
+    assert "may or may not have happened" in world.results[1]
+
+
+def test_the_frameworks_timeout_on_an_effect_in_a_thread_is_refused(world):
+    @outlast.effect
+    def pay(order: str) -> None:
+        app.happen(f"paid {order}")
+
+    world.script(*asking_twice("pay", "A"))
+
+    with pytest.raises(UsageError, match="a thread cannot be stopped"):
+        world.run(task_for(Tool(pay, timeout=1)))
+    assert world.outside == []
+
+
+class Payment(BaseModel):
+    order: str
+    reference: UUID = Field(default_factory=uuid4)
+
+
+def test_a_made_up_default_does_not_make_a_repeated_payment_a_new_one(world):
+    async def pay(payment: Payment) -> str:
+        app.happen(f"paid {payment.order}")
+        raise ToolFailed("The bank hung up.")
+
+    world.script(*asking_twice("pay", "A"))
+
+    assert world.run(task_for(pay)) == "Done."
+    assert world.outside == ["paid A"]
 
 
 def test_a_marked_effect_in_doubt_parks_the_run(world):

@@ -1,11 +1,30 @@
 """The SDK's pauses for a person, as waits."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import outlast
+from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.tools import DENIED, question, words_for
+from outlast.runtime.builtins import query
+from outlast.runtime.context import next_is_recorded
 from outlast.state.errors import Interrupted
+
+
+async def must_ask(place: str, rule: Callable[[], Awaitable[bool]]) -> bool:
+    """On the record, or a replay under another rule would carry out a call that was denied."""
+
+    @query
+    async def needs_approval() -> bool:
+        return await rule()
+
+    with outlast.scope(place):
+        return await again_if_interrupted(needs_approval)
+
+
+def had_a_rule(place: str) -> bool:
+    with outlast.scope(place):
+        return next_is_recorded("outlast.needs_approval")
 
 
 async def refusal(agent: str, tool: str, arguments: Mapping[str, Any]) -> str | None:

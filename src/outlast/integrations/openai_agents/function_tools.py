@@ -30,7 +30,7 @@ from agents.util._approvals import evaluate_function_tool_approval
 
 import outlast
 from outlast.integrations.mcp import mark_for
-from outlast.integrations.openai_agents.approvals import refusal
+from outlast.integrations.openai_agents.approvals import had_a_rule, must_ask, refusal
 from outlast.integrations.openai_agents.mcp_servers import McpToolError
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.results import storable
@@ -90,16 +90,29 @@ class RecordedFunction:
         return tool
 
     async def _ask(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        context, text = data.context, data.context.tool_arguments
-        need = await evaluate_function_tool_approval(
-            self._tool, context, text, context.tool_call_id
-        )
-        name, asks = self._tool.qualified_name, need.outcome != "invoke"
-        if asks and (words := await refusal(self._agent, name, _arguments(text))):
+        if words := await self._refusal(data.context):
             return ToolGuardrailFunctionOutput.reject_content(words)
         return ToolGuardrailFunctionOutput.allow()
 
+    def _place(self, context: ToolContext[Any]) -> str:
+        return f"{self._progress.turn} {context.tool_call_id}"
+
+    async def _refusal(self, context: ToolContext[Any]) -> str | None:
+        tool, text = self._tool, context.tool_arguments
+
+        async def rule() -> bool:
+            need = await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)
+            return need.outcome != "invoke"
+
+        if await must_ask(self._place(context), rule):
+            return await refusal(self._agent, tool.qualified_name, _arguments(text))
+        return None
+
     async def _invoke(self, context: ToolContext[Any], text: str) -> Any:
+        rule_is_gone = self._tool.needs_approval is False and had_a_rule(self._place(context))
+        if rule_is_gone and (refused := await self._refusal(context)):
+            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+            return refused
         try:
             with outlast.scope(self._agent):
                 return sendable(await self._call(context, text))

@@ -23,5 +23,7 @@ class Progress:
     """The name of the step or effect behind each of that agent's function tools."""
     instructions: str | None = None
     """Those of the last request."""
+    turn: str = ""
+    """Tells the last request from every other in the run, which a call ID does not."""
     positions: dict[str, int] = field(default_factory=dict)
     """Every call ID so far, with its place in its reply."""

@@ -18,10 +18,16 @@ from pydantic_ai.durable_exec import (
 import outlast
 from outlast.integrations.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
-from outlast.integrations.pydantic_ai.tools import Unstorable, call_unmarked, marked
+from outlast.integrations.pydantic_ai.tools import (
+    Unstorable,
+    call_unmarked,
+    marked,
+    refuse_timed_thread,
+)
 from outlast.integrations.pydantic_ai.workspace import REF
 from outlast.integrations.sendable import sendable
 from outlast.integrations.tools import Mark
+from outlast.runtime.context import in_run
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -38,9 +44,12 @@ class Backend(DurableOperationBackend[None]):
     def config_for_tool(
         self, operation: Operation, *, tool: object | None, tool_name: str
     ) -> Literal[False] | None:
-        # `False` has the framework call the tool directly: a marked one records itself.
-        calls_tool = isinstance(operation.operation_id, ToolsetCallToolId)
-        return False if calls_tool and marked(tool) else None
+        definition = marked(tool)
+        if not definition or not isinstance(operation.operation_id, ToolsetCallToolId):
+            return None
+        if in_run():
+            refuse_timed_thread(tool, definition)
+        return False  # The framework then calls the tool directly, and it records itself.
 
     def registrations(self) -> Sequence[Callable[..., object]]:
         return ()

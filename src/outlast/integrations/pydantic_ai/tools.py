@@ -1,9 +1,11 @@
 """The rule for tools, applied to Pydantic AI's: which are marked, and how the rest end."""
 
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_ai import (
     ApprovalRequired,
     CallDeferred,
@@ -18,6 +20,7 @@ from pydantic_ai.toolsets.function import FunctionToolsetTool
 import outlast
 from outlast.integrations.tools import Mark, record
 from outlast.runtime.definition import Definition, definition_of
+from outlast.state.errors import UsageError
 
 for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
     outlast.NotDone.register(_control_flow)
@@ -26,6 +29,9 @@ for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
 _DEFERRED = {"approval_required", "call_deferred"}
 _NOT_DONE = {"model_retry", *_DEFERRED}
 _RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
+
+# The framework makes a `ModelRetry` of a tool's timeout, whatever the tool had done by then.
+_TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
 
 # How an MCP tool is known, even when a dynamic toolset gives it.
 _MCP_METADATA = {"meta", "annotations"}
@@ -51,6 +57,17 @@ def marked(tool: object) -> Definition | None:
     if isinstance(tool, FunctionToolsetTool) and isinstance(tool.toolset, FunctionToolset):
         tool = tool.toolset.tools.get(tool.original_name or tool.tool_def.name)
     return definition_of(tool.function) if isinstance(tool, Tool) else None
+
+
+def refuse_timed_thread(tool: object, definition: Definition) -> None:
+    """The thread would finish its effect while the model, told of a timeout, asked for another."""
+    if not isinstance(tool, FunctionToolsetTool) or tool.is_async or not definition.effect:
+        return
+    if tool.tool_def.timeout is not None or getattr(tool.toolset, "timeout", None) is not None:
+        raise UsageError(
+            f"The tool {tool.tool_def.name} has a timeout, but a thread cannot be stopped. "
+            "Make it `async def`, or take the timeout away."
+        )
 
 
 def marked_tools(agent: AbstractAgent[Any, Any] | None) -> dict[str, Definition]:
@@ -89,12 +106,28 @@ async def call_unmarked(
             return [outcome.value, outcome]
         if outcome["kind"] in _RETURNED:
             return outcome
-        raise (_RaisedNotDone if outcome["kind"] in not_done else _Raised)(outcome)
+        if outcome["kind"] in not_done and not _TIMED_OUT.fullmatch(outcome.get("message", "")):
+            raise _RaisedNotDone(outcome)
+        raise _Raised(outcome)
 
     try:
-        outcome = await record(name, mark, call, arguments)
+        outcome = await record(name, mark, call, _as_asked(arguments))
     except _Raised as raised:
         return raised.args[0]
     # What a person gives to `resolve --done` is the bare result.
     wrapped = isinstance(outcome, dict) and outcome.get("kind") in _RETURNED
     return outcome if wrapped else {"kind": "tool_return", "result": outcome}
+
+
+def _as_asked(value: Any) -> Any:
+    """Without what a `default_factory` made up, such as an ID: it differs at each validation."""
+    if type(value) is dict:
+        return {key: _as_asked(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_asked, value))
+    if not isinstance(value, BaseModel):
+        return value
+    made = {name for name, field in type(value).model_fields.items() if field.default_factory}
+    given = {name: item for name, item in value if name not in made - value.model_fields_set}
+    asked = _as_asked(given)
+    return value if asked == dict(iter(value)) else asked
