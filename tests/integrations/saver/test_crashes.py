@@ -2,8 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from tests.saver.graphs import BOUGHT, buy, buy_on_threads, texts
-from tests.saver.history import files, values, whole_history
+from tests.integrations.saver.graphs import BOUGHT, buy, buy_on_threads, buy_once_told, texts
+from tests.integrations.saver.history import files, values, whole_history
 
 KILLS = ["thinking of plans", "writing b", "paying"]
 
@@ -32,3 +32,15 @@ def test_state_files_and_ledger_agree_after_each_kill(world, saver, task):
         [(thread, _, _)] = store.database.read("thread", name="thread")
         layers = {row[0] for row in store.database.read("all_notes", thread=thread)}
     assert len(layers) == 1, "what the killed workers wrote is still stored"
+
+
+def test_a_nodes_interrupt_is_answered_by_a_signal_after_a_kill(world):
+    run = world.queue(buy_once_told())
+    first = world.worker(run)
+    run.wait_for("waiting", first)
+    first.kill()
+
+    run.handle.signal("answer", "yes")
+
+    assert world.worker(run).result() == BOUGHT
+    assert (world.bank.payments, world.trace.count("thinking of plans")) == (["A17"], 1)

@@ -103,6 +103,16 @@ async def buy() -> list[str]:
 
 
 @outlast.task
+async def buy_once_told() -> list[str]:
+    async with Saver() as saver:
+        graph = shop(saver)
+        result = await graph.ainvoke({"messages": [("user", "buy")]}, THREAD)
+        while "__interrupt__" in result:
+            result = await graph.ainvoke(Command(resume=await outlast.receive("answer")), THREAD)
+        return texts(result)
+
+
+@outlast.task
 def buy_on_threads() -> list[str]:
     with Saver() as saver:
         graph = shop(saver)

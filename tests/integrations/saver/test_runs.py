@@ -6,8 +6,19 @@ from langgraph.graph import START, StateGraph
 import outlast
 from outlast.integrations.langgraph import Saver
 from outlast.state.errors import UsageError
-from tests.saver.graphs import THREAD, State, ask, chain, desk, edit, sign, texts, think, writer
-from tests.saver.history import files, values, whole_history
+from tests.integrations.saver.graphs import (
+    THREAD,
+    State,
+    ask,
+    chain,
+    desk,
+    edit,
+    sign,
+    texts,
+    think,
+    writer,
+)
+from tests.integrations.saver.history import files, values, whole_history
 from tests.support.worker import wait_until
 
 pytestmark = pytest.mark.stores
