@@ -140,7 +140,7 @@ TOOLS = {
     "typed": lambda: [typed],
     "workspace": lambda: [ShellTool(Workspace()), ApplyPatchTool(Workspace())],
     "own": lambda: [
-        ShellTool(_own_shell, needs_approval=True),
+        ShellTool(_own_shell, needs_approval="FREE" not in os.environ),
         ApplyPatchTool(Editor()),
         CustomTool("shout", "Shouts.", _custom),
     ],

@@ -6,10 +6,12 @@ from functools import partial
 
 import pytest
 from agents import Agent, OpenAIResponsesModel, Runner, function_tool
+from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
 
 import outlast
 from outlast.integrations.openai_agents import durable
+from outlast.integrations.openai_agents.mcp_servers import raising_errors
 from outlast.integrations.tools import DENIED
 from tests.integrations import openai_agents_app as app
 from tests.support.fixtures import world as world
@@ -392,6 +394,25 @@ def test_a_users_own_executors_are_effects(scene):
     assert [scene.count(point) for point in ("own editor", "custom", "own shell")] == [1, 1, 1]
     assert scene.effects == [("apply_patch", "done"), ("shout", "done"), ("shell", "in_doubt")]
     assert all(words in scene.server.requests[-1].text for words in ("Made.", "HI", IN_DOUBT))
+
+
+def test_a_denied_command_stays_denied_once_its_tool_needs_no_approval(scene):
+    scene.start(app.clerk(tools="own"))
+    scene.server.script = one_by_one(
+        native(0, "shell_call", action={"commands": ["deploy"]}),
+        native(1, "custom_tool_call", name="shout", input="hi"),
+    )
+    scene.run.handle.approve(scene.wait_for_approval().call, deny=True)
+    scene.kill_at("end")
+
+    scene.finish(FREE="1")
+
+    assert [scene.count(point) for point in ("own shell", "custom")] == [0, 1]
+
+
+def test_an_mcp_server_that_retries_by_itself_is_refused():
+    with pytest.raises(outlast.OutlastError, match="max_retry_attempts to 0"):
+        raising_errors(MCPServerStdio({"command": "true"}, max_retry_attempts=1))
 
 
 def test_mcp_tools_go_by_their_hints_and_an_error_result_is_no_success(scene):

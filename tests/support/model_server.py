@@ -31,7 +31,7 @@ class Call:
 class Reply:
     text: str = ""
     calls: list = field(default_factory=list)
-    thinking: list = field(default_factory=list)  # Anthropic's blocks, or reasoning items
+    thinking: list = field(default_factory=list)  # Anthropic's blocks, or raw Responses items
     input_tokens: int = 100
     output_tokens: int = 10
 
@@ -210,7 +210,7 @@ def _response(request, reply):
         "created_at": 1_800_000_000,
         "model": request.body["model"],
         "status": "completed",
-        "output": [item for item in reply.thinking if item["type"] == "reasoning"]
+        "output": [item for item in reply.thinking if "thinking" not in item["type"]]
         + ([{**said, "status": "completed"}] if reply.text else [])
         + calls,
         "parallel_tool_calls": True,

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 from agents import UserError
 
+from outlast.state.errors import UsageError
+
 if TYPE_CHECKING:
     from agents.mcp import MCPServer
 
@@ -15,6 +17,11 @@ class McpToolError(UserError):
 
 def raising_errors(server: "MCPServer") -> "MCPServer":
     """The same server, with the same connection and state, but it raises such a result."""
+    if getattr(server, "max_retry_attempts", 0):
+        raise UsageError(
+            f"The MCP server {server.name} would send a failed call again behind the ledger's "
+            "back. Set its max_retry_attempts to 0."
+        )
     # The SDK checks a server's type and identity, so a plain proxy would not do.
     kind: type = type(server)
     view: MCPServer = object.__new__(_raising(kind))

@@ -4,6 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -21,10 +22,11 @@ from agents import (
     Tool,
     ToolApprovalItem,
 )
+from agents.util._approvals import evaluate_needs_approval_setting
 from pydantic import TypeAdapter
 
 import outlast
-from outlast.integrations.openai_agents.approvals import decision
+from outlast.integrations.openai_agents.approvals import decision, had_a_rule, must_ask
 from outlast.integrations.openai_agents.function_tools import RecordedFunction
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.results import storable
@@ -47,7 +49,7 @@ def durable_tool(tool: Tool, progress: Progress) -> Tool:
         )
     tool = copy.copy(tool)
     _record_executor(tool, progress)
-    _wait_for_approvals(tool, progress.agent)
+    _wait_for_approvals(tool, progress)
     return tool
 
 
@@ -104,8 +106,20 @@ def _recorded(
     return invoke
 
 
-def _wait_for_approvals(tool: Tool, agent: str) -> None:
+def _recorded_rule(setting: Any, progress: Progress) -> Any:
+    async def needs_approval(context: Any, action: Any, call_id: str) -> bool:
+        place = f"{progress.turn} {call_id}"
+        if setting is False and not had_a_rule(place):
+            return False
+        rule = partial(evaluate_needs_approval_setting, setting, context, action, call_id)
+        return await must_ask(place, rule)
+
+    return needs_approval
+
+
+def _wait_for_approvals(tool: Tool, progress: Progress) -> None:
     """A hook of the user's own is left to decide."""
+    agent = progress.agent
 
     async def on_approval(_: object, item: ToolApprovalItem) -> Any:
         raw: Any = item.raw_item
@@ -117,7 +131,8 @@ def _wait_for_approvals(tool: Tool, agent: str) -> None:
         call = request.data
         return await decision(agent, f"{call.server_label}.{call.name}", {"input": call.arguments})
 
-    if isinstance(tool, ShellTool | ApplyPatchTool | CustomTool) and tool.needs_approval:
+    if isinstance(tool, ShellTool | ApplyPatchTool | CustomTool):
+        tool.needs_approval = _recorded_rule(tool.needs_approval, progress)
         tool.on_approval = tool.on_approval or on_approval
     elif isinstance(tool, HostedMCPTool):
         tool.on_approval_request = tool.on_approval_request or on_request
