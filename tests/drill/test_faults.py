@@ -152,9 +152,10 @@ def sound():
 def test_a_store_with_no_fencing(monkeypatch):
     commit = Store._commit
 
-    def refuses_nobody(*args):
+    def refuses_nobody(store, transaction, commits):
         with suppress(LeaseLost):
-            commit(*args)
+            commit(store, transaction, commits)
+        return [None] * len(commits)
 
     monkeypatch.setattr(Store, "_commit", refuses_nobody)
     found = failure(sound(), "before pay_blindly#1", "zombie")

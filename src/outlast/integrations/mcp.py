@@ -39,7 +39,8 @@ def _says(annotations: object, *spellings: str) -> bool:
     # Only `true` itself counts: the text "false" must not make a payment repeatable.
     if isinstance(annotations, Mapping):
         return any(annotations.get(name) is True for name in spellings)
-    return any(getattr(annotations, name, None) is True for name in spellings)
+    known = next((name for name in spellings if hasattr(annotations, name)), spellings[0])
+    return getattr(annotations, known, None) is True
 
 
 class ToolError(Exception):

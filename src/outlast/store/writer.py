@@ -113,6 +113,7 @@ class Writer:
         try:
             with self._database.transaction() as transaction:
                 results = batch[0].kind.apply(transaction, [write.item for write in batch])
+                outcomes = [*zip(batch, results, strict=True)]
         except (StoreAway, StoreBusy) as error:
             # Apart, each half would wait for the lock again: a minute, for 64 behind one lock.
             return self._fail(batch, error)
@@ -120,7 +121,7 @@ class Writer:
             return self._commit_apart(batch) if len(batch) > 1 else self._fail(batch, error)
         except Exception as refusal:
             return self._commit_apart(batch) if len(batch) > 1 else self._refuse(batch[0], refusal)
-        for write, result in zip(batch, results, strict=True):
+        for write, result in outcomes:
             if self.on_commit:
                 self.on_commit(time.monotonic() - write.since)
             write.future.set_result(result)
