@@ -161,7 +161,6 @@ class Journal:
 def _how_it_stopped(lease: Lease, history: History) -> dict[str, object]:
     """Its worker may still act, unless that very worker is known to be dead."""
     cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
-    was_its_worker = lease.run.worker and lease.run.worker == history.status_entry.meta.get(
-        "worker"
-    )
-    return {"cause": cause, "seen_at": seen_at, "may_act": cause != "crash" or not was_its_worker}
+    holder, executor = lease.run.worker, history.status_entry.meta.get("worker")
+    is_dead = cause == "crash" and holder is not None and holder == executor
+    return {"cause": cause, "seen_at": seen_at, "may_act": not is_dead}

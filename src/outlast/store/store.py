@@ -187,7 +187,7 @@ class Store:
         worker: str,
         lease: float,
         statuses: Collection[Status],
-        back_at: Callable[[], float] = float,
+        back_at: Callable[[], float] = lambda: 0.0,
     ) -> Future[Lease | None]:
         """Takes the run's lease, if it has one of these statuses and no live worker.
 
