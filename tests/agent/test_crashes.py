@@ -44,16 +44,22 @@ def test_an_effect_cut_off_on_either_side_of_its_write_happens_once(world, bound
 
 
 @pytest.mark.long
-def test_a_result_recorded_just_before_a_crash_stays_with_its_call(world):
+@pytest.mark.parametrize("kind", ["coding", "plain"])
+def test_a_result_recorded_just_before_a_crash_stays_with_its_call(world, kind):
+    world.kind = kind
     world.script(*(Reply(calls=[Call("pay", order=order)]) for order in "AB"), Reply("Done."))
 
     world.crash_at("tool to model")
     assert (world.outside, len(world.server.requests)) == (["paid A"], 1)
 
     assert world.run() == "Done."
-    assert world.outside == ["paid A", "paid B"]
-    messages = world.ask("conversation")
-    assert [(m.role, m.tool_call_id or [c.id for c in m.tool_calls]) for m in messages[2:]] == [
+    assert (world.outside, len(world.server.requests)) == (["paid A", "paid B"], 3)
+    opening = 2 if kind == "coding" else 1  # The goal, after the built-in agent's instructions.
+    sent = world.server.requests[-1].messages[opening:]
+    ids = [m.get("tool_call_id") or [call["id"] for call in m["tool_calls"]] for m in sent]
+    assert ids == [["call_0_0"], "call_0_0", ["call_1_0"], "call_1_0"]
+    messages = world.ask("conversation")[opening:]
+    assert [(m.role, m.tool_call_id or [c.id for c in m.tool_calls]) for m in messages] == [
         ("assistant", ["call_0_0"]),
         ("tool", "call_0_0"),
         ("assistant", ["call_1_0"]),

@@ -66,19 +66,6 @@ def test_a_cancel_after_a_crash_leaves_each_call_one_result(world):
     assert world.outside == ["paid A"]
 
 
-@pytest.mark.long
-def test_a_result_recorded_just_before_a_crash_stays_with_its_call(world):
-    world.script(*(Reply(calls=[Call("pay", order=order)]) for order in "AB"), Reply("Done."))
-
-    world.crash_at("tool to model")
-    assert (world.outside, len(world.server.requests)) == (["paid A"], 1)
-
-    assert world.run() == "Done."
-    assert ids_in(world.server.requests[-1]) == [["call_0_0"], "call_0_0", ["call_1_0"], "call_1_0"]
-    assert world.results == ["receipt for A", "receipt for B"]
-    assert (world.outside, len(world.server.requests)) == (["paid A", "paid B"], 3)
-
-
 def test_a_call_id_used_in_two_turns_gives_two_calls(world):
     turns = [Reply(calls=[Call("pay", id="same", order=order)]) for order in "AB"]
     world.script(*turns, Reply("Done."))
