@@ -41,6 +41,17 @@ def test_on_a_terminal_a_childs_approval_is_asked_in_place(outlast):
     assert [child["id"] for child in outlast("ls --parent a --json").json] == ["a/kid"]
 
 
+def test_show_names_what_a_waiting_parents_child_needs(outlast):
+    outlast("run waits.py:parent --id a --detach")
+    outlast.worker()
+    outlast.until("a", "waiting")
+    command = outlast.until("a/kid", "waiting")["next"]
+
+    assert command.startswith("outlast approve a/kid ")
+    assert outlast.state("a")["next"] == command
+    assert command in outlast("show a").out
+
+
 def test_an_approval_that_is_answered_elsewhere_gives_way_to_the_next(outlast):
     run, terminal = outlast.at_a_keyboard("run waits.py:pair --id a")
     assert "One?" in read_until(terminal, "Approve?")

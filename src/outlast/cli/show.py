@@ -47,7 +47,7 @@ def show(
 
 
 async def _report(run: "Handle[Any]", at: int | None) -> "Report":
-    return run._view.report(await run._view.row(), at)
+    return run._view.report_to_show(at)
 
 
 def _needs_a_worker(report: "Report", state: "TaskState") -> bool:

@@ -38,6 +38,11 @@ class RunView:
     def report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self.store, run, self._settings.flags, at)
 
+    def report_to_show(self, at: int | None) -> Report:
+        """Also reads the children that it waits for, since its next command may be theirs."""
+        report = self.report(self.row_now(), at)
+        return with_childs_fix(self.store, report) if at is None else report
+
     async def history(self, at: int | None) -> History:
         return await asyncio.to_thread(lambda: self.report(self.row_now(), at).history)
 
@@ -45,13 +50,7 @@ class RunView:
         return await asyncio.to_thread(lambda: summary(self.store, self.row_now()))
 
     async def state(self, at: int | None, *, outputs: bool = True) -> TaskState:
-        def read() -> TaskState:
-            report = self.report(self.row_now(), at)
-            if at is None:
-                with_childs_fix(self.store, report)
-            return report.task_state(outputs=outputs)
-
-        return await asyncio.to_thread(read)
+        return await asyncio.to_thread(lambda: self.report_to_show(at).task_state(outputs=outputs))
 
     async def half_done(self, at: int | None) -> Entry:
         if entry := (await self.history(at)).half_done:
