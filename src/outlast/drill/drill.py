@@ -75,13 +75,15 @@ def _scenarios(plan: Plan) -> list[str]:
 
 def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
     """Makes the store that every run starts from, and reads the recording."""
-    with sync.connect(top / "template", workdir=top / "work") as client:
+    # Whatever OUTLAST_BLOBS says: a scratch store must leave nothing in the user's bucket.
+    connect = partial(sync.connect, blobs="", workdir=top / "work")
+    with connect(top / "template") as client:
         run = client.start(job, id=RUN, source=plan.source)
         for name, value in plan.signals:
             run.signal(name, value)
     answers = Answers()
     if plan.recording:
-        with sync.connect(top / "recording", workdir=top / "work") as client:
+        with connect(top / "recording") as client:
             root = client.import_(plan.recording).id
         with closing(Store(top / "recording")) as store:
             answers.learn(store, root, plan.canned)
