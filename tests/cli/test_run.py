@@ -170,6 +170,24 @@ def test_progress_names_a_retry_and_its_cause(outlast):
     )
 
 
+def test_the_command_for_a_rolled_back_calls_files_works_as_printed(outlast):
+    Path("spoils.py").write_text(
+        "import outlast\n"
+        "@outlast.step(workspace=True)\n"
+        "def write():\n"
+        "    (outlast.workspace() / 'notes').write_text('half')\n"
+        "    raise ValueError\n"
+        "@outlast.task\n"
+        "def spoil():\n"
+        "    write()\n"
+    )
+    told = outlast("run spoils.py:spoil --id a --store elsewhere").err
+    command = told.partition("What it left: ")[2].splitlines()[0]
+
+    assert outlast(command).code == 0
+    assert Path("DIR/notes").read_text() == "half"
+
+
 def test_a_run_goes_on_when_nobody_reads_its_progress(outlast):
     worker = outlast.start("run app.py:squares --id a")
     worker.stderr.close()

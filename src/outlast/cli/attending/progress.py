@@ -57,7 +57,7 @@ class _Follower:
     def __init__(self, handle: Handle[Any], run: RunRow) -> None:
         self.over = threading.Event()
         self._handle, self._run, self._after = handle, run, run.seq
-        self._progress = Progress(handle.id)
+        self._progress = Progress(handle.id, handle._worker.settings.flags)
         self._family, self._asker = Family(handle), Asker(handle._worker)
         self._look_at = 0.0
         self._warned = False
@@ -100,8 +100,8 @@ class _Follower:
 
 
 class Progress:
-    def __init__(self, id: str) -> None:
-        self._id = id
+    def __init__(self, id: str, flags: str) -> None:
+        self._id, self._flags = id, flags
         self._labels: dict[str, str] = {}
         """Of calls that have not ended. Only a call's first line has its arguments."""
         self._unshown: dict[str, datetime] = {}
@@ -136,7 +136,7 @@ class Progress:
         elif line.name in ("began", "resumed"):
             self._read_beginning(line)
         elif line.name == "run.half_done":
-            command = f"outlast files {shlex.quote(self._id)} DIR --half-done"
+            command = f"outlast files {shlex.quote(self._id)} DIR --half-done{self._flags}"
             self._routine("", f"Rolled back {line.value['name']}. What it left: {command}")
         elif line.name == "checkpoint" and line.value["kind"] == "rewound":
             note = f": {brief(line.value['note'], 160)}" if line.value.get("note") else "."

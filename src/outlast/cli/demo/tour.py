@@ -35,7 +35,7 @@ class Tour:
         self.directory = directory
         self.settings = Settings.load(directory / "store", directory / "work", sandbox, blobs="")
         self.sandbox = self.settings.sandbox
-        self._progress, self._shown = Progress(RUN), 0
+        self._progress, self._shown = Progress(RUN, self.settings.flags), 0
 
     def take(self) -> tuple[TaskState, dict[str, bool]]:
         """The run's final state, and whether each claim about it holds."""
