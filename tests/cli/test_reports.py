@@ -55,6 +55,11 @@ def test_ls_filters_by_status(outlast):
     outlast("ls --status sleepy").refused("parked")
 
 
+def test_ls_refuses_a_parent_that_is_not_text(outlast):
+    outlast("run waits.py:order --id a --detach")
+    outlast("ls --parent", "\udcff").refused("must be ordinary text")
+
+
 def test_log_is_json_lines_from_any_point(outlast):
     outlast("run app.py:squares --id a")
     lines = [json.loads(line) for line in outlast("log a").out.splitlines()]

@@ -124,6 +124,8 @@ class Client:
         self, status: Status | None = None, parent: str | None = None
     ) -> builtins.list[RunSummary]:
         """Runs, oldest first."""
+        if parent:
+            checked_name("A run's ID", parent)
         runs = partial(self._store.runs, status, parent)
         return await asyncio.to_thread(lambda: [summary(self._store, run) for run in runs()])
 
