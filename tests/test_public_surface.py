@@ -78,7 +78,7 @@ def describe_function(name, function):
 
 def fields(cls):
     if issubclass(cls, BaseModel):
-        return [*cls.model_fields]
+        return [name for name, field in cls.model_fields.items() if not field.exclude]
     if dataclasses.is_dataclass(cls):
         return [field.name for field in dataclasses.fields(cls)]
     return [*inspect.get_annotations(cls)]
@@ -89,9 +89,14 @@ def assigned(cls):
     return re.findall(r"\bself\.(\w+)(?=(?::[^=\n]+|(?:, self\.\w+)*) = )", inspect.getsource(cls))
 
 
+def is_named(error):
+    """A class between two public ones may come and go."""
+    return error.__module__ == "builtins" or error.__name__ in outlast.__all__
+
+
 def describe_class(name, cls):
     if issubclass(cls, BaseException):
-        yield f"{name} < {cls.__base__.__name__}"
+        yield f"{name} < {next(filter(is_named, cls.__mro__[1:])).__name__}"
     elif "__init__" in vars(cls) and name.startswith("outlast.integrations"):
         yield describe_function(name, cls.__init__)
     elif cls is outlast.Retry:
@@ -99,7 +104,11 @@ def describe_class(name, cls):
     else:
         yield name  # Outlast makes these, so their constructors are its own.
     # What a framework's base class declares is that framework's to keep.
-    inherited = {member for base in cls.__mro__[1:] for member in dir(base)}
+    inherited = {
+        member
+        for base in cls.__mro__[1:]
+        for member in (*dir(base), *inspect.get_annotations(base))
+    }
     for member in sorted({*vars(cls), *fields(cls), *assigned(cls)} - inherited):
         if not member.startswith("_"):
             value = vars(cls).get(member)

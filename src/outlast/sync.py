@@ -4,7 +4,12 @@ import asyncio
 import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    contextmanager,
+)
 from typing import Any, ParamSpec, TypeVar, cast
 
 from outlast.runtime.builtins import children, queries, restarts, waits
@@ -72,6 +77,24 @@ def _waited(fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block) -> C
     return waited
 
 
+def _entered(
+    fn: Callable[P, AbstractAsyncContextManager[Any]],
+) -> Callable[P, AbstractContextManager[Any]]:
+    """For a plain `with`. One event loop serves the whole block."""
+
+    @functools.wraps(fn, updated=())
+    def entered(*args: P.args, **kwargs: P.kwargs) -> Iterator[Any]:
+        with asyncio.Runner() as runner:
+            stack = AsyncExitStack()
+            try:
+                yield _mirror(stack.enter_async_context(fn(*args, **kwargs)), runner.run)
+            finally:
+                runner.run(stack.aclose())
+
+    return contextmanager(entered)
+
+
+connect = _entered(client.connect)
 shell = _waited(outlast_shell)
 state = _waited(queries.state)
 continue_with = _waited(restarts.continue_with)
@@ -84,14 +107,3 @@ spawn: Callable[..., Any] = _waited(children.spawn)
 def memory(namespace: str) -> Any:
     """`outlast.memory`, with methods that block."""
     return _mirror(outlast_memory(namespace), block)
-
-
-@contextmanager
-def connect(*args: Any, **kwargs: Any) -> Iterator[Any]:
-    """`outlast.connect` for a `with` statement. The client and its handles block."""
-    with asyncio.Runner() as runner:
-        stack = AsyncExitStack()
-        try:
-            yield _mirror(stack.enter_async_context(client.connect(*args, **kwargs)), runner.run)
-        finally:
-            runner.run(stack.aclose())

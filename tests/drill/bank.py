@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import outlast
+from outlast.drill.results import failures
 from outlast.testing import DrillFailed, drill
 
 
@@ -82,5 +83,5 @@ def failure(job, boundary, scenario="crash", **options):
     """The one trial, which must fail."""
     with pytest.raises(DrillFailed) as raised:
         trial(job, boundary, scenario, **options)
-    [only] = raised.value.report.failures
+    [only] = failures(raised.value.report)
     return only

@@ -7,6 +7,7 @@ import pytest
 import outlast
 from outlast import sync
 from outlast.drill import judge
+from outlast.drill.results import failures
 from outlast.state.errors import OutlastError, UsageError
 from outlast.testing import DrillFailed, drill
 from tests.drill.bank import (
@@ -35,7 +36,7 @@ def test_a_run_that_parks_in_doubt_has_asked_which_fails_only_when_strict():
 def test_a_failure_says_how_to_repeat_its_trial():
     with pytest.raises(DrillFailed) as raised:
         drill(careless(), bank, scenarios=["crash"], strict=True, seed=4)
-    first = raised.value.report.failures[0]
+    first = failures(raised.value.report)[0]
     assert f"Repeat it: {first.repeat}" in str(raised.value)
     with pytest.raises(DrillFailed) as again:
         drill(careless(), bank, strict=True, **eval(f"dict({first.repeat})"))
@@ -80,6 +81,15 @@ def test_a_canned_step_never_runs_with_a_recording(bill, tmp_path):
     bill.unlink()
     trial(asks(), "after-body ask#2", canned=["ask"], recording=tmp_path / "recording")
     assert not bill.exists()
+
+
+def test_a_drill_writes_nothing_where_the_users_own_blobs_are(bill, tmp_path, monkeypatch):
+    with sync.connect(tmp_path / "store", workdir=tmp_path / "work") as client:
+        client.run(asks(), id="real")
+        client.get("real").export(tmp_path / "recording")
+    monkeypatch.setenv("OUTLAST_BLOBS", str(tmp_path / "blobs"))
+    trial(asks(), "after-body ask#2", canned=["ask"], recording=tmp_path / "recording")
+    assert not (tmp_path / "blobs").exists()
 
 
 def release(amount, drops_a_step=False):

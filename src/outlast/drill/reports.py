@@ -10,7 +10,7 @@ from string import Template
 from xml.etree import ElementTree
 
 from outlast._text import count, table, visible
-from outlast.drill.results import DrillReport, Trial, fails
+from outlast.drill.results import DrillReport, Trial, fails, failures
 from outlast.drill.words import describe, describe_failures
 
 MOST_LISTED = 10
@@ -26,7 +26,7 @@ def as_text(report: DrillReport) -> str:
     """A row for each scenario, so that it stays short however many trials there are."""
     parts = [table(_summary(report))]
     parts += [_list(title, lines) for title, lines in _remarks(report).items()]
-    if report.failures:
+    if failures(report):
         parts.append(describe_failures(report))
     return visible("\n\n".join([*parts, f"{_verdict(report)} {_extent(report)}"]))
 
@@ -35,7 +35,7 @@ def as_junit(report: DrillReport) -> str:
     totals = {
         "name": visible(f"outlast drill {report.task}"),
         "tests": str(len(report.trials)),
-        "failures": str(len(report.failures)),
+        "failures": str(len(failures(report))),
         "errors": "0",
         "time": str(report.seconds),
     }

@@ -36,10 +36,10 @@ class DrillReport(BaseModel):
     """What differs even between two clean runs."""
     seconds: float
 
-    @property
-    def failures(self) -> list[Trial]:
-        return [trial for trial in self.trials if fails(trial, self.strict)]
-
 
 def fails(trial: Trial, strict: bool) -> bool:
     return trial.outcome == "failed" or (strict and trial.outcome == "asked")
+
+
+def failures(report: DrillReport) -> list[Trial]:
+    return [trial for trial in report.trials if fails(trial, report.strict)]

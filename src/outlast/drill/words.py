@@ -1,6 +1,6 @@
 """A drill's failures in words."""
 
-from outlast.drill.results import DrillReport, Trial
+from outlast.drill.results import DrillReport, Trial, failures
 
 MOST_SHOWN = 5
 
@@ -14,9 +14,10 @@ def describe(trial: Trial) -> str:
 def describe_failures(report: DrillReport) -> str:
     """One trial for each kind of failure, since one fault usually fails many."""
     kinds: dict[tuple[str, ...], list[Trial]] = {}
-    for trial in report.failures:
+    failed = failures(report)
+    for trial in failed:
         kinds.setdefault(tuple(trial.advice or trial.problems), []).append(trial)
-    parts = [f"{len(report.failures)} of {len(report.trials)} trials failed."]
+    parts = [f"{len(failed)} of {len(report.trials)} trials failed."]
     for first, *rest in [*kinds.values()][:MOST_SHOWN]:
         more = f" (and {len(rest)} more like it)" if rest else ""
         body = describe(first).replace("\n", "\n  ")
