@@ -8,6 +8,8 @@ from typing import Literal
 HERE = Path(__file__).parent
 
 PARAMETER = re.compile(r":([a-z_]+)")
+INCLUDE = re.compile(r"\{([a-z_]+)\}")
+"""Stands for the text of the query so named."""
 VALUES = re.compile(r"VALUES\s*\(([^()]*)\)")
 """A query that has this takes many rows in one statement. All of its parameters are in here."""
 
@@ -21,7 +23,7 @@ def queries(dialect: Dialect) -> dict[str, str]:
     for path in (*sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"):
         _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
         found.update(zip(parts[::2], map(_bare, parts[1::2]), strict=True))
-    return found
+    return {name: INCLUDE.sub(lambda use: found[use[1]], text) for name, text in found.items()}
 
 
 def _bare(query: str) -> str:

@@ -1,20 +1,20 @@
--- name: run
+-- name: run_rows
+-- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now, needs_person
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
+
+-- name: run
+{run_rows}
 WHERE runs.id = :id
 
 -- name: runs
-SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
-       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person
-FROM runs LEFT JOIN workers ON workers.id = runs.worker
+{run_rows}
 WHERE (:status IS NULL OR status = :status) AND (:parent IS NULL OR parent = :parent)
 ORDER BY key
 
 -- name: page_of_runs
-SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
-       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person
-FROM runs LEFT JOIN workers ON workers.id = runs.worker
+{run_rows}
 WHERE key < :before AND (:status IS NULL OR status = :status)
   AND (:parent IS NULL OR parent = :parent) AND (:task IS NULL OR task = :task)
   AND (:search IS NULL OR replace(lower(runs.id), lower(:search), '') <> lower(runs.id))
