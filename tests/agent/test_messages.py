@@ -2,7 +2,6 @@
 
 import os
 import threading
-import time
 
 import pytest
 
@@ -12,6 +11,7 @@ from outlast.state.errors import UsageError
 from tests.agent import app
 from tests.agent.forking import Forked
 from tests.support.model_server import OPENAI, Call, Refusal, Reply
+from tests.support.worker import wait_until
 
 
 def write(name):
@@ -20,13 +20,6 @@ def write(name):
 
 def say(world, message):
     world.ask("signal", "message", message)
-
-
-def until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def waiting(world):
@@ -47,7 +40,7 @@ def cancel_when(world, condition, killed):
     if killed:
         world.kill_when(condition)
     else:
-        until(condition)
+        wait_until(condition, "the moment to act")
     world.ask("cancel")
     world.worker.wait()
     assert world.state().status == "cancelled"
@@ -232,13 +225,13 @@ def test_a_message_during_recovery_is_handled_once_by_one_of_two_workers(world):
             return Reply(calls=[Call("pay", order="A")])
         if "Pay B." in request.text and "receipt for B" not in request.text:
             return Reply(calls=[Call("pay", order="B")])
-        until(lambda: "sent" in world.outside)
+        wait_until(lambda: "sent" in world.outside, "the message")
         return Reply("Done.")
 
     world.server.script = script
     world.crash_at("tool to model")
     world.worker = Forked("rivals", [world.model], dict(os.environ))
-    until(lambda: world.outside.count("ready") == 2)
+    wait_until(lambda: world.outside.count("ready") == 2, "the second worker")
 
     app.happen("go")
     say(world, "Pay B.")

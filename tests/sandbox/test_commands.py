@@ -2,7 +2,6 @@ import fcntl
 import multiprocessing
 import os
 import socket
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from outlast import ShellResult
 from outlast.sandbox import Stop, bubblewrap, run_command, sandbox_problem
 from outlast.sandbox.output import MAX_OUTPUT
 from outlast.state.errors import SandboxError, UsageError
+from tests.support.worker import wait_until
 from tests.workspace.bench import as_ordinary_user, write
 
 PROBLEM = sandbox_problem()
@@ -31,13 +31,6 @@ def copy(bench):
 def run(copy, command, sandbox="bubblewrap", **options):
     defaults = {"timeout": None, "network": False, "env": {}, "hide": [], "stop": Stop()}
     return run_command(command, sandbox=sandbox, copy=copy, **defaults | options)
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def daemon_is_gone(copy):
@@ -78,7 +71,7 @@ def test_a_stop_kills_everything_and_keeps_the_output(copy, sandbox):
     stop = Stop()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(run, copy, f"echo so far; {DAEMON}; sleep 60", sandbox, stop=stop)
-        until((copy.path / "up").exists)
+        wait_until((copy.path / "up").exists, "the command to start")
         stop.set()
         result = running.result()
 
@@ -100,12 +93,12 @@ def test_nothing_outlives_a_killed_worker(copy, sandbox):
     arguments = (copy, f"{DAEMON}; sleep 60", sandbox)
     worker = multiprocessing.get_context("fork").Process(target=run, args=arguments)
     worker.start()
-    until((copy.path / "up").exists)
+    wait_until((copy.path / "up").exists, "the command to start")
     assert not daemon_is_gone(copy)
     worker.kill()
     worker.join()
 
-    until(lambda: daemon_is_gone(copy))
+    wait_until(lambda: daemon_is_gone(copy), "the daemon to end")
 
 
 @either

@@ -28,18 +28,8 @@ MEMORY_POLL_S = 0.05
 
 End = Literal["exited", "stopped", "timed_out", "out_of_memory"]
 
-
-class Stop:
-    """Kills a command from another thread, also if it has yet to start."""
-
-    def __init__(self) -> None:
-        self._event = threading.Event()
-
-    def set(self) -> None:
-        self._event.set()
-
-    def is_set(self) -> bool:
-        return self._event.is_set()
+Stop = threading.Event
+"""Set from another thread, it kills a command, also one that has yet to start."""
 
 
 class NotStarted(Exception):

@@ -11,9 +11,9 @@ def why_not_alive(worker: Worker | None) -> str | None:
     The worker's thread may wait long on a store that is away, and a restart then would lose the
     results that it holds. So the test is that the thread lives, not that it has turned lately.
     """
-    if worker is None or worker._thread.ident is None:  # It is starting.
+    if worker is None or worker.thread.ident is None:  # It is starting.
         return None
-    if (worker._thread.is_alive() and worker.pulse.thread.is_alive()) or worker.draining:
+    if (worker.thread.is_alive() and worker.pulse.thread.is_alive()) or worker.draining:
         return None
     return "The worker's thread has died, so it renews no lease. Restart the worker."
 

@@ -1,1 +1,1 @@
-"""Keeping a store healthy: `gc`, `rm`, `export` and `import`."""
+"""Keeping a store healthy: `check`, `gc`, `rm`, `export` and `import`."""

@@ -24,9 +24,8 @@ class Roster:
 
     def learn(self, task: Task[..., Any]) -> None:
         """A task that one of its runs has spawned, or continued with."""
-        if not (
-            task._settings and task.name in self._makers
-        ):  # Each such run has its own settings.
+        made_for_each_run = task._settings and task.name in self._makers
+        if not made_for_each_run:
             self._tasks = {**self._tasks, task.name: task}  # Another thread reads the old one.
         self.has_learned = True
 

@@ -41,7 +41,7 @@ class Worker:
         self._claims = 0
         self._closed = False
         self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._keep_time, name="outlast-worker", daemon=True)
+        self.thread = threading.Thread(target=self._keep_time, name="outlast-worker", daemon=True)
 
     @asynccontextmanager
     async def holding(self, id: str, statuses: Collection[Status]) -> AsyncIterator[Journal | None]:
@@ -107,9 +107,9 @@ class Worker:
         """Drains whatever is still running, and leaves."""
         self._closed = self.draining = True
         await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
-        if self._thread.is_alive():
+        if self.thread.is_alive():
             self._closing.set()
-            self._thread.join()
+            self.thread.join()
             self.pulse.stop()
             with suppress(StoreError):
                 await result_of(self.store.retire(self.id))
@@ -117,10 +117,10 @@ class Worker:
     def _start(self) -> None:
         if self._closed:
             raise UsageError("This client is closed. Use it inside its `async with` block.")
-        if not self._thread.is_alive():
+        if not self.thread.is_alive():
             self.store.presence.enter(self.id)
             self.pulse.start()
-            self._thread.start()
+            self.thread.start()
 
     def _in_hand(self) -> list[Execution] | None:
         return list(self.executions) if self._claims or self._polls else None
