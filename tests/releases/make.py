@@ -1,114 +1,64 @@
 """Keeps what this release stores, for later ones to open: python -m tests.releases.make"""
 
 import contextlib
+import io
 import json
+import os
 import subprocess
-import sys
 import tarfile
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
-from shutil import copy
+from shutil import copytree
 
-import outlast
-from tests.releases.thread import remember
+from tests.releases.stage import HERE, stage_for
+from tests.releases.subjects import SUBJECTS
 from tests.support.servers import Postgres, program
-from tests.support.worker import wait_until
-
-HERE = Path(__file__).parent
 
 
-def command(store, *words):
-    return [sys.executable, "-m", "outlast", *words, "--store", store, "--workdir", "work"]
+@contextlib.contextmanager
+def scratch_directory():
+    with tempfile.TemporaryDirectory() as directory, contextlib.chdir(directory):
+        yield
 
 
-def settle(id, **input):
-    return "run", "app.py:settle", "--id", id, "--input", json.dumps({"id": id, **input})
+def filled(subject, store, states):
+    with stage_for(subject, store) as stage:
+        subject.fill(stage)
+        states.write_text(json.dumps(stage.states(), indent=1))
 
 
-def run_until(store, words, condition):
-    with subprocess.Popen(command(store, *words), stdin=subprocess.DEVNULL) as process:
-        try:
-            wait_until(condition, words)
-        finally:
-            process.kill()
-
-
-def killed_at(store, gate, words):
-    Path(f"gate-{gate}").touch()
-    run_until(store, words, (reached := Path(f"at-{gate}")).exists)
-    reached.unlink()
-
-
-def copy_apps(directory):
-    for name in "app.py", "agents_app.py":
-        copy(HERE / name, directory)
-
-
-def fill(store, client):
-    def do(*words):
-        subprocess.run(command(store, *words))
-
-    def waiting(*ids):
-        return lambda: {*ids} <= {run.id for run in client.list("waiting")}
-
-    Path("break-failed").touch()
-    killed_at(store, "pay-parked", settle("parked"))
-    killed_at(store, "read-running", settle("running"))
-    for id in "done", "failed", "parked", "rewound":
-        do(*settle(id))
-    do("rewind", "rewound", "4", "--note", "Once more")
-    do(*settle("over-budget"), "--budget", "usd=0.25")
-    do(*settle("queued"), "--detach")
-    for id in "waiting", "paused", "cancelled":
-        run_until(store, settle(id, asks=True), waiting(id))
-    do("pause", "paused")
-    do("cancel", "cancelled")
-    run_until(store, ("run", "app.py:parent", "--id", "parent"), waiting("parent", "parent/child"))
-    run_until(store, ("run", "agents_app.py:graph", "--id", "graph"), waiting("graph"))
-    agent = "run", "agents_app.py:agent", "--id", "agent", "--input", '{"goal": "Pay."}'
-    run_until(store, agent, waiting("agent"))
-    sundries = "run", "app.py:sundries", "--id", "sundries", "--sandbox", "none"
-    do(*sundries, "--detach")
-    do("signal", "sundries", "early", '"bird"')
-    killed_at(store, "keyed", sundries)
-    remember(store, "First.")
-
-
-def states(store):
-    """As `show --json` gives them, without what depends on when and where it is asked."""
-    with outlast.sync.connect(store, workdir="work") as client:
-        found = [client.get(run.id).state().model_dump(mode="json") for run in client.list()]
-    for state in found:
-        del state["next"]
-        for call in state["pending"]:
-            del call["age_s"]
-    return {state["id"]: state for state in found}
-
-
-def make(kept, postgres):
-    for name, store in ("sqlite", "store"), ("postgres", postgres.url):
-        with outlast.sync.connect(store, workdir="work") as client:
-            fill(store, client)
-            for run in client.list() if name == "sqlite" else ():
+def keep(subject, kept, postgres):
+    kept.mkdir()
+    with scratch_directory():
+        filled(subject, "store", kept / "sqlite.json")
+        copytree("store", kept / "store")
+        with stage_for(subject, "store") as stage:
+            for run in stage.client.list():
                 if run.parent is None:
-                    client.get(run.id).export(kept / f"{run.id}.outlast")
-        (kept / f"{name}.json").write_text(json.dumps(states(store), indent=1))
-    Path("store").rename(kept / "store")
-    dump = [program("pg_dump"), "--no-owner", "--schema", "outlast", postgres.url]
-    (kept / "postgres.sql").write_bytes(subprocess.check_output(dump))
+                    stage.client.get(run.id).export(kept / f"{run.id}.outlast")
+    with scratch_directory():
+        filled(subject, postgres.empty(), kept / "postgres.json")
+        dump = [program("pg_dump"), "--no-owner", "--schema", "outlast", postgres.url]
+        (kept / "postgres.sql").write_bytes(subprocess.check_output(dump))
+
+
+def anonymous(member):
+    return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
 
 def main():
     archive = HERE / f"{version('outlast')}.tar.xz"
     if archive.exists():
         raise SystemExit(f"{archive.name} exists, and a released fixture never changes.")
-    with tempfile.TemporaryDirectory() as home, contextlib.chdir(home), Postgres() as postgres:
-        copy_apps(home)
-        (kept := Path("kept")).mkdir()
-        make(kept, postgres)
-        with tarfile.open(archive, "w:xz") as tar:
-            tar.add(kept, ".")
+    for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory() as kept, Postgres() as postgres:
+        for name, subject in SUBJECTS.items():
+            keep(subject, Path(kept, name), postgres)
+        with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz") as tar:
+            tar.add(kept, ".", filter=anonymous)
+    archive.write_bytes(packed.getvalue())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The same as app.py, for the built-in agent and LangGraph. Add to it, never edit it."""
 
-from app import Order, note, pay
+from app import Order, look_up, note, pay
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
 from pydantic_ai.messages import ModelResponse, TextPart, ToolCallPart
@@ -38,3 +38,14 @@ async def graph() -> str:
     thread = {"configurable": {"thread_id": "order"}}
     result = await ainvoke(builder.compile(Saver()), {"messages": [("user", "Go.")]}, thread)
     return result["messages"][-1].text
+
+
+@outlast.task
+async def talk() -> list[str]:
+    builder, thread = StateGraph(MessagesState), {"configurable": {"thread_id": "talk"}}
+    builder.add_node("reply", lambda _: {"messages": [("ai", "Noted.")]}).add_edge(START, "reply")
+    for text in "One.", "Two.":
+        await look_up(text)
+        state = await builder.compile(Saver()).ainvoke({"messages": [("user", text)]}, thread)
+        await look_up(text)
+    return [message.text for message in state["messages"]]

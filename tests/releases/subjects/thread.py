@@ -1,4 +1,4 @@
-"""A LangGraph thread that belongs to no run."""
+"""LangGraph's threads, from outside any run."""
 
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -12,3 +12,9 @@ def remember(store, text):
     with Saver(store) as saver:
         state = builder.compile(saver).invoke({"messages": [("user", text)]}, thread)
     return [message.text for message in state["messages"]]
+
+
+def texts_in(store, thread_id):
+    with Saver(store) as saver:
+        saved = saver.get({"configurable": {"thread_id": thread_id}})
+    return [message.text for message in saved["channel_values"]["messages"]]
