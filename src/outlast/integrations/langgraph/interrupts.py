@@ -1,7 +1,8 @@
 """`interrupt()` in a graph's own node, as a wait."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,15 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
 from outlast.integrations._common.either import at_once, outcome_of
-from outlast.integrations.langgraph.passes import Passes
+from outlast.integrations.langgraph.passes import new_graph, passing
 from outlast.runtime.builtins.waits import answer_to
-from outlast.runtime.calls.context import current_frame
+from outlast.runtime.calls.context import Frame, current_frame, current_scope
 from outlast.runtime.concurrency.waiting import block
 from outlast.state.errors import UsageError
 
 Graph = Pregel[Any, Any, Any, Any]
+
+_running: dict[tuple[Frame, tuple[str, ...], str], object] = {}
 
 
 def invoke(graph: Graph, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
@@ -46,19 +49,41 @@ async def _to_its_end(
 ) -> Any:
     if (frame := current_frame()) is None:
         return await outcome_of(run(input, config))
-    passes = Passes()
-    result = await outcome_of(run(input, passes.begin(frame, config)))
-    while interrupts := _interrupts_in(result):
-        if not graph.checkpointer:
-            raise UsageError(
-                "A graph needs a checkpointer to go on after interrupt(). "
-                "Compile it with outlast.integrations.langgraph.Saver()."
-            )
-        # Known by their places, since their values may be equal, or differ on a replay.
-        asked = sorted((passes.places[one.id], one.id, _question(one.value)) for one in interrupts)
-        answers = {id: await outcome_of(ask(place, text)) for place, id, text in asked}
-        result = await outcome_of(run(Command(resume=answers), passes.begin(frame, config)))
-    return result
+    node = new_graph(frame)
+    with _alone(frame, node.place):
+        while True:
+            with passing(node, frame, config) as watched:
+                result = await outcome_of(run(input, watched))
+            if not (interrupts := _interrupts_in(result)):
+                return result
+            _require_checkpointer(graph)
+            # Known by their places, since their values may be equal, or differ on a replay.
+            asked = sorted((node.places[i.id], i.id, _question(i.value)) for i in interrupts)
+            answers = {id: await outcome_of(ask(place, text)) for place, id, text in asked}
+            input = Command(resume=answers)
+
+
+@contextmanager
+def _alone(frame: Frame, place: str) -> Iterator[None]:
+    """Two graphs may have the same places, and reach them in another order on a replay."""
+    where, mine = (frame, current_scope(), place), object()
+    if _running.setdefault(where, mine) is not mine:
+        raise UsageError(
+            "Two graphs overlap, so one could be given the other's answers. "
+            "Put each in its own `with outlast.scope(name)`."
+        )
+    try:
+        yield
+    finally:
+        del _running[where]
+
+
+def _require_checkpointer(graph: Graph) -> None:
+    if not graph.checkpointer:
+        raise UsageError(
+            "A graph needs a checkpointer to go on after interrupt(). "
+            "Compile it with outlast.integrations.langgraph.Saver()."
+        )
 
 
 def _interrupts_in(result: Any) -> list[Interrupt]:
