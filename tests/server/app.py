@@ -113,5 +113,10 @@ async def family() -> Any:
 
 
 @outlast.task
+async def guardian() -> Any:
+    return await (await outlast.spawn(listen(), id="child")).result()
+
+
+@outlast.task
 async def blocking() -> None:
     hold_the_loop()

@@ -5,13 +5,12 @@ import re
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 from urllib.parse import quote
 
 import httpx
 
-PATIENCE_S = 60
+from tests.support.worker import PATIENCE_S, wait_until
 
 
 def route(id, verb=""):
@@ -94,9 +93,13 @@ class Served:
         return self.wait_until(reached, f"{id} was {status}")
 
     def wait_until(self, condition, what="the condition held"):
-        give_up_at = time.monotonic() + PATIENCE_S
-        while not (found := condition()):
-            assert self.process.poll() is None, f"It ended before {what}:\n{self.stderr}"
-            assert time.monotonic() < give_up_at, f"Gave up before {what}:\n{self.stderr}"
-            time.sleep(0.02)
-        return found
+        def held():
+            found = condition()
+            assert found or self.process.poll() is None, f"It ended before {what}."
+            return found
+
+        try:
+            return wait_until(held, f"the moment when {what}")
+        except AssertionError as error:
+            error.add_note(self.stderr)
+            raise

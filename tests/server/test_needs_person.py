@@ -40,6 +40,15 @@ def test_an_approval_that_timed_out_needs_nobody(api):
     assert (run.needs_person(), run.questions()) == (False, [])
 
 
+@pytest.mark.parametrize(("timeout", "counts"), [(None, True), (3600, False)])
+def test_a_paused_run_is_not_listed_for_an_approval_that_can_time_out(api, timeout, counts):
+    run = start(api, "review", input={"timeout": timeout})
+    run.question()
+    assert ok(run.post("pause"))["needs_person"] is counts
+    assert run.questions()
+    assert ok(run.post("resume"))["needs_person"]
+
+
 def test_a_rewind_asks_afresh_and_a_cancel_withdraws_the_question(api):
     run = start(api, "review")
     ok(run.post("approve", call=run.question()["call"]))

@@ -217,6 +217,13 @@ def test_the_log_starts_after_the_last_event_that_was_seen(api):
     assert reply.text.count("data: ") == 1
 
 
+def test_a_timeline_has_an_effect_in_doubt_in_one_place(api):
+    run = start(api, "doubtful")
+    run.until("parked")
+    timeline = ok(run.get("timeline"))
+    assert (len(timeline["doubts"]), timeline["state"]["effects"]) == (1, [])
+
+
 def test_a_timeline_is_sent_again_only_once_it_has_changed(api):
     run = start(api, "listen")
     run.until("waiting")
@@ -224,6 +231,16 @@ def test_a_timeline_is_sent_again_only_once_it_has_changed(api):
     assert api.http.get(path, headers=seen).status_code == 304
     ok(run.post("pause"))
     assert ok(api.http.get(path, headers=seen))["state"]["status"] == "paused"
+
+
+def test_a_timeline_is_sent_again_once_a_child_needs_something_else(api):
+    run = start(api, "guardian")
+    child = Run(api, f"{run.id}/child")
+    child.until("waiting")
+    run.until("waiting")
+    path, seen = route(run.id, "timeline"), {"If-None-Match": run.get("timeline").headers["etag"]}
+    ok(child.post("pause"))
+    assert f"resume {child.id}" in ok(api.http.get(path, headers=seen))["state"]["next"]
 
 
 def test_what_is_not_there_is_named_in_json(api):

@@ -31,6 +31,33 @@ async def listens():
     return [await outlast.receive("word") for _ in range(2)]
 
 @outlast.task
+async def impatient():
+    try:
+        await outlast.receive("word", timeout=3600)
+    except Exception:
+        return await outlast.receive("word")
+
+@outlast.effect(timeout=0.01)
+async def refund():
+    with open("refunds", "a") as bank:
+        bank.write("$")
+    await asyncio.Event().wait()
+
+@outlast.task
+async def sorry():
+    await asyncio.gather(refund(), outlast.receive("go"))
+
+@outlast.task
+async def spender():
+    for _ in range(2):
+        outlast.step(lambda: outlast.spend(usd=1), name="buy")()
+    await outlast.receive("go")
+
+@outlast.task
+async def spenders():
+    await (await outlast.spawn(spender(), id="0")).result()
+
+@outlast.task
 async def renews():
     await mail("Once.")
     await outlast.continue_with(listens())
@@ -85,6 +112,38 @@ def test_a_second_verdict_on_the_same_doubt_does_not_send_the_effect_a_third_tim
     assert Path(server.directory, "bank").read_text() == "$$"
 
 
+def test_a_verdict_is_stale_though_the_effect_was_sent_again_on_another_branch(server):
+    def doubt(sent, other_than=None):
+        def ready(now):
+            calls = [(d["effect"]["call"], len(d["sent"])) for d in now["doubts"]]
+            parked = now["state"]["status"] == "parked"
+            return parked and any(call != other_than and n == sent for call, n in calls)
+
+        now = looked_at(server, "branches", ready)
+        return now["doubts"][0]["effect"]["call"], now
+
+    def act(verb, **body):
+        assert decide(server, "branches", verb, "", **body) == "done"
+
+    start(server, "sorry", "branches")
+    doubt(sent=1)
+    act("signals/go")
+    act("resume")
+    looked_at(server, "branches", lambda now: now["state"]["checkpoint"] == 1)
+    first, page = doubt(sent=1)
+    act("rewind", checkpoint=0)
+    second, _ = doubt(sent=1, other_than=first)
+    act("resolve", call=second, retry=True)
+    doubt(sent=2)
+    act("rewind", checkpoint=1)
+    doubt(sent=2, other_than=second)
+
+    verdict = decide(server, "branches", "resolve", page["seen"][first], call=first, retry=True)
+
+    assert verdict == STALE
+    assert Path(server.directory, "refunds").read_text() == "$$"
+
+
 def test_a_doubt_needs_a_person_while_its_run_is_still_busy_and_once_it_is_cancelled(server):
     def needy():
         return server.http.get("/v1/runs?needs_person=true&search=busy").json()["runs"]
@@ -119,6 +178,34 @@ def test_an_answer_does_not_go_to_the_next_question(server):
     assert answers == ["done", STALE]
 
 
+def test_an_answer_does_not_go_to_the_question_after_one_that_ended_without_it(server):
+    start(server, "impatient", "late")
+    page = looked_at(server, "late", lambda t: "signal word" in t["seen"])
+    call = page["state"]["pending"][0]["call"]
+    assert decide(server, "late", "resolve", "", call=call, fail=True) == "done"
+
+    assert decide(server, "late", "signals/word", page["seen"]["signal word"]) == STALE
+
+
+def test_a_mark_may_be_in_quotes_as_http_has_it(server):
+    start(server, "listens", "quoted")
+    seen = looked_at(server, "quoted", lambda t: "signal word" in t["seen"])["seen"]["signal word"]
+
+    assert decide(server, "quoted", "signals/word", f'"{seen}"') == "done"
+
+
+def test_a_resume_is_not_made_stale_by_what_it_does_itself(server):
+    body = {"task": "spenders", "id": "family", "budget": {"usd": 1}}
+    server.http.post("/v1/runs", json=body).raise_for_status()
+    server.wait_for("family/0", "parked")
+    page = looked_at(server, "family", lambda t: t["blocker"] is None and "child" in t["why"])
+    mark = page["seen"]["resume"]
+
+    assert decide(server, "family", "resume", mark, budget={"usd": 9}) == "done"
+    assert decide(server, "family", "resume", mark, budget={"usd": 99}) == STALE
+    server.wait_for("family/0", "waiting")
+
+
 @pytest.mark.long
 def test_diverging_effects_are_compared_whole_and_accepted_as_seen(server):
     (owed := server.directory / "owed").write_text("$10")
@@ -147,7 +234,7 @@ def test_a_marked_signal_is_still_dropped_by_its_key_and_refused_by_an_ended_run
     server.http.post(route("keyed", "cancel")).raise_for_status()
 
     assert len(server.wait_for("keyed", "cancelled")["outputs"]) == 1
-    assert "is cancelled" in decide(server, "keyed", "signals/word", last)
+    assert decide(server, "keyed", "signals/word", last) == STALE
 
 
 def test_a_mark_lets_a_rewind_go_behind_a_fresh_start(server):

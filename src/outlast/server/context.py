@@ -34,7 +34,7 @@ async def _run_as_seen(
         str | None, Header(max_length=200, description="A mark from the timeline's `seen`.")
     ] = None,
 ) -> Handle[Any]:
-    run._seen = {"seen": if_match} if if_match else {}
+    run._seen = {"seen": if_match.strip('"')} if if_match else {}
     return run
 
 

@@ -21,6 +21,7 @@ from outlast.state.ledger import LedgerEntry
 from outlast.state.questions import questions
 from outlast.state.report import Report, moment
 from outlast.state.task_state import Effect, TaskState
+from outlast.store.store import Store
 
 BRIEF = 200
 
@@ -64,7 +65,7 @@ class Doubt(BaseModel, defer_build=True):
 
 class Timeline(BaseModel, defer_build=True):
     state: TaskState
-    """Without `outputs`, and with only the `effects` that are not settled."""
+    """Without `outputs` and `effects`."""
     abandoned: bool
     why: str
     """What stopped it, if it is parked, failed or cancelled."""
@@ -86,7 +87,16 @@ def version_of(view: RunView) -> str:
     """Changes whenever the timeline would, and needs no history."""
     store, run = view.store, view.row_now()
     facts = store.is_free(run), store.queue.is_served(run), store.families.spent(run.key)
-    return f"{run.key}-{run.seq}-{digest(facts).hex()[:8]}"
+    below = list(_resting_below(store, run.id)) if run.status in ("running", "waiting") else []
+    return f"{run.key}-{run.seq}-{digest([facts, below]).hex()[:8]}"
+
+
+def _resting_below(store: Store, id: str) -> Iterator[tuple[int, int]]:
+    """The descendants whose needs may be the run's `next`, and how far each has got."""
+    for child in map(store.run, store.families.children(id)):
+        if child and child.status in ("waiting", "paused"):
+            yield child.key, child.seq
+            yield from _resting_below(store, child.id)
 
 
 def timeline_of(view: RunView, before: int, limit: int) -> Timeline:
@@ -108,7 +118,7 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
     mark, compared = marks(history), history.status_entry.meta.get("compared")
     return Timeline(
-        state=state,
+        state=state.model_copy(update={"effects": []}),
         abandoned=report.abandoned and history.status == "running",
         why=report.why(history.status_entry),
         questions=[

@@ -34,7 +34,10 @@ def needs_person(history: History) -> bool:
     meta = history.status_entry.meta
     # Where a child is stuck, that is the run to see to. A limit may be its parent's own.
     parked = history.status == "parked" and ("child" not in meta or meta["reason"] in _LIMITS)
-    return parked or bool(history.doubts()) or any(questions(history))
+    asked = (question.call.wait or {} for question in questions(history))
+    # This is stored, and nothing writes to a paused run when the time for an answer runs out.
+    lasting = any(history.status != "paused" or wait["until"] is None for wait in asked)
+    return parked or bool(history.doubts()) or lasting
 
 
 def open_question(history: History) -> str | None:

@@ -1,6 +1,8 @@
 """Chromium walks through the console, as a person would."""
 
 import re
+import subprocess
+import sys
 
 import pytest
 from playwright.sync_api import expect
@@ -246,3 +248,34 @@ def test_a_run_with_a_huge_budget_is_drawn_again_after_an_error(page, server):
     page.unroute("**/timeline")
 
     expect(page.locator(".question")).to_be_visible()
+
+
+@pytest.mark.long
+def test_a_checkpoint_whose_files_were_pruned_still_shows_its_result(page, server):
+    finished(server, "pruned")
+    places = "--store", server.store, "--workdir", server.workdir
+    subprocess.run([sys.executable, "-m", "outlast", "gc", "--keep", "1", *places], check=True)
+
+    page.goto(link(server, "runs/pruned?at=5"))
+
+    changes = page.get_by_role("tabpanel")
+    expect(changes).to_contain_text("Wrote shop/cart.py")
+    expect(changes).to_contain_text("have been pruned")
+    expect(changes.get_by_role("alert")).to_have_count(0)
+
+
+@pytest.mark.long
+def test_a_stale_page_does_not_resume_a_run_that_was_paused_again(page, server):
+    start(server, "settle", "again", {"order": "P1"})
+    server.wait_for("again", "waiting")
+    server.http.post(route("again", "pause")).raise_for_status()
+    page.goto(link(server, "runs/again"))
+    expect(status(page)).to_contain_text("paused")
+    page.route("**/timeline*", lambda asked: asked.abort())
+    for verb in "resume", "pause":
+        server.http.post(route("again", verb)).raise_for_status()
+
+    with page.expect_response("**/resume") as reply:
+        button(page, "Resume").click()
+
+    assert reply.value.status == 400

@@ -33,6 +33,9 @@ def _answer(journal: Journal, request: Request) -> list[Entry]:
     """Its sender has tried it on the history already, but the run may have moved since."""
     run, store, history = journal.lease.run, journal.store, journal.history
     report = Report(run.id, history, flags=request.arguments.pop("flags", ""), now=store.now())
+    if request.verb == "resume" and not request.arguments.get("accept"):
+        # Its sender checked the mark and then resumed the children, which may have moved the run.
+        request.arguments.pop("seen", None)
     if request.verb == "rewind":
         reach_back(store, run, history, request.arguments["seq"])
     try:

@@ -14,16 +14,23 @@ from outlast.state.request import Request
 
 def marks(history: History) -> Callable[[str], str]:
     """Gives the mark of a call's ID, of `signal NAME`, or of the verb `resume` or `rewind`."""
-    latest = {"resume": history.status_entry.seq}
+    latest, rewound = {"resume": history.status_entry.seq}, 0
+    signals: dict[int | None, str] = {}
     # Whether a history holds anything older depends on what it was loaded for.
     for entry in (entry for entry in history.entries if entry.seq > history.created.seq):
         if entry.call and entry.kind in ("intent", "resolved"):
             latest[call_id(entry.call)] = entry.seq
-        if entry.kind in ("intent", "rewound"):
+        if entry.kind == "intent":
             latest["rewind"] = entry.seq
+        elif entry.kind == "rewound":  # Another call may since have sent a call's effect.
+            rewound = entry.seq
         elif entry.kind == "signal":
             latest[f"signal {entry.name}"] = entry.seq
-    return lambda subject: f"{history.uid}.{history.epoch}.{latest.get(subject, 0)}"
+        elif entry.kind == "wait" and "signal" in entry.meta["wait"]:
+            signals[entry.call] = entry.meta["wait"]["signal"]
+        elif entry.call in signals:  # That wait is over, so the signal would go to the next.
+            latest[f"signal {signals[entry.call]}"] = entry.seq
+    return lambda subject: f"{history.uid}.{history.epoch}.{max(latest.get(subject, 0), rewound)}"
 
 
 def refuse_if_stale(history: History, request: Request, seen: str) -> None:

@@ -69,15 +69,24 @@ const section = (title, ...content) => h("section", h("h3", title), content);
 
 async function changes(id, at) {
   if (at === 0) return section("Input", block((await get(runPath(id), { at })).input));
-  const ends = { a: at - 1, b: at }, diff = await get(`${runPath(id)}/diff`, ends);
+  const ends = { a: at - 1, b: at }, diff = await get(`${runPath(id)}/diff`, ends).catch((error) => withoutFiles(id, at, error));
   const fields = Object.entries(diff.state).filter(([name]) => !["status", "budget"].includes(name));
   const parts = [
+    diff.pruned && section("Files", h("p.muted", "Older files have been pruned by ", h("code", "outlast gc --keep"), ", so changes to them cannot be shown.")),
     diff.files.length > 0 && section("Files", await drawPatch(id, ends, diff.files)),
     diff.effects.map((effect) => section("Effect", drawEffect(effect))),
     diff.outputs.slice(-3).map((output) => section(["Result of ", h("code", output.name)], drawResult(output.result))),
     fields.length > 0 && section("Task state", facts(fields.map(([name, { after }]) => [words(name), block(after)]))),
   ].flat().filter(Boolean);
   return parts.length ? parts : empty("No new result, file or effect", "The timeline says how its call ended.");
+}
+
+/** A diff is refused once its files are pruned. Results and effects never are. */
+async function withoutFiles(id, at, error) {
+  if (error.status !== 400) throw error;
+  const state = await get(runPath(id), { at }), outputs = state.outputs.filter((output) => output.checkpoint === at);
+  const effects = state.effects.filter((effect) => outputs.some((output) => output.call === effect.call));
+  return { pruned: true, files: [], state: {}, outputs, effects };
 }
 
 const drawEffect = (effect) =>

@@ -57,16 +57,17 @@ export function runPage(signal, id) {
   return { visit, element: h(".wide", head, notice, needs, figures, children.element, split) };
 }
 
-function headOf({ state, abandoned, questions, doubts }) {
+function headOf({ state, abandoned, questions, doubts, seen }) {
   const { id, task, parent, goal, status, reason } = state;
-  return { id, task, parent, goal, status, reason, abandoned, needs_person: questions.length + doubts.length > 0 };
+  const resume = ["paused", "failed"].includes(status) && seen.resume;
+  return { id, task, parent, goal, status, reason, abandoned, resume, needs_person: questions.length + doubts.length > 0 };
 }
 
 function drawHead(run) {
-  const send = (verb) => post(`${runPath(run.id)}/${verb}`);
+  const send = (verb, seen) => post(`${runPath(run.id)}/${verb}`, {}, seen);
   const controls = (act) => [
     ["queued", "running", "waiting"].includes(run.status) && button("", "Pause", act(() => send("pause"))),
-    ["paused", "failed"].includes(run.status) && button("primary", "Resume", act(() => send("resume"))),
+    run.resume && button("primary", "Resume", act(() => send("resume", run.resume))),
     !ENDED.includes(run.status) && button("", "Cancel…", () => confirmCancel(run.id, send)),
   ];
   const parent = run.parent && [" · child of ", h("a", { href: linkTo(run.parent) }, run.parent)];
