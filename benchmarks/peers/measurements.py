@@ -25,7 +25,7 @@ class Measurements:
             for database, styles in systems.load(name).STYLES.items()
             for style in styles
         ]
-        self._ours = [job for job in self._jobs if label(job) == "outlast/sqlite"]
+        self._ours = [job for job in self._jobs if label(job) == "outlast/sqlite"][:1]
 
     def step(self) -> None:
         self._contest("step", trials.step, "ms", min)

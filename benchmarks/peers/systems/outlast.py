@@ -10,7 +10,7 @@ from benchmarks.peers.job import Job, Work
 
 PACKAGES = ("outlast", "apsw", "psycopg")
 SETTINGS = "Defaults. Its tool that edits is a workspace step, and the one that pays an effect."
-STYLES = {"sqlite": ("async",), "postgres": ("async",)}
+STYLES = {"sqlite": ("async", "threads"), "postgres": ("async", "threads")}
 
 
 def serve(job: Job, work: Work) -> None:
@@ -19,7 +19,7 @@ def serve(job: Job, work: Work) -> None:
     elif job.mode == "pay":
         asyncio.run(_pay(job, work))
     else:
-        asyncio.run(execute(job, _loop(work)()))
+        asyncio.run(execute(job, (_on_threads if job.style == "threads" else _loop)(work)()))
 
 
 def connect(job: Job):
@@ -55,6 +55,24 @@ def _loop(work: Work):
         message = ""
         for step in itertools.count():
             message = await calls[step % 2](step, message)
+
+    return turns
+
+
+def _on_threads(work: Work):
+    @outlast.step(name="model")
+    def model(step: int, message: str) -> str:
+        return work.step(step, message)
+
+    @outlast.step(name="tool")
+    def tool(step: int, message: str) -> str:
+        return work.step(step, message)
+
+    @outlast.task(name="turns")
+    def turns() -> None:
+        calls, message = (model, tool), ""
+        for step in itertools.count():
+            message = calls[step % 2](step, message)
 
     return turns
 
