@@ -1,7 +1,7 @@
 import asyncio
 import itertools
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 
 import pytest
 
@@ -226,6 +226,34 @@ def test_a_cancelled_step_that_new_code_no_longer_cancels_runs(here):
 
     here.run_to_crash(old())
     assert here.run(new()) == "finished"
+
+
+@pytest.mark.usefixtures("impatient")
+def test_such_a_step_sees_its_own_callers_context_variables(here):
+    tenant = ContextVar("tenant")
+
+    @outlast.step(match=("name",))
+    async def slow(name, seconds):
+        await asyncio.sleep(seconds)
+        return tenant.get(None)
+
+    async def branch(name, seconds):
+        tenant.set(name)
+        return await slow(name, seconds)
+
+    @outlast.task(name="task")
+    async def old():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.gather(branch("a", 1000), branch("b", 1000)), 0.05)
+        await outlast.sleep(0)
+        here.crash_once()
+
+    @outlast.task(name="task")
+    async def new():
+        return await asyncio.gather(branch("a", 0), branch("b", 0))
+
+    here.run_to_crash(old())
+    assert here.run(new()) == ["a", "b"]
 
 
 def test_a_recorded_result_beats_a_timer_that_fires_while_replay_waits(here, note):

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextvars import copy_context
 from functools import partial
 from typing import Any
 
@@ -27,6 +28,7 @@ class Caller:
         self._execution = invocation.execution
         self._lock = self._execution.monitor.lock
         self._asked_at = time.monotonic()
+        self._context = copy_context()
         self._replayed = self._offered = self._delivered = False
         self._waiter: asyncio.Future[None] | None = None
         self._performer: asyncio.Task[None] | None = None
@@ -104,7 +106,8 @@ class Caller:
     def _start(self) -> None:
         self._offered = self._delivered = False
         self._execution.started(self._invocation)
-        self._performer = SteadyTask(self._perform(), loop=self.loop)
+        # Whoever calls this may be in another branch's context, or another run's.
+        self._performer = SteadyTask(self._perform(), loop=self.loop, context=self._context.copy())
 
     def _offer(self) -> None:
         assert self._invocation.record
