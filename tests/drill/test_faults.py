@@ -152,9 +152,9 @@ def sound():
 def test_a_store_with_no_fencing(monkeypatch):
     commit = Store._commit
 
-    def refuses_nobody(store, transaction, commits):
+    def refuses_nobody(store, commits):
         with suppress(LeaseLost):
-            commit(store, transaction, commits)
+            commit(store, commits)
         return [None] * len(commits)
 
     monkeypatch.setattr(Store, "_commit", refuses_nobody)

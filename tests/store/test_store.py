@@ -138,7 +138,7 @@ def test_any_text_stays_text(store, text):
     store.create(NewRun(text, Entry("created", text, meta={"parent": "r"}))).result()
     assert [run.id for run in store.queue.due(Offer("offer", [text, "NULL"]), 9)] == [text]
     lease, entry = claim(store, "first", id=text), Entry("event", text, None, meta, data, 2)
-    send(store, Commit(lease, 1, 0, [entry], riders=[FactChange(text, text, data, text)])).result()
+    send(store, Commit(lease, 1, [entry], riders=[FactChange(text, text, data, text)])).result()
     posts = [store.inbox.post(lease.run, Request("signal", {}, data), text) for _ in range(2)]
 
     assert [bool(post.result()) for post in posts] == [True, False]
@@ -166,7 +166,7 @@ def test_a_damaged_journal_is_never_read_as_sound(store, sql, harm):
 
 
 def intend(store, lease):
-    return send(store, Commit(lease, 1, 0, [Entry("intent", "pay", seq=2)]))
+    return send(store, Commit(lease, 1, [Entry("intent", "pay", seq=2)]))
 
 
 def test_a_late_write_never_shortens_a_lease(store):

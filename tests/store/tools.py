@@ -29,7 +29,7 @@ def claim(store, worker, lease=60, id="r"):
 
 def commit(store, lease, previous, name="e", **options):
     entry = Entry("event", name, seq=previous + 1)
-    return send(store, Commit(lease, previous, 0, [entry], **options))
+    return send(store, Commit(lease, previous, [entry], **options))
 
 
 def send(store, commit):

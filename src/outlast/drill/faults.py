@@ -2,13 +2,10 @@
 
 import re
 import resource
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from outlast.state.errors import StoreAway
-from outlast.store.database import Transaction
 from outlast.store.rows import Commit
 from outlast.store.store import Store
 
@@ -31,19 +28,11 @@ def exhaust_memory() -> NoReturn:
 
 def lose_next_reply(store: Store) -> None:
     """The next transaction that holds a commit lands, and its writer is told that it failed."""
-    transaction, apply, held_one = store.database.transaction, store._commit, False
+    commit = store._commit
 
-    def noting(into: Transaction, commits: list[Commit]) -> list[None]:
-        nonlocal held_one
-        held_one = True
-        return apply(into, commits)
+    def losing(commits: list[Commit]) -> NoReturn:
+        commit(commits)
+        del vars(store)["_commit"]
+        raise StoreAway("The drill has dropped the reply to a commit.")
 
-    @contextmanager
-    def losing(*, slow: bool = False) -> Iterator[Any]:
-        with transaction(slow=slow) as opened:
-            yield opened
-        if held_one:
-            del vars(store)["_commit"], vars(store.database)["transaction"]
-            raise StoreAway("The drill has dropped the reply to a commit.")
-
-    vars(store.database)["transaction"], vars(store)["_commit"] = losing, noting
+    vars(store)["_commit"] = losing

@@ -1,7 +1,10 @@
 """Appends to the journals of many runs at once, with no answer needed before the commit."""
 
+from collections.abc import Callable
+from typing import Any
+
 from outlast.state.errors import LeaseLost
-from outlast.store.database import Params, Transaction
+from outlast.store.database import Database, Transaction
 from outlast.store.families import account, tell_parent
 from outlast.store.rows import Commit, to_row
 from outlast.store.staging import commit_files
@@ -10,30 +13,32 @@ from outlast.store.thread_layers import rewind_threads
 _NEWS_FOR_A_PARENT = ("done", "failed", "cancelled", "parked")
 
 
-def commit_all(transaction: Transaction, commits: list[Commit], now: float) -> list[None]:
-    """Locks are taken in one order, and those that other workers want come last."""
-    entries = [(commit.lease.run.key, entry) for commit in commits for entry in commit.entries]
-    notable = [(run, entry) for run, entry in entries if not entry.is_plain()]
-    stages = [staged for commit in commits if commit.staged for staged in commit.staged]
-    commit_files(transaction, stages, [entry for _, entry in notable])
+def commit_all(database: Database, commits: list[Commit], clock: Callable[[], float]) -> None:
+    """In one transaction. Locks are taken in one order, and those that others want come last."""
+    rows = [to_row(c.lease.run.key, entry, c.lease.token) for c in commits for entry in c.entries]
     # A batch that is refused is tried apart, so only a lone commit's refusal is ever seen.
     lost = LeaseLost(f"Another worker has taken over run {commits[0].lease.run.id!r}.")
-    transaction.require("advance", [_move(commit, now) for commit in commits], lost)
-    transaction.write_many("append", [to_row(run, entry) for run, entry in entries])
-    for commit in commits:
-        if commit.riders or commit.standing or commit.answers or commit.release:
+    if not (notable := [commit for commit in commits if not commit.only_appends()]):
+        return database.follow_on(rows, lost)
+    entries = [(commit.lease.run.key, entry) for commit in notable for entry in commit.entries]
+    with database.transaction() as transaction:
+        now, stages = clock(), [staged for commit in notable for staged in commit.staged]
+        commit_files(transaction, stages, [entry for _, entry in entries])
+        transaction.follow_on(rows, lost)
+        for commit in notable:
+            if not commit.entries:
+                transaction.require("hold", [_end_of(commit) | {"now": now}], lost)
+        for commit in notable:
             _alongside(transaction, commit, now)
-    if notable:
-        for run, entry in notable:
+        for run, entry in entries:
             if entry.kind == "rewound":
                 rewind_threads(transaction, run, entry)
-        account(transaction, notable)
-        _extend(transaction, commits, now)
-    return [None] * len(commits)
+        account(transaction, entries)
+        return _extend(transaction, notable, now)
 
 
 def has_landed(transaction: Transaction, commit: Commit, now: float) -> bool:
-    landed = transaction.execute("confirm", **_move(commit, 0), appends=bool(commit.entries))
+    landed = transaction.execute("confirm", **_end_of(commit), appends=bool(commit.entries))
     if landed:
         _extend(transaction, [commit], now)
     return bool(landed)
@@ -45,15 +50,9 @@ def _extend(transaction: Transaction, commits: list[Commit], now: float) -> None
         transaction.write("extend", worker=worker, now=now)
 
 
-def _move(commit: Commit, now: float) -> Params:
-    return {
-        "run": commit.lease.run.key,
-        "token": commit.lease.token,
-        "previous": commit.previous,
-        "seq": commit.previous + len(commit.entries),
-        "checkpoint": commit.checkpoint,
-        "now": now,
-    }
+def _end_of(commit: Commit) -> dict[str, Any]:
+    seq = commit.previous + len(commit.entries)
+    return {"run": commit.lease.run.key, "token": commit.lease.token, "seq": seq}
 
 
 def _alongside(transaction: Transaction, commit: Commit, now: float) -> None:

@@ -23,7 +23,12 @@ class Transaction(Protocol):
     def write_many(self, query: str, rows: Sequence[Params]) -> None: ...
 
     def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
-        """Unless the query gives or changes a row for each of these, the transaction is refused."""
+        """Unless the query gives a row for each of these, the transaction is refused."""
+
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        """Adds rows to the journal, and moves their runs on. Unless each has the `token` of its
+        run's lease, and the next `seq`, the transaction is refused.
+        """
 
 
 class Database(Protocol):
@@ -39,6 +44,9 @@ class Database(Protocol):
 
     def transaction(self, *, slow: bool = False) -> AbstractContextManager[Transaction]:
         """Commits, and syncs, on a clean exit. A `slow` one may wait for locks, and hold them."""
+
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        """A transaction that does only that."""
 
     def change_count(self) -> int:
         """Changes when a run may need a worker, or has a request. Far cheaper than a query."""

@@ -105,7 +105,6 @@ class Commit:
     lease: Lease
     previous: int
     """The `seq` that its entries follow."""
-    checkpoint: int
     entries: list[Entry]
     staged: Sequence[Staged] = ()
     riders: Sequence[Rider] = ()
@@ -114,6 +113,10 @@ class Commit:
     answers: Sequence[int] = ()
     """The requests that it takes out of the inbox."""
     release: bool = False
+
+    def only_appends(self) -> bool:
+        extra = self.staged or self.riders or self.standing or self.answers or self.release
+        return not extra and bool(self.entries) and all(map(Entry.is_plain, self.entries))
 
     def size(self) -> int:
         """Roughly, in bytes."""
@@ -125,10 +128,11 @@ class Commit:
         return size
 
 
-def to_row(run: int, entry: Entry) -> dict[str, Any]:
+def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
     meta = pack(entry.meta)
     snapshot = entry.snapshot if "snapshot" in entry.meta else None
     return {
+        "token": token,
         "run": run,
         "seq": entry.seq,
         "time": entry.time,

@@ -78,7 +78,7 @@ class Store:
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
         self._pulse = self.writer if directory else Writer(self.database)
-        self._commits = Kind(lambda *batch: self._commit(*batch), self._has_landed)
+        self._commits = Kind(lambda commits: self._commit(commits), self._has_landed)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
         self.families = Families(self.database)
@@ -249,8 +249,9 @@ class Store:
         """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
         self.writer.put(Write(self._commits, commit, then, True, commit.size(), time.monotonic()))
 
-    def _commit(self, transaction: Transaction, commits: list[Commit]) -> list[None]:
-        return commit_all(transaction, commits, self.now())
+    def _commit(self, commits: list[Commit]) -> list[None]:
+        commit_all(self.database, commits, self.now)
+        return [None] * len(commits)
 
     def _has_landed(self, transaction: Transaction, commit: Commit) -> bool:
         return has_landed(transaction, commit, self.now())

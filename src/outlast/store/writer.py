@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,6 +20,9 @@ T = TypeVar("T")
 RETRY_S = 0.25
 MAX_BATCH_BYTES = 32 << 20
 
+BUSY_RATE, GATHER_S = 4000, 0.0015
+"""Above so many writes a second, batches are this far apart, since each costs ten writes' CPU."""
+
 log = logging.getLogger("outlast")
 
 
@@ -31,7 +34,7 @@ Then = Callable[[Any, BaseException | None], object]
 class Kind:
     """Writes that can share a transaction, and its statements too."""
 
-    apply: Callable[[Transaction, list[Any]], Sequence[Any]]
+    commit: Callable[[list[Any]], Sequence[Any]]
     """Gives each one's result. If it raises, nothing is kept and they are tried apart."""
     has_landed: Callable[[Transaction, Any], bool] | None = None
     """Whether one that is refused had only lost its reply."""
@@ -53,14 +56,13 @@ class Write:
             log.exception("A commit's callback failed.")
 
 
-_FUNCTIONS = Kind(lambda transaction, functions: [apply(transaction) for apply in functions])
-
-
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
+        self._began = 0.0
+        self._functions = Kind(self._apply_all)
         self._warned = self._stopped = False
         self.on_commit: Callable[[float], None] | None = None
         """Is told how many seconds each write took to become durable."""
@@ -74,7 +76,7 @@ class Writer:
         the store fails, so it must be safe to repeat even if it has landed.
         """
         receipt = Receipt[T]()
-        self.put(Write(_FUNCTIONS, apply, receipt.settle, patient, 0, time.monotonic()))
+        self.put(Write(self._functions, apply, receipt.settle, patient, 0, time.monotonic()))
         return receipt
 
     def put(self, write: Write) -> None:
@@ -93,31 +95,39 @@ class Writer:
                 if write := self._queue.get_nowait():
                     write.end(None, StoreError("The store has been closed."))
 
+    def _apply_all(self, functions: list[Callable[[Transaction], Any]]) -> list[Any]:
+        with self._database.transaction() as transaction:
+            return [apply(transaction) for apply in functions]
+
     def _work(self) -> None:
         held: list[Write] = []
         while True:
             arrived = [] if held else [self._queue.get()]
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
-            kinds: dict[Kind, list[Write]] = defaultdict(list)
-            for write in filter(None, held + arrived):
-                kinds[write.kind].append(write)
-            held = [write for batch in kinds.values() for write in self._commit(batch)]
+            before, self._began = self._began, time.monotonic()
+            held = self._commit_by_kind(filter(None, held + arrived))
             if None in arrived:
                 self._stopped = True
                 return self._turn_away()
             if held:
                 self._closing.wait(RETRY_S)
-            else:
-                self._warned = False
+                continue
+            self._warned = False
+            if len(arrived) > max(2, BUSY_RATE * (self._began - before)):
+                time.sleep(max(0, self._began + GATHER_S - time.monotonic()))
+
+    def _commit_by_kind(self, writes: Iterable[Write]) -> list[Write]:
+        kinds: dict[Kind, list[Write]] = defaultdict(list)
+        for write in writes:
+            kinds[write.kind].append(write)
+        return [write for batch in kinds.values() for write in self._commit(batch)]
 
     def _commit(self, batch: list[Write]) -> list[Write]:
         """Returns the writes that are to be sent again."""
         if len(batch) > 1 and sum([write.size for write in batch]) > MAX_BATCH_BYTES:
             return self._commit_apart(batch)
         try:
-            with self._database.transaction() as transaction:
-                results = batch[0].kind.apply(transaction, [write.item for write in batch])
-                outcomes = [*zip(batch, results, strict=True)]
+            results = batch[0].kind.commit([write.item for write in batch])
         except (StoreAway, StoreBusy) as error:
             # Apart, each half would wait for the lock again: a minute, for 64 behind one lock.
             return self._fail(batch, error)
@@ -125,7 +135,7 @@ class Writer:
             return self._commit_apart(batch) if len(batch) > 1 else self._fail(batch, error)
         except Exception as refusal:
             return self._commit_apart(batch) if len(batch) > 1 else self._refuse(batch[0], refusal)
-        for write, result in outcomes:
+        for write, result in zip(batch, results, strict=True):
             if self.on_commit:
                 self.on_commit(time.monotonic() - write.since)
             write.end(result, None)

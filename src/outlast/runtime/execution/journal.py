@@ -62,7 +62,7 @@ class Journal:
                 return refused
             history = self.history
             if self._next is None:
-                self._next = Commit(self.lease, history.latest.seq, 0, []), Receipt()
+                self._next = Commit(self.lease, history.latest.seq, []), Receipt()
             (commit, receipt), status, crashes = self._next, history.status_entry, history.crashes
             for entry in entries:
                 entry.seq, entry.time = history.latest.seq + 1, self.store.now()
@@ -72,16 +72,12 @@ class Journal:
                     entry.checkpoint = history.checkpoint + 1
                 history.apply(entry)
             commit.entries += entries
-            commit.checkpoint = history.checkpoint
             moved = history.status_entry is not status or history.crashes != crashes
             if moved or history.asking or self._needs_person:
                 self._restate(commit, moved)
             if riders or staged or answers or release:
                 self._add_to(commit, staged, riders, answers, release)
-            if self._sending or self._gathering:
-                return receipt
-            self._sending, self._next = self._next, None
-        self._submit(commit)
+        self._send()
         return receipt
 
     def _restate(self, commit: Commit, moved: bool) -> None:
@@ -127,9 +123,6 @@ class Journal:
             if self._sending or self._gathering or self._next is None:
                 return
             commit, self._sending, self._next = self._next[0], self._next, None
-        self._submit(commit)
-
-    def _submit(self, commit: Commit) -> None:
         if self.dry:
             self._sent(None, None)
         else:
@@ -159,7 +152,7 @@ class Journal:
                     return self._fail(receipt, error)
                 time.sleep(RETRY_S)
             else:
-                return self._submit(commit)
+                return self.store.commit(commit, self._sent)
 
     def _fail(self, receipt: Receipt[None], error: BaseException) -> None:
         with self._lock:

@@ -1,15 +1,15 @@
 """A store in the schema `outlast` of a PostgreSQL database."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from outlast.state.errors import StoreAway, StoreError
+from outlast.state.errors import OutlastError, StoreAway, StoreError
 from outlast.state.url import DatabaseURL
-from outlast.store.database import Row, known_format
+from outlast.store.database import Params, Row, known_format
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
@@ -56,6 +56,10 @@ class Postgres:
             message.write("guard", **(_SLOW if slow else _BRIEF))
             yield message
             message.execute("commit")
+
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        with self.transaction() as message:
+            message.follow_on(rows, refusal)
 
     @cached_property
     def _listener(self) -> Listener:

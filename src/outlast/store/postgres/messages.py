@@ -60,9 +60,24 @@ def _array(column: list[Any], quote: Quote) -> bytes:
     types = frozenset(map(type, column))
     if number := _NUMBERS.get(types):
         return f"'{{{','.join(map(repr, column))}}}'::{number}[]".encode()
+    if types == {bytes}:
+        return rb"ARRAY[E'\\x%b']::bytea[]" % rb"',E'\\x".join(map(hexlify, column))
     if types == {str}:
         return b"ARRAY[%b]" % b",".join(map({s: quote(s) for s in {*column}}.__getitem__, column))
     return b"ARRAY[%b]" % b",".join([_literal(value, quote) for value in column])
+
+
+def _moves(rows: Sequence[Params]) -> list[Params]:
+    """Where each run stands before these journal rows, and after."""
+    moves: dict[tuple[int, str], Params] = {}
+    for row in rows:
+        move = moves.get(lease := (row["run"], row["token"]))
+        moves[lease] = {
+            **row,
+            "previous": move["previous"] if move else row["seq"] - 1,
+            "checkpoint": row["checkpoint"] or (move["checkpoint"] if move else 0),
+        }
+    return [*moves.values()]
 
 
 class Message:
@@ -91,6 +106,11 @@ class Message:
         check = b"WITH found AS (%b) SELECT refuse(%d) FROM found HAVING count(*) <> %d"
         self._statements.append(check % (text, len(self.refusals), len(rows)))
         self.refusals.append(refusal)
+
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        if rows:
+            self.require("advance", _moves(rows), refusal)
+            self.write_many("append", rows)
 
     def script(self, text: str) -> None:
         self._statements.append(text.encode())

@@ -77,9 +77,10 @@ SELECT key FROM runs WHERE id = :id FOR UPDATE SKIP LOCKED
 SELECT 1 FROM runs WHERE key = ANY(CAST(:runs AS BIGINT[])) ORDER BY key FOR UPDATE
 
 -- name: advance
-UPDATE runs SET seq = moves.seq, checkpoint = moves.checkpoint, updated_at = moves.now
-FROM (VALUES (:run, :token, :previous, :seq, :checkpoint, :now))
-    AS moves (run, token, previous, seq, checkpoint, now)
+UPDATE runs SET seq = moves.seq, checkpoint = greatest(runs.checkpoint, moves.checkpoint),
+                updated_at = time
+FROM (VALUES (:run, :token, :previous, :seq, :checkpoint, :time))
+    AS moves (run, token, previous, seq, checkpoint, time)
 WHERE key = run AND runs.token = moves.token AND runs.seq = previous AND worker IS NOT NULL
 RETURNING 1
 

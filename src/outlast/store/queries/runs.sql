@@ -33,6 +33,12 @@ UPDATE runs SET worker = :worker, token = :token WHERE key = :run
 -- name: has_run
 SELECT 1 FROM runs WHERE key = :run
 
+-- name: hold
+-- The check of a commit that has no entries.
+UPDATE runs SET updated_at = :now
+WHERE key = :run AND token = :token AND seq = :seq AND worker IS NOT NULL
+RETURNING 1
+
 -- name: confirm
 -- It writes, so that its own commit waits for all that the first one waited for.
 UPDATE runs SET seq = seq

@@ -55,9 +55,7 @@ WITH RECURSIVE family (id) AS (
     SELECT id FROM runs WHERE id = :id
     UNION SELECT runs.id FROM runs JOIN family ON runs.parent = family.id
 )
-SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
-       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person
-FROM runs LEFT JOIN workers ON workers.id = runs.worker
+{run_rows}
 WHERE runs.id IN (SELECT id FROM family)
 ORDER BY key
 

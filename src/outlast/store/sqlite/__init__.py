@@ -4,19 +4,19 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from outlast.state.errors import StoreAway, StoreDamaged, StoreError
-from outlast.store.database import Pool, Row, known_format
+from outlast.state.errors import OutlastError, StoreAway, StoreDamaged, StoreError
+from outlast.store.database import Params, Pool, Row, known_format
 from outlast.store.shelves.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
-from outlast.store.sqlite.transaction import Transaction
+from outlast.store.sqlite.transaction import Transaction, fit_one_statement
 
 FILE_NAME = "store.db"
 UPKEEP_LOCK = "upkeep.lock"
@@ -66,6 +66,14 @@ class SQLite:
             connection.execute("COMMIT")
         if slow:  # SQLite's lock has no queue: without a rest, no commit or heartbeat would get in.
             time.sleep(min(held, MAX_REST_S))
+
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        if fit_one_statement(rows):  # SQLite makes that a transaction by itself.
+            with self._explained(), self._writers.connection() as connection:
+                Transaction(connection).follow_on(rows, refusal)
+        else:
+            with self.transaction() as transaction:
+                transaction.follow_on(rows, refusal)
 
     def change_count(self) -> int:
         with self._lock, self._explained():

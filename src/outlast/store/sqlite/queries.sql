@@ -14,10 +14,12 @@ SELECT key FROM runs WHERE id = :id
 -- name: had_time
 SELECT 1 FROM workers WHERE id = :worker AND :since + lease < :now
 
--- name: advance
-UPDATE runs SET seq = column4, checkpoint = column5, updated_at = column6
-FROM (VALUES (:run, :token, :previous, :seq, :checkpoint, :now))
-WHERE key = column1 AND token = column2 AND seq = column3 AND +worker IS NOT NULL
+-- name: follow_on
+INSERT OR ROLLBACK INTO leased_journal
+VALUES (
+    :token, :run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :signal_key, :checksum,
+    :meta, :value
+)
 
 -- name: turning_point
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value

@@ -15,6 +15,16 @@ from outlast.store.sql import PARAMETER, VALUES, queries
 
 MOST_ROWS = 64
 """In one statement. Each count is a statement of its own to prepare, and to keep."""
+MOST_BYTES = 1 << 20
+"""In one statement of several journal rows. With more, SQLite copies them to a temporary file."""
+
+
+def fit_one_statement(rows: Sequence[Params]) -> bool:
+    return len(rows) == 1 or (len(rows) <= MOST_ROWS and _are_small(rows))
+
+
+def _are_small(rows: Sequence[Params]) -> bool:
+    return sum(map(len, filter(None, map(itemgetter("value"), rows)))) <= MOST_BYTES
 
 
 class Transaction:
@@ -32,19 +42,26 @@ class Transaction:
         self._for_each(self._queries[query], rows)
 
     def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
-        before = self._connection.total_changes()
-        found = self._for_each(self._queries[query], rows)
-        if found + self._connection.total_changes() - before != len(rows):
+        if self._for_each(self._queries[query], rows) != len(rows):
             raise refusal
 
-    def _for_each(self, text: str, rows: Sequence[Params]) -> int:
+    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        together = MOST_ROWS if len(rows) == 1 or _are_small(rows) else 1
+        try:
+            self._for_each(self._queries["follow_on"], rows, together)
+        except apsw.ConstraintError as error:
+            if getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER:
+                raise refusal from None
+            raise
+
+    def _for_each(self, text: str, rows: Sequence[Params], together: int = MOST_ROWS) -> int:
         """Gives the count of rows returned. Every statement lets go of the GIL, so few are best."""
         execute = self._connection.execute
-        if len(rows) < 2 or not _repeated(text, 2):
+        if not _repeated(text, 1):
             return sum([len(execute(text, _bound(row)).fetchall()) for row in rows])
         found = 0
-        for start in range(0, len(rows), MOST_ROWS):
-            some = rows[start : start + MOST_ROWS]
+        for start in range(0, len(rows), together):
+            some = rows[start : start + together]
             repeated = _repeated(text, len(some))
             assert repeated
             statement, values_of = repeated

@@ -1,0 +1,90 @@
+"""Commits that hold nothing but results, which take a shorter way into the journal."""
+
+import random
+
+import pytest
+
+from outlast.state.entry import Entry
+from outlast.state.errors import LeaseLost
+from outlast.store.rows import Commit
+from outlast.store.sqlite.transaction import MOST_BYTES, MOST_ROWS
+from tests.store.tools import add, claim, one_batch, send
+
+pytestmark = pytest.mark.stores("sqlite", "postgres", "pgbouncer")
+
+SIZES = {"few": (1, 10), "many": (MOST_ROWS, 10), "large": (2, MOST_BYTES // 4)}
+
+
+def results(lease, previous, count=1, size=10):
+    rng, entries = random.Random(f"{lease.run.id} {previous}"), []
+    for seq in range(previous + 1, previous + 1 + count):
+        meta = {"call": [rng.randbytes(16), "step", "", None]}
+        entries.append(
+            Entry("result", "s", seq, meta, rng.randbytes(size), seq, seq + 0.5, seq - 1)
+        )
+    commit = Commit(lease, previous, entries)
+    assert commit.only_appends()
+    return commit
+
+
+def stored(store, id="r"):
+    run = store.run(id)
+    return run.seq, run.checkpoint, store.entries(run, 1)
+
+
+def test_they_move_the_run_on_and_land_once(store):
+    commit = results(claim(store, "first"), 1, count=3)
+    for _ in range(2):
+        send(store, commit).result()
+    assert stored(store) == (4, 3, commit.entries)
+    assert store.run("r").updated_at == 4.5
+
+
+def test_an_entry_that_is_no_checkpoint_leaves_the_runs_as_it_was(store):
+    lease = claim(store, "first")
+    first = results(lease, 1).entries
+    send(store, Commit(lease, 1, [*first, Entry("event", "e", seq=3)])).result()
+    send(store, Commit(lease, 3, [Entry("event", "e", seq=4)])).result()
+    assert stored(store)[:2] == (4, 1)
+
+
+@pytest.mark.parametrize("entries", [True, False])
+@pytest.mark.parametrize("fault", ["taken over", "released", "a gap"])
+def test_one_that_is_out_of_date_is_refused(store, fault, entries):
+    lease, previous = claim(store, "first", lease=-1), 2 if fault == "a gap" else 1
+    if fault == "taken over":
+        assert claim(store, "second")
+    elif fault == "released":
+        store.release(lease).result()
+    commit = results(lease, previous) if entries else Commit(lease, previous, [], answers=[1])
+    if (fault, entries) == ("released", False):
+        send(store, commit).result()  # Nothing tells it from the release itself, sent again.
+    else:
+        with pytest.raises(LeaseLost):
+            send(store, commit).result()
+    assert stored(store) == (1, 0, [])
+
+
+@pytest.mark.parametrize(("count", "size"), SIZES.values(), ids=SIZES)
+def test_a_refusal_keeps_none_of_its_batch(store, count, size):
+    leases = [claim(store, "first", id=add(store, id)) for id in "abc"]
+    leases[-1] = leases[-1]._replace(token="stale")
+    with pytest.raises(LeaseLost):
+        store._commit([results(lease, 1, count, size) for lease in leases])
+    assert [stored(store, id) for id in "abc"] == [(1, 0, [])] * 3
+
+
+@pytest.mark.parametrize(("count", "size"), SIZES.values(), ids=SIZES)
+def test_the_others_in_that_batch_then_land(store, count, size):
+    commits = {
+        id: results(claim(store, "first", id=add(store, id)), 1, count, size) for id in "abc"
+    }
+    commits["b"].lease = commits["b"].lease._replace(token="stale")
+    with one_batch(store):
+        sent = {id: send(store, commit) for id, commit in commits.items()}
+
+    assert isinstance(sent.pop("b").exception(), LeaseLost)
+    assert stored(store, "b") == (1, 0, [])
+    for id, receipt in sent.items():
+        receipt.result()
+        assert stored(store, id) == (count + 1, count, commits[id].entries)
