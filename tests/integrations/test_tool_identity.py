@@ -130,6 +130,14 @@ def test_match_may_name_a_parameter_whose_fields_the_model_sends_bare(world):
 
 
 @pytest.mark.long
+def test_a_match_on_a_made_up_value_still_tells_two_payments_apart(world):
+    tool = marked(top_level, match=("reference",))
+    run_twice(world, on_pydantic_ai, tool, *({"order": order} for order in "AAB"))
+
+    assert world.outside == ["A", "B"]
+
+
+@pytest.mark.long
 def test_what_match_leaves_out_stays_out(world):
     async def pay(order: str, notes: list[str]) -> str:
         return lose_the_reply(order)

@@ -70,6 +70,9 @@ def _by_request(
     # An alias, or a lone model's fields, are sent under names that no parameter has.
     others = definition.match is None or matched.keys() - scalars.keys() - fixed.keys()
     asked = {n: data for n, data in sent.items() if n in matched or (others and n not in named)}
+    made_up = matched.keys() - sent.keys() - fixed.keys()
+    if definition.match and made_up and sent.keys() <= named.keys():
+        asked = dict(sent)  # What was to tell its calls apart is left out, so all the rest must.
     inner = {n: _as_validated(data, named[n]) for n, data in asked.items() if n in named}
     return asked | inner | fixed | scalars
 
