@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import outlast
+from outlast.runtime.client.steering import Steering
 
 pytestmark = pytest.mark.stores
 
@@ -61,6 +62,20 @@ def test_a_child_that_reaches_an_ancestors_budget_parks_it_and_resumes_with_it(h
     assert state.next.startswith("outlast resume r --budget tokens=240")
     here.do("resume", budget={"tokens": 240})
     assert here.run(parent([[60, 60, 60]])) == 180
+
+
+def test_a_resume_succeeds_though_the_children_finish_the_run_before_it_ends(fleet, monkeypatch):
+    run, each = fleet.start(parent([[60, 60, 60]]), budget={"tokens": 100}), Steering._each
+
+    async def slow_to_go_on(steering, *arguments):
+        await each(steering, *arguments)
+        while (await steering.row("r")).status != "done":
+            await asyncio.sleep(0.01)
+
+    fleet.until(run, "parked")
+    monkeypatch.setattr(Steering, "_each", slow_to_go_on)
+    run.resume(budget={"tokens": 240})
+    assert run.result() == 180
 
 
 def test_resuming_a_parent_resumes_only_the_child_whose_failure_ended_it(here):

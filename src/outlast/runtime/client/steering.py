@@ -84,7 +84,11 @@ class Steering:
         if children := await asyncio.to_thread(self._store.families.children, id):
             report = await asyncio.to_thread(report_on, self._store, run)
             await self._each(children, "resume", report.failed_children())
-        await self.ask(id, request)
+        try:
+            await self.ask(id, request)
+        except UsageError:
+            if not (children and (await self.row(id)).status == "done"):  # They were quick.
+                raise
 
     async def _to_children(self, id: str, verb: str) -> None:
         await self._each(await asyncio.to_thread(self._store.families.children, id), verb, set())
