@@ -110,7 +110,7 @@ def timeline_of(view: RunView, before: int, limit: int) -> Timeline:
 
 
 def _timeline(report: Report, shown: History, branch: Branch, before: int, limit: int) -> Timeline:
-    history, state = report.history, report.task_state(outputs=False, settled=False)
+    history, state = report.history, report.task_state(outputs=False, effects=False)
     every = [group for group in _groups(shown.entries) if not _is_query(group[0], shown)]
     page = [group for group in every if group[0].seq < before][-limit:] if limit else []
     pending = {call.call: call.status for call in state.pending}
@@ -118,7 +118,7 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
     mark, compared = marks(history), history.status_entry.meta.get("compared")
     return Timeline(
-        state=state.model_copy(update={"effects": []}),
+        state=state,
         abandoned=report.abandoned and history.status == "running",
         why=report.why(history.status_entry),
         questions=[

@@ -37,7 +37,7 @@ class Report:
     childs_fix: list[str] | None = None
     """What a child that it waits for needs from a person."""
 
-    def task_state(self, *, outputs: bool = True, settled: bool = True) -> public.TaskState:
+    def task_state(self, *, outputs: bool = True, effects: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
         pending = list(self._pending())
         return public.TaskState(
@@ -57,9 +57,7 @@ class Report:
             current_step=pending[0].name if pending else None,
             outputs=list(self.outputs()) if outputs else [],
             pending=pending,
-            effects=[
-                self.effect(e) for e in history.ledger.entries.values() if settled or not e.settled
-            ],
+            effects=[*map(self.effect, history.ledger.entries.values())] if effects else [],
             budget=public.Budget(limit=history.budget, spent=self.spent or history.spent),
             deadline=moment(history.deadline) if history.deadline else None,
             workspace=self._workspace(),
