@@ -47,10 +47,13 @@ def test_a_module_is_found_from_the_current_directory_and_resumed_by_that_name(o
     [
         ("gone.py:task", ["gone.py", "No such file"]),
         ("gone.away:task", ["No module named 'gone'"]),
+        ("squares", ["No module named 'squares'", "outlast run app.py:task"]),
         ("app.py", ["Say which task", "app.py:squares"]),
         ("app.py:sqares", ["no task 'sqares'", "app.py:squares"]),
         ("app.py:square", ["not a task", "@outlast.task"]),
         ("app.py:squares --input {count:1}", ["--input is not JSON", "column 2"]),
+        ('app.py:squares --input "{"count": 1}"', ["is not JSON", "single quotes"]),
+        ("app.py:squares --input waits.py", ["To read that file, give @waits.py"]),
         ("app.py:squares --input [1]", ["JSON object"]),
         ("app.py:squares --input @gone.json", ["@gone.json", "No such file"]),
         ("""app.py:squares --input '{"count": "many"}'""", ["'count'", "does not fit"]),
@@ -77,6 +80,7 @@ def test_bad_input_is_named_and_makes_no_run(outlast, line, words):
     [
         ("\n1 / 0", "ZeroDivisionError"),
         ("\ndef (", "SyntaxError"),
+        ("\nimport not_installed", "No module named 'not_installed'"),
         ("\nraise SystemExit", "SystemExit"),
     ],
 )
@@ -143,3 +147,16 @@ def test_an_app_and_its_input_may_be_saved_as_windows_saves_them(outlast):
     Path("greet.py").write_text(app, encoding="utf-8-sig", newline="\r\n")
     pasted = '\ufeff{\r\n"name": "Zoë"}\r'
     assert outlast("run greet.py:greet --id a --input", pasted).json == "À toi, Zoë"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+@pytest.mark.parametrize("command", ["run greet.py:greet --id a", "worker greet.py"])
+def test_an_app_that_python_cannot_decode_is_to_be_saved_as_utf_8(outlast, encoding, command):
+    Path("greet.py").write_text("import outlast\n\nWORD = 'À toi'\n", encoding=encoding)
+    outlast(command).refused("greet.py", "Save it as UTF-8")
+
+
+def test_an_app_may_declare_its_encoding(outlast):
+    app = "# coding: cp1252\nimport outlast\n@outlast.task\ndef price():\n    return '5 €'\n"
+    Path("shop.py").write_text(app, encoding="cp1252")
+    assert outlast("run shop.py:price --id a").json == "5 €"

@@ -116,4 +116,4 @@ def test_a_poll_that_finds_no_signal_is_not_shown_as_a_failure(outlast):
         "    with contextlib.suppress(TimeoutError):\n"
         "        await outlast.receive('word', timeout=0)\n"
     )
-    assert "receive(name='word') timed out\n" in outlast("run polls.py:poll --id a").err
+    assert "receive(name='word') got nothing\n" in outlast("run polls.py:poll --id a").err

@@ -6,6 +6,7 @@ import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib.util import decode_source
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,7 @@ from outlast.runtime.worker.roster import Roster
 from outlast.state.errors import UsageError
 
 AGENT = "outlast.agent"
+_NAME_A_TASK = "Name a file and its task, as in: outlast run app.py:task --id ID"
 
 
 def load_roster(app: str | None, **overrides: Any) -> Roster:
@@ -67,11 +69,13 @@ def _run_file(place: str) -> ModuleType:
     """As `python app.py` would, with no cached bytecode to hide an edit, but not as `__main__`."""
     path = Path(os.path.abspath(place))
     try:
-        source = path.read_bytes()
+        source = decode_source(path.read_bytes())
     except OSError as error:
+        raise UsageError(f"Cannot read {place}: {error.strerror}. {_NAME_A_TASK}") from None
+    except (SyntaxError, UnicodeDecodeError, LookupError):
         raise UsageError(
-            f"Cannot read {place}: {error.strerror}. Name a file and its task, as in: "
-            "outlast run app.py:task --id ID"
+            f"{place} is not in UTF-8, or not in the encoding that it declares. "
+            "Save it as UTF-8, then repeat the command."
         ) from None
     if path.stem in sys.modules:
         raise UsageError(
@@ -91,6 +95,8 @@ def _importing(place: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == place:
+            raise UsageError(f"No module named {place!r}. {_NAME_A_TASK}") from None
         raise UsageError(
             f"{describe(error)}\n"
             f"{place} cannot be imported. Put that right, then repeat the command."

@@ -4,7 +4,9 @@ import functools
 import inspect
 import json
 import math
+import os
 import re
+import shlex
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -101,6 +103,10 @@ def parse_json(flag: str, text: str) -> Any:
         problem = f"is not Unicode text (at byte {error.start}). Save it as UTF-8"
     except (ValueError, RecursionError) as error:
         problem = f"is not JSON: {error}. Correct it (names and text need double quotes)"
+        if path is None and os.path.isfile(text):
+            problem = f"is not JSON. To read that file, give {shlex.quote(f'@{text}')}"
+        elif path is None and '"' not in text:  # If any were typed, the shell took them.
+            problem += """ and put it all in single quotes, as in '"yes"' or '{"a": 1}'"""
     raise UsageError(
         f"{flag if path is None else f'{flag} {text}'} {problem}, then repeat the command."
     )

@@ -231,6 +231,6 @@ def _outcome(value: dict[str, Any]) -> str:
     if error := value.get("error"):
         # No fault: it is how a poll ends, and so every run of the agent.
         if (value["name"], error["type"]) == ("receive", "TimeoutError"):
-            return " timed out"
+            return " got nothing"
         return " failed: " + brief(f"{error['type']}: {error['message']}", 160)
     return " was cancelled" if value.get("kind") == "cancellation" else ""
