@@ -256,6 +256,42 @@ def test_such_a_step_sees_its_own_callers_context_variables(here):
     assert here.run(new()) == ["a", "b"]
 
 
+def test_a_reaction_that_passes_through_another_runs_task_keeps_its_turn(tmp_path, note):
+    requests, servers, paths = asyncio.Queue(), [], []
+
+    async def serve():
+        while reply := await requests.get():
+            await asyncio.sleep(0)
+            reply.set_result(None)
+
+    @outlast.task
+    async def first_user():
+        servers.append(asyncio.create_task(serve()))
+
+    async def branch(name):
+        await note(name)
+        if name == "b":
+            requests.put_nowait(reply := asyncio.get_running_loop().create_future())
+            await reply
+        paths[-1].append(name)
+
+    @outlast.task
+    async def task():
+        paths.append([])
+        await asyncio.gather(*map(branch, "abc"))
+        raise MemoryError
+
+    async def main():
+        async with outlast.connect(tmp_path) as client:
+            await client.run(first_user(), id="other")
+            for _ in range(2):
+                with pytest.raises(MemoryError):
+                    await client.run(task(), id="r")
+
+    asyncio.run(main())
+    assert paths == [["a", "b", "c"]] * 2
+
+
 def test_a_recorded_result_beats_a_timer_that_fires_while_replay_waits(here, note):
     dropped = outlast.step(note.__wrapped__, name="dropped")
 

@@ -2,60 +2,48 @@
 
 import asyncio
 from collections.abc import Callable
-from contextvars import Context
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from outlast.runtime.calls.context import frame_in
-from outlast.runtime.concurrency.waiting import Monitor, running_loop, soon, wake
+from outlast.runtime.concurrency.waiting import running_loop, soon, wake
 
 TURNS = 64
 """Turns of a busy loop that count as enough. Generated programs needed up to 30."""
 
 
 class Settler:
-    """One for each loop, so that all of the runs on it share the cost of the turns."""
+    """One for each loop, so that all of the runs on it share the cost of the turns.
+
+    A run waits for the others too, since its reaction may pass through a lock or a task of theirs.
+    """
 
     def __init__(self) -> None:
-        self._no_run = Context()
         self.turn = 0
-        self.due: dict[Callable[[], None], tuple[int, Monitor | None]] = {}
+        self.due: dict[Callable[[], None], int] = {}
 
-    def add(
-        self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None], of: Monitor | None
-    ) -> None:
+    def add(self, loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
         if not self.due:
-            loop.call_soon(self.tick, loop, context=self._no_run)
-        self.due[callback] = self.turn + TURNS, of
+            loop.call_soon(self.tick, loop)
+        self.due[callback] = self.turn + TURNS
 
     def tick(self, loop: asyncio.AbstractEventLoop) -> None:
         self.turn += 1
-        stirring = _stirring(loop)
-        callbacks = self._settled_despite(stirring) if stirring else [*self.due]
+        # Only a shortcut: on a loop that does not show its queue, all of the turns are taken.
+        idle = not getattr(loop, "_ready", True)
+        callbacks = [*self.due] if idle else self._overdue()
         if len(callbacks) == len(self.due):
             self.due = {}
         else:
             for callback in callbacks:
                 del self.due[callback]
-            loop.call_soon(self.tick, loop, context=self._no_run)
+            loop.call_soon(self.tick, loop)
         for callback in callbacks:
             callback()
 
-    def _settled_despite(self, stirring: set[Monitor | None]) -> list[Callable[[], None]]:
-        return [
-            callback
-            for callback, (turn, of) in self.due.items()
-            if turn <= self.turn or (of and stirring.isdisjoint((of, None)))
-        ]
-
-
-def _stirring(loop: asyncio.AbstractEventLoop) -> set[Monitor | None]:
-    """The executions that have something ready to run. None stands for any other code."""
-    # Only a shortcut: on a loop that does not show its queue, all of the turns are taken.
-    if (ready := getattr(loop, "_ready", None)) is None:
-        return {None}
-    frames = [frame_in(handle._context) for handle in [*ready]]
-    return {frame.execution.monitor if frame else None for frame in frames}
+    def _overdue(self) -> list[Callable[[], None]]:
+        if min(self.due.values()) > self.turn:
+            return []
+        return [callback for callback, turn in self.due.items() if turn <= self.turn]
 
 
 _settlers: WeakKeyDictionary[asyncio.AbstractEventLoop, Settler] = WeakKeyDictionary()
@@ -65,14 +53,11 @@ def settler_of(loop: asyncio.AbstractEventLoop) -> Settler:
     return _settlers.get(loop) or _settlers.setdefault(loop, Settler())
 
 
-def when_settled(
-    loop: asyncio.AbstractEventLoop, callback: Callable[[], None], of: Monitor | None = None
-) -> None:
-    """Given an execution's monitor, it waits for no other: on a busy worker they never all rest."""
+def when_settled(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> None:
     if loop is not running_loop():
-        soon(loop, when_settled, loop, callback, of)
+        soon(loop, when_settled, loop, callback)
     else:
-        settler_of(loop).add(loop, callback, of)
+        settler_of(loop).add(loop, callback)
 
 
 def is_settled(loop: asyncio.AbstractEventLoop) -> bool:

@@ -83,7 +83,7 @@ class Delivery:
         self._committing.discard(checkpoint)
         self.recipients[checkpoint] = recipient
         if len(self.recipients) == 1:
-            self._settler.add(recipient.loop, self._step, self._monitor)
+            self._settler.add(recipient.loop, self._step)
         else:
             self.look(recipient.loop)
 
@@ -103,7 +103,7 @@ class Delivery:
             anyone = next(iter(self.recipients.values()))
             loop = self.recipients.get(self._head() or 0, anyone).loop
         if loop:
-            when_settled(loop, self._step, self._monitor)
+            when_settled(loop, self._step)
 
     def _forget(self, checkpoint: int) -> None:
         self._unasked.discard(checkpoint)
@@ -138,7 +138,7 @@ class Delivery:
         loop = asyncio.get_running_loop()
         left = self.still_since() + PATIENCE_S - time.monotonic()
         if left > 0:
-            self._timer = loop.call_later(left, when_settled, loop, self._step, self._monitor)
+            self._timer = loop.call_later(left, when_settled, loop, self._step)
         elif recipient:
             self._deliver(head, recipient)
         else:
