@@ -7,12 +7,12 @@ import pytest
 from outlast.state.entry import Entry
 from outlast.state.errors import LeaseLost
 from outlast.store.rows import Commit
-from outlast.store.sqlite.transaction import MOST_BYTES, MOST_ROWS
+from outlast.store.sqlite.transaction import MOST_ROWS
 from tests.store.tools import add, claim, one_batch, send
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "pgbouncer")
 
-SIZES = {"few": (1, 10), "many": (MOST_ROWS, 10), "large": (2, MOST_BYTES // 4)}
+SIZES = {"few": (1, 10), "many": (MOST_ROWS, 10), "large": (2, 1 << 20)}
 
 
 def results(lease, previous, count=1, size=10):

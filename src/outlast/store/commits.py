@@ -51,7 +51,7 @@ def _extend(transaction: Transaction, commits: list[Commit], now: float) -> None
 
 
 def _end_of(commit: Commit) -> dict[str, Any]:
-    seq = commit.previous + len(commit.entries)
+    seq = commit.entries[-1].seq if commit.entries else commit.previous
     return {"run": commit.lease.run.key, "token": commit.lease.token, "seq": seq}
 
 

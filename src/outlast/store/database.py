@@ -26,8 +26,8 @@ class Transaction(Protocol):
         """Unless the query gives a row for each of these, the transaction is refused."""
 
     def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        """Adds rows to the journal, and moves their runs on. Unless each has the `token` of its
-        run's lease, and the next `seq`, the transaction is refused.
+        """Adds rows to the journal, and moves their runs on. Unless each run's have the `token`
+        of its lease, and begin at its next `seq`, the transaction is refused.
         """
 
 

@@ -104,7 +104,7 @@ class Standing(NamedTuple):
 class Commit:
     lease: Lease
     previous: int
-    """The `seq` that its entries follow."""
+    """The run's last `seq` before it."""
     entries: list[Entry]
     staged: Sequence[Staged] = ()
     riders: Sequence[Rider] = ()

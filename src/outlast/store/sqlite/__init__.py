@@ -16,7 +16,7 @@ from outlast.store.database import Params, Pool, Row, known_format
 from outlast.store.shelves.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
-from outlast.store.sqlite.transaction import Transaction, fit_one_statement
+from outlast.store.sqlite.transaction import MOST_ROWS, Transaction
 
 FILE_NAME = "store.db"
 UPKEEP_LOCK = "upkeep.lock"
@@ -68,7 +68,7 @@ class SQLite:
             time.sleep(min(held, MAX_REST_S))
 
     def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        if fit_one_statement(rows):  # SQLite makes that a transaction by itself.
+        if len(rows) <= MOST_ROWS:  # One statement, which SQLite makes a transaction by itself.
             with self._explained(), self._writers.connection() as connection:
                 Transaction(connection).follow_on(rows, refusal)
         else:
@@ -135,6 +135,7 @@ class SQLite:
         )
         connection.set_busy_timeout(BUSY_TIMEOUT_MS)
         connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
+        connection.execute("PRAGMA temp_store = MEMORY")  # No commit may depend on room in /tmp.
         return connection
 
     def _migrate(self, connection: apsw.Connection) -> None:

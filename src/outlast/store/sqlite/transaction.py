@@ -15,16 +15,6 @@ from outlast.store.sql import PARAMETER, VALUES, queries
 
 MOST_ROWS = 64
 """In one statement. Each count is a statement of its own to prepare, and to keep."""
-MOST_BYTES = 1 << 20
-"""In one statement of several journal rows. With more, SQLite copies them to a temporary file."""
-
-
-def fit_one_statement(rows: Sequence[Params]) -> bool:
-    return len(rows) == 1 or (len(rows) <= MOST_ROWS and _are_small(rows))
-
-
-def _are_small(rows: Sequence[Params]) -> bool:
-    return sum(map(len, filter(None, map(itemgetter("value"), rows)))) <= MOST_BYTES
 
 
 class Transaction:
@@ -46,22 +36,21 @@ class Transaction:
             raise refusal
 
     def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        together = MOST_ROWS if len(rows) == 1 or _are_small(rows) else 1
         try:
-            self._for_each(self._queries["follow_on"], rows, together)
+            self._for_each(self._queries["follow_on"], rows)
         except apsw.ConstraintError as error:
             if getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER:
                 raise refusal from None
             raise
 
-    def _for_each(self, text: str, rows: Sequence[Params], together: int = MOST_ROWS) -> int:
+    def _for_each(self, text: str, rows: Sequence[Params]) -> int:
         """Gives the count of rows returned. Every statement lets go of the GIL, so few are best."""
         execute = self._connection.execute
         if not _repeated(text, 1):
             return sum([len(execute(text, _bound(row)).fetchall()) for row in rows])
         found = 0
-        for start in range(0, len(rows), together):
-            some = rows[start : start + together]
+        for start in range(0, len(rows), MOST_ROWS):
+            some = rows[start : start + MOST_ROWS]
             repeated = _repeated(text, len(some))
             assert repeated
             statement, values_of = repeated

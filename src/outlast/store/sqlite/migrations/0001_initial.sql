@@ -49,14 +49,20 @@ CREATE INDEX journal_by_snapshot ON journal (snapshot, run) WHERE snapshot IS NO
 
 -- The way into the journal for a lease's holder. It checks the lease and moves the run on, so most
 -- commits are one statement, and the writer waits for the GIL once in place of four times.
-CREATE VIEW leased_journal AS SELECT NULL AS token, * FROM journal;
+CREATE VIEW leased_journal AS
+SELECT NULL AS token, run, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum,
+       meta, value
+FROM journal;
 
 CREATE TRIGGER follow_on INSTEAD OF INSERT ON leased_journal BEGIN
     UPDATE runs SET seq = new.seq, checkpoint = coalesce(new.checkpoint, checkpoint),
                     updated_at = new.time
     WHERE key = new.run AND token = new.token AND seq = new.seq - 1 AND +worker IS NOT NULL;
     SELECT RAISE(ROLLBACK, 'out of date') WHERE changes() = 0;
-    INSERT INTO journal VALUES (
+    INSERT INTO journal (
+        run, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
+    )
+    VALUES (
         new.run, new.seq, new.time, new.kind, new.name, new.call, new.checkpoint, new.snapshot,
         new.signal_key, new.checksum, new.meta, new.value
     );
