@@ -113,6 +113,7 @@ def test_an_effect_in_doubt_parks_until_it_is_resolved(outlast, verdict, code, p
     parked = outlast("run app.py:mail --id a")
     call = outlast.state("a")["pending"][0]["call"]
     parked.refused("from checkpoint 1, after a crash", f"outlast resolve a {call}", code=3)
+    assert "may or may not have happened" in " ".join(outlast("show a").out.split())
     outlast(f"resolve a {call}").refused("exactly one")
     assert outlast(f"resolve a {call} {verdict} --json").json["status"] == "queued"
 

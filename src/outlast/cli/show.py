@@ -42,8 +42,9 @@ def show(
     else:
         report = with_run(settings, id, lambda run: _report(run, at))
         state = report.task_state()
+        why = report.why(report.history.status_entry) if state.status == "parked" else ""
         unserved = at is None and _needs_a_worker(report, state)
-        output.show(as_json_text(state, indent=2) if json else _state(state, unserved))
+        output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved))
 
 
 async def _report(run: "Handle[Any]", at: int | None) -> "Report":
@@ -64,9 +65,9 @@ def _message(message: "Message") -> str:
     return f"{heading}:\n{textwrap.indent(body, '    ')}"
 
 
-def _state(state: "TaskState", unserved: bool) -> str:
+def _state(state: "TaskState", why: str, unserved: bool) -> str:
     sections = [
-        table((name, value) for name, value in _facts(state, unserved) if value),
+        table((name, value) for name, value in _facts(state, why, unserved) if value),
         _pending(state.pending),
         outputs(state.outputs),
         effects(state.effects),
@@ -75,7 +76,7 @@ def _state(state: "TaskState", unserved: bool) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _facts(state: "TaskState", unserved: bool) -> Iterator[tuple[str, object]]:
+def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, object]]:
     abandoned = state.status == "running" and state.next is not None
     files = state.workspace
     yield "run", state.id
@@ -83,6 +84,7 @@ def _facts(state: "TaskState", unserved: bool) -> Iterator[tuple[str, object]]:
     yield "parent", state.parent
     yield "status", status_words(state.status, state.reason, abandoned)
     yield "worker", unserved and f"No live worker knows the task {state.task}, so it stands still."
+    yield "why", why
     yield "next", state.next
     yield "error", state.error and brief(f"{state.error.type}: {state.error.message}", 1000)
     if diverged := state.divergence:
