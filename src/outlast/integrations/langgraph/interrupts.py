@@ -49,16 +49,16 @@ async def _to_its_end(
 ) -> Any:
     if (frame := current_frame()) is None:
         return await outcome_of(run(input, config))
-    node = new_graph(frame)
-    with _alone(frame, node.place):
+    invoked = new_graph(frame)
+    with _alone(frame, invoked.place):
         while True:
-            with passing(node, frame, config) as watched:
+            with passing(invoked, frame, config) as watched:
                 result = await outcome_of(run(input, watched))
             if not (interrupts := _interrupts_in(result)):
                 return result
             _require_checkpointer(graph)
             # Known by their places, since their values may be equal, or differ on a replay.
-            asked = sorted((node.places[i.id], i.id, _question(i.value)) for i in interrupts)
+            asked = sorted((invoked.places[i.id], i.id, _question(i.value)) for i in interrupts)
             answers = {id: await outcome_of(ask(place, text)) for place, id, text in asked}
             input = Command(resume=answers)
 

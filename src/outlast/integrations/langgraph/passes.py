@@ -6,67 +6,96 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
+from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
+from outlast.integrations.langgraph.places import loop_of
 from outlast.runtime.calls import blame
-from outlast.runtime.calls.context import Frame
+from outlast.runtime.calls.context import Frame, current_scope
 from outlast.state.errors import UsageError
 
 _NAMESPACE = "langgraph_checkpoint_ns"
 
 
-class Node:
-    """One turn of a node, or one invocation of a graph, through all the passes over it."""
+class _Calls:
+    """Those of one turn of a node, or one invocation of a graph, through all the passes over it."""
 
-    def __init__(self, place: str, places: dict[str, str]) -> None:
-        self.place, self.places = place, places
-        """Where it is, and where each interrupt was. Unlike IDs, every replay has the same."""
-        self._inner: dict[object, Node] = {}
+    def __init__(self) -> None:
+        self._inner: dict[object, _Calls] = {}
         self._addresses: dict[bytes, list[bytes]] = defaultdict(list)
-        self._asked: Counter[bytes] = Counter()
+        self._asked: Counter[object] = Counter()
 
-    def inner(self, metadata: Mapping[str, Any]) -> Node:
-        """Not known by its namespace, which is new each time in a graph that starts afresh."""
-        *outer, _ = metadata[_NAMESPACE].split("|")
-        subgraph = outer[-1] if outer and outer[-1].isdigit() else ""  # Unless it is the first.
-        name = metadata["langgraph_node"] + _indexes(metadata["langgraph_path"])
-        place = "/".join(filter(None, (self.place, subgraph, name)))
-        return self._inner.setdefault((place, metadata["langgraph_step"]), Node(place, self.places))
+    def inner(self, key: object) -> _Calls:
+        return self._inner.setdefault(key, _Calls())
 
-    def next_graph(self) -> Node:
-        return self._inner.setdefault(self._count(b"graph"), Node(self.place, self.places))
+    def next_graph(self) -> _Calls:
+        """Graphs side by side, each in its scope, may start in another order on the next pass."""
+        scope = current_scope()
+        self._asked[scope] += 1
+        return self.inner((scope, self._asked[scope]))
 
-    def address_for(self, line: bytes, new: bytes) -> bytes:
-        earlier, number = self._addresses[line], self._count(line)
-        if number == len(earlier):
-            earlier.append(new)
-        return earlier[number]
+    def address_for(self, line: bytes, new: bytes, takes: bool) -> bytes:
+        earlier, number = self._addresses[line], self._asked[line]
+        address = earlier[number] if number < len(earlier) else new
+        if takes:
+            earlier[number : number + 1] = [address]
+            self._asked[line] += 1
+        return address
 
     def start_again(self) -> None:
         self._asked.clear()
-        for node in self._inner.values():
-            node.start_again()
+        for calls in self._inner.values():
+            calls.start_again()
 
-    def _count(self, line: bytes) -> int:
-        self._asked[line] += 1
-        return self._asked[line] - 1
+
+@dataclass
+class Invoked:
+    """One invocation of a graph."""
+
+    place: str = ""
+    places: dict[str, str] = field(default_factory=dict)
+    """Where it is, and where each interrupt was. Unlike IDs, every replay has the same."""
+    calls: _Calls = field(default_factory=_Calls)
 
 
 @dataclass
 class _Pass:
-    node: Node
+    """Through a graph, or, with `metadata`, through one of its nodes."""
+
+    graph: Invoked
     frame: Frame
     namespace: str | None
     outer: _Pass | None
+    metadata: Mapping[str, Any] | None = None
     run_id: UUID | None = None
     ended: bool = False
+    afresh: bool = False
+    """Its graph has no checkpoint to go on from, so every pass makes all of its calls."""
+    nested: bool = True
+
+    @cached_property
+    def place(self) -> str:
+        if not (self.metadata and self.outer):
+            return self.graph.place
+        return "/".join(filter(None, (self.outer.place, *_position(self.metadata))))
+
+    @cached_property
+    def calls(self) -> _Calls:
+        """Not known by its namespace, which is new each time in a graph that starts afresh."""
+        if not (self.metadata and self.outer):
+            return self.graph.calls
+        subgraph, name = _position(self.metadata)
+        # LangGraph resumes a subgraph by its number. The rest may start in any order.
+        number = subgraph if self.nested and not self.afresh else None
+        return self.outer.calls.inner((number, name, self.metadata["langgraph_step"]))
 
 
 # Not in the config, which a node may replace for whatever it calls.
@@ -92,21 +121,39 @@ def _caller_of(namespace: str) -> _Pass | None:
     return next(callers, None)
 
 
-def new_graph(frame: Frame) -> Node:
+def _learn_of_the_graph() -> None:
+    """Only a node's config shows how its graph is saved, and only the code inside has that."""
+    config = var_child_runnable_config.get() or {}
+    namespace = config.get("configurable", {}).get("checkpoint_ns")
+    for one in _passes():
+        if one.metadata and one.namespace == namespace and (loop := loop_of(config)):
+            one.afresh |= loop.checkpointer is None
+            one.nested = loop.is_nested
+
+
+def new_graph(frame: Frame) -> Invoked:
     """One that a node invokes is part of that node, and so is passed through again with it."""
-    outer = next(_open_passes(), None)
-    return outer.node.next_graph() if outer and outer.frame is frame else Node("", {})
+    _learn_of_the_graph()
+    if (outer := next(_open_passes(), None)) and outer.frame is frame:
+        return Invoked(outer.place, outer.graph.places, outer.calls.next_graph())
+    return Invoked()
 
 
 @contextmanager
-def passing(graph: Node, frame: Frame, config: RunnableConfig | None) -> Iterator[RunnableConfig]:
+def passing(
+    graph: Invoked, frame: Frame, config: RunnableConfig | None
+) -> Iterator[RunnableConfig]:
     """Around each pass through a graph. Gives the config for it."""
     frame.readdress, config = _readdress, ensure_config(config)
-    graph.start_again()
+    graph.calls.start_again()
     token = _pass.set(_Pass(graph, frame, config["metadata"].get(_NAMESPACE), _pass.get()))
+    watching = _watcher.set(_WATCHER)
     try:
-        yield merge_configs(config, {"callbacks": [_WATCHER]})
+        # Only the callbacks: inside a node, a merge puts that node's thread in place of this one.
+        callbacks = merge_configs(config, {"callbacks": [_WATCHER]})["callbacks"]
+        yield {**config, "callbacks": callbacks}
     finally:
+        _watcher.reset(watching)
         _pass.reset(token)
 
 
@@ -118,13 +165,17 @@ class _Watcher(BaseCallbackHandler):
     def on_chain_start(
         self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **_rest: Any
     ) -> None:
+        _learn_of_the_graph()
         passes = [*_open_passes()]
         if not (passes and metadata and (namespace := metadata.get(_NAMESPACE))):
             return
         # Whatever a node calls inherits its metadata.
         if all(one.namespace != namespace for one in passes):
-            outer = _caller_of(namespace) or passes[0]
-            _pass.set(_Pass(outer.node.inner(metadata), outer.frame, namespace, outer, run_id))
+            caller = _caller_of(namespace)
+            outer, afresh = caller or passes[0], bool(caller and caller.afresh)
+            node = _Pass(outer.graph, outer.frame, namespace, outer, dict(metadata), run_id)
+            node.afresh = afresh
+            _pass.set(node)
 
     def on_chain_end(self, *_: Any, run_id: UUID, **_rest: Any) -> None:
         _end(run_id)
@@ -139,18 +190,29 @@ class _Watcher(BaseCallbackHandler):
                 "Call it from the node itself, or use outlast.approval."
             )
         for interrupt in error.args[0]:
-            node.places.setdefault(interrupt.id, node.place)  # The innermost node tells first.
+            # The innermost node tells first.
+            node.graph.places.setdefault(interrupt.id, node.place)
 
 
 _WATCHER = _Watcher()
+# A runnable with callbacks of its own would otherwise hide the graphs inside it.
+_watcher: ContextVar[_Watcher | None] = ContextVar("outlast_watcher", default=None)
+register_configure_hook(_watcher, inheritable=True)
 
 
-def _end(run_id: UUID) -> Node | None:
+def _end(run_id: UUID) -> _Pass | None:
     for one in _open_passes():
         if one.run_id == run_id:
             one.ended = True
-            return one.node
+            return one
     return None
+
+
+def _position(metadata: Mapping[str, Any]) -> tuple[str, str]:
+    """The number of a node's subgraph, unless that is its caller's first, and the node's name."""
+    *outer, _ = metadata[_NAMESPACE].split("|")
+    subgraph = outer[-1] if outer and outer[-1].isdigit() else ""
+    return subgraph, metadata["langgraph_node"] + _indexes(metadata["langgraph_path"])
 
 
 def _indexes(path: Any) -> str:
@@ -160,6 +222,7 @@ def _indexes(path: Any) -> str:
     return f"[{path}]" if type(path) is int else ""
 
 
-def _readdress(line: bytes, new: bytes) -> bytes:
+def _readdress(line: bytes, new: bytes, takes: bool) -> bytes:
+    _learn_of_the_graph()
     one = next(_open_passes(), None)
-    return one.node.address_for(line, new) if one else new
+    return one.calls.address_for(line, new, takes) if one else new

@@ -40,8 +40,11 @@ class Frame:
     ) -> None:
         self.execution, self.invocation, self.hook = execution, invocation, hook
         self.closed = False
-        self.readdress: Callable[[bytes, bytes], bytes] | None = None
-        """Given a new call's line and address, may say that it is an earlier call, asked again."""
+        self.readdress: Callable[[bytes, bytes, bool], bytes] | None = None
+        """Given a new call's line and address, may say that it is an earlier call, asked again.
+
+        The last argument is whether the call is being made, and not just looked ahead to.
+        """
         self.counts: dict[bytes, int] = {}
         self.by_order: set[bytes] = set()
         """The `match=()` steps that are open."""
@@ -70,6 +73,12 @@ class Frame:
         line = short_hash(pack((outer and outer.address, scope, name, ordered(matched))))
         ahead = self.counts.get(line)
         return line, short_hash(b"%b%d" % (line, ahead)) if ahead else line
+
+    def next_address(self, name: str) -> bytes:
+        """The address that the next call here to the `match=()` step `name` will have."""
+        with self.execution.monitor.lock:
+            line, new = self.place(current_scope(), name, {})
+            return self.readdress(line, new, False) if self.readdress else new
 
     def absorbs(self, inner: Definition) -> bool:
         """Whether a call here is just part of this one, with no record of its own."""
@@ -205,7 +214,7 @@ def expect(names: list[str]) -> None:
 def next_is_recorded(name: str) -> bool:
     """Whether the next call here to the `match=()` step `name` will return a recorded result."""
     frame = required_frame("next_is_recorded()")
+    address = frame.next_address(name)
     with frame.execution.monitor.lock:
-        _, address = frame.place(_scope.get(), name, {})
         call = frame.execution.history.by_address.get(address)
         return bool(call and call.result and call.record is call.result)

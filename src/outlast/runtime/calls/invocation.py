@@ -112,7 +112,7 @@ class Invocation(ABC):
         """
         frame, definition, execution = self.frame, self.definition, self.execution
         line, new = frame.place(self.scope, definition.name, self.matched)
-        self.address = frame.readdress(line, new) if frame.readdress else new
+        self.address = frame.readdress(line, new, True) if frame.readdress else new
         if definition.by_order:
             if line in frame.by_order:
                 raise UsageError(

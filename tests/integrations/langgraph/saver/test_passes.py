@@ -6,14 +6,17 @@ from contextlib import suppress
 from uuid import uuid4
 
 import pytest
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.runnables import RunnableLambda
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
 from langgraph.func import task
 from langgraph.graph import END, START, StateGraph
 from langgraph.types import interrupt
 
 import outlast
 from outlast.integrations.langgraph import Saver, ainvoke, invoke
+from outlast.runtime.calls.context import next_is_recorded
 from outlast.state.errors import UsageError
 from tests.integrations.langgraph.saver.graphs import THREAD, Answers
 from tests.support.worker import wait_until
@@ -66,6 +69,18 @@ def several_interrupts():
 def a_runnable_with_its_own_config():
     paying = RunnableLambda(lambda _: pay())
     return [paying.invoke(None, {"configurable": {}, "callbacks": []}), interrupt("a"), pay()]
+
+
+def a_subgraph_in_a_chain_with_its_own_callbacks():
+    nodes = [("one", giving(lambda: [pay()])), ("two", giving(lambda: [interrupt("a"), pay()]))]
+    inner = StateGraph(Answers).add_sequence(nodes).add_edge(START, "one").compile()
+    chain = RunnableLambda(lambda state: state) | inner
+    return given_by(chain, {"callbacks": [BaseCallbackHandler()]})
+
+
+def a_subgraph_and_then_its_like_on_a_new_thread():
+    first, second = (graph(saver, inner=lambda: [pay()]) for saver in (None, InMemorySaver()))
+    return [*given_by(first), *given_by(second, own_thread()), interrupt("a")]
 
 
 def a_subgraph_with_no_checkpoints():
@@ -167,6 +182,8 @@ def awaiting(config=THREAD, **nodes):
     [
         (blocking, several_interrupts, [1, "a", 2, "b", 3]),
         (blocking, a_runnable_with_its_own_config, [1, "a", 2]),
+        (blocking, a_subgraph_in_a_chain_with_its_own_callbacks, [1, "a", 2]),
+        (blocking, a_subgraph_and_then_its_like_on_a_new_thread, [1, 2, "a"]),
         (blocking, a_subgraph_with_no_checkpoints, [1, "a", 2]),
         (blocking, a_graph_on_a_new_thread, [1, "a", 2]),
         (blocking, a_subgraph_through_invoke, [1, "a", 2]),
@@ -199,6 +216,68 @@ def test_a_task_has_one_place_whether_or_not_its_caller_was_interrupted_first(an
 
     assert answered(blocking(node=node), replays=3) == [[*"abcde"]] * 4
     assert len(paid) == 5
+
+
+async def with_no_checkpoints(node):
+    return await graph(False, inner=node).ainvoke({"given": []})
+
+
+async def inside_one_with_no_checkpoints(node):
+    async def outer(_):
+        return await graph(inner=node).ainvoke({"given": []})
+
+    return await with_no_checkpoints(outer)
+
+
+async def on_a_new_thread(node):
+    return await ainvoke(graph(InMemorySaver(), inner=node), {"given": []}, own_thread())
+
+
+@pytest.mark.parametrize(
+    "start", [with_no_checkpoints, inside_one_with_no_checkpoints, on_a_new_thread]
+)
+def test_graphs_that_start_afresh_may_start_in_another_order_on_the_next_pass(answered, start):
+    passes = []
+
+    async def inner(_):
+        return {"given": [await apay()]}
+
+    async def node(_):
+        given = {}
+        for name in "ba" if len(passes) % 2 else "ab":
+            with outlast.scope(name):
+                given[name] = (await start(inner))["given"]
+        passes.append(given)
+        return {"given": [*given["a"], *given["b"], interrupt("a")]}
+
+    async def body():
+        passes.clear()
+        return await awaiting(node=node)()
+
+    assert answered(body) == [[1, 2, "a"]] * 2
+    assert paid == [1, 2]
+
+
+def test_a_graph_that_a_node_invokes_keeps_the_thread_that_it_was_given(answered):
+    def node():
+        inner = graph(Saver(), inner=lambda: [get_config()["configurable"]["thread_id"]])
+        return given_by(inner, {"configurable": {"thread_id": "its own"}}, invoke)
+
+    assert answered(blocking(node=node)) == [["its own"]] * 2
+
+
+def test_a_frameworks_look_ahead_finds_the_calls_of_the_pass_before(answered):
+    decide, decided = outlast.step(lambda: None, name="decide", match=()), []
+
+    def node():
+        decided.append(next_is_recorded("decide"))
+        decide()
+        return [interrupt("a")]
+
+    answered(blocking(node=node), replays=0)
+
+    assert decided[0] is False
+    assert all(decided[1:])
 
 
 def side_by_side(scope_of):
