@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated
 from uuid import uuid4
 
@@ -76,9 +77,10 @@ async def on_pydantic_ai(tool, goal):
         await a.run(goal)
 
 
-async def on_langchain(tool, goal):
+async def on_langchain(tool, goal, schema=None):
     middleware = [ToolRetryMiddleware(max_retries=0), Durability()]
-    agent = create_agent("openai:scripted", [langchain_tool(tool)], middleware=middleware)
+    tools = [langchain_tool(tool, args_schema=schema)]
+    agent = create_agent("openai:scripted", tools, middleware=middleware)
     await agent.ainvoke({"messages": [("user", goal)]})
 
 
@@ -135,6 +137,43 @@ def test_a_match_on_a_made_up_value_still_tells_two_payments_apart(world):
     run_twice(world, on_pydantic_ai, tool, *({"order": order} for order in "AAB"))
 
     assert world.outside == ["A", "B"]
+
+
+async def with_a_field(order: str, note: str, unit: str = Field("usd", description="ISO")) -> str:
+    """Pays."""
+    return lose_the_reply(f"{order} {unit}")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("framework", [on_pydantic_ai, on_langchain, on_openai_agents])
+def test_a_fields_constant_default_is_like_a_plain_one(world, framework):
+    sent = [
+        {"note": "x"},
+        {"note": "y"},
+        {"note": "z", "unit": "usd"},
+        {"note": "x", "unit": "eur"},
+    ]
+    tool = marked(with_a_field, match=("order", "unit"))
+    run_twice(world, framework, tool, *({"order": "A", **more} for more in sent))
+
+    assert world.outside == ["A usd", "A eur"]
+
+
+@pytest.mark.long
+def test_a_default_in_a_langchain_schema_is_like_a_plain_one(world):
+    class Arguments(BaseModel):
+        order: str
+        note: str
+        unit: str = "usd"
+
+    async def pay(order: str, note: str, unit: str) -> str:
+        """Pays."""
+        return lose_the_reply(order)
+
+    tool, framework = marked(pay, match=("order", "unit")), partial(on_langchain, schema=Arguments)
+    run_twice(world, framework, tool, *({"order": "A", "note": note} for note in "xy"))
+
+    assert world.outside == ["A"]
 
 
 @pytest.mark.long
@@ -195,7 +234,7 @@ def test_a_number_in_quotes_inside_an_argument_is_the_same_call(tmp_path):
     def twice():
         for cents in 5, "5":
             asked = {"what": {"cents": [cents]}}
-            with requested("charge", asked, definition_of(charge)), suppress(Exception):
+            with requested("charge", asked, {}, definition_of(charge)), suppress(Exception):
                 charge(Charge(cents=[cents]))
 
     outlast.run(twice(), store=tmp_path)

@@ -18,6 +18,8 @@ from outlast.runtime.declaring.definition import Definition
 class ToolRequest:
     name: str
     sent: Mapping[str, Any]
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """The constant ones. A `Field` or a schema may declare them, unseen by the function."""
     injected: Collection[str] = ()
     """The parameters that count although the model does not send them."""
     frame: Frame | None = field(default_factory=current_frame)
@@ -30,6 +32,12 @@ class ToolRequest:
             # The framework holds the function, so there is no handing it another definition.
             definition.rematch = _by_request
 
+    def without_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        defaults = self.defaults
+        return {
+            n: data for n, data in arguments.items() if n not in defaults or defaults[n] != data
+        }
+
 
 _request: ContextVar[ToolRequest | None] = ContextVar("outlast_tool_request", default=None)
 current_request = _request.get
@@ -39,17 +47,23 @@ current_request = _request.get
 def requested(
     name: str,
     sent: Mapping[str, Any],
+    schema: Mapping[str, Any],
     definition: Definition | None = None,
     injected: Collection[str] = (),
 ) -> Iterator[None]:
-    """Around a tool call."""
-    request = ToolRequest(name, sent, injected)
+    """Around a tool call. `schema` is that of its parameters, as the model is shown it."""
+    request = ToolRequest(name, sent, defaults_in(schema), injected)
     request.goes_to(definition)
     token = _request.set(request)
     try:
         yield
     finally:
         _request.reset(token)
+
+
+def defaults_in(schema: Mapping[str, Any]) -> dict[str, Any]:
+    fields = schema.get("properties", {}).items()
+    return {n: one["default"] for n, one in fields if isinstance(one, dict) and "default" in one}
 
 
 def is_scalar(value: object) -> bool:
@@ -64,7 +78,7 @@ def _by_request(
     request = _request.get()
     if not request or request.definition is not definition or request.frame is not current_frame():
         return matched
-    sent = request.sent
+    sent, matched = request.sent, request.without_defaults(matched)
     fixed = {n: data for n, data in matched.items() if n not in named or n in request.injected}
     scalars = {n: data for n, data in matched.items() if n in sent and is_scalar(named.get(n))}
     # An alias, or a lone model's fields, are sent under names that no parameter has.

@@ -110,7 +110,8 @@ class ToolUse:
         async def run() -> Any:
             definition = None if self.mark else marked(tool, blocks=self.blocks)
             sent, injected = self.request.tool_call["args"], _injected_in_match(tool, definition)
-            with requested(tool.name, sent, definition, injected):
+            schema = _schema_of(tool) if definition else {}
+            with requested(tool.name, sent, schema, definition, injected):
                 return await outcome_of(invoke(given, self.grants.for_tool(config)))
 
         async def body() -> Any:
@@ -144,6 +145,11 @@ class ToolUse:
             if (words := tools.words_for(error)) is None:
                 raise
             return error_message(words, self.request.tool_call)
+
+
+def _schema_of(tool: BaseTool) -> dict[str, Any]:
+    schema = tool.tool_call_schema
+    return schema if isinstance(schema, dict) else {"properties": tool.args}
 
 
 def _injected_in_match(tool: BaseTool, definition: Definition | None) -> set[str]:

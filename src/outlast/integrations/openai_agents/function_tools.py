@@ -132,7 +132,8 @@ class RecordedFunction:
         if definition := _marked(tool):
             # A tool that was built by hand gets the text itself, which nothing has validated.
             by_hand = not hasattr(tool, "__wrapped__")
-            with requested(tool.name, _arguments(text), None if by_hand else definition):
+            sent, schema = _arguments(text), tool.params_json_schema
+            with requested(tool.name, sent, schema, None if by_hand else definition):
                 return await self._body(context, text)
 
         async def body() -> Any:

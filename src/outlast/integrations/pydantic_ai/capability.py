@@ -145,7 +145,8 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
         args: dict[str, Any],
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
-        with delegating(ctx), requested(call.tool_name, call.args_as_dict()):
+        sent, schema = call.args_as_dict(), tool_def.parameters_json_schema
+        with delegating(ctx), requested(call.tool_name, sent, schema):
             return await super().wrap_tool_execute(
                 ctx, call=call, tool_def=tool_def, args=args, handler=handler
             )

@@ -1,7 +1,7 @@
 """The rule for tools, applied to Pydantic AI's: which are marked, and how the rest end."""
 
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,12 @@ from pydantic_ai import (
 from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 import outlast
-from outlast.integrations._common.requests import ToolRequest, current_request, is_scalar
+from outlast.integrations._common.requests import (
+    ToolRequest,
+    current_request,
+    defaults_in,
+    is_scalar,
+)
 from outlast.integrations._common.tools import Mark, record
 from outlast.integrations.mcp import mark_for
 from outlast.runtime.declaring.definition import Definition, definition_of
@@ -117,9 +122,11 @@ async def call_unmarked(
             raise _RaisedNotDone(outcome)
         raise _Raised(outcome)
 
-    request = current_request() or ToolRequest(name, arguments)
+    request = current_request() or ToolRequest(
+        name, arguments, defaults_in(tool.parameters_json_schema)
+    )
     try:
-        outcome = await record(request.name, mark, call, _as_asked(tool, request.sent, arguments))
+        outcome = await record(request.name, mark, call, _as_asked(request, arguments))
     except _Raised as raised:
         return raised.args[0]
     # What a person gives to `resolve --done` is the bare result.
@@ -127,12 +134,7 @@ async def call_unmarked(
     return outcome if wrapped else {"kind": "tool_return", "result": outcome}
 
 
-def _as_asked(tool: ToolDefinition, sent: Mapping[str, Any], validated: dict[str, Any]) -> Any:
+def _as_asked(request: ToolRequest, validated: dict[str, Any]) -> Any:
     """What the model sent, since validation may make up a value, such as an ID, each time."""
-    schemas = tool.parameters_json_schema.get("properties", {})
-    defaults = {
-        n: s["default"] for n, s in schemas.items() if isinstance(s, dict) and "default" in s
-    }
     scalars = {name: value for name, value in validated.items() if is_scalar(value)}
-    asked = {name: scalars.get(name, value) for name, value in sent.items()}
-    return {n: value for n, value in asked.items() if n not in defaults or defaults[n] != value}
+    return request.without_defaults({n: scalars.get(n, data) for n, data in request.sent.items()})
