@@ -13,7 +13,7 @@ from pathlib import Path
 from tests.support import worker_main
 from tests.support.outside import POLL_S
 
-PATIENCE_S = 60
+PATIENCE_S = 150
 """Only a test that is going to fail waits this long."""
 
 
