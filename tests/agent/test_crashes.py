@@ -128,6 +128,7 @@ def test_a_crash_in_the_third_call_of_a_turn_keeps_two_results_and_no_half_file(
     assert [recovery.interrupted for recovery in world.state().recoveries] == [["generate"]]
 
 
+@pytest.mark.long
 def test_sigterm_during_a_model_call_leaves_the_run_for_another_worker(world):
     world.script(Reply(calls=[Call("pay", order="A")]), Reply("Done."))
     stopped = threading.Event()

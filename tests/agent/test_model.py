@@ -27,6 +27,7 @@ WRONG_KEY = Refusal(401, "Incorrect API key provided.")
 TOO_LONG = Refusal(400, "This model's maximum context length is 8.", "context_length_exceeded")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("model", [OPENAI, ANTHROPIC])
 def test_rate_limits_and_server_errors_are_retried_by_the_step_alone(world, model):
     world.model = model

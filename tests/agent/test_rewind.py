@@ -92,6 +92,7 @@ def test_the_model_is_told_what_was_not_taken_back_and_cannot_pay_twice(world):
     assert (world.outside, world.results) == (["paid A"], ["receipt for A"])
 
 
+@pytest.mark.long
 # The start, a boundary, a reply, a tool's result, the next boundary, and the answer.
 @pytest.mark.parametrize("checkpoint", range(6))
 def test_a_persons_note_reaches_the_next_request_once_from_any_checkpoint(world, checkpoint):

@@ -35,6 +35,7 @@ def check(outlast):
     return result.code, replay["outcome"], replay["message"]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("old", "new", "code", "outcome", "words"),
     [

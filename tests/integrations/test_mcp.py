@@ -98,6 +98,7 @@ def test_a_call_that_is_hinted_safe_is_sent_again_if_it_was_cut_off(world, call)
     assert (is_error, world.trace.count(call[0])) == (False, 2)
 
 
+@pytest.mark.long
 def test_a_payment_that_was_cut_off_is_not_sent_again_even_if_asked_for(world):
     _, results = after_a_kill(world, clerk([PAY, PAY]), "pay")
 

@@ -110,6 +110,7 @@ def marked(tool, **options):
     return outlast.effect(tool, in_doubt="raise", **options)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("framework", [on_pydantic_ai, on_langchain, on_openai_agents])
 @pytest.mark.parametrize("mark", [lambda tool: tool, marked], ids=["unmarked", "marked"])
 @pytest.mark.parametrize("tool", ARGUMENTS)

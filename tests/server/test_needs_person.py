@@ -34,6 +34,7 @@ def test_an_approval_counts_while_another_branch_runs(api):
     run.until("done")
 
 
+@pytest.mark.long
 def test_an_approval_that_timed_out_needs_nobody(api):
     run = start(api, "review", input={"timeout": 0.05})
     api.wait_until(lambda: "receive" in [call["name"] for call in ok(run.get())["pending"]])

@@ -24,6 +24,7 @@ def patched(bench, before, after):
 
 
 # Some later seeds make the two changes that `git apply` cannot: see docs/workspaces.md.
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(60))
 def test_git_applies_the_patch_for_random_edits(bench, seed):
     rng = random.Random(seed)

@@ -22,6 +22,7 @@ def both(copy):
     return describe(copy.path), describe(copy.home)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
 def test_random_edits_are_captured_rolled_back_and_restored_exactly(bench, seed, either_mode):
     rng = random.Random(seed)

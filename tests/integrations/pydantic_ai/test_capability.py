@@ -66,6 +66,7 @@ def test_a_cancel_after_a_crash_leaves_each_call_one_result(world):
     assert world.outside == ["paid A"]
 
 
+@pytest.mark.long
 def test_a_call_id_used_in_two_turns_gives_two_calls(world):
     turns = [Reply(calls=[Call("pay", id="same", order=order)]) for order in "AB"]
     world.script(*turns, Reply("Done."))

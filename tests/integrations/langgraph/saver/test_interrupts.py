@@ -38,6 +38,7 @@ def test_outside_a_run_an_interrupt_comes_back_as_it_always_does():
     assert len(invoke(two_questions(None), {"given": []})["__interrupt__"]) == 2
 
 
+@pytest.mark.long
 def test_a_node_pays_once_and_keeps_its_answer_through_every_replay(world):
     run = world.queue(ship_both())
 
