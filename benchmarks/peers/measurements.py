@@ -41,7 +41,8 @@ class Measurements:
 
     def paced(self) -> None:
         for job in self._ours * self._sizes.rounds:
-            self._try("paced", trials.paced, job)
+            self._try("paced", partial(trials.paced, offered=trials.FULL_LOAD), job)
+            self._try("lightly_paced", partial(trials.paced, offered=trials.LIGHT_LOAD), job)
 
     def peak(self) -> None:
         runs = 4 * self._sizes.runs
@@ -52,7 +53,7 @@ class Measurements:
                 self._try("peak", trial, job._replace(runs=runs), name)
 
     def history(self) -> None:
-        for job in self._best("step"):
+        for job in self._jobs:
             if job.system != "floor":
                 self._try("history", trials.history, job)
 

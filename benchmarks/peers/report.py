@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 
 from benchmarks.peers.results import Results, number, title
-from benchmarks.peers.systems.outlast_paced import OFFERED
+from benchmarks.peers.trials import FULL_LOAD, LIGHT_LOAD
 
 OURS, OURS_ON_POSTGRES, FLOOR = "outlast/sqlite", "outlast/postgres", "floor/sqlite"
 NIRVANA_P99_MS, NIRVANA_RATE = 12.4, 18_733  # Published, from other hardware and another workload.
@@ -14,15 +14,14 @@ _STEP, _RATE = (
     {"ms": "p50, ms", "syncs": "syncs a step"},
     {"rate": "steps/s", "syncs": "syncs a step"},
 )
+_PACED = {"ms": "p99 from when due, ms", "call_ms": "from the call, ms", "rate": "steps/s reached"}
 _TABLES = {
     "step": ("One step of one run", _STEP),
     "rate": ("{runs} runs in one process", _RATE),
     "slow_step": ("One step of one run, with 2 ms added to each sync", _STEP),
     "slow_rate": ("{runs} runs in one process, with 2 ms added to each sync", _RATE),
-    "paced": (
-        f"{OFFERED:,} steps/s offered",
-        {"ms": "p99 from when due, ms", "call_ms": "from the call, ms", "rate": "steps/s reached"},
-    ),
+    "paced": (f"{FULL_LOAD:,} steps/s offered", _PACED),
+    "lightly_paced": (f"{LIGHT_LOAD:,} steps/s offered", _PACED),
     "peak": (
         f"outlast's best rate on SQLite. Nirvana publishes {NIRVANA_RATE:,}, on 8 vCPUs",
         {"rate": "steps/s"},
@@ -110,7 +109,7 @@ def _against_others(results: Results) -> Iterator[list[str]]:
 def _on_its_own(results: Results) -> Iterator[list[str]]:
     for what, name, figure, sign, target, note in (
         ("commit p99, ms", "paced", "ms", "<", NIRVANA_P99_MS, "from when each step was due"),
-        ("steps/s reached meanwhile", "paced", "rate", ">=", 0.99 * OFFERED, "1% allowed"),
+        ("steps/s reached meanwhile", "paced", "rate", ">=", 0.99 * FULL_LOAD, "1% allowed"),
         ("stored / raw", "history", "stored", "<=", 1, ""),
         ("late step / early step", "depth", "ratio", "<=", 1.1, "10% allowed for noise"),
     ):

@@ -17,7 +17,7 @@ _TITLES = {
     "postgres": "PostgreSQL",
 }
 # The figure that decides which of a system's styles counts. Other measurements try only one.
-_DECIDES = {"step": ("ms", min), "rate": ("rate", max)}
+_DECIDES = {"step": ("ms", min), "rate": ("rate", max), "history": ("restart_ms", min)}
 
 
 def label(job: Job) -> str:

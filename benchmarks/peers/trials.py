@@ -15,6 +15,9 @@ from benchmarks.peers.lab import TEXTS, Child, Lab, Store, TrialFailed
 
 Figures = dict[str, float | str | None]
 
+# Steps a second. A machine that cannot carry the full load shows only how fast its queue grows.
+FULL_LOAD, LIGHT_LOAD = 5000, 1000
+
 
 class Sizes(NamedTuple):
     warm_s: float = 0.4
@@ -75,8 +78,8 @@ def _median_ms(times: Sequence[float]) -> float:
     return 1000 * statistics.median(b - a for a, b in itertools.pairwise(times))
 
 
-def paced(lab: Lab, sizes: Sizes, job: Job) -> Figures:
-    job = job._replace(mode="paced", runs=sizes.runs, style=str(4 * sizes.window_s))
+def paced(lab: Lab, sizes: Sizes, job: Job, offered: int) -> Figures:
+    job = job._replace(mode="paced", runs=sizes.runs, style=f"{offered} {4 * sizes.window_s}")
     with lab.store(job) as store, lab.child(store.job) as child:
         child.wait((left := Path(store.job.directory, "paced")).exists)
         due, called, returned = zip(*json.loads(left.read_text()), strict=True)

@@ -10,15 +10,15 @@ import outlast
 from benchmarks.peers.job import Job, Work
 from benchmarks.peers.systems.outlast import execute, steps
 
-OFFERED = 5000
 WARM_S = 0.5
 
 
 def serve(job: Job, work: Work) -> None:
-    """The job's style is the seconds to measure. Leaves each step's times in the file `paced`."""
+    """The job's style is the rate and the seconds. Leaves each step's times in the file `paced`."""
+    rate, seconds = map(float, job.style.split())
     calls, numbers, times = steps(work), itertools.count(), []
     together, start = asyncio.Barrier(job.runs), []
-    offered = round(OFFERED * (WARM_S + float(job.style)))
+    offered = round(rate * (WARM_S + seconds))
 
     @outlast.task(name="paced")
     async def paced() -> None:
@@ -26,12 +26,12 @@ def serve(job: Job, work: Work) -> None:
         await together.wait()
         start.append(time.monotonic() + 0.1)
         for step, slot in enumerate(range(number, offered, job.runs)):
-            due = start[0] + slot / OFFERED
+            due = start[0] + slot / rate
             if (early := due - time.monotonic()) > 0:
                 await asyncio.sleep(early)
             called = time.monotonic()
             message = await calls[step % 2](step, message)
-            if slot >= OFFERED * WARM_S:
+            if slot >= rate * WARM_S:
                 times.append((due, called, time.monotonic()))
         if await together.wait() == 0:  # No run's ending gets in the way of another's steps.
             _leave(Path(job.directory, "paced"), times)
