@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 from pathlib import Path
 
@@ -152,6 +153,29 @@ def test_a_call_that_cannot_be_stopped_does_not_keep_the_process_alive(outlast, 
     worker = outlast.start(f"run app.py:{task} --id a --grace 0")
     wait_for(lambda: "holding" in calls())
     worker.terminate()
+    finished(worker).refused(code=143)
+    assert outlast.state("a")["status"] == "queued"
+
+
+def test_a_stop_that_the_kernel_gives_to_another_thread_wakes_an_idle_loop(outlast):
+    Path("idle.py").write_text(
+        "import asyncio, signal, threading, outlast\n"
+        "def stop_this_thread(go):\n"
+        "    open(go).close()\n"
+        "    signal.pthread_kill(threading.get_ident(), signal.SIGTERM)\n"
+        "    threading.Event().wait()\n"
+        "@outlast.step\n"
+        "async def hang():\n"
+        "    await asyncio.to_thread(stop_this_thread, 'go')\n"
+        "@outlast.task\n"
+        "async def idle():\n"
+        "    await hang()\n"
+    )
+    os.mkfifo("go")
+    worker = outlast.start("run idle.py:idle --id a --grace 0")
+    wait_for(lambda: "call.started" in outlast("log a").out)
+    Path("go").write_text("")
+
     finished(worker).refused(code=143)
     assert outlast.state("a")["status"] == "queued"
 

@@ -3,6 +3,7 @@
 import asyncio
 import queue
 import signal
+import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -59,6 +60,21 @@ def as_main(
         if stopper.signal is None:
             raise
     raise KeyboardInterrupt if stopper.signal == signal.SIGINT else SystemExit(128 + stopper.signal)
+
+
+@contextmanager
+def _woken_by_signals(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
+    """The kernel may give a signal to any thread, and its handler waits for the main one to run."""
+    heard, told = socket.socketpair()
+    with heard, told:
+        told.setblocking(False)
+        loop.add_reader(heard, heard.recv, 4096)
+        previous = signal.set_wakeup_fd(told.fileno(), warn_on_full_buffer=False)
+        try:
+            yield
+        finally:
+            signal.set_wakeup_fd(previous)
+            loop.remove_reader(heard)
 
 
 class Stopper:
@@ -119,7 +135,8 @@ class Stopper:
         thread.start()
         previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
         try:
-            yield
+            with _woken_by_signals(loop):
+                yield
         finally:
             self._words.put(False)
             thread.join()
