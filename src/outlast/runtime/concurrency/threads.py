@@ -1,0 +1,67 @@
+"""Outlast's own threads. Its work never waits in the application's default executor."""
+
+import asyncio
+import contextvars
+import os
+import queue
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+IDLE_S = 10.0
+"""How long a thread with no work waits for more before it exits."""
+
+
+class _ThreadPool:
+    """Daemon threads, as many as there is work for, so that no job waits behind a stuck one.
+
+    `ThreadPoolExecutor` has a limit, and the interpreter waits for its threads at exit.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    def submit(self, job: Callable[[], None]) -> None:
+        self._jobs.put(job)
+        if not self._idle.acquire(blocking=False):
+            threading.Thread(target=self._work, name="outlast", daemon=True).start()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=IDLE_S)()
+            except queue.Empty:
+                if self._idle.acquire(blocking=False):  # Otherwise a job is counting on it.
+                    return
+            else:
+                self._idle.release()
+
+
+_pool = _ThreadPool()
+os.register_at_fork(after_in_child=partial(_ThreadPool.__init__, _pool))
+
+
+def submit(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+    """Starts `fn` at once on one of outlast's threads, in a copy of the current context."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def job() -> None:
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except BaseException as error:
+            future.set_exception(error)
+
+    _pool.submit(partial(contextvars.copy_context().run, job))
+    return future
+
+
+async def to_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Like `asyncio.to_thread`, but on one of outlast's threads."""
+    return await asyncio.wrap_future(submit(fn, *args, **kwargs))
