@@ -1,6 +1,5 @@
 """The routes that only read."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Annotated
@@ -10,6 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.requests.diff import Diff
 from outlast.server.bodies import LARGEST, About, File, Page
 from outlast.server.context import At, Connected, Number, Run
@@ -81,10 +81,10 @@ async def timeline(
     if_none_match: Annotated[str | None, Header()] = None,
 ) -> Response:
     """What the console draws: the last rows before a `seq`, and how the run stands."""
-    tag = {"ETag": f'"{await asyncio.to_thread(version_of, run._view)}"'}
+    tag = {"ETag": f'"{await to_thread(version_of, run._view)}"'}
     if tag["ETag"] == if_none_match:
         return Response(status_code=304, headers=tag)
-    return Json(await asyncio.to_thread(timeline_of, run._view, before, limit), headers=tag)
+    return Json(await to_thread(timeline_of, run._view, before, limit), headers=tag)
 
 
 @router.get("/runs/{id:path}/conversation", response_model=list[Message])

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from outlast.runtime.client.handle import AT_REST, POLL_S, Handle
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
@@ -57,7 +58,7 @@ def connect(
 
 @asynccontextmanager
 async def opened(settings: Settings) -> AsyncIterator[Client]:
-    store = await asyncio.to_thread(Store, settings.store, settings.blobs, settings.workdir)
+    store = await to_thread(Store, settings.store, settings.blobs, settings.workdir)
     worker = Worker(store, settings)
     try:
         yield Client(worker)
@@ -65,7 +66,7 @@ async def opened(settings: Settings) -> AsyncIterator[Client]:
         try:
             await worker.close()
         finally:
-            await asyncio.to_thread(store.close)
+            await to_thread(store.close)
 
 
 class Client:
@@ -83,7 +84,7 @@ class Client:
         data = input_of(job)
         id = secrets.token_hex(6) if id is None else checked_id(id)
         handle = Handle(self._worker, id, job._task)
-        if not await asyncio.to_thread(self._store.run, id):
+        if not await to_thread(self._store.run, id):
             await self._create(id, job._task, data, options)
         await self._check_same(handle, job._task, data)
         return handle
@@ -113,7 +114,7 @@ class Client:
     async def _verify_blobs(self) -> None:
         """A worker that would look for them in the wrong place takes no run."""
         with suppress(StoreAway):  # It is checked again before each upload.
-            await asyncio.to_thread(self._store.blobs.placement.verify)
+            await to_thread(self._store.blobs.placement.verify)
 
     async def get(self, id: str) -> Handle[Any]:
         handle: Handle[Any] = Handle(self._worker, checked_name("A run's ID", id))
@@ -127,7 +128,7 @@ class Client:
         if parent:
             checked_name("A run's ID", parent)
         runs = partial(self._store.runs, status, parent)
-        return await asyncio.to_thread(lambda: [summary(self._store, run) for run in runs()])
+        return await to_thread(lambda: [summary(self._store, run) for run in runs()])
 
     async def log(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         async for line in (await self.get(id)).log(after, follow):
@@ -165,10 +166,10 @@ class Client:
             following = runs[limit - 1].key if len(runs) > limit else None
             return [summary(self._store, run) for run in runs[:limit]], following
 
-        return await asyncio.to_thread(read)
+        return await to_thread(read)
 
     async def _count_needy(self) -> int:
-        return await asyncio.to_thread(self._store.count_needy)
+        return await to_thread(self._store.count_needy)
 
     async def _create(
         self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options
@@ -185,7 +186,7 @@ class Client:
         self, handle: Handle[Any], task: Task[..., Any], data: dict[str, Any] | None
     ) -> None:
         run, flags = await handle._view.row(), self._worker.settings.flags
-        await asyncio.to_thread(check_same, self._store, flags, run, task, data)
+        await to_thread(check_same, self._store, flags, run, task, data)
 
     async def _attend(self, handle: Handle[R], task: Task[..., R], resume: bool = True) -> R:
         store, run = self._store, await handle._view.row()

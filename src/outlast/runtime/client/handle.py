@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, cast
 
 from outlast.runtime.client.steering import Steering
 from outlast.runtime.client.view import RunView
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution.outages import once_back
@@ -70,7 +71,7 @@ class Handle(Generic[R]):
         return await self._view.state(at)
 
     async def conversation(self, at: int | None = None) -> list[Message]:
-        return await asyncio.to_thread(_conversation_in, await self._view.history(at))
+        return await to_thread(_conversation_in, await self._view.history(at))
 
     async def log(self, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         """The lines after `seq`. With `follow`, also those to come, until the run comes to rest."""
@@ -80,7 +81,7 @@ class Handle(Generic[R]):
             return run, self._store.entries(run, after, LOG_PAGE)
 
         while True:
-            run, entries = await (once_back(page) if follow else asyncio.to_thread(page))
+            run, entries = await (once_back(page) if follow else to_thread(page))
             for entry in entries:
                 after = entry.seq
                 yield log_line(entry)
@@ -92,7 +93,7 @@ class Handle(Generic[R]):
     async def diff(self, a: int = 0, b: int | None = None) -> Diff:
         """What changed in state and files between two checkpoints: by default, first and last."""
         run = await self._view.row()
-        old, new = [await asyncio.to_thread(self._view.report, run, at) for at in (a, b)]
+        old, new = [await to_thread(self._view.report, run, at) for at in (a, b)]
         read = partial(compare, self._store.blobs, old, new)
         return await self._view.with_files(read, old.history.snapshot, new.history.snapshot)
 
@@ -150,19 +151,19 @@ class Handle(Generic[R]):
     ) -> Rewind:
         """Takes calls and files back to a checkpoint, and queues the run."""
         run, store = await self._view.row(), self._store
-        request = await asyncio.to_thread(rewind_request, store, run, checkpoint, note, undo)
+        request = await to_thread(rewind_request, store, run, checkpoint, note, undo)
         if not dry_run:
             # A live run may do more before it stops, so the answer comes from just before then.
             answer = await self._steering.ask(self.id, self._as_seen(request))
             seq = next(entry.seq for entry in answer if entry.kind == "rewound")
             run = run._replace(seq=seq - 1)
-        return await asyncio.to_thread(lambda: preview(store, run, self._view.report(run), request))
+        return await to_thread(lambda: preview(store, run, self._view.report(run), request))
 
     async def fork(self, checkpoint: int, id: str) -> Handle[R]:
         """Queues an independent run that goes on from a checkpoint, with the whole ledger."""
         run, store, id = await self._view.row(), self._store, checked_id(id)
-        request = await asyncio.to_thread(rewind_request, store, run, checkpoint, None, False)
-        await asyncio.to_thread(lambda: fork(store, run, self._view.report(run), request, id))
+        request = await to_thread(rewind_request, store, run, checkpoint, None, False)
+        await to_thread(lambda: fork(store, run, self._view.report(run), request, id))
         return Handle(self._worker, id, self._task)
 
     async def resolve(

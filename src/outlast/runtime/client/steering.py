@@ -4,6 +4,7 @@ import asyncio
 from typing import Any, get_args
 
 from outlast.runtime.client.view import RunView
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import result_of
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.reports import report_on
@@ -27,7 +28,7 @@ class Steering:
     async def check(self, run: RunRow, request: Request) -> None:
         """Raises what the lease's holder would, while the store is still untouched."""
         flags = self._worker.settings.flags
-        controls.answer(await asyncio.to_thread(report_on, self._store, run, flags), request)
+        controls.answer(await to_thread(report_on, self._store, run, flags), request)
 
     async def ask(self, id: str, request: Request, signal_key: str | None = None) -> list[Entry]:
         """Has the lease's holder answer, or takes the lease. Gives the entries added meanwhile."""
@@ -36,10 +37,10 @@ class Steering:
         key = await result_of(
             store.inbox.post(before, request._replace(arguments=arguments), signal_key)
         )
-        while await asyncio.to_thread(store.inbox.is_posted, key):
+        while await to_thread(store.inbox.is_posted, key):
             if not await self._answer_if_free(id):
                 await asyncio.sleep(POLL_S)
-        entries = await asyncio.to_thread(store.entries, await self.row(id), before.seq)
+        entries = await to_thread(store.entries, await self.row(id), before.seq)
         for entry in entries:
             if entry.meta.get("request") == key:
                 raise UsageError(entry.meta["message"])
@@ -49,7 +50,7 @@ class Steering:
         """Once it is in the inbox it cannot be lost, so this does not wait for a worker."""
         store, run = self._store, await self.row(id)
         ended = run.status in ("done", "cancelled")
-        if ended and not await asyncio.to_thread(store.inbox.has_signal, run, key):
+        if ended and not await to_thread(store.inbox.has_signal, run, key):
             await self.check(run, request._replace(verb="may_signal"))
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
@@ -69,7 +70,7 @@ class Steering:
 
     async def cancel(self, id: str) -> None:
         run = await self.row(id)
-        served = await asyncio.to_thread(self._store.queue.is_served, run)
+        served = await to_thread(self._store.queue.is_served, run)
         try:
             await self.ask(id, Request("cancel", {"served": served}))
         finally:
@@ -81,8 +82,8 @@ class Steering:
         await self.check(run, request)
         if limits:
             await self.ask(id, Request("limits", limits))
-        if children := await asyncio.to_thread(self._store.families.children, id):
-            report = await asyncio.to_thread(report_on, self._store, run)
+        if children := await to_thread(self._store.families.children, id):
+            report = await to_thread(report_on, self._store, run)
             await self._each(children, "resume", report.failed_children())
         try:
             await self.ask(id, request)
@@ -91,7 +92,7 @@ class Steering:
                 raise
 
     async def _to_children(self, id: str, verb: str) -> None:
-        await self._each(await asyncio.to_thread(self._store.families.children, id), verb, set())
+        await self._each(await to_thread(self._store.families.children, id), verb, set())
 
     async def _each(self, children: list[str], verb: str, failed: set[str]) -> None:
         remaining = iter(children)

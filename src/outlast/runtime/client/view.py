@@ -1,11 +1,11 @@
 """Reads one run for its handle, the command line and the server. None of this is public."""
 
-import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.requests.reports import no_such_run, report_on, summary, with_childs_fix
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.pruned import unless_pruned
@@ -33,7 +33,7 @@ class RunView:
         raise no_such_run(self.id, self._settings)
 
     async def row(self) -> RunRow:
-        return await asyncio.to_thread(self.row_now)
+        return await to_thread(self.row_now)
 
     def report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self.store, run, self._settings.flags, at)
@@ -44,13 +44,13 @@ class RunView:
         return with_childs_fix(self.store, report) if at is None else report
 
     async def history(self, at: int | None) -> History:
-        return await asyncio.to_thread(lambda: self.report(self.row_now(), at).history)
+        return await to_thread(lambda: self.report(self.row_now(), at).history)
 
     async def summary(self) -> RunSummary:
-        return await asyncio.to_thread(lambda: summary(self.store, self.row_now()))
+        return await to_thread(lambda: summary(self.store, self.row_now()))
 
     async def state(self, at: int | None, *, outputs: bool = True) -> TaskState:
-        return await asyncio.to_thread(lambda: self.report_to_show(at).task_state(outputs=outputs))
+        return await to_thread(lambda: self.report_to_show(at).task_state(outputs=outputs))
 
     async def half_done(self, at: int | None) -> Entry:
         if entry := (await self.history(at)).half_done:
@@ -67,7 +67,7 @@ class RunView:
             with unless_pruned(self.store, self.row_now(), self._settings.flags, *snapshots):
                 return read()
 
-        return await asyncio.to_thread(work)
+        return await to_thread(work)
 
     async def in_snapshot(
         self, at: int | None, read: Callable[[Blobs, Snapshot | None, str], T], path: str

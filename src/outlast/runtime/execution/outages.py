@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, TypeVar
 
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, blocking, off_loop, ready
 from outlast.state.errors import StoreAway, StoreError, may_pass
 
@@ -51,6 +52,6 @@ async def once_back(read: Callable[[], T]) -> T:
     """For a client that is waiting anyway."""
     while True:
         try:
-            return await asyncio.to_thread(read)
+            return await to_thread(read)
         except StoreAway:
             await asyncio.sleep(RETRY_S)

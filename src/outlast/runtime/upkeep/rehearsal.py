@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests import controls
@@ -35,7 +36,7 @@ class Rehearsed(BaseModel):
 
 
 async def rehearse(store: Store, settings: Settings, roster: Roster) -> list[Rehearsed]:
-    runs = await asyncio.to_thread(store.runs)
+    runs = await to_thread(store.runs)
     unfinished = iter([run for run in runs if run.status not in ("done", "cancelled")])
     found: dict[int, Rehearsed] = {}
 
@@ -54,9 +55,9 @@ async def rehearse(store: Store, settings: Settings, roster: Roster) -> list[Reh
 async def _rehearse(
     store: Store, settings: Settings, roster: Roster, run: RunRow
 ) -> tuple[Outcome, str]:
-    journal = await asyncio.to_thread(Journal, store, Lease(run, "", "", None), dry=True)
+    journal = await to_thread(Journal, store, Lease(run, "", "", None), dry=True)
     history, before = journal.history, journal.history.status_entry
-    if (task := roster.task_for(history) or await asyncio.to_thread(roster.make, history)) is None:
+    if (task := roster.task_for(history) or await to_thread(roster.make, history)) is None:
         return "unknown_task", f"The code has no task {history.created.name}."
     report = Report(run.id, history, flags=settings.flags)
     journal.append(*controls.answer(report, Request("resume", {})))

@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.loops import steadily
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import result_of, see_through
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution.execution import UNWIND_S, Execution
@@ -52,8 +53,8 @@ class Worker:
         journal = None
         try:
             if lease := await see_through(claim):
-                journal = await asyncio.to_thread(Journal, self.store, lease)
-                await asyncio.to_thread(answer_inbox, journal)
+                journal = await to_thread(Journal, self.store, lease)
+                await to_thread(answer_inbox, journal)
             yield journal
         finally:
             self._claims -= 1
@@ -76,9 +77,7 @@ class Worker:
         async with self.holding(id, get_args(Status)) as journal:
             if journal is None or self.draining or not _is_due(journal):
                 return None
-            task = roster.task_for(journal.history) or await asyncio.to_thread(
-                roster.make, journal.history
-            )
+            task = roster.task_for(journal.history) or await to_thread(roster.make, journal.history)
             return await self._execute(journal, task, roster) if task else None
 
     def watch(self, poll: Callable[[], None]) -> None:

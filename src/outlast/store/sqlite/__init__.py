@@ -22,6 +22,8 @@ FILE_NAME = "store.db"
 UPKEEP_LOCK = "upkeep.lock"
 BUSY_TIMEOUT_MS = 10_000
 STATEMENTS = 300
+READERS = 8
+"""How many reads run at once. Each needs a connection, and the pool keeps it open."""
 MAX_REST_S = 0.15
 """Longer than SQLite's longest sleep between two tries for the write lock."""
 
@@ -33,6 +35,7 @@ class SQLite:
         self.directory = self._directory = directory
         # Apart, since a commit empties the page cache of every connection but its own.
         self._readers, self._writers = Pool(self._connect), Pool(self._connect)
+        self._reading = threading.Semaphore(READERS)
         self._lock = threading.Lock()
         self._closed = False
         self._watcher: apsw.Connection | None = None
@@ -52,7 +55,7 @@ class SQLite:
         return time.time()
 
     def read(self, query: str, /, **params: Any) -> list[Row]:
-        with self._explained(), self._readers.connection() as connection:
+        with self._reading, self._explained(), self._readers.connection() as connection:
             return Transaction(connection).execute(query, **params)
 
     @contextmanager

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import builtins
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -25,6 +24,7 @@ from outlast.integrations.langgraph.saver.outside import Outside
 from outlast.integrations.langgraph.saver.thread import Address, Search, Thread
 from outlast.integrations.langgraph.saver.visits import frame_for, position, visit
 from outlast.runtime.calls.context import Frame, current_frame, in_run
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import block, blocking
 from outlast.runtime.execution.outages import patiently
 from outlast.runtime.settings import Place, Settings
@@ -67,7 +67,7 @@ class Saver(BaseCheckpointSaver[int]):
         if in_run():  # A wait that is not recorded could reorder the run's branches.
             self.close()
         else:
-            await asyncio.to_thread(self.close)
+            await to_thread(self.close)
 
     def get_next_version(self, current: int | None, channel: None) -> int:
         if (frame := current_frame()) is None:
@@ -161,16 +161,16 @@ class Saver(BaseCheckpointSaver[int]):
                 upkeep.keep_latest(self._for_upkeep(), name, self.serde)
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await asyncio.to_thread(self.delete_thread, thread_id)
+        await to_thread(self.delete_thread, thread_id)
 
     async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
-        await asyncio.to_thread(self.delete_for_runs, run_ids)
+        await to_thread(self.delete_for_runs, run_ids)
 
     async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
-        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+        await to_thread(self.copy_thread, source_thread_id, target_thread_id)
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
-        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+        await to_thread(self.prune, thread_ids, strategy=strategy)
 
     def _for_upkeep(self) -> Outside:
         if in_run():
@@ -255,4 +255,4 @@ class Saver(BaseCheckpointSaver[int]):
 
 
 async def _off_loop(work: Callable[[], T]) -> T:
-    return work() if blocking.get() else await asyncio.to_thread(work)
+    return work() if blocking.get() else await to_thread(work)
