@@ -23,6 +23,15 @@ class Here:
     def run(self, job, id="r", **options):
         return outlast.run(job, id=id, store=self.store, **options)
 
+    def run_on(self, run_loop, job):
+        """Run in the application's own event loop: `run_loop` is `asyncio.run` or the like."""
+
+        async def main():
+            async with outlast.connect(self.store) as client:
+                return await client.run(job, id="r")
+
+        return run_loop(main())
+
     def crash_once(self, label="crash"):
         """Running out of memory is a crash: nothing more is recorded."""
         if label not in self._crashed:
