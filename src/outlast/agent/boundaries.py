@@ -7,8 +7,13 @@ from pydantic_ai.models import Model
 import outlast
 from outlast.agent import messages, prompts
 from outlast.agent.compaction import context_limit
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import next_is_recorded, required_frame
+from outlast.runtime.integration import (
+    catch_up,
+    is_replaying,
+    next_is_recorded,
+    query,
+    read_history,
+)
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 
@@ -35,7 +40,6 @@ class Boundaries:
         self.shown: list[int] = []
         """The checkpoints that the model has been shown, and so may rewind to."""
         self._model, self._network = model, network
-        self._execution = required_frame("The agent").execution
         self._turn = self._rewinds = 0
         self._unread: list[str] = []
         self._heard: list[str] = []
@@ -44,9 +48,8 @@ class Boundaries:
 
         @query
         async def boundary() -> Boundary:
-            await self._execution.catch_up()
-            with self._execution.monitor.lock:
-                return self._look(self._execution.history)
+            await catch_up()
+            return read_history(self._look)
 
         self._query = boundary
 
@@ -97,14 +100,14 @@ class Boundaries:
     def _must_look_again(self, before_turn: bool) -> bool:
         if next_is_recorded("outlast.boundary"):
             return True
-        with self._execution.monitor.lock:
-            history = self._execution.history
+
+        def has_news(history: History) -> bool:
             untold = history.rewinds[self._rewinds :]
             if before_turn:
-                worth_it = bool(untold or history.signals.next(messages.SIGNAL))
-            else:
-                worth_it = any(rewind.meta["note"] for rewind in untold)
-            return worth_it and not self._execution.delivery.replaying
+                return bool(untold or history.signals.next(messages.SIGNAL))
+            return any(rewind.meta["note"] for rewind in untold)
+
+        return not is_replaying() and read_history(has_news)
 
     def _look(self, history: History) -> Boundary:
         # Those told on a branch that was left are untold again, so a rewind loses no note.

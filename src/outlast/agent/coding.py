@@ -20,8 +20,7 @@ from outlast.agent.rewind import REWIND
 from outlast.agent.shell import shell_tool
 from outlast.agent.supervision import Supervision
 from outlast.integrations.pydantic_ai import OutlastDurability
-from outlast.runtime.calls.context import required_frame
-from outlast.runtime.declaring.task import Task
+from outlast.runtime.integration import let_workers_remake, read_history
 from outlast.state.errors import UsageError
 
 _PLAIN = "outlast.agent"
@@ -35,7 +34,7 @@ def coding_agent(
     network: bool = False,
     env: Sequence[str] = (),
     name: str | None = None,
-) -> Task[..., str]:
+) -> outlast.Task[..., str]:
     """The built-in coding agent, as a task that takes a `goal` and returns the model's answer.
 
     `model` is a Pydantic AI model or its name, and may differ when a run resumes. `tools` are
@@ -54,7 +53,7 @@ def coding_agent(
 
     async def run(goal: str) -> str:
         # Fixed at the run's creation, so reading them needs no record.
-        constraints = required_frame("The agent").execution.history.created.meta["constraints"]
+        constraints = read_history(lambda history: history.created.meta["constraints"])
         opening = prompts.opening(goal, constraints)
         async with agent:
             return await work(agent, loaded, opening, Boundaries(loaded, network))
@@ -63,9 +62,10 @@ def coding_agent(
     task = outlast.task(run, name=_PLAIN if plain else name or NAME)
     task.reopens_on = messages.SIGNAL
     if plain:
-        task._settings = {"model": model, "network": network, "env": list(env)}
+        settings = {"model": model, "network": network, "env": list(env)}
         flags = ["--network"] * network + [word for each in env for word in ("--env", each)]
-        task._command = shlex.join(["outlast", "agent", "--model", str(model), *flags])
+        command = shlex.join(["outlast", "agent", "--model", str(model), *flags])
+        let_workers_remake(task, settings, command)
     return task
 
 

@@ -24,7 +24,7 @@ from outlast.agent.compaction import compact, context_limit, overflowed, size
 from outlast.agent.model import explain
 from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.models import model_step_name
-from outlast.runtime.calls.context import next_is_recorded
+from outlast.runtime.integration import next_is_recorded
 
 NAME = "agent"
 

@@ -7,9 +7,7 @@ from pydantic_ai import ModelRetry, RunContext, Tool
 
 from outlast.agent.boundaries import Boundaries
 from outlast.integrations.pydantic_ai.refusals import record_refusal
-from outlast.runtime.builtins import restarts
-from outlast.runtime.calls.context import current_scope, required_frame
-from outlast.runtime.calls.withdrawal import withdrawal
+from outlast.runtime import integration
 from outlast.state.errors import UsageError
 
 _MOST_RETURNS = 3  # to one checkpoint
@@ -32,7 +30,7 @@ async def rewind(
     """
     if (reason := _why_not(checkpoint, ctx.deps.shown)) is None:
         try:
-            await restarts.rewind(checkpoint, note)
+            await integration.rewind(checkpoint, note)
         except UsageError as error:
             reason = str(error)
     await record_refusal(ctx, reason)
@@ -40,13 +38,12 @@ async def rewind(
 
 
 def _why_not(checkpoint: int, shown: list[int]) -> str | None:
-    frame = required_frame("rewind")
-    if error := withdrawal(frame, current_scope(), "rewind"):
+    if error := integration.withdrawal_of("rewind"):
         return f"This call was interrupted. {error}"
     if checkpoint not in shown:
         latest = ", ".join(map(str, shown[-_LISTED:]))
         return f"You were not shown checkpoint {checkpoint}. The latest that you were: {latest}."
-    rewinds = frame.execution.history.rewinds
+    rewinds = integration.read_history(lambda history: [*history.rewinds])
     if sum(entry.meta["to"] == checkpoint for entry in rewinds) >= _MOST_RETURNS:
         return (
             f"You have gone back to checkpoint {checkpoint} as often as you may. Go on from "

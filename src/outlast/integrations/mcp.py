@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import outlast
 from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations._common.tools import UNMARKED, Mark, record, words_for
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 
 if TYPE_CHECKING:
     from mcp import Client, ClientSession

@@ -6,8 +6,7 @@ import logging
 from collections.abc import Callable
 
 import outlast
-from outlast.runtime.calls.context import required_frame
-from outlast.state.report import Report
+from outlast.runtime.integration import read_history, resume_command
 
 log = logging.getLogger("outlast")
 
@@ -61,11 +60,9 @@ def charge(model: str | None, tokens: int, usd: float | None) -> None:
     if usd is not None:
         outlast.spend(usd=usd)
         return
-    execution = required_frame("A model call").execution
-    history, id = execution.history, execution.journal.lease.run.id
-    if "usd" in history.budget:
-        command = Report(id, history, flags=execution.settings.flags).command("resume")
-        _warn_of_no_price(history.uid, model, command)
+    run, has_usd_budget = read_history(lambda history: (history.uid, "usd" in history.budget))
+    if has_usd_budget:
+        _warn_of_no_price(run, model, resume_command())
 
 
 @functools.lru_cache(maxsize=1024)  # so that it is said once for a run and a model

@@ -10,8 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
-from outlast.runtime.calls.context import Frame, current_frame
-from outlast.runtime.declaring.definition import Definition
+from outlast.runtime.integration import Definition, Frame, current_frame
 
 
 @dataclass

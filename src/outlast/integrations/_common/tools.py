@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 import outlast
-from outlast.runtime.declaring.function import is_async
+from outlast.runtime.integration import is_async
 from outlast.state.errors import Interrupted
 
 T = TypeVar("T")

@@ -16,8 +16,7 @@ from deepagents.backends.sandbox import BaseSandbox
 
 import outlast
 from outlast.integrations._common import files
-from outlast.runtime.calls.context import required_frame
-from outlast.runtime.concurrency.waiting import block
+from outlast.runtime.integration import block, in_workspace_call, required_frame
 from outlast.sandbox.bubblewrap import WORKSPACE
 from outlast.sandbox.command import MAX_COMMAND
 from outlast.sandbox.output import was_cut
@@ -56,7 +55,7 @@ class Workspace(BaseSandbox):
             return ExecuteResponse(limit, exit_code=2)
         seconds = self._timeout if timeout is None else timeout or None  # 0 is no limit
         # The file tools' own commands are inside a workspace step, and need no network.
-        network = self._network and not frame.has_files()
+        network = self._network and not in_workspace_call(frame)
         result = await outlast.shell(command, seconds, network, env=self._env)
         note = f"\nThe command was stopped after {seconds} s." if result.timed_out else ""
         truncated = was_cut(result.stdout, result.stderr)

@@ -18,8 +18,7 @@ import outlast
 from outlast.integrations._common.either import at_once, of_kind, outcome_of
 from outlast.integrations.langgraph.models import metered, model_step_name
 from outlast.integrations.langgraph.places import subgraph_scope
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import in_run, next_is_recorded
+from outlast.runtime.integration import in_run, next_is_recorded, query
 from outlast.state.conversation import Message, ModelTurn
 
 T = TypeVar("T")

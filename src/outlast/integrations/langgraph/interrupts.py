@@ -12,9 +12,7 @@ from langgraph.types import Command, Interrupt
 
 from outlast.integrations._common.either import at_once, outcome_of
 from outlast.integrations.langgraph.passes import new_graph, passing
-from outlast.runtime.builtins.waits import answer_to
-from outlast.runtime.calls.context import Frame, current_frame, current_scope
-from outlast.runtime.concurrency.waiting import block
+from outlast.runtime.integration import Frame, answer_to, block, current_frame, current_scope
 from outlast.state.errors import UsageError
 
 Graph = Pregel[Any, Any, Any, Any]

@@ -19,7 +19,7 @@ from outlast.integrations.langgraph.places import subgraph_scope
 from outlast.integrations.langgraph.reviews import review_each_call
 from outlast.integrations.langgraph.tools import ToolUse, marked
 from outlast.integrations.mcp import mark_for
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 
 
 class Durability(AgentMiddleware[Any, Any, Any]):

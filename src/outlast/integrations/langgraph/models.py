@@ -18,7 +18,7 @@ from outlast.integrations._common.either import of_kind, outcome_of
 from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations.langgraph.tools import marked
 from outlast.integrations.langgraph.turns import from_turn, to_turn
-from outlast.runtime.calls.context import expect
+from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
 

@@ -18,8 +18,7 @@ from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
 from outlast.integrations.langgraph.places import loop_of
-from outlast.runtime.calls import blame
-from outlast.runtime.calls.context import Frame, current_scope
+from outlast.runtime.integration import Frame, current_scope, failed_call_name, set_addressing
 from outlast.state.errors import UsageError
 
 _NAMESPACE = "langgraph_checkpoint_ns"
@@ -144,7 +143,8 @@ def passing(
     graph: Invoked, frame: Frame, config: RunnableConfig | None
 ) -> Iterator[RunnableConfig]:
     """Around each pass through a graph. Gives the config for it."""
-    frame.readdress, config = _readdress, ensure_config(config)
+    set_addressing(frame, _readdress)
+    config = ensure_config(config)
     graph.calls.start_again()
     token = _pass.set(_Pass(graph, frame, config["metadata"].get(_NAMESPACE), _pass.get()))
     watching = _watcher.set(_WATCHER)
@@ -184,9 +184,9 @@ class _Watcher(BaseCallbackHandler):
         node = _end(run_id)
         if not (node and isinstance(error, GraphInterrupt)):
             return
-        if call := blame.call_of(error):
+        if name := failed_call_name(error):
             raise UsageError(
-                f"interrupt() was called inside {call.name}, which records it as a failure. "
+                f"interrupt() was called inside {name}, which records it as a failure. "
                 "Call it from the node itself, or use outlast.approval."
             )
         for interrupt in error.args[0]:

@@ -24,7 +24,7 @@ from outlast.integrations._common.either import of_kind, outcome_of
 from outlast.integrations._common.requests import requested
 from outlast.integrations.langgraph.pauses import Grants, Paused
 from outlast.integrations.langgraph.results import error_message, from_data, to_data
-from outlast.runtime.declaring.definition import Definition, definition_of
+from outlast.runtime.integration import Definition, definition_of
 from outlast.state.errors import Interrupted, UsageError
 
 

@@ -6,8 +6,7 @@ from typing import Any
 import outlast
 from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations._common.tools import DENIED, question, words_for
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import next_is_recorded
+from outlast.runtime.integration import next_is_recorded, query
 from outlast.state.errors import Interrupted
 
 

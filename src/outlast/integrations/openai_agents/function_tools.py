@@ -37,7 +37,7 @@ from outlast.integrations.openai_agents.approvals import had_a_rule, must_ask, r
 from outlast.integrations.openai_agents.mcp_servers import McpToolError
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.results import storable
-from outlast.runtime.declaring.definition import Definition, definition_of
+from outlast.runtime.integration import Definition, definition_of
 
 
 class BadArguments(ModelBehaviorError, outlast.NotDone):

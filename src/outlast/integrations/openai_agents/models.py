@@ -13,7 +13,7 @@ from outlast.integrations._common.sendable import sendable
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.streams import events_of, gathered
 from outlast.integrations.openai_agents.turns import added_since_reply, as_items, from_turn, to_turn
-from outlast.runtime.calls.context import expect, required_frame
+from outlast.runtime.integration import expect, next_address
 from outlast.state.conversation import Message, ModelTurn
 
 Request = Callable[[], Awaitable[ModelResponse]]
@@ -68,7 +68,7 @@ class _DurableModel(Model):
         name, retry = f"{progress.agent}.model", progress.options.retry
         step = outlast.step(self._take_turn, name=name, match=(), retry=retry)
         with outlast.scope(progress.agent):
-            address = required_frame("A model call").next_address(name)
+            address = next_address(name)
             turn = await again_if_interrupted(lambda: step(request, instructions, input))
         progress.instructions, progress.turn = instructions, address.hex()
         progress.positions |= {call.id: n for n, call in enumerate(turn.reply.tool_calls)}

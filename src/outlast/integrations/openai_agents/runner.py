@@ -17,7 +17,7 @@ from outlast.integrations.openai_agents.models import DurableProvider, durable_m
 from outlast.integrations.openai_agents.progress import Options, Progress
 from outlast.integrations.openai_agents.sessions import RecordedSession
 from outlast.integrations.openai_agents.twins import Twins
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 from outlast.state.errors import UsageError
 
 _options: ContextVar[Options | None] = ContextVar("outlast_openai_agents", default=None)

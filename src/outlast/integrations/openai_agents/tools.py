@@ -33,7 +33,7 @@ from outlast.integrations.openai_agents.function_tools import RecordedFunction
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.results import storable
 from outlast.integrations.openai_agents.workspace import Workspace
-from outlast.runtime.declaring.definition import definition_of
+from outlast.runtime.integration import definition_of
 from outlast.state.errors import UsageError
 
 _EDITS = "create_file", "update_file", "delete_file"

@@ -16,8 +16,7 @@ from pydantic_ai import (
 import outlast
 from outlast.integrations._common.tools import DENIED, question
 from outlast.integrations.pydantic_ai.refusals import place
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import next_is_recorded
+from outlast.runtime.integration import next_is_recorded, query
 from outlast.state.errors import Interrupted
 
 _WITHDRAWN = "This call was interrupted while it waited for approval, so it did not happen."

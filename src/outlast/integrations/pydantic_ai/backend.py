@@ -28,7 +28,7 @@ from outlast.integrations.pydantic_ai.tools import (
 )
 from outlast.integrations.pydantic_ai.toolsets import label_on
 from outlast.integrations.pydantic_ai.workspace import REF
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 
 Operation = DurableOperation[Any, Any, Any]
 

@@ -34,7 +34,7 @@ from outlast.integrations.pydantic_ai.models import MODEL_RETRY
 from outlast.integrations.pydantic_ai.refusals import earlier_refusal, in_words, record_refusal
 from outlast.integrations.pydantic_ai.streaming import showing_tokens
 from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 
 
 class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):

@@ -9,7 +9,7 @@ from pydantic_ai import RunContext
 
 import outlast
 from outlast.integrations.pydantic_ai.refusals import request_of
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.integration import in_run
 
 _tool_call: ContextVar[RunContext[Any] | None] = ContextVar("outlast_tool_call", default=None)
 

@@ -13,7 +13,7 @@ from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations.pydantic_ai.refusals import refusing
 from outlast.integrations.pydantic_ai.toolsets import marked_tools
 from outlast.integrations.pydantic_ai.turns import from_turn, response_in, to_turn
-from outlast.runtime.calls.context import expect
+from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
 _PASSING = (

@@ -12,8 +12,7 @@ from pydantic_ai import ModelResponse, ModelRetry, RunContext
 
 import outlast
 from outlast.integrations._common.tools import complaint_about
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import next_is_recorded, required_frame
+from outlast.runtime.integration import is_replaying, next_is_recorded, query
 
 _KEY = "outlast_refused"
 
@@ -33,7 +32,7 @@ def in_words(error: ValidationError | ModelRetry) -> str:
 async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
     """For a refusal of the present tool call that comes only after its reply was committed."""
     # In a replay the call may well have run, and only this worker's code refuses it.
-    if not required_frame("A tool call").execution.delivery.replaying:
+    if not is_replaying():
         with place(ctx):
             await _recorded(reason)
 

@@ -25,7 +25,7 @@ from outlast.integrations._common.requests import (
 )
 from outlast.integrations._common.tools import Mark, record
 from outlast.integrations.mcp import mark_for
-from outlast.runtime.declaring.definition import Definition, definition_of
+from outlast.runtime.integration import Definition, definition_of
 from outlast.state.errors import UsageError
 
 for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:

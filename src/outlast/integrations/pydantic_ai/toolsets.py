@@ -20,7 +20,7 @@ from pydantic_ai.toolsets import DynamicToolset
 
 from outlast.integrations._common.either import outcome_of
 from outlast.integrations.pydantic_ai.tools import marked, prepare_marked
-from outlast.runtime.declaring.definition import Definition
+from outlast.runtime.integration import Definition
 from outlast.state.errors import UsageError
 
 _KEY = "outlast_mark"

@@ -16,7 +16,7 @@ from langgraph.types import interrupt
 
 import outlast
 from outlast.integrations.langgraph import Saver, ainvoke, invoke
-from outlast.runtime.calls.context import next_is_recorded
+from outlast.runtime.integration import next_is_recorded
 from outlast.state.errors import UsageError
 from tests.integrations.langgraph.saver.graphs import THREAD, Answers
 from tests.support.worker import wait_until

@@ -22,12 +22,19 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from outlast.integrations.langgraph.saver import upkeep
 from outlast.integrations.langgraph.saver.outside import Outside
 from outlast.integrations.langgraph.saver.thread import Address, Search, Thread
-from outlast.integrations.langgraph.saver.visits import frame_for, position, visit
-from outlast.runtime.calls.context import Frame, current_frame, in_run
-from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.concurrency.waiting import block, blocking
-from outlast.runtime.execution.outages import patiently
-from outlast.runtime.settings import Place, Settings
+from outlast.integrations.langgraph.saver.visits import frame_for, visit
+from outlast.runtime.integration import (
+    Frame,
+    Place,
+    RunStore,
+    block,
+    current_frame,
+    in_run,
+    is_blocking,
+    position,
+    store_opener,
+    to_thread,
+)
 from outlast.state.errors import UsageError
 from outlast.store.thread_layers import Note
 
@@ -49,7 +56,7 @@ class Saver(BaseCheckpointSaver[int]):
 
     def __init__(self, store: Place | None = None, *, allow: Iterable[type] = ()) -> None:
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=tuple(allow)))
-        self._outside = Outside(Settings.load(store))
+        self._outside = Outside(store_opener(store))
 
     def close(self) -> None:
         self._outside.close()
@@ -235,7 +242,7 @@ class Saver(BaseCheckpointSaver[int]):
 
     async def _read(self, frame: Frame | None, name: str, read: Callable[[Thread], T]) -> T | None:
         if frame:
-            return await patiently(frame.execution, partial(read, await visit(frame, name)))
+            return await RunStore(frame).retry_while_down(partial(read, await visit(frame, name)))
         return await _off_loop(partial(self._outside.read, name, read))
 
     async def _write(
@@ -255,4 +262,4 @@ class Saver(BaseCheckpointSaver[int]):
 
 
 async def _off_loop(work: Callable[[], T]) -> T:
-    return work() if blocking.get() else await to_thread(work)
+    return work() if is_blocking() else await to_thread(work)

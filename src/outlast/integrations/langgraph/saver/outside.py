@@ -6,7 +6,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 from outlast.integrations.langgraph.saver.thread import Thread
-from outlast.runtime.settings import Settings
 from outlast.state.errors import StoreDamaged
 from outlast.store.store import Store
 from outlast.store.thread_layers import Note
@@ -21,8 +20,8 @@ REREADS = 4
 class Outside:
     """Opens its store when it is first needed, which inside a run is never."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, open_store: Callable[[], Store]) -> None:
+        self._open_store = open_store
         self._lock = threading.Lock()
         self._store: Store | None = None
         self._recent: dict[str, tuple[ThreadRow, Thread]] = {}
@@ -31,7 +30,7 @@ class Outside:
     def threads(self) -> Threads:
         with self._lock:
             if self._store is None:
-                self._store = Store(self._settings.store, workdir=self._settings.workdir)
+                self._store = self._open_store()
             return self._store.threads
 
     def close(self) -> None:

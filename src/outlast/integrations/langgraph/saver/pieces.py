@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
-from outlast.runtime.declaring.definition import short_hash
+from outlast.runtime.integration import short_hash
 from outlast.state.data import freeze, pack, thaw, unpack
 from outlast.state.errors import StoreDamaged
 from outlast.store.thread_layers import Piece

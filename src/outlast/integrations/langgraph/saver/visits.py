@@ -10,10 +10,16 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from langchain_core.runnables import RunnableConfig
 
 from outlast.integrations.langgraph.saver.thread import Thread
-from outlast.runtime.builtins.queries import query
-from outlast.runtime.calls.context import Frame, current_frame, required_frame
-from outlast.runtime.execution.execution import Execution
-from outlast.runtime.execution.outages import patiently
+from outlast.runtime.integration import (
+    Frame,
+    RunStore,
+    current_frame,
+    enclosing_frames,
+    position,
+    query,
+    read_history,
+    required_frame,
+)
 from outlast.state.errors import UsageError
 from outlast.store.thread_layers import ALL, Layer, Note, RunNotes, extent, new_id
 from outlast.store.threads import View
@@ -49,15 +55,13 @@ class Visit(Thread):
         self._notes.append(note)
         count, reached = self._stored
         if self._published or len(self._notes) > count or (note.main and note.position > reached):
-            self._publish(frame.execution)
+            self._publish(RunStore(frame))
 
-    def _publish(self, execution: Execution) -> None:
+    def _publish(self, run: RunStore) -> None:
         pieces, first = list(self.pieces.unsent.values()), not self._published
         rider = RunNotes(self.view.thread, self._layer, first, self._notes, pieces, self._backdated)
-        with execution.monitor.lock:
-            if execution.unwinding:
-                return
-            execution.journal.append(riders=[rider])
+        if not run.write(rider):
+            return
         self._published, self._notes, self._backdated, self.pieces.unsent = True, [], [], {}
 
 
@@ -78,54 +82,49 @@ def frame_for(config: RunnableConfig) -> Frame | None:
     return frame or _frames.get(id(runtime))
 
 
-def position(frame: Frame) -> int:
-    """The first checkpoint of the run that has every result which the code here has been given."""
-    execution = frame.execution
-    return execution.history.checkpoint + 1 if frame.invocation else execution.delivery.position
-
-
 async def visit(frame: Frame, name: str) -> Visit:
-    for outer in (frame, *(call.frame for call in frame.outwards())):
+    for outer in enclosing_frames(frame):
         if found := _visits.get(outer, {}).get(name):
             return found
     pin, since, has_past = await thread(name)
-    opened = await patiently(frame.execution, partial(_open, frame, name, pin, since, has_past))
+    if rewinds := read_history(lambda history: history.rewinds[-1:]):
+        since = max(since, rewinds[0].checkpoint or 0)
+    run = RunStore(frame)
+    opened = await run.retry_while_down(partial(_open, run, name, pin, since, has_past))
     return _visits.setdefault(frame, {}).setdefault(name, opened)
 
 
 @query
 async def thread(name: str) -> tuple[int, int, bool]:
     """The recorded read: a pin, the checkpoint that it is from, and whether it shows anything."""
-    execution, pin = required_frame("A thread").execution, new_id()
+    frame = required_frame("A thread")
+    run, pin = RunStore(frame), new_id()
 
     def keep() -> bool:
-        return execution.store.threads.pin(name, pin, execution.journal.lease.run.key).result()
+        return run.store.threads.pin(name, pin, run.run_key).result()
 
-    has_past = not execution.journal.dry and await patiently(execution, keep, slow=True)
-    return pin, execution.history.checkpoint + 1, has_past
-
-
-def _open(frame: Frame, name: str, pin: int, since: int, has_past: bool) -> Visit:
-    execution = frame.execution
-    run, rewinds = execution.journal.lease.run.key, execution.history.rewinds
-    view = _pinned(execution, name, pin, has_past)
-    since = max(since, rewinds[-1].checkpoint or 0) if rewinds else since
-    earlier = [layer for layer in view.layers.values() if (layer.run, layer.visit) == (run, pin)]
-    stored = extent(execution.store.database.read, view.thread, earlier[-1]) if earlier else (0, 0)
-    return Visit(name, view, Layer(new_id(), pin, run=run, visit=pin, since=since), stored)
+    has_past = not run.read_only and await run.retry_while_down(keep, slow=True)
+    return pin, position(frame), has_past
 
 
-def _pinned(execution: Execution, name: str, pin: int, has_past: bool) -> View:
-    threads, run = execution.store.threads, execution.journal.lease.run
+def _open(run: RunStore, name: str, pin: int, since: int, has_past: bool) -> Visit:
+    view, key = _pinned(run, name, pin, has_past), run.run_key
+    earlier = [layer for layer in view.layers.values() if (layer.run, layer.visit) == (key, pin)]
+    stored = extent(run.store.database.read, view.thread, earlier[-1]) if earlier else (0, 0)
+    return Visit(name, view, Layer(new_id(), pin, run=key, visit=pin, since=since), stored)
+
+
+def _pinned(run: RunStore, name: str, pin: int, has_past: bool) -> View:
+    threads = run.store.threads
     found = threads.find(name)
     view = threads.view(found.key if found else 0, pin)
     if view.top is None and has_past:
         raise UsageError(
-            f"Run {run.id!r} went on from what the thread {name!r} held, and this store does not "
-            "have that: the thread was deleted or pruned, or the run was imported. To go on from "
-            "the thread as it is, start a new run, or rewind this one to checkpoint 0."
+            f"Run {run.run_id!r} went on from what the thread {name!r} held, and this store does "
+            "not have that: the thread was deleted or pruned, or the run was imported. To go on "
+            "from the thread as it is, start a new run, or rewind this one to checkpoint 0."
         )
-    if view.top or execution.journal.dry:
+    if view.top or run.read_only:
         return view
-    threads.pin(name, pin, run.key, empty=True).result()
-    return _pinned(execution, name, pin, has_past)
+    threads.pin(name, pin, run.run_key, empty=True).result()
+    return _pinned(run, name, pin, has_past)
