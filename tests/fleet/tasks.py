@@ -6,7 +6,7 @@ import pytest
 
 import outlast
 from outlast.state.errors import StoreAway
-from outlast.store.shelves.bucket import Bucket
+from outlast.store.pack_storage.bucket import Bucket
 from tests.crashes.tasks.tools import AWAITED
 from tests.runtime.upkeep.tasks import BULK, write
 from tests.support.outside import reach, reach_async

@@ -1,4 +1,4 @@
-"""Blobs, on every shelf."""
+"""Blobs, on every storage."""
 
 import secrets
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +10,8 @@ from outlast.runtime.upkeep.check import check_store
 from outlast.runtime.upkeep.meter import Meter
 from outlast.state.errors import StoreDamaged, StoreError, UsageError
 from outlast.store.blobs import MAX_BLOB, digest_of
+from outlast.store.pack_storage import cache
 from outlast.store.placement import MARK
-from outlast.store.shelves import cache
 from tests.store.tools import BULK, keep, replace_pack, stage
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "pgbouncer")
@@ -134,7 +134,7 @@ def test_a_place_of_the_same_name_that_lacks_the_mark_is_refused_and_is_not_dama
 ):
     keep(store, BULK)
     replace_pack(store, DAMAGE["gone"])
-    store.blobs.placement.shelf().delete(MARK)
+    store.blobs.placement.storage().delete(MARK)
 
     other = open_store(place)
     for use in lambda: read(other, BULK), lambda: keep(other, [secrets.token_bytes(300_000)]):

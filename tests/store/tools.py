@@ -67,8 +67,8 @@ def keep(store, blobs, **options):
 
 def replace_pack(store, change):
     """Damages the only pack where it is kept. `change` gives its new bytes, or None."""
-    shelf, [name] = store.blobs.placement.shelf(), store.blobs.packs.sizes()
-    data = change(shelf.get(name))
-    shelf.delete(name)
+    storage, [name] = store.blobs.placement.storage(), store.blobs.packs.sizes()
+    data = change(storage.get(name))
+    storage.delete(name)
     if data is not None:
-        shelf.put(name, data)
+        storage.put(name, data)

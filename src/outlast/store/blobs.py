@@ -10,9 +10,9 @@ import zstandard
 from outlast.state.data import ZSTD
 from outlast.state.errors import StoreDamaged
 from outlast.store.database import Database, Row
+from outlast.store.pack_storage.cache import Cache
 from outlast.store.packs import Packs, damaged
 from outlast.store.placement import Placement
-from outlast.store.shelves.cache import Cache
 from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, Staged, digest_of
 
 __all__ = ["MAX_BLOB", "MAX_INLINE", "PACK_SIZE", "Blobs", "Staged", "digest_of"]
@@ -45,7 +45,7 @@ class Blobs:
     @contextmanager
     def originals(self) -> Iterator["Blobs"]:
         """The same blobs, fetched afresh: a sound copy in the cache would hide damage."""
-        if self.placement.shelf().directory:
+        if self.placement.storage().directory:
             yield self
             return
         with TemporaryDirectory(prefix="outlast-") as directory:

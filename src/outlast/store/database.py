@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
 from outlast.state.errors import OutlastError, StoreError
-from outlast.store.shelves import Shelf
+from outlast.store.pack_storage import PackStorage
 
 Params = Mapping[str, Any]
 Row = tuple[Any, ...]
@@ -54,7 +54,7 @@ class Database(Protocol):
     def upkeep_lock(self, *, alone: bool) -> AbstractContextManager[Callable[[], None] | None]:
         """None if others have it. Or else a function that raises once the lock has been lost."""
 
-    def shelf(self) -> Shelf:
+    def pack_storage(self) -> PackStorage:
         """Where packs go when no other place is named."""
 
     def problems(self) -> list[str]: ...

@@ -9,9 +9,9 @@ from contextlib import suppress
 from weakref import WeakValueDictionary
 
 from outlast.state.errors import StoreDamaged, StoreError
+from outlast.store.pack_storage.cache import Cache
+from outlast.store.pack_storage.directory import read_range
 from outlast.store.placement import Placement
-from outlast.store.shelves.cache import Cache
-from outlast.store.shelves.directory import read_range
 
 MAGIC = b"outlast pack 1\n"
 NAME = re.compile(r"[0-9a-f]{32}")
@@ -37,14 +37,14 @@ class Packs:
         return self._put(b"".join(parts)), starts
 
     def _put(self, data: bytes) -> str:
-        name, shelf = secrets.token_hex(16), self._placement.shelf(to_write=True)
+        name, storage = secrets.token_hex(16), self._placement.storage(to_write=True)
         self._placement.verify()
         try:
-            shelf.put(name, data)
+            storage.put(name, data)
         except BaseException:
             self.delete(name)
             raise
-        if shelf.directory is None:
+        if storage.directory is None:
             with suppress(StoreError):
                 self._cache.add(name, data)
         return name
@@ -52,7 +52,7 @@ class Packs:
     def read(self, name: str, start: int, length: int) -> bytes:
         if not NAME.fullmatch(name) or start < 0:
             raise damaged(f"{name!r} at {start} is no place in a pack")
-        if directory := self._placement.shelf().directory:
+        if directory := self._placement.storage().directory:
             if (data := read_range(directory, name, start, length)) is None:
                 raise self._missing(name)
             return data
@@ -62,7 +62,7 @@ class Packs:
 
     def prefetch(self, names: Iterable[str]) -> None:
         """Brings these into the cache side by side. Reading one says what is wrong with it."""
-        if self._placement.shelf().directory is None:
+        if self._placement.storage().directory is None:
             wanted = [name for name in names if NAME.fullmatch(name) and not self._cache.has(name)]
             with ThreadPoolExecutor(AT_ONCE) as pool, suppress(StoreDamaged):
                 list(pool.map(self._fetch, wanted))
@@ -76,31 +76,31 @@ class Packs:
 
     def original(self, name: str) -> bytes:
         """The whole pack, and never a cached copy of it."""
-        if (data := self._placement.shelf().get(name)) is None:
+        if (data := self._placement.storage().get(name)) is None:
             raise self._missing(name)
         return data
 
     def uncache(self, name: str) -> bool:
         """Whether the next read is of a new copy, whichever reader dropped the old one."""
-        if not NAME.fullmatch(name) or self._placement.shelf().directory:
+        if not NAME.fullmatch(name) or self._placement.storage().directory:
             return False
         self._cache.drop(name)
         return True
 
     def _missing(self, name: str) -> StoreDamaged:
         self._placement.verify()
-        return damaged(f"the pack {name} is missing from {self._placement.shelf()}")
+        return damaged(f"the pack {name} is missing from {self._placement.storage()}")
 
     def sizes(self) -> dict[str, int]:
         """Every pack, whether or not a row names it."""
-        found = self._placement.shelf().sizes()
+        found = self._placement.storage().sizes()
         return {name: size for name, size in found.items() if NAME.fullmatch(name)}
 
     def delete(self, name: str) -> None:
         """For a pack that no row names. One that stays behind only takes up space."""
         self._cache.drop(name)
         with suppress(StoreError):
-            self._placement.shelf().delete(name)
+            self._placement.storage().delete(name)
 
 
 def size_with(lengths: Iterable[int]) -> int:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from outlast.state.errors import StoreError, UsageError
 from outlast.store.database import Database
-from outlast.store.shelves import Shelf
-from outlast.store.shelves.directory import Directory
+from outlast.store.pack_storage import PackStorage
+from outlast.store.pack_storage.directory import Directory
 
 MARK = "outlast.store"
 IN_THE_STORE = ""
@@ -19,7 +19,7 @@ class Placement:
     def __init__(self, database: Database, blobs: str | None) -> None:
         self._database = database
         self._folder: str | None = None
-        self._shelf: Shelf | None = None
+        self._storage: PackStorage | None = None
         if blobs is not None and (place := self._settle(blobs).rpartition("/")[0]) != blobs:
             raise UsageError(
                 f"This store keeps its blobs {f'at {place}' if place else 'in itself'}, not at "
@@ -27,17 +27,17 @@ class Placement:
                 "store with other blobs: outlast export RUN FILE"
             )
 
-    def shelf(self, *, to_write: bool = False) -> Shelf:
-        if self._shelf is None:
+    def storage(self, *, to_write: bool = False) -> PackStorage:
+        if self._storage is None:
             folder = self._settle(IN_THE_STORE) if to_write else self._settled()
             if folder is None:
-                return self._database.shelf()
-            self._shelf = _shelf_at(folder) if folder else self._database.shelf()
-        return self._shelf
+                return self._database.pack_storage()
+            self._storage = _storage_at(folder) if folder else self._database.pack_storage()
+        return self._storage
 
     def verify(self) -> None:
         """The same name can lead elsewhere: to another endpoint, or to a mount that is missing."""
-        if self._settled() and self.shelf().get(MARK) is None:
+        if self._settled() and self.storage().get(MARK) is None:
             raise StoreError(
                 f"This store's blobs should be at {self._folder}, but from here there is no "
                 f"{MARK} in that place. Check the mount, or AWS_ENDPOINT_URL."
@@ -53,18 +53,18 @@ class Placement:
             return folder
         folder = place and f"{place}/{secrets.token_hex(8)}"
         if folder:
-            _shelf_at(folder).put(MARK, b"The packs of an outlast store. Do not change them.\n")
+            _storage_at(folder).put(MARK, b"The packs of an outlast store. Do not change them.\n")
         with self._database.transaction(slow=True) as transaction:
             transaction.write("settle", name="blobs", value=folder)
         if folder and self._settled() != folder:
             with suppress(StoreError):
-                _shelf_at(folder).delete(MARK)
+                _storage_at(folder).delete(MARK)
         return self._settled() or IN_THE_STORE
 
 
-def _shelf_at(folder: str) -> Shelf:
+def _storage_at(folder: str) -> PackStorage:
     if not folder.startswith("s3://"):
         return Directory(Path(folder))
-    from outlast.store.shelves.bucket import Bucket
+    from outlast.store.pack_storage.bucket import Bucket
 
     return Bucket(folder)

@@ -93,7 +93,7 @@ class Store:
 
     def directories(self) -> list[Path]:
         """Those on this machine that hold its data."""
-        return [*filter(None, (self.database.directory, self.blobs.placement.shelf().directory))]
+        return [*filter(None, (self.database.directory, self.blobs.placement.storage().directory))]
 
     def now(self) -> float:
         """The one clock for leases, waits and deadlines."""

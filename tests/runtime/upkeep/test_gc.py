@@ -9,9 +9,9 @@ import pytest
 import outlast
 from outlast.state.entry import Entry
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
+from outlast.store.pack_storage import directory
 from outlast.store.packs import Packs
 from outlast.store.rows import NewRun
-from outlast.store.shelves import directory
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 from outlast.workspace.content import read_bytes

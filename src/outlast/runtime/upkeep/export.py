@@ -15,8 +15,8 @@ from outlast.runtime.upkeep.meter import Meter
 from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import ZSTD
 from outlast.state.errors import OutlastError, UsageError
+from outlast.store.pack_storage.directory import sync_directory
 from outlast.store.rows import RunRow
-from outlast.store.shelves.directory import sync_directory
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 

@@ -13,7 +13,7 @@ from outlast.store.database import Params, Row, known_format
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
-from outlast.store.postgres.table import Table
+from outlast.store.postgres.pack_table import PackTable
 from outlast.store.sql import migrations
 
 READERS = 4
@@ -80,8 +80,8 @@ class Postgres:
             yield confirm if locked else None
             message.execute("commit")
 
-    def shelf(self) -> Table:
-        return Table(self)
+    def pack_storage(self) -> PackTable:
+        return PackTable(self)
 
     def problems(self) -> list[str]:
         """PostgreSQL reports a damaged page when it is read, and `check` reads every row."""

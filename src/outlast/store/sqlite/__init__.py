@@ -13,7 +13,7 @@ import apsw
 
 from outlast.state.errors import OutlastError, StoreAway, StoreDamaged, StoreError
 from outlast.store.database import Params, Pool, Row, known_format
-from outlast.store.shelves.directory import Directory
+from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
 from outlast.store.sqlite.transaction import MOST_ROWS, Transaction
@@ -98,7 +98,7 @@ class SQLite:
             )  # A child forked meanwhile shares the descriptor.
             os.close(descriptor)
 
-    def shelf(self) -> Directory:
+    def pack_storage(self) -> Directory:
         return Directory(self._directory / "packs")
 
     def problems(self) -> list[str]:

@@ -5,7 +5,7 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from outlast.store.shelves.directory import explained, read_range
+from outlast.store.pack_storage.directory import explained, read_range
 
 MAX_BYTES = 2 << 30
 

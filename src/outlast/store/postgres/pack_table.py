@@ -9,7 +9,7 @@ AT_ONCE = 2
 """Each takes a connection for a long moment, and quick queries need the others."""
 
 
-class Table:
+class PackTable:
     directory: Path | None = None
 
     def __init__(self, database: Database) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Protocol
 
 
-class Shelf(Protocol):
+class PackStorage(Protocol):
     """Named bytes, each written once. A failure is a `StoreError`."""
 
     directory: Path | None
