@@ -1,5 +1,6 @@
 import signal
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -104,3 +105,23 @@ def test_detach_leaves_a_crash_loop_parked(outlast):
 
     assert "worker died" in outlast("run app.py:leaves --id a --detach").err
     assert outlast.state("a")["reason"] == "crash_loop"
+
+
+def test_a_steps_child_has_none_of_the_workers_signal_handlers(outlast):
+    Path("forks.py").write_text(
+        dedent("""
+            import multiprocessing, signal, outlast
+
+            def callable_handlers():
+                handlers = map(signal.getsignal, (signal.SIGHUP, signal.SIGINT, signal.SIGTERM))
+                return [h for h in handlers if callable(h) and h is not signal.default_int_handler]
+
+            @outlast.task
+            def look():
+                with multiprocessing.get_context("fork").Pool(1) as pool:
+                    return pool.apply(callable_handlers)
+        """)
+    )
+    outlast("run forks.py:look --id a --detach")
+    outlast.worker("forks.py")
+    assert outlast.until("a", "done")["result"] == []

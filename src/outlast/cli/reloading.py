@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from outlast.cli.output import tell
+from outlast.runtime.client import signal_handlers
 from outlast.state.errors import OutlastError
 
 TRIAL_S = 120
@@ -25,10 +26,10 @@ class Reloader:
         # From before the app could change them: an old value would hide an edit of its `.env`.
         self._directory, self._environment = os.getcwd(), dict(os.environ)
         self._hangups: queue.SimpleQueue[None] = queue.SimpleQueue()
-        signal.signal(signal.SIGHUP, lambda *_: self._hangups.put(None))
+        signal_handlers.install(signal.SIGHUP, lambda *_: self._hangups.put(None))
         for number in signal.SIGTERM, signal.SIGINT:
             # Until it works, and once it has drained, the process holds no run.
-            signal.signal(number, lambda number, _: os._exit(128 + number))
+            signal_handlers.install(number, lambda number, _: os._exit(128 + number))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
     def watch(self, drain: Callable[[], None]) -> None:

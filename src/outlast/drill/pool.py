@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from outlast.drill.process import FORK
 from outlast.drill.signals import follow_parent, leave, put_off
+from outlast.runtime.client import signal_handlers
 from outlast.state.errors import OutlastError, UsageError
 
 T = TypeVar("T")
@@ -59,7 +60,7 @@ def _result(line: Any, process: BaseProcess) -> Any:
 def _main(work: Callable[[], Any], line: Connection) -> None:
     # The drill passes Ctrl-C on, as one signal that lets this end its workers and its world.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, leave)
+    signal_handlers.install(signal.SIGTERM, leave)
     follow_parent(signal.SIGTERM)
     try:
         result = work()

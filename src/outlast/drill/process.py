@@ -24,6 +24,7 @@ from outlast.drill.plan import RUN, Plan
 from outlast.drill.signals import follow_parent, kill_group
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.invocation import Invocation
+from outlast.runtime.client import signal_handlers
 from outlast.runtime.client.client import Client
 from outlast.runtime.client.process import Stopper, as_main
 from outlast.runtime.declaring.task import Task
@@ -154,7 +155,7 @@ class _Inside:
         settings = Settings.load(
             orders.store, orders.machine / "work", plan.sandbox, LEASE_S, blobs=""
         )
-        signal.signal(signal.SIGHUP, lambda *_: stopper.hand_over())
+        signal_handlers.install(signal.SIGHUP, lambda *_: stopper.hand_over())
         as_main(settings, lambda client: self._attend(client, task), stopper)
 
     async def _attend(self, client: Client, task: Task[..., Any]) -> None:

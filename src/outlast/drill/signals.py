@@ -5,8 +5,10 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import NoReturn
+
+from outlast.runtime.client import signal_handlers
 
 PR_SET_PDEATHSIG = 1
 
@@ -43,11 +45,6 @@ def leave(number: int, _frame: object) -> NoReturn:
     raise SystemExit(128 + number)
 
 
-@contextmanager
-def leaving_on_sigterm() -> Iterator[None]:
+def leaving_on_sigterm() -> AbstractContextManager[None]:
     """So that a cancelled CI job ends its workers, and leaves no world or scratch store behind."""
-    before = signal.signal(signal.SIGTERM, leave)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    return signal_handlers.installed(signal.SIGTERM, leave)

@@ -6,10 +6,11 @@ import signal
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar, Unpack
 
 from outlast.runtime.calls.context import in_run
+from outlast.runtime.client import signal_handlers
 from outlast.runtime.client.client import Client, opened
 from outlast.runtime.concurrency.loops import leave_threads
 from outlast.runtime.concurrency.waiting import Unwind, running_loop
@@ -54,6 +55,7 @@ def as_main(
                 stopper.last_resort.cancel()
             leave_threads(asyncio.get_running_loop())
 
+    stopper.note_application_handlers()
     try:
         return asyncio.run(connected())
     except asyncio.CancelledError:
@@ -69,11 +71,10 @@ def _woken_by_signals(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     with heard, told:
         told.setblocking(False)
         loop.add_reader(heard, heard.recv, 4096)
-        previous = signal.set_wakeup_fd(told.fileno(), warn_on_full_buffer=False)
         try:
-            yield
+            with signal_handlers.wakeup_fd(told.fileno()):
+                yield
         finally:
-            signal.set_wakeup_fd(previous)
             loop.remove_reader(heard)
 
 
@@ -90,6 +91,12 @@ class Stopper:
         self.last_resort: threading.Timer | None = None
         self._overdue = self._nudged = False
         self._cancel: Callable[[], None] = lambda: None
+        self._application_handlers: dict[int, signal_handlers.Disposition] = {}
+
+    def note_application_handlers(self) -> None:
+        """Call this before `asyncio.run`, which puts a handler of its own on SIGINT."""
+        for number in STOP_SIGNALS:
+            self._application_handlers[number] = signal_handlers.application_handler(number)
 
     @property
     def is_handing_over(self) -> bool:
@@ -133,15 +140,13 @@ class Stopper:
         self._cancel = cancel
         thread = threading.Thread(target=self._stop, args=(worker,), daemon=True)
         thread.start()
-        previous = {number: signal.signal(number, self._handle) for number in STOP_SIGNALS}
-        try:
+        with ExitStack() as stack:
+            for number, handler in self._application_handlers.items():
+                stack.enter_context(signal_handlers.installed(number, self._handle, handler))
+            stack.callback(thread.join)
+            stack.callback(self._words.put, False)
             with _woken_by_signals(loop):
                 yield
-        finally:
-            self._words.put(False)
-            thread.join()
-            for number, handler in previous.items():
-                signal.signal(number, handler)
 
     def _stop(self, worker: Worker) -> None:
         if not self._words.get():
