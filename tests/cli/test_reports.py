@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from textwrap import dedent
 
 import pytest
 
@@ -153,3 +154,27 @@ def test_output_that_cannot_be_written_is_an_error(outlast):
     outlast("run app.py:squares --id a")
     with open("/dev/full", "wb") as full:
         outlast.in_a_process("show a", stdout=full).refused("No space left", code=1)
+
+
+def test_an_integer_too_long_for_decimal_is_shown_in_hexadecimal(outlast):
+    Path("huge.py").write_text(
+        dedent("""
+            import outlast
+
+            @outlast.effect
+            def publish(number):
+                outlast.emit("published", [number])
+                return number
+
+            @outlast.task
+            def power():
+                return publish(10**5000)
+        """)
+    )
+    shown = hex(10**5000)
+    assert outlast("run huge.py:power --id a").json == shown
+    state = outlast.state("a")
+    assert (state["result"], state["values"]) == (shown, {"published": [shown]})
+    assert state["effects"][0]["arguments"] == {"number": shown}
+    for verb in ("show a", "log a", "log a --json", "diff a", "diff a --json"):
+        assert outlast(verb).code == 0

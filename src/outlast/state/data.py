@@ -21,6 +21,8 @@ MAX_VALUE_BYTES = 256 * 1024 * 1024
 _SCALARS = (str, bool, int, float, bytes, type(None))
 EXACT_SCALARS = frozenset(_SCALARS)
 _BIG_INTEGER = 1
+_TOO_LONG_FOR_DECIMAL: int = 10**4300
+"""By default, Python neither writes nor reads an integer of this size in decimal."""
 _KEPT_BUFFER = 1 << 20
 _ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
 
@@ -112,6 +114,7 @@ def _key(key: Any, convert: Callable[[Any], Any] | None) -> str:
     data = plain(key, convert)
     if isinstance(data, bytes | list | dict):
         raise BadValue(f"{type(key).__name__} cannot be a key")
+    data = as_json(data) if is_huge_integer(data) else data
     return data if isinstance(data, str) else json.dumps(data)
 
 
@@ -153,8 +156,18 @@ def ordered(data: Any) -> Any:
     return [ordered(item) for item in data] if type(data) is list else data
 
 
+def is_huge_integer(data: Any) -> bool:
+    """Whether `repr` and `json` would refuse this value for its number of digits."""
+    return isinstance(data, int) and abs(data) >= _TOO_LONG_FOR_DECIMAL
+
+
 def as_json(data: Any) -> Any:
-    """Plain data as strict JSON can show it: bytes in base64, NaN and infinities as text."""
+    """Plain data as strict JSON can show it.
+
+    Bytes become base64, a huge integer becomes hexadecimal, and NaN and infinities become text.
+    """
+    if is_huge_integer(data):
+        return hex(data)
     if isinstance(data, dict):
         return {key: as_json(item) for key, item in data.items()}
     if isinstance(data, list):

@@ -3,6 +3,7 @@ import inspect
 import random
 from dataclasses import dataclass
 from functools import partial
+from typing import Union
 
 import pytest
 
@@ -170,3 +171,25 @@ def test_a_step_may_be_a_method(here):
             return prompt
 
     assert here.run(outlast.task(lambda: Model().ask("hi"))()) == "hi"
+
+
+@pytest.mark.parametrize(
+    "on",
+    [
+        ValueError | KeyError,
+        Union[ValueError, KeyError],  # noqa: UP007
+        [ValueError | OSError, (KeyError,)],
+        {ValueError, KeyError},
+    ],
+    ids=["union", "typing.Union", "nested", "set"],
+)
+def test_a_retry_rule_takes_exception_types_however_they_are_grouped(here, on):
+    errors = [TypeError(), KeyError(), ValueError()]
+
+    @outlast.step(retry=outlast.Retry(attempts=9, delay=0, on=on))
+    def flaky():
+        raise errors.pop()
+
+    with pytest.raises(TypeError, match=r"^$"):
+        here.run(outlast.task(flaky)())
+    assert errors == []

@@ -11,7 +11,16 @@ from blake3 import blake3
 
 from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.retry import ONCE, Retry
-from outlast.state.data import EXACT_SCALARS, by_inference, freeze, is_model, ordered, pack, plain
+from outlast.state.data import (
+    EXACT_SCALARS,
+    by_inference,
+    freeze,
+    is_huge_integer,
+    is_model,
+    ordered,
+    pack,
+    plain,
+)
 from outlast.state.errors import BadValue
 
 if TYPE_CHECKING:
@@ -21,7 +30,15 @@ MARK = "__outlast__"
 DIGEST_BYTES = 16
 NOT_DATA = (BadValue, RecursionError, ValueError, TypeError)
 
-_brief = reprlib.Repr()
+
+class _BriefRepr(reprlib.Repr):
+    def repr_int(self, number: int, level: int) -> str:
+        if is_huge_integer(number):
+            return f"<an integer of {number.bit_length():,} bits>"
+        return super().repr_int(number, level)
+
+
+_brief = _BriefRepr()
 _brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
 
 

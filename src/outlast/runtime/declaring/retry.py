@@ -1,17 +1,18 @@
-"""When a failed call is tried again."""
+"""The rule that says whether, and when, a failed call is tried again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
-ExceptionTypes = type[BaseException] | Sequence[type[BaseException]]
+ExceptionTypes = type[BaseException] | UnionType | Collection["ExceptionTypes"]
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Up to `attempts` tries. The first wait is `delay` seconds, and each is `backoff` times the
-    last, up to `max_delay`.
+    """A rule that tries a failed call again, up to `attempts` times in all.
 
+    The first wait is `delay` seconds, and each is `backoff` times the last, up to `max_delay`.
     `on` is the exception types to retry, or a function of the exception that returns a bool or the
     seconds to wait. Attempts and the time of the next one survive a crash; a crash uses no attempt.
     """
@@ -33,19 +34,28 @@ ONCE = Retry(attempts=1)
 
 
 def wait_after(retry: Retry, attempt: int, error: Exception) -> float | None:
-    """Seconds until the next attempt, or None if there is not to be one."""
+    """Return the seconds until the next attempt, or None if the call is not to be tried again."""
     if attempt >= retry.attempts:
         return None
-    if isinstance(retry.on, type | Sequence):
-        verdict: Any = isinstance(error, retry.on if isinstance(retry.on, type) else (*retry.on,))
-    else:
-        verdict = retry.on(error)
+    verdict = _verdict(retry.on, error)
     if verdict is None or verdict is False:
         return None
     return backoff(retry, attempt) if verdict is True else max(0.0, float(verdict))
 
 
+def _verdict(on: Any, error: Exception) -> Any:
+    if isinstance(on, type):
+        return isinstance(error, on)
+    members = get_args(on) if get_origin(on) in (Union, UnionType) else on
+    if isinstance(members, Collection) and not isinstance(members, str):
+        return any(_verdict(member, error) for member in members)
+    if not callable(on):
+        raise TypeError(f"Retry's `on` is exception types or a function, not {on!r}.") from error
+    return on(error)
+
+
 def backoff(retry: Retry, attempt: int) -> float:
+    """Return the seconds that the rule waits after this attempt, counting from 1."""
     try:
         return min(retry.delay * float(retry.backoff) ** (attempt - 1), retry.max_delay)
     except OverflowError:
@@ -53,4 +63,5 @@ def backoff(retry: Retry, attempt: int) -> float:
 
 
 def as_data(retry: Retry) -> dict[str, float]:
+    """Return the parts of the rule that the journal records: all but `on`."""
     return {name: getattr(retry, name) for name in ("attempts", "delay", "backoff", "max_delay")}
