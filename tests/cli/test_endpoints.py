@@ -187,7 +187,6 @@ def test_a_scrape_outlasts_a_store_that_hangs_and_then_fails(watched, monkeypatc
         assert "parked_runs budget" not in found
 
 
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_health_fails_once_the_workers_thread_has_died(watched):
     worker, routes = watched
     assert routes["/healthz"]().status == 200

@@ -61,6 +61,34 @@ def test_a_lease_holds_while_a_step_blocks_the_event_loop(world):
     assert run.recoveries() == []
 
 
+@pytest.mark.long
+def test_a_live_worker_keeps_its_run_when_the_clock_steps_forward(world, clock):
+    run = world.start(slow.awaiting())
+    first = world.worker(run, hold_at="think plan", prepare=clock.install).wait_at("think plan")
+    world.freeze(first)  # Well inside its lease, and it cannot win the race to be heard.
+    second = world.follower(run, prepare=clock.install)
+
+    clock.advance(2 * FOR_EVER)
+    looks = second.points.count("following")
+    run.handle.signal("something for it to look at")
+    second.wait_until(lambda: second.points.count("following") > looks, "it looked again")
+    first.thaw()
+    first.release()
+
+    assert first.result() == second.result() == RECEIPT
+    assert run.recoveries() == []
+
+
+@pytest.mark.long
+def test_a_frozen_worker_loses_its_run_though_the_clock_steps_back(world, clock):
+    run = world.start(slow.awaiting())
+    clock.advance(FOR_EVER)
+    frozen_at(world, run, "think plan", prepare=clock.install)
+
+    assert world.worker(run).result() == RECEIPT
+    assert run.recoveries() == ["lease_expired"]
+
+
 def frozen_at(world, run, point, **options):
     """A worker that will go on from `point` as soon as it is thawed."""
     worker = world.worker(run, hold_at=point, lease=SHORT, **options).wait_at(point)

@@ -172,15 +172,3 @@ def test_a_servers_own_habits_change_nothing(postgres, open_store, setting):
     for text in HOSTILE.values():
         commit(store, claim(store, "first", id=add(store, text)), 1, text).result()
         assert names(store, text) == [text]
-
-
-@direct
-def test_a_new_process_gives_a_silent_worker_time_for_one_heartbeat(store, open_store):
-    claim(store, "first", lease=2)
-    wait_until(lambda: store.run("r").lease_expired, "the lease to run out")
-    fresh = open_store()
-    opened_at = fresh.now()
-    fresh.clock = lambda: opened_at + 0.5
-    assert claim(fresh, "second") is None
-    fresh.clock = lambda: opened_at + 1.1
-    assert claim(fresh, "second")

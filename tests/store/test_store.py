@@ -83,6 +83,7 @@ def test_a_claim_that_fails_gives_the_run_back(store, open_store, monkeypatch, s
     if status == "running":
         running = Standing("task", "running", None, None, 0)
         commit(store, claim(store, "silent", lease=-1), 1, standing=running).result()
+        store.liveness.discover()
     transaction = store.database.transaction
 
     @contextmanager
@@ -96,10 +97,15 @@ def test_a_claim_that_fails_gives_the_run_back(store, open_store, monkeypatch, s
 
     monkeypatch.setattr(store.database, "transaction", failing)
     with pytest.raises(StoreAway):
-        claim(store, "first")
+        store.claim("r", "first", 60, ["queued", "running"]).result()
 
     other, offer = open_store(), Offer("offer", ["task"])
-    found = wait_until(lambda: other.queue.due(offer, 9) + other.queue.abandoned(offer), "the run")
+
+    def find():
+        other.liveness.discover()
+        return other.queue.due(offer, 9) + other.queue.abandoned(offer, other.liveness.gone())
+
+    found = wait_until(find, "the run")
     assert [run.id for run in found] == ["r"]
     assert wait_until(lambda: claim(other, "second"), "a lease").run.status == status
 

@@ -3,10 +3,12 @@
 import random
 import threading
 from contextlib import contextmanager
+from unittest import mock
 
 from outlast.state.entry import Entry
 from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit, NewRun
+from tests.support.worker import wait_until
 
 BULK = [random.Random(seed).randbytes(100_000) for seed in range(4)]
 
@@ -24,6 +26,7 @@ def add(store, id):
 
 
 def claim(store, worker, lease=60, id="r"):
+    store.check_workers().result()
     return store.claim(id, worker, lease, ("queued", "running")).result()
 
 
@@ -72,3 +75,19 @@ def replace_pack(store, change):
     storage.delete(name)
     if data is not None:
         storage.put(name, data)
+
+
+def record_queries(kind, monkeypatch):
+    """A list that grows with each read or transaction on any database of this class."""
+    made = []
+    read, transaction = kind.read, kind.transaction
+    monkeypatch.setattr(kind, "read", lambda *a, **k: made.append(a[1]) or read(*a, **k))
+    monkeypatch.setattr(
+        kind, "transaction", lambda *a, **k: made.append("") or transaction(*a, **k)
+    )
+    return made
+
+
+def wait_for_calls(cls, method, count):
+    with mock.patch.object(cls, method, autospec=True, side_effect=getattr(cls, method)) as spy:
+        wait_until(lambda: spy.call_count >= count, f"{count} calls of {method}")

@@ -12,7 +12,7 @@ from tests.support.outside import reach
 
 def report_what_is_unseen():
     """Following and draining leave no mark in the store, and tests must wait for both."""
-    _after(Store, "is_free", lambda free: free or reach("following"))
+    _after(Store, "is_claimable", lambda free: free or reach("following"))
     _after(Execution, "drain", lambda _: reach("draining"))
 
 

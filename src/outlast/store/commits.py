@@ -6,6 +6,7 @@ from typing import Any
 from outlast.state.errors import LeaseLost
 from outlast.store.database import Database, Transaction
 from outlast.store.families import account, tell_parent
+from outlast.store.liveness import extend
 from outlast.store.rows import Commit, to_row
 from outlast.store.staging import commit_files
 from outlast.store.thread_layers import rewind_threads
@@ -47,7 +48,7 @@ def has_landed(transaction: Transaction, commit: Commit, now: float) -> bool:
 def _extend(transaction: Transaction, commits: list[Commit], now: float) -> None:
     """A body must not start on a lease that has run out and is about to be taken."""
     for worker in {c.lease.worker for c in commits for e in c.entries if e.kind == "intent"}:
-        transaction.write("extend", worker=worker, now=now)
+        extend(transaction, worker, now)
 
 
 def _end_of(commit: Commit) -> dict[str, Any]:

@@ -4,13 +4,21 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from outlast.state.errors import OutlastError, StoreError
+from outlast.store.background import BackgroundThreads
 from outlast.store.pack_storage import PackStorage
 
 Params = Mapping[str, Any]
 Row = tuple[Any, ...]
+
+Topic = Literal["work", "entries"]
+"""What a store announces.
+
+`work`: a run was added, let go or removed, a request was posted, or a worker joined.
+`entries`: a run that was passed to `announce_next_entries` has new entries.
+"""
 
 
 class Transaction(Protocol):
@@ -36,6 +44,7 @@ class Database(Protocol):
 
     directory: Path | None
     """Where it is, if it is a file on this machine."""
+    background: BackgroundThreads
 
     @property
     def now(self) -> Callable[[], float]: ...
@@ -48,8 +57,11 @@ class Database(Protocol):
     def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
         """A transaction that does only that."""
 
-    def change_count(self) -> int:
-        """Changes when a run may need a worker, or has a request. Far cheaper than a query."""
+    def change_count(self, topic: Topic = "work") -> int:
+        """A number that changes with each announcement, and maybe more often. It costs no query."""
+
+    def announce_next_entries(self, runs: list[int]) -> bool:
+        """Asks these runs' next commits to announce themselves. False if there is no need to."""
 
     def upkeep_lock(self, *, alone: bool) -> AbstractContextManager[Callable[[], None] | None]:
         """None if others have it. Or else a function that raises once the lock has been lost."""

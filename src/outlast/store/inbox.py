@@ -1,5 +1,6 @@
 """Requests that are waiting for a run's worker."""
 
+from collections.abc import Collection
 from concurrent.futures import Future
 
 from outlast.state.data import pack, unpack
@@ -12,6 +13,7 @@ from outlast.store.writer import Writer
 class Inbox:
     def __init__(self, database: Database, writer: Writer) -> None:
         self._database, self._writer = database, writer
+        self._deferred: dict[int, Collection[int]] = {}
 
     def post(self, run: RunRow, request: Request, signal_key: str | None = None) -> Future[int]:
         """Gives the request's key, or 0 if the run has gone or has had this signal before."""
@@ -46,5 +48,19 @@ class Inbox:
         return bool(self._database.read("is_posted", key=key))
 
     def requested(self, worker: str) -> set[int]:
-        """The keys of this worker's runs that have requests."""
-        return {key for (key,) in self._database.read("requested", worker=worker)}
+        """The keys of this worker's runs that have requests, not counting deferred ones."""
+        rows = self._database.read("requested", worker=worker, deferred=self.deferred())
+        return {key for (key,) in rows}
+
+    def defer(self, run: RunRow, keys: Collection[int]) -> None:
+        """Notes which of a run's requests this process must leave to a newer release.
+
+        They stay in the inbox, but no longer make the run due for this process.
+        """
+        if keys:
+            self._deferred[run.key] = keys
+        else:
+            self._deferred.pop(run.key, None)
+
+    def deferred(self) -> list[int]:
+        return [key for keys in self._deferred.copy().values() for key in keys]

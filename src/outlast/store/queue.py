@@ -1,10 +1,13 @@
 """Which runs need a worker, and which workers would take them."""
 
+import math
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from typing import NamedTuple
 
 from outlast.store.database import Database, Transaction
+from outlast.store.inbox import Inbox
+from outlast.store.liveness import Beat, renew
 from outlast.store.presence import Presence
 from outlast.store.rows import RunRow
 from outlast.store.writer import Writer
@@ -29,13 +32,20 @@ class Due(NamedTuple):
 
 class Queue:
     def __init__(
-        self, database: Database, writer: Writer, presence: Presence, now: Callable[[], float]
+        self,
+        database: Database,
+        writer: Writer,
+        inbox: Inbox,
+        presence: Presence,
+        now: Callable[[], float],
     ) -> None:
-        self._database, self._writer, self._presence, self._now = database, writer, presence, now
+        self._database, self._writer, self._inbox = database, writer, inbox
+        self._presence, self._now = presence, now
 
     def due(self, offer: Offer, limit: int) -> list[Due]:
         """Runs with a request that nobody has answered, then those whose time has come."""
-        asked = [Due(*row) for row in self._database.read("unanswered", limit=limit)]
+        unanswered = self._database.read("unanswered", limit=limit, deferred=self._inbox.deferred())
+        asked = [Due(*row) for row in unanswered]
         rows = self._database.read(
             "due" if offer.family is None else "due_descendants",
             tasks=[*offer.tasks],
@@ -47,20 +57,27 @@ class Queue:
 
     def is_due(self, run: RunRow) -> bool:
         """Whether a worker that took the run now would find something to do."""
-        return bool(self._database.read("is_due", run=run.key, now=self._now()))
+        deferred = self._inbox.deferred()
+        return bool(self._database.read("is_due", run=run.key, now=self._now(), deferred=deferred))
 
     def next_wake(self) -> float | None:
         wake_at: float | None = self._database.read("next_wake")[0][0]
         return wake_at
 
-    def abandoned(self, offer: Offer) -> list[Due]:
-        """Runs whose worker has died or gone silent."""
+    def next_due(self, offer: Offer, after: float) -> float:
+        """The first time after `after` at which a run of these tasks is due, or infinity."""
+        [(wake_at,)] = self._database.read("next_due", tasks=[*offer.tasks], after=after)
+        return math.inf if wake_at is None else float(wake_at)
+
+    def abandoned(self, offer: Offer, gone: Collection[Beat]) -> list[Due]:
+        """The runs, of any status, that these dead or silent workers still hold."""
+        if not gone:
+            return []
+        rows = self._database.read("held_by", workers=[id for id, _ in gone], tasks=[*offer.tasks])
         return [
             Due(id, crashes)
-            for worker, silent in self._database.read("holders", now=self._now())
-            if silent or self._presence.died_at(worker) is not None
-            for id, task, crashes in self._database.read("held_by", worker=worker)
-            if task in offer.tasks and offer.covers(id)
+            for id, crashes, worker, beat in rows
+            if (worker, beat) in gone and offer.covers(id)
         ]
 
     def has_busy_descendant(self, offer: Offer) -> bool:
@@ -74,7 +91,7 @@ class Queue:
             names = {"worker": worker, "offer": offer.id, "family": offer.family}
             transaction.write("withdraw_offer", **names)
             if offer.tasks:
-                transaction.write("renew", worker=worker, lease=lease, now=self._now())
+                renew(transaction, worker, lease, self._now())
                 tasks = offer.tasks if offer.family is None else [None]
                 transaction.write_many("make_offer", [{**names, "task": t} for t in tasks])
 

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from outlast.state.errors import StoreError
+from outlast.store.background import BackgroundThreads
 
 T = TypeVar("T")
 
@@ -14,12 +15,12 @@ T = TypeVar("T")
 class Reader:
     """Unlike an executor's, its thread does not keep a process waiting for a frozen database."""
 
-    def __init__(self) -> None:
+    def __init__(self, background: BackgroundThreads) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]
         self._queue = queue.SimpleQueue()
         self._lock = threading.Lock()
         self._closed = False
-        threading.Thread(target=self._work, name="outlast-reader", daemon=True).start()
+        background.start("outlast-reader", self._work)
 
     def submit(self, read: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()

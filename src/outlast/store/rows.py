@@ -30,7 +30,10 @@ class RunRow(NamedTuple):
     updated_at: float
     worker_seen_at: float | None
     lease_expired: bool | None
+    """By the wall clock, which is good enough for a report but not for taking the run."""
     needs_person: bool
+    worker_beat: int | None
+    wake_at: float | None
 
 
 class Filter(NamedTuple):

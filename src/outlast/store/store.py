@@ -5,20 +5,23 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from outlast.state.entry import Entry, Status
 from outlast.state.errors import UsageError
 from outlast.state.url import DatabaseURL
 from outlast.store.blobs import Blobs, Staged
+from outlast.store.changes import RunWatcher
 from outlast.store.commits import commit_all, has_landed
-from outlast.store.database import Database, Transaction
+from outlast.store.database import Database, Row, Transaction
 from outlast.store.facts import Facts
 from outlast.store.families import Families
 from outlast.store.inbox import Inbox
+from outlast.store.liveness import Liveness, renew
 from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
 from outlast.store.reader import Reader
+from outlast.store.receipt import Receipt
 from outlast.store.rows import (
     Commit,
     Filter,
@@ -33,6 +36,8 @@ from outlast.store.rows import (
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
 from outlast.store.writer import Kind, Then, Write, Writer
+
+T = TypeVar("T")
 
 FORGET_AFTER_S = 86_400
 """A worker on another machine is not known to be dead, but nothing needs its row after this."""
@@ -73,22 +78,27 @@ class Store:
             raise
         self.clock: Callable[[], float] = self.database.now
         self.presence = Presence(directory / "workers" if directory else on_this_boot(workdir))
-        self._opened_at = self.now()
-        self.reader = Reader()
+        self.liveness = Liveness(self.database, self.presence)
+        self.background = self.database.background
+        self.watcher = RunWatcher(self.database)
+        self.reader = Reader(self.background)
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
-        self._pulse = self.writer if directory else Writer(self.database)
+        self._heartbeat_writer = self.writer if directory else Writer(self.database)
         self._commits = Kind(lambda commits: self._commit(commits), self._has_landed)
         self.inbox = Inbox(self.database, self.writer)
-        self.queue = Queue(self.database, self.writer, self.presence, lambda: self.now())
+        self.queue = Queue(
+            self.database, self.writer, self.inbox, self.presence, lambda: self.now()
+        )
         self.families = Families(self.database)
         self.facts = Facts(self.database)
         self.threads = Threads(self.database, self.writer)
 
     def close(self) -> None:
+        self.watcher.close()
         self.reader.close()
         self.writer.close()
-        self._pulse.close()
+        self._heartbeat_writer.close()
         self.database.close()
 
     def directories(self) -> list[Path]:
@@ -96,7 +106,7 @@ class Store:
         return [*filter(None, (self.database.directory, self.blobs.placement.storage().directory))]
 
     def now(self) -> float:
-        """The one clock for leases, waits and deadlines."""
+        """The one clock for waits and deadlines."""
         return self.clock()
 
     def run(self, id: str) -> RunRow | None:
@@ -158,11 +168,20 @@ class Store:
         died_at = self.presence.died_at(run.worker)
         if died_at is not None:
             return Interruption("crash", max(seen_at, died_at))
-        silent = run.lease_expired or run.worker_seen_at is None  # Neither proves it dead.
+        silent = self.liveness.is_silent(run.worker, run.worker_beat)
         return Interruption("lease_expired", seen_at) if silent else None
 
-    def is_free(self, run: RunRow) -> bool:
+    def is_claimable(self, run: RunRow) -> bool:
+        """Whether the run has no worker, or one that is known to be dead or silent."""
         return run.worker is None or self.interruption(run) is not None
+
+    def is_free(self, run: RunRow) -> bool:
+        """Whether the run seems to have no live worker. This is an estimate, for reports."""
+        return bool(run.lease_expired) or self.is_claimable(run)
+
+    def check_workers(self) -> Future[None]:
+        """Times the silence of workers, for a process that sends no heartbeats."""
+        return self._with_beats(lambda _: None)
 
     def create(self, run: NewRun, staged: Staged | None = None) -> Future[None]:
         """Adds a run at checkpoint 0, unless the ID is taken."""
@@ -197,17 +216,9 @@ class Store:
         return self.writer.submit(apply)
 
     def claim(
-        self,
-        id: str,
-        worker: str,
-        lease: float,
-        statuses: Collection[Status],
-        back_at: Callable[[], float] = lambda: 0.0,
+        self, id: str, worker: str, lease: float, statuses: Collection[Status]
     ) -> Future[Lease | None]:
-        """Takes the run's lease, if it has one of these statuses and no live worker.
-
-        `back_at` gives the end of the last outage: silence counts only from then.
-        """
+        """Takes the run's lease, if it has one of these statuses and no live worker."""
         taken: Lease | None = None
 
         def apply(transaction: Transaction) -> Lease | None:
@@ -219,12 +230,8 @@ class Store:
             interruption = self.interruption(run)
             if run.status not in statuses or (run.worker and not interruption):
                 return None
-            if interruption and interruption.cause == "lease_expired" and run.lease_expired:
-                times = {"since": back_at(), "opened_at": self._opened_at, "now": now}
-                if not transaction.execute("had_time", worker=run.worker, **times):
-                    return None
             taken = Lease(run, worker, secrets.token_hex(16), interruption)
-            transaction.write("renew", worker=worker, lease=lease, now=now)
+            renew(transaction, worker, lease, now)
             transaction.write("take_lease", run=run.key, worker=worker, token=taken.token)
             return taken
 
@@ -260,10 +267,28 @@ class Store:
         """Renews all of a worker's leases, and gives the tokens of those that it still has."""
 
         def apply(transaction: Transaction) -> set[str]:
-            transaction.write("renew", worker=worker, lease=lease, now=self.now())
+            renew(transaction, worker, lease, self.now())
             return {token for (token,) in transaction.execute("tokens", worker=worker)}
 
-        return self._pulse.submit(apply)
+        return self._with_beats(apply)
+
+    def _with_beats(self, apply: Callable[[Transaction], T]) -> Future[T]:
+        """Submits a write that also reads every worker's beat, and counts once it has committed."""
+        began_at, beats, observed = time.monotonic(), list[Row](), Receipt[T]()
+
+        def apply_and_read(transaction: Transaction) -> T:
+            result = apply(transaction)
+            beats[:] = transaction.execute("beats")
+            return result
+
+        def observe(sent: Future[T]) -> None:
+            if error := sent.exception():
+                return observed.set_exception(error)
+            self.liveness.observe(beats, began_at)
+            return observed.set_result(sent.result())
+
+        self._heartbeat_writer.submit(apply_and_read).add_done_callback(observe)
+        return observed
 
     def retire(self, worker: str) -> Future[None]:
         """Forgets a worker that is leaving, and the dead ones whose runs have moved on.
@@ -275,12 +300,13 @@ class Store:
             now = self.now()
             gone = [
                 id
-                for id, seen_at in transaction.execute("idle_workers", now=now)
-                if seen_at < now - FORGET_AFTER_S or self.presence.died_at(id) is not None
+                for id, seen_at, beat in transaction.execute("idle_workers", now=now)
+                if (seen_at < now - FORGET_AFTER_S and self.liveness.is_silent(id, beat))
+                or self.presence.died_at(id) is not None
             ]
             for id in sorted({worker, *gone}):
                 transaction.write("retire", worker=id)
                 if not transaction.execute("tokens", worker=id):
                     self.presence.leave(id)
 
-        return self._pulse.submit(apply)
+        return self._heartbeat_writer.submit(apply)

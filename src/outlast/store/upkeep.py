@@ -142,6 +142,8 @@ class Upkeep:
 
     def drop_family(self, id: str, allow: Callable[[list[RunRow]], None]) -> list[RunRow]:
         """`allow` may refuse. No run can be claimed between that and the end."""
+        for run in self.family(id):
+            self._wait_until_sure(run)
         with self.transaction() as transaction:
             locked: list[int] = []
             family = self.family(id)
@@ -154,6 +156,17 @@ class Upkeep:
             for run in family:
                 transaction.write("drop_run", run=run.key)
         return family
+
+    def _wait_until_sure(self, run: RunRow) -> None:
+        """If the run's worker only seems to have gone, waits for its next beat, or for a lease."""
+        store = self.store
+        latest: RunRow | None = run
+        while latest and latest.worker_beat == run.worker_beat:
+            if store.is_claimable(latest) or not latest.lease_expired:
+                return
+            store.check_workers().result()
+            time.sleep(POLL_S)
+            latest = store.run(run.id)
 
     def add_blobs(self, staged: Staged) -> None:
         with self.transaction() as transaction:

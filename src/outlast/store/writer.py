@@ -48,8 +48,10 @@ class Write:
     patient: bool
     size: int
     since: float
+    ended: bool = False
 
     def end(self, result: Any, error: BaseException | None) -> None:
+        self.ended = True
         try:
             self.then(result, error)
         except Exception:
@@ -66,8 +68,8 @@ class Writer:
         self._warned = self._stopped = False
         self.on_commit: Callable[[float], None] | None = None
         """Is told how many seconds each write took to become durable."""
-        self._thread = threading.Thread(target=self._work, name="outlast-writer", daemon=True)
-        self._thread.start()
+        self._taken: list[Write | None] = []
+        self._thread = database.background.start("outlast-writer", self._work)
 
     def submit(self, apply: Callable[[Transaction], T], *, patient: bool = False) -> Future[T]:
         """Runs `apply` in a transaction. The future is set once that is on stable storage.
@@ -92,23 +94,33 @@ class Writer:
     def _turn_away(self) -> None:
         with suppress(queue.Empty):
             while True:
-                if write := self._queue.get_nowait():
-                    write.end(None, StoreError("The store has been closed."))
+                _refuse_as_closed([self._queue.get_nowait()])
 
     def _apply_all(self, functions: list[Callable[[Transaction], Any]]) -> list[Any]:
         with self._database.transaction() as transaction:
             return [apply(transaction) for apply in functions]
 
     def _work(self) -> None:
+        try:
+            self._commit_until_closed()
+        except BaseException as error:
+            self._database.background.report(error)  # First, so that the refused can learn why.
+        finally:  # Even if this thread dies, nobody is left waiting for it.
+            self._stopped = True
+            _refuse_as_closed(self._taken)
+            self._turn_away()
+
+    def _commit_until_closed(self) -> None:
         held: list[Write] = []
         while True:
             arrived = [] if held else [self._queue.get()]
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
             before, self._began = self._began, time.monotonic()
-            held = self._commit_by_kind(filter(None, held + arrived))
+            self._taken = [*held, *arrived]
+            held = self._commit_by_kind(filter(None, self._taken))
+            self._taken = [*held]
             if None in arrived:
-                self._stopped = True
-                return self._turn_away()
+                return
             if held:
                 self._closing.wait(RETRY_S)
                 continue
@@ -168,3 +180,9 @@ class Writer:
             self._warned = True
             log.warning("%s Results are held, and the run goes on once they can be saved.", error)
         return held
+
+
+def _refuse_as_closed(writes: Iterable[Write | None]) -> None:
+    for write in writes:
+        if write and not write.ended:
+            write.end(None, StoreError("The store has been closed."))

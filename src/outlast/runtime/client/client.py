@@ -108,8 +108,7 @@ class Client:
         async with Dispatcher(self._worker, roster, concurrency) as dispatcher:
             await result_of(dispatcher.offered)
             announce()
-            await asyncio.Event().wait()
-        raise AssertionError("only a cancellation ends the wait")
+            await dispatcher.serve_forever()
 
     async def _verify_blobs(self) -> None:
         """A worker that would look for them in the wrong place takes no run."""
@@ -200,9 +199,10 @@ class Client:
                 children.looking = children.looking or bool(store.families.children(handle.id))
                 busy = children.has_work()  # Before the row: a child's end can queue its parent.
                 run = handle._view.row_now()
-                return busy, run, store.is_free(run) and store.queue.is_due(run)
+                return busy, run, store.is_claimable(run) and store.queue.is_due(run)
 
             while True:
+                store.background.raise_if_any_died()
                 busy, run, due = await once_back(look)
                 if due and not self._worker.draining:
                     await self._advance(run, roster)

@@ -14,7 +14,8 @@ from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.request import Request
 from outlast.store.rows import RunRow
 
-POLL_S = 0.005
+POLL_S, MAX_POLL_S = 0.005, 0.1
+"""A request is looked for often at first, since most are answered at once."""
 AT_ONCE = 16
 
 
@@ -37,9 +38,7 @@ class Steering:
         key = await result_of(
             store.inbox.post(before, request._replace(arguments=arguments), signal_key)
         )
-        while await to_thread(store.inbox.is_posted, key):
-            if not await self._answer_if_free(id):
-                await asyncio.sleep(POLL_S)
+        await self._until_answered(id, key)
         entries = await to_thread(store.entries, await self.row(id), before.seq)
         for entry in entries:
             if entry.meta.get("request") == key:
@@ -57,8 +56,18 @@ class Steering:
         elif await result_of(store.inbox.post(run, request, key)):
             await self._answer_if_free(id)
 
+    async def _until_answered(self, id: str, key: int) -> None:
+        store, pause = self._store, POLL_S
+        while await to_thread(store.inbox.is_posted, key):
+            if key not in store.inbox.deferred() and await self._answer_if_free(id):
+                continue
+            await asyncio.sleep(pause)
+            pause = min(pause * 1.25, MAX_POLL_S)
+            if pause == MAX_POLL_S:  # The run's worker may have gone silent.
+                await result_of(store.check_workers())
+
     async def _answer_if_free(self, id: str) -> bool:
-        if not self._store.is_free(await self.row(id)):
+        if not self._store.is_claimable(await self.row(id)):
             return False
         async with self._worker.holding(id, get_args(Status)) as journal:
             return journal is not None

@@ -6,16 +6,14 @@ from outlast.runtime.worker.worker import Worker
 
 
 def why_not_alive(worker: Worker | None) -> str | None:
-    """Only what a restart would cure.
+    """Reports only what a restart would cure.
 
-    The worker's thread may wait long on a store that is away, and a restart then would lose the
-    results that it holds. So the test is that the thread lives, not that it has turned lately.
+    The worker's threads may wait long on a store that is away, and a restart then would lose the
+    results that it holds. So the test is that they live, not that they have made progress lately.
     """
-    if worker is None or worker.thread.ident is None:  # It is starting.
+    if worker is None or not (failure := worker.store.background.failure).done():
         return None
-    if (worker.thread.is_alive() and worker.pulse.thread.is_alive()) or worker.draining:
-        return None
-    return "The worker's thread has died, so it renews no lease. Restart the worker."
+    return str(failure.result())
 
 
 def why_not_ready(worker: Worker | None) -> str | None:
@@ -29,5 +27,5 @@ def why_not_ready(worker: Worker | None) -> str | None:
 
 
 def is_heard(worker: Worker) -> bool:
-    silence: float = time.monotonic() - worker.pulse.answered_at
+    silence: float = time.monotonic() - worker.heartbeat.answered_at
     return silence <= worker.settings.lease

@@ -2,23 +2,31 @@
 
 import asyncio
 import logging
+import math
 import secrets
+import threading
 import time
-from contextlib import suppress
 from functools import partial
+from typing import NoReturn
 
-from outlast.runtime.concurrency.waiting import soon
+from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.execution.execution import Execution
-from outlast.runtime.worker.news import News
 from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
 from outlast.state.errors import StoreError, may_pass
 from outlast.state.history import MAX_CRASHES
+from outlast.store.changes import ChangePoller
+from outlast.store.liveness import Beat
 from outlast.store.queue import Due, Offer
 
 CONCURRENCY = 32
 SET_ASIDE_S = 30.0
-"""How long it leaves alone a run that it could not open."""
+"""How long a run that could not be opened is left alone."""
+
+RETRY_S = 0.025
+"""The same for a run that could not be claimed, or had nothing to execute."""
+
+SUSPECT_RETRY_S = 0.4
 
 SUSPECT_CRASHES = 2
 """A worker takes one run at a time that has crashed this often, to tell which is at fault."""
@@ -27,20 +35,30 @@ log = logging.getLogger("outlast")
 
 
 class Dispatcher:
+    """Reads the queue only when there is a reason to: the store has announced a change, a run's
+    time has come, a worker has gone, or a slot has come free.
+    """
+
     def __init__(
         self, worker: Worker, roster: Roster, concurrency: int, family: str | None = None
     ) -> None:
         """With `family`, it executes only the descendants of that run."""
         self._worker, self._queue, self._roster = worker, worker.store.queue, roster
-        self._concurrency = concurrency
+        self._store, self._concurrency = worker.store, concurrency
         self._loop = asyncio.get_running_loop()
         self._offer = Offer(secrets.token_hex(8), (), family)
         self._active: dict[str, asyncio.Task[None]] = {}
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}
         self._abandoned: list[Due] = []
-        self._news = News(worker.store)
-        self._told = self._asked = False
+        self._gone: frozenset[Beat] = frozenset()
+        self._changes = ChangePoller(worker.store.database)
+        self._next_due = math.inf
+        """By the store's clock."""
+        self._retry_at = math.inf
+        """By the monotonic clock."""
+        self._search_lock = threading.Lock()
+        self._fill_pending = self._search_pending = False
         self._open = True
         self.looking = family is None
         """A run with no children need not pay for looking for them."""
@@ -68,6 +86,10 @@ class Dispatcher:
         if self._active:
             await asyncio.wait(self._active.values())
 
+    async def serve_forever(self) -> NoReturn:
+        """Ends only when it is cancelled, or when the worker has lost a thread."""
+        raise await result_of(self._store.background.failure)
+
     def has_work(self) -> bool:
         """Whether any descendant is queued or running."""
         return bool(self._active) or (
@@ -85,51 +107,75 @@ class Dispatcher:
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
-        if not self._wanted() or self._told:
+        if not self._wanted() or self._fill_pending or len(self._active) >= self._concurrency:
             return
-        if sweep := self._news.sweep():
-            self._abandoned = self._queue.abandoned(self._offer)
-        if len(self._active) >= self._concurrency or not (self._news.changed() or sweep):
+        if (
+            self._changes.changed()
+            or self._store.now() >= self._next_due
+            or time.monotonic() >= self._retry_at
+            or self._store.liveness.gone() != self._gone
+            or self._roster.names != self._offer.tasks
+        ):
+            self._search()
+
+    def _search_soon(self) -> None:
+        """Searches without waiting for the next poll. Slots that come free together share it."""
+        if self._wanted() and not self._search_pending:
+            self._search_pending = True
+            self._store.reader.submit(self._search)
+
+    def _search(self) -> None:
+        self._search_pending = False
+        try:
+            with self._search_lock:
+                found = self._candidates()
+        except StoreError:
+            self._changes.reset()
             return
-        if (found := self._candidates()) or self._roster.names != self._offer.tasks:
-            self._told = True
+        if found or self._roster.names != self._offer.tasks:
+            self._fill_pending = True
             soon(self._loop, self._fill, found)
-
-    def _look_soon(self) -> None:
-        """Without waiting for the next poll. Slots that come free together share one read."""
-        if self._wanted() and not self._asked:
-            self._asked = True
-            self._worker.store.reader.submit(self._look)
-
-    def _look(self) -> None:
-        self._asked = False
-        with suppress(StoreError):
-            soon(self._loop, self._fill, self._candidates())
 
     def _candidates(self) -> list[Due]:
         """Abandoned runs come first, or a long queue would keep them waiting."""
-        limit = 2 * self._concurrency + len(self._set_aside)
-        return [*filter(self._is_new, self._abandoned + self._queue.due(self._offer, limit))]
+        offer, gone, now = self._offer, self._store.liveness.gone(), time.monotonic()
+        if gone != self._gone or self._abandoned:
+            self._abandoned, self._gone = self._queue.abandoned(offer, gone), gone
+        # Read before the due runs, so that no run's time comes unseen between the two.
+        self._next_due = self._queue.next_due(offer, after=self._store.now())
+        retries = [until for until in self._set_aside.copy().values() if until > now]
+        self._retry_at = min(retries, default=math.inf)
+        due = self._queue.due(offer, 2 * self._concurrency + len(retries))
+        return [*filter(self._is_new, self._abandoned + due)]
 
     def _is_new(self, run: Due) -> bool:
         return run.id not in self._active and self._set_aside.get(run.id, 0) < time.monotonic()
 
     def _fill(self, found: list[Due]) -> None:
-        self._told = False
+        self._fill_pending = False
         if not self._wanted():
             return
         if self._roster.names != self._offer.tasks:
             self._make_offer(self._roster.names)
-            self._look_soon()
+            self._search_soon()
         for run in found:
             if len(self._active) >= self._concurrency:
                 return
-            if self._is_new(run) and self._may_start(run):
+            if not self._is_new(run):
+                continue
+            if self._may_start(run):
                 self._start(run)
+            else:
+                self._set_aside_for(run.id, SUSPECT_RETRY_S)
+                self._search_soon()
+
+    def _set_aside_for(self, id: str, seconds: float) -> None:
+        """The next search sets the time at which the run is tried again."""
+        now = time.monotonic()
+        kept = {other: until for other, until in self._set_aside.items() if until > now}
+        self._set_aside = kept | {id: now + seconds}
 
     def _start(self, run: Due) -> None:
-        # If it cannot be claimed yet, the next sweep finds it again.
-        self._abandoned = [other for other in self._abandoned if other.id != run.id]
         self._crashes[run.id] = run.crashes
         self._active[run.id] = task = asyncio.create_task(self._serve(run.id))
         task.add_done_callback(partial(self._served, run.id))
@@ -148,16 +194,18 @@ class Dispatcher:
 
     async def _serve(self, id: str) -> None:
         try:
-            _report(id, await self._worker.advance(id, self._roster))
+            execution = await self._worker.advance(id, self._roster)
         except Exception as error:
-            self._set_aside[id] = time.monotonic() + (1.0 if may_pass(error) else SET_ASIDE_S)
+            self._set_aside_for(id, 1.0 if may_pass(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)
         else:
-            self._set_aside.pop(id, None)
+            _report(id, execution)
+            if execution is None:
+                self._set_aside_for(id, RETRY_S)
 
     def _served(self, id: str, _: object) -> None:
         del self._active[id], self._crashes[id]
-        self._look_soon()
+        self._search_soon()
 
 
 def _report(id: str, execution: Execution | None) -> None:

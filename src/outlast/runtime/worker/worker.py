@@ -4,6 +4,7 @@ import asyncio
 import math
 import secrets
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
 from typing import Any, get_args
@@ -11,22 +12,24 @@ from typing import Any, get_args
 from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.loops import steadily
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.concurrency.waiting import result_of, see_through
+from outlast.runtime.concurrency.waiting import ready, result_of, see_through
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution.execution import UNWIND_S, Execution
 from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
-from outlast.runtime.worker.news import News
-from outlast.runtime.worker.pulse import Pulse
+from outlast.runtime.worker.heartbeat import Heartbeat
 from outlast.runtime.worker.roster import Roster
 from outlast.state.entry import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError
+from outlast.store.changes import ChangePoller
 from outlast.store.rows import Lease, Standing
 from outlast.store.store import Store
 
 TICK_S = 0.025
 IDLE_TICK_S = 0.075
+DISCOVER_S = 0.4
+"""A busy store changes all the time, and is searched for new workers only this often."""
 
 
 class Worker:
@@ -36,20 +39,21 @@ class Worker:
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
         self.probe = Probe()
-        self.pulse = Pulse(store, self.id, settings.lease, self._in_hand)
-        self._news, self._requested = News(store), set[int]()
+        self.heartbeat = Heartbeat(store, self.id, settings.lease, self._executions_to_renew)
+        self._new_requests = ChangePoller(store.database)
+        self._new_workers, self._discovered_at = ChangePoller(store.database), -math.inf
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
         self._closing = threading.Event()
-        self.thread = threading.Thread(target=self._keep_time, name="outlast-worker", daemon=True)
+        self._thread: threading.Thread | None = None
 
     @asynccontextmanager
     async def holding(self, id: str, statuses: Collection[Status]) -> AsyncIterator[Journal | None]:
         """The run's journal under its lease, or None if that cannot be had now."""
         self._start()
         self._claims += 1
-        claim = self.store.claim(id, self.id, self.settings.lease, statuses, self.pulse.back_at)
+        claim = self.store.claim(id, self.id, self.settings.lease, statuses)
         journal = None
         try:
             if lease := await see_through(claim):
@@ -69,7 +73,8 @@ class Worker:
         except Exception:
             # A refused commit closes the journal, but heartbeats would keep the lease for ever.
             # The next holder counts a crash, so a run that is refused every time is parked.
-            await result_of(self.store.release(lease))
+            await ready(self.store.release(lease))
+            self.store.background.raise_if_any_died()
             raise
 
     async def advance(self, id: str, roster: Roster) -> Execution | None:
@@ -106,42 +111,64 @@ class Worker:
         """Drains whatever is still running, and leaves."""
         self._closed = self.draining = True
         await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
-        if self.thread.is_alive():
+        if self._thread:
             self._closing.set()
-            self.thread.join()
-            self.pulse.stop()
+            self._thread.join()
+            self.heartbeat.stop()
             with suppress(StoreError):
                 await result_of(self.store.retire(self.id))
 
     def _start(self) -> None:
         if self._closed:
             raise UsageError("This client is closed. Use it inside its `async with` block.")
-        if not self.thread.is_alive():
+        self.store.background.raise_if_any_died()
+        if self._thread is None:
             self.store.presence.enter(self.id)
-            self.pulse.start()
-            self.thread.start()
+            self.heartbeat.start()
+            self._thread = self.store.background.start("outlast-worker", self._tick_until_closed)
+            self.store.background.failure.add_done_callback(lambda _: self._hand_runs_on())
 
-    def _in_hand(self) -> list[Execution] | None:
+    def _hand_runs_on(self) -> None:
+        """A worker that has lost a thread cannot look after its runs."""
+        self.draining = True
+        for execution in list(self.executions):
+            execution.drain()
+
+    def _executions_to_renew(self) -> list[Execution] | None:
         return list(self.executions) if self._claims or self._polls else None
 
-    def _keep_time(self) -> None:
+    def _tick_until_closed(self) -> None:
         while not self._closing.wait(TICK_S if self._claims else IDLE_TICK_S):
-            with suppress(StoreError):
-                self._attend_to(list(self.executions))
+            try:
+                self._tick(list(self.executions))
+            except StoreError:
+                self._new_requests.reset()
+                self._new_workers.reset()
 
-    def _attend_to(self, executions: list[Execution]) -> None:
+    def _tick(self, executions: list[Execution]) -> None:
         if executions:
             self.store.presence.touch(self.id)
         for execution in executions:
             execution.tick()
+        if self._polls:
+            self._discover_workers()
         for poll in self._polls:
             poll()
-        # One that could not be answered yet brings no further news.
-        if self._claims and (self._news.sweep() or self._news.changed() or self._requested):
-            self._requested = self.store.inbox.requested(self.id)
-            for execution in executions:
-                if execution.journal.lease.run.key in self._requested:
-                    execution.answer(self.store.inbox.requests(execution.journal.lease.run))
+        if self._claims and self._new_requests.changed():
+            self._pass_on_requests(executions)
+
+    def _discover_workers(self) -> None:
+        if time.monotonic() - self._discovered_at > DISCOVER_S and self._new_workers.changed():
+            self._discovered_at = time.monotonic()
+            self.store.liveness.discover()
+
+    def _pass_on_requests(self, executions: list[Execution]) -> None:
+        if requested := self.store.inbox.requested(self.id):
+            # A request that cannot be answered yet is not announced a second time.
+            self._new_requests.reset()
+        for execution in executions:
+            if (run := execution.journal.lease.run).key in requested:
+                execution.answer(self.store.inbox.requests(run))
 
 
 def _is_due(journal: Journal) -> bool:

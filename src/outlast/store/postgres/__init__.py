@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from outlast.state.errors import OutlastError, StoreAway, StoreError
 from outlast.state.url import DatabaseURL
-from outlast.store.database import Params, Row, known_format
+from outlast.store.database import Params, Row, Topic, known_format
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
@@ -27,7 +26,9 @@ class Postgres:
 
     def __init__(self, url: DatabaseURL) -> None:
         self._server = Server(url)
-        self.now = self._server.now
+        self.now, self.background = self._server.now, self._server.background
+        self._lock = threading.Lock()
+        self._listener: Listener | None = None
         self._readers = threading.Semaphore(READERS)
         try:
             self._check_server()
@@ -61,12 +62,17 @@ class Postgres:
         with self.transaction() as message:
             message.follow_on(rows, refusal)
 
-    @cached_property
-    def _listener(self) -> Listener:
-        return Listener(self._server)
+    def change_count(self, topic: Topic = "work") -> int:
+        with self._lock:
+            self._listener = self._listener or Listener(self._server)
+        return self._listener.count(topic)
 
-    def change_count(self) -> int:
-        return self._listener.count()
+    def announce_next_entries(self, runs: list[int]) -> bool:
+        if not (self._listener and self._listener.is_listening):
+            return False
+        with self.transaction() as message:
+            message.write("announce_next_entries", runs=runs)
+        return True
 
     @contextmanager
     def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:

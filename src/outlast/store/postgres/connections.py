@@ -18,6 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from outlast.state.errors import OutlastError, StoreAway, StoreBusy, StoreDamaged, StoreError
 from outlast.state.url import DatabaseURL
+from outlast.store.background import BackgroundThreads
 from outlast.store.database import Pool, Row
 from outlast.store.postgres.messages import Message
 
@@ -46,6 +47,7 @@ class Server:
     def __init__(self, url: DatabaseURL) -> None:
         self.url = url
         self.closing = threading.Event()
+        self.background = BackgroundThreads()
         self._pool = Pool(self.connect, _is_quiet)
         self._lock = threading.Lock()
         self._away: str | None = None
@@ -58,7 +60,7 @@ class Server:
 
     @contextmanager
     def message(self, *, commits: bool) -> Iterator[Message]:
-        """While the server is away this fails at once, so that an event loop can call it."""
+        """While the server is unreachable this fails at once, and a thread tries to reconnect."""
         if away := self._away:
             raise StoreAway(away)
         with self._pool.connection() as connection:
@@ -160,10 +162,10 @@ class Server:
     def _watch_for_return(self, why: str) -> None:
         with self._lock:
             if self._away is None:
-                threading.Thread(target=self._knock, name="outlast-knock", daemon=True).start()
+                self.background.start("outlast-reconnect", self._reconnect)
             self._away = why
 
-    def _knock(self) -> None:
+    def _reconnect(self) -> None:
         while not self.closing.wait(RETRY_S):
             with suppress(StoreAway), self._pool.connection(), self._lock:
                 self._away = None

@@ -1,29 +1,30 @@
-"""Counts the database's wake-up calls."""
+"""Counts the database's notifications."""
 
-import threading
 import time
 from contextlib import suppress
 
 import psycopg
 
 from outlast.state.errors import StoreError
+from outlast.store.database import Topic
 from outlast.store.postgres.connections import RETRY_S, Connection, Server
 from outlast.store.sql import queries
 
 POLL_S = 0.05
+CHANNELS: dict[str, Topic] = {"outlast": "work", "outlast_entries": "entries"}
 
 
 class Listener:
-    """A call can be missed, so whoever counts on these also looks for itself now and then."""
+    """While it cannot listen, its counts change with the time, which makes their users poll."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._heard = 0
-        self._listening = False
-        threading.Thread(target=self._work, name="outlast-listener", daemon=True).start()
+        self._heard = dict.fromkeys(CHANNELS.values(), 0)
+        self.is_listening = False
+        server.background.start("outlast-listener", self._work)
 
-    def count(self) -> int:
-        return self._heard if self._listening else -int(time.monotonic() / POLL_S)
+    def count(self, topic: Topic) -> int:
+        return self._heard[topic] if self.is_listening else -int(time.monotonic() / POLL_S)
 
     def _work(self) -> None:
         while not self._server.closing.is_set():
@@ -34,18 +35,19 @@ class Listener:
             self._server.closing.wait(RETRY_S)
 
     def _listen(self, connection: Connection) -> None:
-        connection.execute("LISTEN outlast")
-        self._heard += 1
-        self._listening = True
+        for channel, topic in CHANNELS.items():
+            connection.execute(f"LISTEN {channel}".encode())
+            self._heard[topic] += 1  # Anything may have happened while nobody listened.
+        self.is_listening = True
         try:
             while not self._server.closing.is_set():
-                for _ in connection.notifies(timeout=1):
-                    self._heard += 1
+                for notification in connection.notifies(timeout=1):
+                    self._heard[CHANNELS[notification.channel]] += 1
         finally:
-            self._listening = False
+            self.is_listening = False
 
 
 def _is_pooled(connection: Connection) -> bool:
-    """A pooler takes a LISTEN without complaint, and gives its calls to other clients."""
+    """A pooler accepts LISTEN without complaint, and gives the notifications to other clients."""
     [(backend,)] = connection.execute(queries("postgres")["backend"].encode()).fetchall()
     return bool(backend != connection.info.backend_pid)

@@ -26,13 +26,25 @@ COMMIT
 -- name: server
 SELECT current_setting('fsync'), current_setting('server_encoding')
 
--- name: had_time
--- No worker could renew its lease before the server started, whether or not the asker saw that.
--- A new asker cannot tell whether a partition has just ended, so it allows time for one heartbeat.
-SELECT 1 FROM workers
-WHERE id = :worker
-  AND greatest(:since, date_part('epoch', pg_postmaster_start_time())) + lease < :now
-  AND :opened_at + least(lease, 1) < :now
+-- name: in_runs
+= ANY(CAST(:runs AS BIGINT[]))
+
+-- name: in_tasks
+= ANY(CAST(:tasks AS TEXT[]))
+
+-- name: in_workers
+= ANY(CAST(:workers AS TEXT[]))
+
+-- name: not_deferred
+<> ALL(CAST(:deferred AS BIGINT[]))
+
+-- name: watched_runs
+SELECT key, seq, status, worker, announces FROM runs WHERE key {in_runs}
+
+-- name: announce_next_entries
+-- A locked run is being committed to. Its watcher reads it again in any case.
+UPDATE runs SET announces = true
+WHERE key IN (SELECT key FROM runs WHERE key {in_runs} FOR UPDATE SKIP LOCKED)
 
 -- name: backend
 SELECT pg_backend_pid()
@@ -74,7 +86,7 @@ SELECT pg_advisory_xact_lock(1869968493, CAST(mod(:run, 2147483648) AS INTEGER))
 SELECT key FROM runs WHERE id = :id FOR UPDATE SKIP LOCKED
 
 -- name: lock_runs
-SELECT 1 FROM runs WHERE key = ANY(CAST(:runs AS BIGINT[])) ORDER BY key FOR UPDATE
+SELECT 1 FROM runs WHERE key {in_runs} ORDER BY key FOR UPDATE
 
 -- name: advance
 UPDATE runs SET seq = moves.seq, checkpoint = greatest(runs.checkpoint, moves.checkpoint),
@@ -113,21 +125,10 @@ SELECT id, crashes FROM unnest(CAST(:tasks AS TEXT[])) AS known, LATERAL (
 ) AS due
 ORDER BY wake_at LIMIT :limit
 
--- name: due_descendants
-SELECT id, crashes FROM runs
-WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND wake_at <= :now AND worker IS NULL AND task = ANY(CAST(:tasks AS TEXT[]))
-ORDER BY wake_at LIMIT :limit
-
--- name: busy_descendant
-SELECT 1 FROM runs
-WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND status IN ('queued', 'running') AND task = ANY(CAST(:tasks AS TEXT[]))
-LIMIT 1
-
--- name: unanswered
-SELECT DISTINCT id, crashes FROM inbox JOIN runs ON runs.key = inbox.run
-WHERE worker IS NULL LIMIT :limit
+-- name: next_due
+SELECT min((
+    SELECT min(wake_at) FROM runs WHERE task = known AND wake_at > :after AND worker IS NULL
+)) FROM unnest(CAST(:tasks AS TEXT[])) AS known
 
 -- name: forget_fact
 DELETE FROM facts WHERE id = fact_id(:namespace, :key)

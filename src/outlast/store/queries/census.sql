@@ -5,6 +5,7 @@ SELECT task, count(*) FROM (
     UNION ALL
     SELECT task FROM runs LEFT JOIN workers ON workers.id = runs.worker
     WHERE runs.worker IS NOT NULL AND (seen_at IS NULL OR seen_at + lease < :now)
+      AND (status <> 'waiting' OR wake_at <= :now)
 ) AS unserved
 GROUP BY task
 

@@ -10,7 +10,8 @@ SELECT verb, arguments, value, key FROM inbox WHERE run = :run ORDER BY key
 SELECT 1 FROM inbox WHERE key = :key
 
 -- name: requested
-SELECT key FROM runs WHERE worker = :worker AND EXISTS (SELECT 1 FROM inbox WHERE run = runs.key)
+SELECT key FROM runs WHERE worker = :worker
+  AND EXISTS (SELECT 1 FROM inbox WHERE run = runs.key AND inbox.key {not_deferred})
 
 -- name: handled
 DELETE FROM inbox WHERE key = :key

@@ -1,10 +1,26 @@
--- name: holders
-SELECT worker, seen_at IS NULL OR seen_at + lease < :now
-FROM (SELECT DISTINCT worker FROM runs WHERE worker IS NOT NULL) AS holders
-LEFT JOIN workers ON workers.id = worker
+-- name: due_descendants
+SELECT id, crashes FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND wake_at <= :now AND worker IS NULL AND task {in_tasks}
+ORDER BY wake_at LIMIT :limit
+
+-- name: busy_descendant
+SELECT 1 FROM runs
+WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
+  AND status IN ('queued', 'running') AND task {in_tasks}
+LIMIT 1
+
+-- name: unanswered
+-- CROSS JOIN makes SQLite start from the inbox, which is nearly empty.
+SELECT DISTINCT id, crashes FROM inbox CROSS JOIN runs
+WHERE runs.key = inbox.run AND worker IS NULL AND inbox.key {not_deferred}
+LIMIT :limit
 
 -- name: held_by
-SELECT id, task, crashes + 1 FROM runs WHERE worker = :worker
+-- Losing its worker is a crash only for a run that was running.
+SELECT runs.id, crashes + CASE status WHEN 'running' THEN 1 ELSE 0 END, worker, beat
+FROM runs LEFT JOIN workers ON workers.id = runs.worker
+WHERE worker {in_workers} AND task {in_tasks}
 
 -- name: withdraw_offer
 DELETE FROM offers WHERE worker = :worker AND offer = :offer
@@ -19,7 +35,8 @@ WHERE seen_at + lease >= :now
 
 -- name: is_due
 SELECT 1 FROM runs WHERE key = :run
-  AND (wake_at <= :now OR status = 'running' OR EXISTS (SELECT 1 FROM inbox WHERE run = :run))
+  AND (wake_at <= :now OR status = 'running'
+       OR EXISTS (SELECT 1 FROM inbox WHERE run = :run AND inbox.key {not_deferred}))
 
 -- name: next_wake
 SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL AND worker IS NULL

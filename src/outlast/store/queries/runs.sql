@@ -1,7 +1,7 @@
 -- name: run_rows
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
-       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person
+       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -60,22 +60,3 @@ UPDATE runs SET
     worker = CASE WHEN token = :token THEN NULL ELSE worker END,
     wake_at = CASE WHEN token = :token AND status = 'running' THEN :now ELSE wake_at END
 WHERE key = :run
-
--- name: renew
-INSERT INTO workers (id, seen_at, lease) VALUES (:worker, :now, :lease)
-ON CONFLICT (id) DO UPDATE SET seen_at = :now WHERE workers.seen_at < :now
-
--- name: tokens
-SELECT token FROM runs WHERE worker = :worker
-
--- name: retire
-DELETE FROM offers WHERE worker = :worker;
-DELETE FROM workers WHERE id = :worker AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = :worker)
-
--- name: idle_workers
-SELECT id, seen_at FROM workers
-WHERE seen_at + lease < :now AND NOT EXISTS (SELECT 1 FROM runs WHERE worker = workers.id)
-
--- name: extend
--- A slow transaction's time may be older than the last heartbeat's.
-UPDATE workers SET seen_at = :now WHERE id = :worker AND seen_at < :now

@@ -12,7 +12,8 @@ from typing import Any
 import apsw
 
 from outlast.state.errors import OutlastError, StoreAway, StoreDamaged, StoreError
-from outlast.store.database import Params, Pool, Row, known_format
+from outlast.store.background import BackgroundThreads
+from outlast.store.database import Params, Pool, Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
@@ -33,6 +34,7 @@ class SQLite:
 
     def __init__(self, directory: Path) -> None:
         self.directory = self._directory = directory
+        self.background = BackgroundThreads()
         # Apart, since a commit empties the page cache of every connection but its own.
         self._readers, self._writers = Pool(self._connect), Pool(self._connect)
         self._reading = threading.Semaphore(READERS)
@@ -78,12 +80,16 @@ class SQLite:
             with self.transaction() as transaction:
                 transaction.follow_on(rows, refusal)
 
-    def change_count(self) -> int:
+    def change_count(self, topic: Topic = "work") -> int:
+        """Changes with every commit, whatever its topic."""
         with self._lock, self._explained():
             if self._closed:
                 return 0
             self._watcher = self._watcher or self._connect()
             return int(self._watcher.execute("PRAGMA data_version").get)
+
+    def announce_next_entries(self, runs: list[int]) -> bool:
+        return False
 
     @contextmanager
     def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:

@@ -11,8 +11,20 @@ SELECT key FROM runs WHERE id = :id
 
 -- name: lock_runs
 
--- name: had_time
-SELECT 1 FROM workers WHERE id = :worker AND :since + lease < :now
+-- name: in_runs
+IN (SELECT value FROM json_each(:runs))
+
+-- name: in_tasks
+IN (SELECT value FROM json_each(:tasks))
+
+-- name: in_workers
+IN (SELECT value FROM json_each(:workers))
+
+-- name: not_deferred
+NOT IN (SELECT value FROM json_each(:deferred))
+
+-- name: watched_runs
+SELECT key, seq, status, worker, true FROM runs WHERE key {in_runs}
 
 -- name: follow_on
 INSERT OR ROLLBACK INTO leased_journal
@@ -55,21 +67,10 @@ SELECT runs.id, crashes FROM json_each(:tasks) AS known JOIN runs ON runs.key IN
 )
 ORDER BY wake_at LIMIT :limit
 
--- name: due_descendants
-SELECT id, crashes FROM runs
-WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND wake_at <= :now AND worker IS NULL AND task IN (SELECT value FROM json_each(:tasks))
-ORDER BY wake_at LIMIT :limit
-
--- name: busy_descendant
-SELECT 1 FROM runs
-WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND status IN ('queued', 'running') AND task IN (SELECT value FROM json_each(:tasks))
-LIMIT 1
-
--- name: unanswered
-SELECT DISTINCT id, crashes FROM inbox CROSS JOIN runs ON runs.key = inbox.run
-WHERE worker IS NULL LIMIT :limit
+-- name: next_due
+SELECT min((
+    SELECT min(wake_at) FROM runs WHERE task = known.value AND wake_at > :after AND worker IS NULL
+)) FROM json_each(:tasks) AS known
 
 -- name: forget_fact
 DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :namespace AND key = :key);

@@ -1,0 +1,16 @@
+-- A random number that every heartbeat replaces. Other workers time how long it stays the same.
+ALTER TABLE workers ADD COLUMN beat INTEGER;
+UPDATE workers SET beat = 0;
+
+-- Workers of format 1 that are still running are fenced out. They write no beat, so this refuses
+-- their heartbeats and claims; and without their tokens, their commits are refused too.
+CREATE TRIGGER refuse_old_workers BEFORE INSERT ON workers WHEN new.beat IS NULL BEGIN
+    SELECT RAISE(ABORT, 'a newer release of outlast has upgraded it, so upgrade this worker');
+END;
+
+UPDATE runs SET token = NULL WHERE token IS NOT NULL;
+
+-- The names of the signals that would change the run's row, one a line. NULL if they are not known.
+ALTER TABLE runs ADD COLUMN awaited_signals TEXT;
+UPDATE runs SET awaited_signals = ''
+WHERE status IN ('queued', 'paused', 'parked', 'failed') AND NOT needs_person;
