@@ -3,51 +3,47 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 READY := .venv/.ready
+INSTALL := @$(PYTHON) -m bootstrap
+PYTEST := pytest -q -n 4 --dist worksteal
 
+export PATH := $(PATH):$(CURDIR)/.servers/bin
 # The tests start thousands of processes, and each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup servers demo fleet-demo test test-long lint smoke bench soak
+.PHONY: setup servers demo fleet-demo test test-long test-uvloop test-newest lint smoke bench soak
 .NOTPARALLEL:
 
 setup: $(READY)
 
 $(UV):
-	$(PYTHON) -m venv .tools
-	.tools/bin/pip install --quiet uv
+	$(PYTHON) -m bootstrap.uv
 
 $(READY): pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --locked --all-extras --python $(PYTHON)
 	touch $@
 
-# What the tests start. PostgreSQL and PgBouncer come from the system: .ci/run names the packages.
-servers: .servers/bin/minio .servers/bin/kubectl .servers/bin/docker-compose
-
-.servers/bin/minio: PACKAGE := minio-server
-.servers/bin/kubectl: PACKAGE := kubernetes-client
-.servers/bin/docker-compose: PACKAGE := docker-compose
-.servers/bin/temporal: PACKAGE := temporalio-cli
-.servers/bin/%:
-	@command -v micromamba >/dev/null || { \
-		echo "$* is installed with micromamba. Install that, then try again." >&2; exit 1; }
-	micromamba $$(test -d .servers/conda-meta && echo install || echo create) --yes --quiet \
-		--prefix "$(CURDIR)/.servers" --override-channels --channel conda-forge $(PACKAGE)
+# What the tests start. A test is skipped if its program could not be installed.
+servers:
+	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose
 
 demo: $(READY)
+	$(INSTALL) --optional bubblewrap
 	$(BIN)/outlast demo
 
 # Three workers on PostgreSQL and MinIO, and one is destroyed in the middle of a run.
-fleet-demo: $(READY) servers
+fleet-demo: $(READY)
+	$(INSTALL) postgresql minio
 	@$(BIN)/python -m soak.fleet_demo
 
 test: $(READY) servers
-	$(BIN)/pytest -q -n 4 --dist worksteal -m "not long"
+	$(BIN)/$(PYTEST) -m "not long and not soak"
 
 test-long: $(READY) servers
-	$(BIN)/pytest -q -n 4 --dist worksteal -m long
+	$(BIN)/$(PYTEST) -m "long and not soak"
 
 # The comparison with peers also needs cc and strace.
-bench: $(READY) servers .servers/bin/temporal
+bench: $(READY)
+	$(INSTALL) bubblewrap postgresql minio chromium temporal
 	$(UV) sync --quiet --locked --inexact --all-extras --group bench
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.takeover

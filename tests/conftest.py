@@ -2,7 +2,14 @@ import os
 
 import pytest
 
+from bootstrap.packages import SERVERS
+from tests.support import event_loop, skips
 from tests.support.servers import MinIO, PgBouncer, Postgres
+
+event_loop.install()
+
+# Outlast looks for bubblewrap on the PATH.
+os.environ["PATH"] += f"{os.pathsep}{SERVERS / 'bin'}"
 
 # No framework reports to anyone, or looks for a newer release.
 os.environ |= {
@@ -96,3 +103,10 @@ def pytest_runtest_makereport(item, call):
         report.outcome = "failed"
         report.longrepr = f"Skips are forbidden: {report.longrepr}"
     return report
+
+
+def pytest_unconfigure(config):
+    """Runs after pytest's own summary, so that this is the last line."""
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and (skipped := reporter.stats.get("skipped")):
+        reporter.write_line(skips.summary([report.longrepr[2] for report in skipped]))

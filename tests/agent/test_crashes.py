@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from tests.agent.world import needs_sandbox
 from tests.support.model_server import ANTHROPIC, OPENAI, RESPONSES, Call, Reply
+from tests.support.world import needs_sandbox
 
 
 def pending(world):

@@ -9,8 +9,9 @@ import openai
 import pytest
 
 from tests.agent.forking import Forked
-from tests.agent.world import GOAL, needs_sandbox
+from tests.agent.world import GOAL
 from tests.support.model_server import OPENAI, Call, Reply
+from tests.support.world import needs_sandbox
 
 pytestmark = pytest.mark.long
 

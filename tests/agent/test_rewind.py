@@ -7,8 +7,8 @@ import pytest
 from outlast.agent import coding_agent
 from outlast.agent.model import ModelFailed
 from tests.agent import app
-from tests.agent.world import needs_sandbox
 from tests.support.model_server import ANTHROPIC, OPENAI, Call, Refusal, Reply
+from tests.support.world import needs_sandbox
 
 NOTE = "The parser was not the cause."
 DONE = Reply("Done.")

@@ -9,8 +9,8 @@ import outlast
 from outlast.agent import coding_agent
 from outlast.agent.text import TextFile
 from outlast.state.errors import UsageError
-from tests.agent.world import needs_sandbox
 from tests.support.model_server import OPENAI, Call, Reply
+from tests.support.world import needs_sandbox
 
 
 def use(world, *calls):

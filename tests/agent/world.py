@@ -17,8 +17,6 @@ from tests.support.model_server import OPENAI, ModelServer, replies
 GOAL = "Repair the project."
 _CHECKPOINT = re.compile(r"\n\n\[checkpoint \d+\]$")
 
-needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="bubblewrap is not installed")
-
 
 class World:
     def __init__(self, directory, server):

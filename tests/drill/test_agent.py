@@ -10,9 +10,9 @@ import pytest
 
 import outlast
 from outlast.agent import coding_agent
-from tests.agent.world import needs_sandbox
 from tests.examples.drilling import drill_strictly, every_scenario
 from tests.support.model_server import OPENAI, Call, ModelServer, Reply, replies
+from tests.support.world import needs_sandbox
 
 pytestmark = pytest.mark.long
 

@@ -1,5 +1,7 @@
 """Real PostgreSQL, PgBouncer and MinIO servers, each on a free port, for tests and benchmarks."""
 
+import atexit
+import functools
 import os
 import pwd
 import shutil
@@ -10,26 +12,43 @@ import tempfile
 import urllib.request
 from contextlib import suppress
 from pathlib import Path
+from unittest import SkipTest
 
 import psycopg
 
+from bootstrap.packages import PACKAGES, SERVERS, find
 from tests.support.worker import wait_until
 
 LOOPBACK = "127.0.0.1"
 PASSWORD = "pg-secret-4f1c"
 ACCESS_KEY, SECRET_KEY = "outlast-key-id", "s3-secret-9b7e"
 
-_PLACES = [
-    Path(__file__).parents[2] / ".servers/bin",
-    *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True),
-    "/usr/sbin",
-]
-
 
 def program(name):
-    found = shutil.which(name, path=os.pathsep.join([*map(str, _PLACES), os.environ["PATH"]]))
-    assert found, f"{name} is not installed. Install what the tests need: make servers"
-    return found
+    """The path of a program. A test that needs a missing one is skipped."""
+    if found := find(name):
+        return found
+    title = next((p.title for p in PACKAGES.values() if name in p.programs), name)
+    raise SkipTest(f"{title} is not installed.")
+
+
+def program_for_nobody(name):
+    """Like `program`, for a server that root starts as another user."""
+    path = Path(program(name)).resolve()
+    if os.geteuid() != 0 or not path.is_relative_to(SERVERS.resolve()):
+        return program(name)
+    # That user may be unable to enter the checkout, as when it is under /root.
+    package = path.relative_to(SERVERS.resolve()).parts[0]
+    return _public_copy(SERVERS / package) / "bin" / name
+
+
+@functools.cache
+def _public_copy(folder):
+    top = tempfile.mkdtemp(prefix="outlast-programs-")
+    atexit.register(shutil.rmtree, top)
+    subprocess.run(["cp", "--archive", folder, top], check=True)
+    subprocess.run(["chmod", "--recursive", "a+rX", top], check=True)
+    return Path(top, folder.name)
 
 
 def free_port(host=LOOPBACK):
@@ -157,7 +176,7 @@ class Postgres(_SpeaksPostgres):
     def prepare(self):
         (self.directory / "password").write_text(PASSWORD)
         options = "--username outlast --pwfile password --auth md5 --encoding UTF8 --no-locale"
-        made = self.launch([program("initdb"), "data", "--no-sync", *options.split()])
+        made = self.launch([program_for_nobody("initdb"), "data", "--no-sync", *options.split()])
         assert made.wait() == 0, self.log
         with open(self.directory / "data/pg_hba.conf", "a") as rules:
             rules.write("host all all samenet md5\n")
@@ -168,7 +187,7 @@ class Postgres(_SpeaksPostgres):
         place = {"listen_addresses": self.host, "port": self.port, "unix_socket_directories": ""}
         memory = {"dynamic_shared_memory_type": "mmap"}  # So that a kill leaves none in /dev/shm.
         flags = [f"--{name}={value}" for name, value in (place | memory | self.settings).items()]
-        return self.launch([program("postgres"), "-D", "data", *flags])
+        return self.launch([program_for_nobody("postgres"), "-D", "data", *flags])
 
     def drop_connections(self):
         self.sql(
@@ -199,7 +218,7 @@ class PgBouncer(_SpeaksPostgres):
         )
 
     def spawn(self):
-        return self.launch([program("pgbouncer"), "pgbouncer.ini"])
+        return self.launch([program_for_nobody("pgbouncer"), "pgbouncer.ini"])
 
 
 class MinIO(Server):

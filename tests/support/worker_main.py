@@ -9,7 +9,7 @@ import traceback
 import outlast
 from outlast.runtime.client.process import as_main
 from outlast.runtime.settings import Settings
-from tests.support import probes
+from tests.support import event_loop, probes
 from tests.support.outside import here
 
 
@@ -20,6 +20,7 @@ def main(directory, number, call, environment, kill_at, hold_at, prepare):
     for name in [name for name in os.environ if name.startswith(("OUTLAST_", "AWS_"))]:
         del os.environ[name]
     os.environ.update(environment)
+    event_loop.install()
     here.enter(directory, number, kill_at, hold_at)
     probes.report_what_is_unseen()
     if prepare:

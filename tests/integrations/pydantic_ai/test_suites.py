@@ -18,7 +18,7 @@ from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 import outlast
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.integrations.pydantic_ai.workspace import Sandbox
-from tests.agent.world import needs_sandbox
+from tests.support.world import needs_sandbox
 
 
 @pytest.fixture

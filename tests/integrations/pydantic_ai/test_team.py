@@ -15,8 +15,8 @@ from outlast.integrations._common.tools import DENIED
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.integrations.pydantic_ai.workspace import Sandbox
 from tests.agent import app
-from tests.agent.world import needs_sandbox
 from tests.support.model_server import ANTHROPIC, OPENAI, Call, Reply
+from tests.support.world import needs_sandbox
 
 
 @pytest.fixture(autouse=True)

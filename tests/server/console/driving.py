@@ -1,21 +1,26 @@
 """A real browser on a real server."""
 
 import os
-import shutil
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 from playwright.sync_api import sync_playwright
 
+from bootstrap.packages import SERVERS, find
 from tests.server.process import route
 
 APP = Path(__file__).with_name("desk.py")
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
+CHROMIUM = os.environ.get("CHROMIUM") or find("chromium")
 
 
 @contextmanager
 def chromium():
-    with sync_playwright() as playwright:
+    # Playwright's driver needs libatomic, which may have been unpacked with Chromium.
+    unpacked = SERVERS.glob("chromium/usr/lib/*/libatomic.so.1")
+    with ExitStack() as stack:
+        with patch.dict(os.environ, {"LD_LIBRARY_PATH": str(path.parent) for path in unpacked}):
+            playwright = stack.enter_context(sync_playwright())
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
 

@@ -17,7 +17,8 @@ def demo(sandbox: Sandbox = None, json: Json = False) -> None:
     from outlast.cli.demo.tour import Tour
 
     with tempfile.TemporaryDirectory(prefix="outlast-demo-") as directory:
-        state, claims = Tour(Path(directory), sandbox).take()
+        tour = Tour(Path(directory), sandbox)
+        state, claims = tour.take()
         console = _keep(Path(directory, "store"), state.id)
     if json:
         ok = all(claims.values())
@@ -28,6 +29,11 @@ def demo(sandbox: Sandbox = None, json: Json = False) -> None:
         output.show(words.section("Checked", ("RESULT", "CLAIM"), verdicts))
         if console:
             output.show(f"\nIts store is kept until the next demo. To see the run:\n  {console}")
+    if tour.lacks_sandbox:
+        output.tell(
+            "Skipped the sandbox: it needs bubblewrap (apt install bubblewrap), "
+            "on a Linux that allows user namespaces."
+        )
     if not all(claims.values()):
         raise Exit(1)
 

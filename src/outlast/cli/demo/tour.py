@@ -34,7 +34,8 @@ class Tour:
     def __init__(self, directory: Path, sandbox: str | None) -> None:
         self.directory = directory
         self.settings = Settings.load(directory / "store", directory / "work", sandbox, blobs="")
-        self.sandbox = self.settings.sandbox
+        self.lacks_sandbox = self.settings.sandbox == "bubblewrap" and bool(sandbox_problem())
+        self.sandbox = "none" if self.lacks_sandbox else self.settings.sandbox
         self._progress, self._shown = Progress(RUN, self.settings.flags), 0
 
     def take(self) -> tuple[TaskState, dict[str, bool]]:
@@ -62,9 +63,6 @@ class Tour:
             "This is outlast's real coding agent, with one added effect that sends mail to a file."
             "\nIts model is a script, so no key is needed. The kills are real."
         )
-        if self.sandbox == "bubblewrap" and sandbox_problem():
-            tell("bubblewrap is missing or cannot start here.")
-            self.sandbox = "none"
         if self.sandbox == "none":
             tell("The script's fixed commands run unsandboxed, in a temporary directory.")
         (self.directory / "project").mkdir()

@@ -1,0 +1,1 @@
+"""Installs programs into the checkout, without root. Uses only the standard library."""

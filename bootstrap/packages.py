@@ -1,0 +1,53 @@
+"""The programs that tests, demos and benchmarks start, and where each one comes from."""
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+SERVERS = Path(__file__).parents[1] / ".servers"
+"""Has a folder for each installed package, and links to their programs in `bin`."""
+
+
+@dataclass(frozen=True)
+class Package:
+    title: str
+    programs: tuple[str, ...]
+    conda: str | None = None
+    debian: str | None = None
+    trial_flag: str = "--version"
+    """An argument with which each program exits at once, to show that it can be loaded."""
+
+    @property
+    def advice(self) -> str:
+        """How to get the package on a machine where it could not be installed."""
+        ways = ["install micromamba"] if self.conda else []
+        ways += [f"apt install {self.debian}"] if self.debian else []
+        return ", or ".join(ways)
+
+
+PACKAGES = {
+    "bubblewrap": Package("bubblewrap", ("bwrap",), "bubblewrap", "bubblewrap"),
+    "postgresql": Package(
+        "PostgreSQL", ("postgres", "initdb", "psql", "pg_dump"), "postgresql", "postgresql"
+    ),
+    "pgbouncer": Package("PgBouncer", ("pgbouncer",), debian="pgbouncer"),
+    "minio": Package("MinIO", ("minio",), conda="minio-server"),
+    # Playwright's driver needs libatomic.
+    "chromium": Package("Chromium", ("chromium",), debian="chromium libatomic1"),
+    "kubectl": Package("kubectl", ("kubectl",), conda="kubernetes-client", trial_flag="--help"),
+    "compose": Package("Compose", ("docker-compose",), conda="docker-compose"),
+    "newest-python": Package("The newest Python", ("python3.15",), conda="python=3.15"),
+    "temporal": Package("Temporal", ("temporal",), conda="temporalio-cli"),
+}
+
+
+def search_path() -> str:
+    """PATH, with the checkout's programs first, and the places where Debian keeps servers."""
+    postgres = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
+    places = [SERVERS / "bin", *postgres, *os.get_exec_path(), "/usr/sbin"]
+    return os.pathsep.join(map(str, places))
+
+
+def find(program: str) -> str | None:
+    return shutil.which(program, path=search_path())
