@@ -2,27 +2,20 @@
 
 import argparse
 import json
-import os
-import platform
 import signal
-import sqlite3
-import subprocess
 import sys
 import time
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-import apsw
-
 from benchmarks.peers import measurements, systems
 from benchmarks.peers.chart import chart
-from benchmarks.peers.lab import Lab
+from benchmarks.peers.lab import Lab, machine
 from benchmarks.peers.report import report
 from benchmarks.peers.results import Results
 from benchmarks.peers.servers import Temporal
 from benchmarks.peers.trials import QUICK, Sizes
-from tests.support.servers import program
 
 
 def arguments() -> argparse.Namespace:
@@ -35,15 +28,6 @@ def arguments() -> argparse.Namespace:
     add("--chart", type=Path, metavar="FILE", help="draw the main figures, as SVG")
     add("--load", type=Path, metavar="FILE", help="measure nothing: use what --json saved")
     return parser.parse_args()
-
-
-def machine() -> str:
-    postgres = subprocess.check_output([program("postgres"), "--version"], text=True).split()[2]
-    return (
-        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python "
-        f"{platform.python_version()}, PostgreSQL {postgres}, SQLite {apsw.sqlite_lib_version()} "
-        f"in apsw and {sqlite3.sqlite_version} in Python."
-    )
 
 
 def describe(name: str) -> str:

@@ -22,7 +22,7 @@ class Job(NamedTuple):
     runs: int = 1
     first_run: int = 0
     hold_at: int = -1  # The body of this step never returns, so that a kill lands inside it.
-    mode: str = "loop"  # or "pay"; outlast also has "paced" and "agent"
+    mode: str = "loop"  # or "pay"; outlast also has "budget", "paced" and "agent"
     hasty: bool = False  # Leases and timeouts at their shortest, for the quickest restart.
     address: str = ""
     directory: str = ""

@@ -3,6 +3,8 @@
 import json
 import marshal
 import os
+import platform
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -21,6 +23,7 @@ from benchmarks.peers.job import Job, Tape
 from benchmarks.peers.servers import MeteredPostgres, Temporal
 from benchmarks.peers.syncs import SyncMeter
 from benchmarks.tasks.turns import text_of
+from tests.support.servers import program
 
 TEXTS = [text_of(step) for step in range(2000)]
 PATIENCE_S = 30  # with no step at all
@@ -60,6 +63,10 @@ class Child:
         """When the bodies of its first `steps` steps began."""
         self.wait(lambda: self.tape.count() >= steps)
         return self.tape.times()
+
+    def cpu_seconds(self) -> float:
+        fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
+        return sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK")
 
     def _said(self) -> str:
         return self._log.read_text(errors="replace")[-1500:]
@@ -110,6 +117,7 @@ class Lab(ExitStack):
         command += [str(descriptor), self._texts]
         # Nothing is inherited, so no variable of the user's points a system elsewhere.
         own = {"PATH": os.environ["PATH"], "HOME": job.directory}
+        own |= getattr(systems.load(job.system), "environment", dict)()
         options = {"env": own | NO_TELEMETRY | self._meter.environment, "pass_fds": [descriptor]}
         tape, root, began = Tape(descriptor), Path(__file__).parents[2], time.monotonic()
         with (
@@ -121,6 +129,15 @@ class Lab(ExitStack):
             finally:
                 process.kill()
                 os.close(descriptor)
+
+
+def machine() -> str:
+    postgres = subprocess.check_output([program("postgres"), "--version"], text=True).split()[2]
+    return (
+        f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}, Python "
+        f"{platform.python_version()}, PostgreSQL {postgres}, SQLite {apsw.sqlite_lib_version()} "
+        f"in apsw and {sqlite3.sqlite_version} in Python."
+    )
 
 
 def _size_at(url: str) -> int:

@@ -43,6 +43,17 @@ def rate(lab: Lab, sizes: Sizes, job: Job, delay: float = 0) -> Figures:
         return {"rate": per_second, "syncs": syncs}
 
 
+def cpu(lab: Lab, sizes: Sizes, job: Job) -> Figures:
+    """Microseconds of CPU a step, over all of the process's threads."""
+    with lab.store(job._replace(runs=sizes.runs)) as store, lab.child(store.job) as child:
+        child.wait(lambda: child.tape.runs[sizes.runs - 1])
+        time.sleep(sizes.warm_s)
+        used, first = child.cpu_seconds(), child.tape.count()
+        time.sleep(1.5 * sizes.window_s)
+        steps = len(child.reach(first + sizes.runs)) - first
+        return {"us": 1e6 * (child.cpu_seconds() - used) / steps}
+
+
 def peak(lab: Lab, sizes: Sizes, job: Job, processes: int, stores: int) -> Figures:
     with ExitStack() as stack:
         opened = [stack.enter_context(lab.store(job)) for _ in range(stores)]

@@ -3,7 +3,8 @@
 - `PACKAGES` and `SETTINGS`, for the report;
 - `STYLES`: for each of its databases, the ways to run it. All are tried, and the best counts;
 - `serve(job, work)`, which starts or resumes the job's runs and does not return;
-- perhaps `prepare(job)`, which makes its tables in an empty store.
+- perhaps `prepare(job)`, which makes its tables in an empty store;
+- perhaps `environment()`, which gives further variables for its process.
 """
 
 import importlib

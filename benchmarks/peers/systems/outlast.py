@@ -27,24 +27,24 @@ def connect(job: Job):
 
 
 async def execute(job: Job, call) -> None:
+    options = {"budget": {"tokens": 10**15}} if job.mode == "budget" else {}
     async with connect(job) as client:
         if job.runs == 1:
-            await client.run(call, id=job.ids[0])
+            await client.run(call, id=job.ids[0], **options)
         else:
-            await asyncio.gather(*(client.start(call, id=id) for id in job.ids))
+            await asyncio.gather(*(client.start(call, id=id, **options) for id in job.ids))
             await client.work(concurrency=job.runs)
 
 
 def steps(work: Work) -> tuple:
-    @outlast.step(name="model")
-    async def model(step: int, message: str) -> str:
+    charges = work.job.mode == "budget"
+
+    async def body(step: int, message: str) -> str:
+        if charges:
+            outlast.spend(tokens=100)
         return work.step(step, message)
 
-    @outlast.step(name="tool")
-    async def tool(step: int, message: str) -> str:
-        return work.step(step, message)
-
-    return model, tool
+    return outlast.step(body, name="model"), outlast.step(body, name="tool")
 
 
 def _loop(work: Work):
