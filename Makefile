@@ -7,7 +7,7 @@ INSTALL := @$(PYTHON) -m bootstrap
 PYTEST := pytest -q -n 4 --dist worksteal
 
 export PATH := $(PATH):$(CURDIR)/.servers/bin
-# The tests start thousands of processes, and each would compile all that it imports.
+# Otherwise each process that a target starts would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup servers demo fleet-demo test test-long test-uvloop test-newest lint smoke bench soak
