@@ -17,9 +17,9 @@ CHROMIUM = os.environ.get("CHROMIUM") or find("chromium")
 @contextmanager
 def chromium():
     # Playwright's driver needs libatomic, which may have been unpacked with Chromium.
-    unpacked = SERVERS.glob("chromium/usr/lib/*/libatomic.so.1")
+    unpacked = next(SERVERS.glob("chromium/usr/lib/*/libatomic.so.1"), None)
     with ExitStack() as stack:
-        with patch.dict(os.environ, {"LD_LIBRARY_PATH": str(path.parent) for path in unpacked}):
+        with patch.dict(os.environ, {"LD_LIBRARY_PATH": str(unpacked.parent)} if unpacked else {}):
             playwright = stack.enter_context(sync_playwright())
         yield playwright.chromium.launch(executable_path=CHROMIUM)
 
