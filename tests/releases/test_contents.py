@@ -11,7 +11,7 @@ import apsw
 import pytest
 
 from outlast.state.data import thaw, unpack
-from outlast.state.entry import Reason, Status
+from outlast.state.entries import Reason, Status
 from tests.releases.stage import HERE
 from tests.releases.subjects import SUBJECTS
 

@@ -1,30 +1,55 @@
-import pytest
-
-from outlast.state.entry import Entry
+from outlast.state.entries import (
+    Began,
+    CallEntry,
+    CallHeader,
+    CallPreview,
+    Created,
+    Divergence,
+    Parked,
+    Queued,
+    Result,
+    Resumed,
+    Started,
+)
 from outlast.state.history import History
+from outlast.state.report import Report
 
 
-def fold(meta):
-    introduction = [b"address", "step", "preview", None]
-    return History(
-        [
-            Entry("created", "task", seq=1, checkpoint=0),
-            Entry("began", seq=2),
-            Entry("idle", seq=3),
-            Entry("result", "ask", 4, {"call": introduction, **meta}, seq=4, checkpoint=1),
-        ]
-    )
+def append(history, *entries):
+    """As a journal does. An entry's time is ten times its `seq`."""
+    for entry in entries:
+        entry.seq = history.latest.seq + 1
+        entry.time = entry.seq * 10
+        if isinstance(entry, CallEntry) and entry.call == 0:
+            entry.call = entry.seq
+        if entry.is_checkpoint:
+            entry.checkpoint = history.checkpoint + (entry.seq > 1)
+        history.apply(entry)
+    return history
 
 
-def facts(history):
-    [call] = history.calls.values()
-    of_call = {name: getattr(call, name) for name in dir(call) if not name.startswith("_")}
-    of_run = {name: vars(history)[name] for name in ("checkpoint", "idle", "crashes", "snapshot")}
-    return {name: fact for name, fact in of_call.items() if not callable(fact)} | of_run
+def begun(cls=Began):
+    return cls(from_checkpoint=0, worker="w", command="outlast run app.py:task")
 
 
-@pytest.mark.parametrize("meta", [{}, {"scope": ["left"], "type": "Reply"}])
-def test_the_short_way_for_a_plain_result_agrees_with_the_long_one(meta, monkeypatch):
-    short = facts(fold(meta))
-    monkeypatch.setattr(Entry, "is_plain", lambda _: False)
-    assert facts(fold(meta)) == short
+def running():
+    return append(History(()), Created(name="task"), begun())
+
+
+def header(role="step", parent=None):
+    return CallHeader(b"address", role, "", parent)
+
+
+def test_a_call_knows_when_it_and_its_first_execution_began():
+    history = append(running(), Started(header=header(), ago=4), Queued(), begun(Resumed))
+    append(history, Started(call=3), Result(header=header()))
+    times = [(call.began_at, call.execution_began_at) for call in history.calls.values()]
+    assert times == [(26, 20), (70, 50)]
+
+
+def test_a_divergence_in_as_completed_names_the_cure():
+    divergence = Divergence(CallPreview("c3", "ask", "1"), CallPreview(None, "ask", "2"))
+    parked = Parked(reason="diverged", divergence=divergence, unasked=[3], unordered=True)
+    explanation = Report("r", append(running(), parked)).explanation()
+    assert "asyncio.as_completed starts" in explanation
+    assert "Use outlast.as_completed" in explanation

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from outlast.state.entry import Entry
+from outlast.state.entries import CallHeader, Event, Result
 from outlast.state.errors import LeaseLost
 from outlast.store.rows import Commit
 from outlast.store.sqlite.transaction import MOST_ROWS
@@ -18,10 +18,10 @@ SIZES = {"few": (1, 10), "many": (MOST_ROWS, 10), "large": (2, 1 << 20)}
 def results(lease, previous, count=1, size=10):
     rng, entries = random.Random(f"{lease.run.id} {previous}"), []
     for seq in range(previous + 1, previous + 1 + count):
-        meta = {"call": [rng.randbytes(16), "step", "", None]}
-        entries.append(
-            Entry("result", "s", seq, meta, rng.randbytes(size), seq, seq + 0.5, seq - 1)
-        )
+        header, value = CallHeader(rng.randbytes(16), "step", "", None), rng.randbytes(size)
+        entry = Result(name="s", call=seq, header=header, value=value)
+        entry.seq, entry.time, entry.checkpoint = seq, seq + 0.5, seq - 1
+        entries.append(entry)
     commit = Commit(lease, previous, entries)
     assert commit.only_appends()
     return commit
@@ -43,8 +43,8 @@ def test_they_move_the_run_on_and_land_once(store):
 def test_an_entry_that_is_no_checkpoint_leaves_the_runs_as_it_was(store):
     lease = claim(store, "first")
     first = results(lease, 1).entries
-    send(store, Commit(lease, 1, [*first, Entry("event", "e", seq=3)])).result()
-    send(store, Commit(lease, 3, [Entry("event", "e", seq=4)])).result()
+    send(store, Commit(lease, 1, [*first, Event(name="e", seq=3)])).result()
+    send(store, Commit(lease, 3, [Event(name="e", seq=4)])).result()
     assert stored(store)[:2] == (4, 1)
 
 

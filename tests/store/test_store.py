@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from outlast.state.entry import Entry
+from outlast.state.entries import Created, Intent, Spent
 from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreError
 from outlast.state.request import Request
 from outlast.store.facts import FactChange
@@ -140,10 +140,13 @@ def test_a_new_run_a_request_and_a_release_are_each_news_to_another_client(store
 
 @pytest.mark.parametrize("text", HOSTILE.values(), ids=HOSTILE)
 def test_any_text_stays_text(store, text):
-    data, meta = text.encode() + bytes(range(256)), {"budget": {text: 1}, "spent": {text: 2}}
-    store.create(NewRun(text, Entry("created", text, meta={"parent": "r"}))).result()
+    data = text.encode() + bytes(range(256))
+    store.create(NewRun(text, Created(name=text, parent="r", budget={text: 1}))).result()
     assert [run.id for run in store.queue.due(Offer("offer", [text, "NULL"]), 9)] == [text]
-    lease, entry = claim(store, "first", id=text), Entry("event", text, None, meta, data, 2)
+    lease, entry = (
+        claim(store, "first", id=text),
+        Spent(name=text, call=2, spent={text: 2}, value=data, seq=2),
+    )
     send(store, Commit(lease, 1, [entry], riders=[FactChange(text, text, data, text)])).result()
     posts = [store.inbox.post(lease.run, Request("signal", {}, data), text) for _ in range(2)]
 
@@ -172,7 +175,7 @@ def test_a_damaged_journal_is_never_read_as_sound(store, sql, harm):
 
 
 def intend(store, lease):
-    return send(store, Commit(lease, 1, [Entry("intent", "pay", seq=2)]))
+    return send(store, Commit(lease, 1, [Intent(name="pay", call=2, seq=2)]))
 
 
 def test_a_late_write_never_shortens_a_lease(store):

@@ -5,7 +5,7 @@ import threading
 from contextlib import contextmanager
 from unittest import mock
 
-from outlast.state.entry import Entry
+from outlast.state.entries import Created, Event
 from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit, NewRun
 from tests.support.worker import wait_until
@@ -21,7 +21,7 @@ HOSTILE = {
 
 
 def add(store, id):
-    store.create(NewRun(id, Entry("created", "task"))).result()
+    store.create(NewRun(id, Created(name="task"))).result()
     return id
 
 
@@ -31,7 +31,7 @@ def claim(store, worker, lease=60, id="r"):
 
 
 def commit(store, lease, previous, name="e", **options):
-    entry = Entry("event", name, seq=previous + 1)
+    entry = Event(name=name, seq=previous + 1)
     return send(store, Commit(lease, previous, [entry], **options))
 
 

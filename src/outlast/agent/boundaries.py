@@ -105,7 +105,7 @@ class Boundaries:
             untold = history.rewinds[self._rewinds :]
             if before_turn:
                 return bool(untold or history.signals.next(messages.SIGNAL))
-            return any(rewind.meta["note"] for rewind in untold)
+            return any(rewind.note for rewind in untold)
 
         return not is_replaying() and read_history(has_news)
 
@@ -124,7 +124,7 @@ def _checkpoint(history: History) -> int:
     checkpoint = history.checkpoint
     for rewind in reversed(history.rewinds):
         if rewind.checkpoint == checkpoint:
-            checkpoint = rewind.meta["to"]
+            checkpoint = rewind.to
     return checkpoint
 
 

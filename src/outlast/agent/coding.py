@@ -53,7 +53,7 @@ def coding_agent(
 
     async def run(goal: str) -> str:
         # Fixed at the run's creation, so reading them needs no record.
-        constraints = read_history(lambda history: history.created.meta["constraints"])
+        constraints = read_history(lambda history: history.created.constraints)
         opening = prompts.opening(goal, constraints)
         async with agent:
             return await work(agent, loaded, opening, Boundaries(loaded, network))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from outlast.agent.text import cut
 from outlast.integrations._common.sendable import sendable
 from outlast.state.data import as_json, thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import Rewound
 from outlast.state.history import History
 
 _LISTED = 30
@@ -95,9 +95,9 @@ def checkpoint(number: int) -> str:
     return f"[checkpoint {number}]"
 
 
-def rewound(rewinds: Sequence[Entry], history: History) -> str:
+def rewound(rewinds: Sequence[Rewound], history: History) -> str:
     """Tells the model of rewinds, its own or a person's, and of what they could not take back."""
-    notes = [f"<note>\n{note}\n</note>" for rewind in rewinds if (note := rewind.meta["note"])]
+    notes = [f"<note>\n{note}\n</note>" for rewind in rewinds if (note := rewind.note)]
     effects = [
         f"{effect.call.name} {json.dumps(as_json(thaw(effect.intent.value)), ensure_ascii=False)}"
         + ("" if effect.status in ("done", "unstored") else " (may or may not have happened)")

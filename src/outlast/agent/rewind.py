@@ -44,7 +44,7 @@ def _why_not(checkpoint: int, shown: list[int]) -> str | None:
         latest = ", ".join(map(str, shown[-_LISTED:]))
         return f"You were not shown checkpoint {checkpoint}. The latest that you were: {latest}."
     rewinds = integration.read_history(lambda history: [*history.rewinds])
-    if sum(entry.meta["to"] == checkpoint for entry in rewinds) >= _MOST_RETURNS:
+    if sum(entry.to == checkpoint for entry in rewinds) >= _MOST_RETURNS:
         return (
             f"You have gone back to checkpoint {checkpoint} as often as you may. Go on from "
             "here in another way, or stop and say what is in the way."

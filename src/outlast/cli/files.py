@@ -11,7 +11,7 @@ from outlast.cli.connection import with_run
 from outlast.cli.options import At, Json, RunId
 from outlast.cli.words import effects, file_changes, outputs, preview, section
 from outlast.runtime.settings import Settings
-from outlast.state.entry import Entry, call_id
+from outlast.state.entries import HalfDone, call_id
 from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
 
@@ -92,15 +92,15 @@ def files(
 def _half_done_files(
     settings: Settings, id: str, directory: str, at: int | None, json: bool
 ) -> None:
-    async def write(run: "Handle[Any]") -> Entry:
+    async def write(run: "Handle[Any]") -> HalfDone:
         entry = await run._view.half_done(at)
         await run._view.write(entry.snapshot, directory)  # A live run may have saved others since.
         return entry
 
     entry = with_run(settings, id, write)
-    digest, number, size = entry.meta["snapshot"]
+    digest, number, size = entry.snapshot
     if json:
-        call = call_id(entry.meta["of"]) if entry.meta["of"] else None
+        call = call_id(entry.of) if entry.of else None
         found = {"snapshot": digest.hex(), "files": number, "bytes": size}
         output.show_json({"call": call, "name": entry.name, **found})
     else:

@@ -10,7 +10,7 @@ from outlast.cli.connection import has_store, no_store, with_client, with_run
 from outlast.cli.options import Json, RunId, text_flag
 from outlast.cli.words import status_words
 from outlast.runtime.settings import Settings
-from outlast.state.entry import Status
+from outlast.state.entries import Status
 
 if TYPE_CHECKING:
     from outlast.runtime.client.handle import Handle

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from outlast.drill.plan import RUN
 from outlast.state.conversation import MODEL_TURN
-from outlast.state.entry import Entry
+from outlast.state.entries import Failure, Result
 from outlast.state.history import History
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -26,8 +26,8 @@ class Position(NamedTuple):
 
 class Answers:
     def __init__(self) -> None:
-        self._by_address: dict[tuple[str, int, bytes], Entry] = {}
-        self._by_position: dict[Position, Entry] = {}
+        self._by_address: dict[tuple[str, int, bytes], Result | Failure] = {}
+        self._by_position: dict[Position, Result | Failure] = {}
         self.closed = False
         """It holds every answer that there is to be, so no model is to be asked."""
 
@@ -35,7 +35,7 @@ class Answers:
     def has_a_model(self) -> bool:
         return any(position.name != CLOCK for position in self._by_position)
 
-    def find(self, position: Position, address: bytes) -> Entry | None:
+    def find(self, position: Position, address: bytes) -> Result | Failure | None:
         # The address tells concurrent calls apart, where their arguments have not changed.
         exact = self._by_address.get((position.run, position.epoch, address))
         return exact or self._by_position.get(position)
@@ -48,7 +48,7 @@ class Answers:
 
     def _learn(self, run: str, history: History, names: Collection[str]) -> None:
         calls, orders = history.calls.values(), Counter[tuple[tuple[str, ...], str]]()
-        models = {c.name for c in calls if c.result and c.result.meta.get("type") == MODEL_TURN}
+        models = {c.name for c in calls if c.result and c.result.type == MODEL_TURN}
         for call in calls:
             if call.role in ("step", "query") and (call.name in names or call.name in models):
                 position = Position(

@@ -71,5 +71,5 @@ class Clock:
             waits = (
                 c.wait for run in self._store.runs() for c in report_on(self._store, run).waits()
             )
-            names = sorted({wait["signal"] for wait in waits if wait and "signal" in wait})
+            names = sorted({wait.signal for wait in waits if wait and wait.signal})
             self._on_stuck(f"It waits for the signal {' or '.join(map(repr, names))}, for ever.")

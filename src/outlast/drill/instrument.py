@@ -21,7 +21,7 @@ from outlast.runtime.execution.execution import Execution
 from outlast.state import failure
 from outlast.state.conversation import MODEL_TURN
 from outlast.state.data import thaw
-from outlast.state.entry import Entry, call_id
+from outlast.state.entries import Failure, Result, call_id, snapshot_of
 from outlast.state.errors import StoreError, UsageError
 from outlast.state.request import Request
 
@@ -88,10 +88,10 @@ class Instrument(Probe):
     def _change_in(self, invocation: Invocation) -> str:
         """The boundary that a call has only if it changed the files."""
         history, record = invocation.execution.history, invocation.record
-        if not (record and record.snapshot):
+        if not (isinstance(record, Result) and record.snapshot):
             return ""
         earlier = (
-            e.snapshot
+            snapshot_of(e)
             for e in reversed(history.entries)
             if e.checkpoint is not None and e.seq < record.seq
         )
@@ -172,7 +172,7 @@ class Instrument(Probe):
         if (
             call
             and call.wait
-            and "question" in call.wait
+            and call.wait.question is not None
             and _identity(invocation) not in self._approved
         ):
             self._approved.add(_identity(invocation))
@@ -191,8 +191,8 @@ def _role(definition: Definition) -> str:
 
 def _is_final(invocation: Invocation) -> bool:
     """A call that failed inside another runs again with that one's next attempt."""
-    kind = invocation.record and invocation.record.kind
-    return kind == "result" or (kind == "failure" and invocation.frame.invocation is None)
+    record, outermost = invocation.record, invocation.frame.invocation is None
+    return isinstance(record, Result) or (isinstance(record, Failure) and outermost)
 
 
 def _identity(invocation: Invocation) -> str:
@@ -200,10 +200,10 @@ def _identity(invocation: Invocation) -> str:
     return f"{run} {history.epoch} {len(history.rewinds)} {invocation.address.hex()}"
 
 
-def _replay(invocation: Invocation, entry: Entry) -> Any:
-    spend(**entry.meta.get("spent", {}))
-    if entry.kind == "failure":
+def _replay(invocation: Invocation, entry: Result | Failure) -> Any:
+    spend(**entry.spent or {})
+    if isinstance(entry, Failure):
         raise failure.rebuild(thaw(entry.value))
-    if "expects" in entry.meta:
-        invocation.notes["expects"] = entry.meta["expects"]
+    if entry.expects:
+        invocation.notes["expects"] = entry.expects
     return invocation.definition.function.load_result(entry)

@@ -12,6 +12,7 @@ from outlast.drill.plan import RUN
 from outlast.drill.trace import Mark
 from outlast.runtime.requests.reports import history_at, report_on
 from outlast.state.data import as_json, thaw
+from outlast.state.entries import ErrorSummary, Failure, Result
 from outlast.state.history import History
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -84,14 +85,14 @@ def _facts(store: Store, run: RunRow, history: History) -> Iterator[tuple[str, s
 
 
 def _with_type(history: History, why: str) -> str:
-    error = history.status_entry.meta.get("error")
-    return f"{error['type']}: {why}" if error else why
+    return f"{history.error.type}: {why}" if history.error else why
 
 
 def _was_told_of_doubt(history: History) -> bool:
     for entry in history.entries:
-        if entry.kind == "failure" and entry.meta["error"]["type"] == "InDoubt":
-            return True
-        if entry.meta.get("type") == "ShellResult" and thaw(entry.value)["interrupted"]:
-            return True
+        match entry:
+            case Failure(error=ErrorSummary(type="InDoubt")):
+                return True
+            case Result(type="ShellResult") if thaw(entry.value)["interrupted"]:
+                return True
     return False

@@ -16,7 +16,7 @@ from outlast.server.context import At, Connected, Number, Run
 from outlast.server.replies import Json
 from outlast.server.timeline import Timeline, timeline_of, version_of
 from outlast.state.conversation import Message
-from outlast.state.entry import Status
+from outlast.state.entries import Status
 from outlast.state.errors import RunNotFound
 from outlast.state.json_text import as_json_text
 from outlast.state.task_state import TaskState

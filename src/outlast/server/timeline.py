@@ -14,20 +14,49 @@ from outlast.state.branches import Branch
 from outlast.state.call import Call
 from outlast.state.conversation import MODEL_TURN, Message
 from outlast.state.data import as_json, thaw
-from outlast.state.entry import RECORDS, Entry, call_id
+from outlast.state.entries import (
+    Began,
+    CallEntry,
+    Cancellation,
+    ChildChanged,
+    Done,
+    Entry,
+    Failure,
+    FirstEntry,
+    HalfDone,
+    Idle,
+    Intent,
+    Queued,
+    Record,
+    Refused,
+    Resolved,
+    Result,
+    Resumed,
+    Retrying,
+    Rewound,
+    Signal,
+    Started,
+    WaitBegan,
+    Waiting,
+    call_id,
+    call_of,
+)
 from outlast.state.history import History
 from outlast.state.json_text import as_json_text
 from outlast.state.ledger import LedgerEntry
 from outlast.state.questions import questions
 from outlast.state.report import Report, moment
+from outlast.state.stored_entries import to_meta
 from outlast.state.task_state import Effect, TaskState
 from outlast.store.store import Store
 
 BRIEF = 200
 
-_ENDS = {"result": "done", "failure": "failed", "cancellation": "cancelled"}
-_UNREMARKABLE = frozenset({"queued", "waiting", "resumed", "idle", "child", "refused", "half_done"})
+_ENDS = {Result: "done", Failure: "failed", Cancellation: "cancelled"}
+_UNREMARKABLE = (Queued, Waiting, Resumed, Idle, ChildChanged, Refused, HalfDone)
 _TOLD = ("cause", "reason", "error", "to", "note", "fork_of", "budget", "recovery")
+_TOLD_OF_CALLS = ("wait", "verdict", "key")
+"""The stored keys that a row's `details` shows as they are."""
 
 
 class Row(BaseModel, defer_build=True):
@@ -114,9 +143,9 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
     every = [group for group in _groups(shown.entries) if not _is_query(group[0], shown)]
     page = [group for group in every if group[0].seq < before][-limit:] if limit else []
     pending = {call.call: call.status for call in state.pending}
-    latest = {group[0].call: group for group in every}
+    latest = {call_of(group[0]): group for group in every}
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
-    mark, compared = marks(history), history.status_entry.meta.get("compared")
+    mark, compared = marks(history), history.parked.compared if history.parked else None
     return Timeline(
         state=state,
         abandoned=report.abandoned and history.status == "running",
@@ -127,11 +156,11 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
         ],
         blocker=_blocker(report),
         doubts=[_doubt(report, effect) for effect in history.doubts()],
-        compared=compared and [as_json(thaw(arguments)) for arguments in compared],
+        compared=[as_json(thaw(arguments)) for arguments in compared] if compared else None,
         seen={subject: mark(subject) for subject in (*pending, *signals, "resume", "rewind")},
         calls=len(history.calls),
         rows=[
-            _row(g, shown, pending if latest[g[0].call] is g else {}, not branch.has(g[0]))
+            _row(g, shown, pending if latest[call_of(g[0])] is g else {}, not branch.has(g[0]))
             for g in page
         ],
         earlier=page[0][0].seq if page and page[0][0].seq > 1 else None,
@@ -139,20 +168,21 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
 
 
 def _blocker(report: Report) -> str | None:
-    meta = report.history.status_entry.meta
-    owner = meta["fix"][1] if meta.get("fix") else None
-    return None if owner == report.id else meta.get("child", owner)
+    if not (parked := report.history.parked):
+        return None
+    owner = parked.fix[1] if parked.fix else None
+    return None if owner == report.id else parked.child or owner
 
 
 def _doubt(report: Report, effect: LedgerEntry) -> Doubt:
-    intents = (entry for entry in report.history.entries if entry.kind == "intent")
-    sent = [moment(entry.time) for entry in intents if entry.meta.get("key") == effect.key]
+    intents = (entry for entry in report.history.entries if isinstance(entry, Intent))
+    sent = [moment(entry.time) for entry in intents if entry.key == effect.key]
     return Doubt(effect=report.effect(effect), sent=sent)
 
 
 def _is_query(entry: Entry, history: History) -> bool:
     """Reading the clock or the run is no part of its story."""
-    return entry.call is not None and history.every_call[entry.call].role == "query"
+    return isinstance(entry, CallEntry) and history.every_call[entry.call].role == "query"
 
 
 def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
@@ -162,11 +192,12 @@ def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
     """
     begun: dict[int, list[Entry]] = {}
     for entry in entries:
-        if entry.call is None:
-            if "cause" in entry.meta or entry.kind == "rewound":
-                waits = {n: g for n, g in begun.items() if g[-1].kind == "wait"}
-                begun = {} if entry.kind == "rewound" else waits
-            if entry.kind not in _UNREMARKABLE or {"cause", "recovery"} & entry.meta.keys():
+        if not isinstance(entry, CallEntry):
+            if isinstance(entry, Rewound):
+                begun = {}
+            elif _kind_of_row(entry) == "stopped":
+                begun = {n: g for n, g in begun.items() if isinstance(g[-1], WaitBegan)}
+            if _kind_of_row(entry):
                 yield [entry]
         elif group := begun.get(entry.call):
             group.append(entry)
@@ -174,54 +205,71 @@ def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
             yield begun.setdefault(entry.call, [entry])
 
 
+def _kind_of_row(entry: Entry) -> str | None:
+    """For an entry about the run as a whole. None if it gets no row."""
+    if isinstance(entry, Queued) and entry.cause:
+        return "stopped"
+    if isinstance(entry, Began) and entry.recovery:
+        return "recovered"
+    return None if isinstance(entry, _UNREMARKABLE) else entry.kind
+
+
+def _details(entry: Entry, keys: Sequence[str]) -> dict[str, Any]:
+    stored = to_meta(entry)
+    return {key: stored[key] for key in keys if stored.get(key) is not None}
+
+
 def _row(group: list[Entry], history: History, pending: dict[str, Any], left: bool) -> Row:
     first = group[0]
     row = Row(seq=first.seq, time=moment(first.time), kind="", name=first.name, left_behind=left)
-    if first.call:
-        _describe_call(row, group, history.every_call[first.call], pending)
+    if isinstance(first, CallEntry):
+        entries = [entry for entry in group if isinstance(entry, CallEntry)]
+        _describe_call(row, entries, history.every_call[first.call], pending)
         return row
-    meta = first.meta
-    row.kind = "stopped" if "cause" in meta else "recovered" if "recovery" in meta else first.kind
-    row.time = moment(meta.get("seen_at", first.time))
-    row.checkpoint = first.checkpoint
-    row.details = {name: meta[name] for name in _TOLD if meta.get(name) is not None}
-    if first.kind in ("created", "continued", "signal", "done"):
+    row.kind, row.checkpoint = _kind_of_row(first) or "", first.checkpoint
+    if isinstance(first, Queued) and first.seen_at is not None:
+        row.time = moment(first.seen_at)
+    row.details = _details(first, _TOLD)
+    if isinstance(first, (FirstEntry, Signal, Done)):
         row.outcome = _briefly(thaw(first.value))
     return row
 
 
-def _describe_call(row: Row, group: list[Entry], call: Call, pending: dict[str, Any]) -> None:
+def _describe_call(row: Row, group: list[CallEntry], call: Call, pending: dict[str, Any]) -> None:
     first, last = group[0], group[-1]
     row.call, row.kind, row.arguments = call_id(call.number), call.role, call.preview
     row.depth = sum(1 for _ in call.ancestors())
     for entry in group:
-        row.attempts = max(row.attempts, entry.meta.get("attempt", 1))
-        row.details |= {n: entry.meta[n] for n in ("wait", "verdict", "key") if n in entry.meta}
-        for unit, amount in entry.meta.get("spent", {}).items():
+        row.attempts = max(row.attempts, entry.attempt)
+        row.details |= _details(entry, _TOLD_OF_CALLS)
+        for unit, amount in (entry.spent or {}).items():
             row.spent[unit] = round(row.spent.get(unit, 0) + amount, 9)
-    if call.role == "effect" and last.kind == "result":
-        row.details["sent"] = any(entry.kind == "intent" for entry in group)
-    if last.kind not in RECORDS:
-        if last.kind == "retrying":
-            row.outcome = _briefly("{type}: {message}".format(**last.meta["error"]))
-        row.status = "resolved" if last.kind == "resolved" else pending.get(row.call, "interrupted")
+    if call.role == "effect" and isinstance(last, Result):
+        row.details["sent"] = any(isinstance(entry, Intent) for entry in group)
+    if not isinstance(last, Record):
+        if isinstance(last, Retrying):
+            row.outcome = _briefly(f"{last.error.type}: {last.error.message}")
+        row.status = (
+            "resolved" if isinstance(last, Resolved) else pending.get(row.call, "interrupted")
+        )
         return
-    row.status, row.checkpoint = _ENDS[last.kind], last.checkpoint
+    row.status, row.checkpoint = _ENDS[type(last)], last.checkpoint
     if first is not last:
-        row.seconds = round(last.time - first.time + first.meta.get("ago", 0), 3)
-    if "missed" in last.meta:
+        ago = first.ago if isinstance(first, Started) else 0
+        row.seconds = round(last.time - first.time + ago, 3)
+    if isinstance(last, Failure) and last.missed:
         row.status = "timed_out"
-    elif last.kind == "failure":
-        row.outcome = _briefly("{type}: {message}".format(**last.meta["error"]))
+    elif isinstance(last, Failure):
+        row.outcome = _briefly(f"{last.error.type}: {last.error.message}")
     elif reply := _reply_in(last):
         tools = ", ".join(asked.name for asked in reply.tool_calls)
         row.kind, row.outcome = "model", _briefly(reply.text or (tools and f"Asks for {tools}"))
-    elif last.kind == "result":
+    elif isinstance(last, Result):
         row.outcome = _briefly(thaw(last.value))
 
 
 def _reply_in(record: Entry) -> Message | None:
-    if record.meta.get("type") != MODEL_TURN:
+    if not isinstance(record, Result) or record.type != MODEL_TURN:
         return None
     try:
         return Message.model_validate(thaw(record.value)["reply"])

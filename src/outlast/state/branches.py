@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 
-from outlast.state.entry import Entry
+from outlast.state.entries import Entry, Rewound
 
 
 class Branch:
@@ -12,8 +12,8 @@ class Branch:
     def __init__(self, entries: Sequence[Entry]) -> None:
         gaps: list[int] = []
         for entry in reversed(entries):
-            if entry.kind == "rewound" and (not gaps or entry.seq <= gaps[-1]):
-                gaps += [entry.seq - 1, entry.meta["seq"]]
+            if isinstance(entry, Rewound) and (not gaps or entry.seq <= gaps[-1]):
+                gaps += [entry.seq - 1, entry.to_seq]
         self._edges = gaps[::-1]
 
     def has(self, entry: Entry) -> bool:

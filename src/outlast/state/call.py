@@ -1,18 +1,29 @@
 """What a run's journal says about one call."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-from outlast.state.entry import Entry
+from outlast.state.entries import (
+    CallEntry,
+    CallHeader,
+    Cancellation,
+    Failure,
+    Resolved,
+    Result,
+    Retrying,
+    Signal,
+    Started,
+    WaitFor,
+)
 
 
 class Call:
     """A long run has very many, so each sets only what differs from these defaults."""
 
     scope: tuple[str, ...] = ()
+    branch: tuple[bytes, ...] = ()
     children: "Sequence[Call]" = ()
-    outcome: Entry | None = None
-    cancellation: Entry | None = None
+    outcome: Result | Failure | None = None
+    cancellation: Cancellation | None = None
     """With an outcome too, the call ended before the cancellation could stop it."""
     cleared: bool = False
     """It was once found to duplicate nothing, so it is not held back again."""
@@ -29,24 +40,25 @@ class Call:
     """It failed, and a later call took over its ledger entry."""
     attempts: int = 0
     """Those that have failed."""
-    retry: Entry | None = None
-    wait: dict[str, Any] | None = None
-    """What it waits for, and `until` when."""
-    signal: Entry | None = None
+    retry: Retrying | None = None
+    wait: WaitFor | None = None
+    signal: Signal | None = None
     """The one that it received."""
-    resolution: Entry | None = None
+    resolution: Resolved | None = None
     key: str | None = None
 
-    def __init__(self, first: Entry, parent: "Call | None") -> None:
-        self.number, self.name, self.since, self.parent = first.seq, first.name, first.time, parent
-        introduction = first.meta["call"]
-        self.address: bytes = introduction[0]
-        """A digest of its parent's address, its scope, name, arguments and place in line."""
-        self.role: str = introduction[1]
-        """`step`, `workspace`, `effect`, `undo`, `wait`, or `query`, which only reads the run."""
-        self.preview: str = introduction[2]
-        if "scope" in first.meta:
-            self.scope = tuple(first.meta["scope"])
+    def __init__(
+        self, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
+    ) -> None:
+        self.number, self.name, self.parent = first.seq, first.name, parent
+        self.address, self.role, self.preview, _, scope, branch = header
+        if scope or branch:
+            self.scope, self.branch = scope, branch
+        self.since = first.time
+        """When its latest attempt began."""
+        self.began_at = first.time - first.ago if isinstance(first, Started) else first.time
+        self.execution_began_at = execution_began_at
+        """When the execution began that wrote its first entry."""
 
     def adopt(self, child: "Call") -> None:
         if not isinstance(self.children, list):
@@ -54,13 +66,13 @@ class Call:
         self.children.append(child)
 
     @property
-    def record(self) -> Entry | None:
+    def record(self) -> Result | Failure | Cancellation | None:
         """What the task was given."""
         return self.cancellation or self.outcome
 
     @property
-    def result(self) -> Entry | None:
-        return self.outcome if self.outcome and self.outcome.kind == "result" else None
+    def result(self) -> Result | None:
+        return self.outcome if isinstance(self.outcome, Result) else None
 
     @property
     def is_open(self) -> bool:
@@ -69,10 +81,10 @@ class Call:
 
     @property
     def failed(self) -> bool:
-        return self.record is not None and self.record.kind != "result"
+        return isinstance(self.record, (Failure, Cancellation))
 
     @property
-    def reusable(self) -> Entry | None:
+    def reusable(self) -> Result | Failure | None:
         """For a call inside another, the record that a new attempt gets instead of a rerun.
 
         A failure stands if the body went on from it to change something. Were the call to succeed

@@ -16,21 +16,22 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from outlast.state.codec import codec_for
 from outlast.state.data import by_inference, pack, plain
+from outlast.state.entries import ErrorSummary
 from outlast.state.errors import BadValue
 
 MAX_PART_BYTES = 1024 * 1024
 """Larger arguments and attributes are left out, so that any failure can be stored."""
 MAX_SUMMARY_LENGTH = 4000
 
-Failure = dict[str, Any]
+FailureData = dict[str, Any]
 T = TypeVar("T")
 
 _SIMPLE = {cls.__name__: cls for cls in (Decimal, UUID, PosixPath, datetime, date, timedelta)}
 
 
-def describe(error: BaseException) -> Failure:
+def describe(error: BaseException) -> FailureData:
     classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]
-    failure: Failure = {
+    failure: FailureData = {
         "type": type(error).__name__,
         "message": _message(error)[:MAX_PART_BYTES],
         "classes": [_full_name(cls) for cls in classes],
@@ -53,11 +54,11 @@ def describe(error: BaseException) -> Failure:
     return failure
 
 
-def summary(error: BaseException) -> dict[str, str]:
-    return {"type": type(error).__name__, "message": _message(error)[:MAX_SUMMARY_LENGTH]}
+def summary(error: BaseException) -> ErrorSummary:
+    return ErrorSummary(type(error).__name__, _message(error)[:MAX_SUMMARY_LENGTH])
 
 
-def rebuild(failure: Failure) -> Exception:
+def rebuild(failure: FailureData) -> Exception:
     """An instance of the nearest of the failure's classes that is already loaded."""
     if "validation" in failure:
         return _validation_error(*failure["validation"])
@@ -71,7 +72,7 @@ def rebuild(failure: Failure) -> Exception:
     return _instance(_stand_in(Exception, failure), failure)
 
 
-def _instance(cls: type[Exception], failure: Failure) -> Exception:
+def _instance(cls: type[Exception], failure: FailureData) -> Exception:
     builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     if "group" in failure and issubclass(cls, ExceptionGroup):
         message, members = failure["group"]
@@ -89,7 +90,7 @@ def _instance(cls: type[Exception], failure: Failure) -> Exception:
     return error
 
 
-def _stand_in(base: type[Exception], failure: Failure) -> type[Exception]:
+def _stand_in(base: type[Exception], failure: FailureData) -> type[Exception]:
     """A subclass with the name and message that `base` cannot give from data alone."""
     members = {"__str__": lambda _: failure["message"], "__module__": __name__}
     return type(failure["type"], (base,), members)

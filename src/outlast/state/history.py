@@ -5,16 +5,53 @@ from typing import Any
 
 from outlast.state.branches import Branch
 from outlast.state.call import Call
-from outlast.state.data import thaw
-from outlast.state.entry import ANSWER, RECORDS, STATUS_AFTER, Entry, Status
+from outlast.state.entries import (
+    ANSWER,
+    Began,
+    CallEntry,
+    CallHeader,
+    Cancellation,
+    Cancelled,
+    Cancelling,
+    Carried,
+    ChildChanged,
+    Continued,
+    Created,
+    Doubted,
+    Entry,
+    ErrorSummary,
+    Event,
+    Failed,
+    Failure,
+    FirstEntry,
+    HalfDone,
+    Idle,
+    Intent,
+    LimitsSet,
+    Parked,
+    Queued,
+    Reason,
+    Reopened,
+    Resolved,
+    Result,
+    Retrying,
+    Rewound,
+    Signal,
+    Spent,
+    Started,
+    Status,
+    StatusEntry,
+    WaitBegan,
+    Waiting,
+    snapshot_of,
+)
 from outlast.state.ledger import Ledger, LedgerEntry
 from outlast.state.signals import Signals
 from outlast.state.snapshot import Snapshot
+from outlast.state.stored_entries import thaw_events
 
 MAX_CRASHES = 5
 """In a row, with no new checkpoint, before the run is parked."""
-
-_RESTING = ("wait", "retrying", "idle")
 
 
 class History:
@@ -26,17 +63,19 @@ class History:
         """All but the events."""
         self.uid = ""
         """A random name, for its working copy."""
-        self.created = self.latest = self.status_entry = Entry("created")
+        self.created: Created | Continued = Created()
+        self.status_entry: StatusEntry = self.created
+        self.latest: Entry = self.created
         self.checkpoint = 0
         self.snapshot: Snapshot | None = None
-        self.half_done: Entry | None = None
+        self.half_done: HalfDone | None = None
         """The latest files that a rollback saved, on any branch."""
         self.base = entries[0].seq if entries else 1
         """Nothing before the latest `continue_with` is needed, until a rewind goes behind it."""
         self.epoch = 0
         """How many times the run has started afresh with `continue_with`."""
         self.every_call: dict[int, Call] = {}
-        self.events: dict[str, Entry] = {}
+        self.events: dict[str, Event] = {}
         """The latest of each name."""
         self.signals = Signals()
         self.word_of_children: dict[str, int] = {}
@@ -47,7 +86,7 @@ class History:
         self.command = ""
         self.settings: dict[str, Any] = {}
         self.has_begun = False
-        self.stop: Entry | None = None
+        self.stop: StatusEntry | None = None
         """The entry that ended the latest execution, until the next one begins."""
         self.rival_since: float | None = None
         """When the run last left a worker that might still have been sending an effect."""
@@ -57,6 +96,7 @@ class History:
         """There has been a crash of any kind since the last checkpoint."""
         self.idle = False
         """The last that was heard of its execution is that it was waiting."""
+        self._execution_began_at = 0.0
         self._start_afresh()
         branch = Branch(entries)
         for entry in entries:
@@ -70,13 +110,13 @@ class History:
         self.asking: dict[int, Call] = {}
         """The waits and doubts that only a person may end. Some may be over by now."""
         self.ledger = Ledger()
-        self.expected: dict[bytes, tuple[Entry, list[str]]] = {}
+        self.expected: dict[bytes, tuple[Result, list[str]]] = {}
         """For each scope, a model's latest reply and the calls in it that have not begun."""
-        self.cancelling: Entry | None = None
+        self.cancelling: Cancelling | None = None
         self.reopened_at = 0
         """The `seq` at which a signal last queued the run after its end."""
         self.recoveries: list[dict[str, Any]] = []
-        self.rewinds: list[Entry] = []
+        self.rewinds: list[Rewound] = []
         self.left_commands: list[str] = []
         """The network commands on branches that the run has left."""
 
@@ -85,34 +125,40 @@ class History:
         self._fold([*older, *self.entries])
         self.latest, self.events = latest, events
 
-    def carried(self) -> dict[str, Any]:
-        """The `meta` that lets a `continued` entry stand for all of the journal before it."""
-        kept = ("goal", "constraints")
-        meta = {name: value for name, value in self.created.meta.items() if name in kept}
-        if self.snapshot:
-            meta["snapshot"] = list(self.snapshot)
-        meta["uid"] = self.uid
-        meta["carried"] = {
-            "epoch": self.epoch + 1,
-            "limits": [self.budget, self.spent, self.deadline],
-            "signals": [[signal.name, signal.value, signal.seq] for signal in self.signals],
-            "events": [[event.name, event.value] for event in self.events.values()],
-        }
-        return meta
-
-    def _continue(self, entry: Entry) -> None:
-        carried, self.signals, self.word_of_children = entry.meta["carried"], Signals(), {}
-        self.epoch = carried["epoch"]
-        budget, spent, self.deadline = carried["limits"]
-        self.budget, self.spent = dict(budget), dict(spent)
-        for name, value, seq in carried["signals"]:
-            self.signals.add(Entry("signal", name, value=value, seq=seq))
-        self.events = {name: Entry("event", name, value=value) for name, value in carried["events"]}
-        self._start_afresh()
+    def carry_over(self, continued: Continued) -> None:
+        """Fills in what lets this entry stand for all of the journal before it."""
+        continued.goal, continued.constraints = self.created.goal, self.created.constraints
+        continued.snapshot, continued.uid = self.snapshot, self.uid
+        continued.carried = Carried(
+            epoch=self.epoch + 1,
+            budget=dict(self.budget),
+            spent=dict(self.spent),
+            deadline=self.deadline,
+            signals=list(self.signals),
+            events=[Event(name=event.name, value=event.value) for event in self.events.values()],
+        )
 
     @property
     def status(self) -> Status:
-        return STATUS_AFTER[self.status_entry.kind]
+        return self.status_entry.status
+
+    @property
+    def parked(self) -> Parked | None:
+        """The entry that parked the run, while it is parked."""
+        return self.status_entry if isinstance(self.status_entry, Parked) else None
+
+    @property
+    def reason(self) -> Reason | None:
+        return self.parked.reason if self.parked else None
+
+    @property
+    def wake_at(self) -> float | None:
+        return self.status_entry.wake_at if isinstance(self.status_entry, Waiting) else None
+
+    @property
+    def error(self) -> ErrorSummary | None:
+        last = self.status_entry
+        return last.error if isinstance(last, (Failed, Cancelled)) else None
 
     def open_calls(self) -> Iterator[Call]:
         return (call for call in self.calls.values() if call.is_open)
@@ -124,118 +170,137 @@ class History:
 
     def to_undo(self) -> list[LedgerEntry]:
         """The effects whose `undo` hooks the last rewind asked for, newest first."""
-        asked = self.rewinds and self.rewinds[-1].meta["undo"]
+        asked = self.rewinds and self.rewinds[-1].undo
         return self.ledger.to_undo() if asked else []
 
     def apply(self, entry: Entry) -> None:
-        if entry.kind == "rewound":
+        if isinstance(entry, Rewound):
             self._fold([*self.entries, entry])
         else:
             self._apply(entry, present=True)
 
     def _apply(self, entry: Entry, present: bool) -> None:
+        """Folds in one entry. It is `present` unless a later rewind has left it behind."""
         self.latest = entry
-        if entry.kind == "event":
-            self.events[entry.name] = entry
-            return
-        self.entries.append(entry)
         if entry.checkpoint is not None:
             self.checkpoint, self.crashes, self.suspect = entry.checkpoint, 0, False
-        if present and entry.is_plain() and not (self.recoveries and self._is_recovering()):
-            call = self._new_call(entry, present)
-            call.outcome, call.cleared, self.idle = entry, True, False
-            return
-        if entry.call is not None or entry.kind in ("idle", "resumed"):
-            self.idle = entry.kind in _RESTING
+            if present:
+                self.snapshot = snapshot_of(entry) or self.snapshot
+        match entry:
+            case CallEntry():
+                self._apply_call_entry(entry, present)
+            case Event():
+                self.events[entry.name] = entry
+                return
+            case Created() | Continued():
+                self._start(entry, present)
+            case Began():
+                self._begin_execution(entry)
+            case Queued() if present:
+                self._forget(entry.forget)
+                self._accept(entry.accept)
+                if entry.reopened:
+                    self.cancelling, self.reopened_at = None, entry.seq
+            case Waiting() if present:
+                self._accept(entry.accept)
+            case Rewound():
+                self.rewinds.append(entry)
+                self.uid = entry.uid or self.uid
+                self.events = {event.name: event for event in thaw_events(entry.value)}
+            case Cancelling() if present:
+                self.cancelling = entry
+            case LimitsSet():
+                self._set_limits(entry)
+            case Signal():
+                self.signals.add(entry)
+            case ChildChanged():
+                self.word_of_children[entry.name] = entry.seq
+            case HalfDone():
+                self.half_done = entry
+            case Idle():
+                self.idle = True
+        if isinstance(entry, StatusEntry):
+            self._change_status(entry)
+        self.entries.append(entry)
+
+    # Entries about the run.
+
+    def _start(self, entry: Created | Continued, present: bool) -> None:
         if present:
-            self._apply_to_branch(entry)
-        if entry.call is None:
-            self._apply_to_run(entry)
-            return
-        call = self.every_call.get(entry.call) or self._new_call(entry, present)
+            self.created = entry
+            if isinstance(entry, Continued):
+                self._continue(entry.carried)
+        self.uid = entry.uid or self.uid
+        self._set_limits(entry)
+
+    def _continue(self, carried: Carried) -> None:
+        self.epoch, self.deadline = carried.epoch, carried.deadline
+        self.budget, self.spent = dict(carried.budget), dict(carried.spent)
+        self.signals, self.word_of_children = Signals(), {}
+        for signal in carried.signals:
+            self.signals.add(signal)
+        self.events = {event.name: event for event in carried.events}
+        self._start_afresh()
+
+    def _set_limits(self, entry: FirstEntry | LimitsSet) -> None:
+        self.budget = self.budget | (entry.budget or {})
+        if entry.deadline is not None:
+            self.deadline = entry.deadline
+        self.command, self.settings = entry.command or self.command, entry.settings or self.settings
+
+    def _begin_execution(self, entry: Began) -> None:
+        self.command, self.settings = entry.command or self.command, entry.settings or self.settings
+        self.has_begun, self.idle, self._execution_began_at = True, False, entry.time
+        for call in self.calls.values():
+            call.in_flight = False
+        if entry.recovery:
+            self.recoveries.append({**entry.recovery._asdict(), "first_action": None})
+
+    def _change_status(self, entry: StatusEntry) -> None:
+        if self.status == "running":
+            self.stop = entry
+            self.ledger.cut_off()
+        if entry.may_act:
+            self.rival_since = entry.time
+        match entry:
+            case Began():
+                self.stop = None
+            case Queued(cause="crash" | "lease_expired"):
+                at_work = any(call.in_flight and not call.children for call in self.open_calls())
+                self.crashes, self.suspect = self.crashes + (at_work or not self.idle), True
+            case Parked() | Waiting():
+                self.crashes = 0
+        self.status_entry = entry
+
+    def _forget(self, calls: Sequence[int]) -> None:
+        for number in calls:
+            self.every_call[number].reopen()
+
+    def _accept(self, calls: Sequence[int]) -> None:
+        for number in calls:
+            self.every_call[number].accepted = True
+
+    # Entries about one call.
+
+    def _apply_call_entry(self, entry: CallEntry, present: bool) -> None:
+        self.idle = isinstance(entry, (WaitBegan, Retrying))
+        if present and isinstance(entry, (Failure, Retrying)):
+            self._forget(entry.forget)
+        header = entry.header
+        call = self._new_call(entry, header, present) if header else self.every_call[entry.call]
         self._apply_to_world(entry, call, present)
         if present and not call.left_behind:
             self._apply_to_call(entry, call)
 
-    def _is_recovering(self) -> bool:
-        return bool(self.recoveries) and not self.recoveries[-1]["first_action"]
-
-    def _apply_to_branch(self, entry: Entry) -> None:
-        if entry.checkpoint is not None:
-            self.snapshot = entry.snapshot or self.snapshot
-        if entry.kind in ("created", "continued"):
-            self.created = entry
-        if entry.kind == "continued":
-            self._continue(entry)
-        elif entry.kind == "cancelling":
-            self.cancelling = entry
-        elif entry.meta.get("reopened"):
-            self.cancelling, self.reopened_at = None, entry.seq
-        for number in entry.meta.get("forget", ()):
-            self.every_call[number].reopen()
-        for number in entry.meta.get("accept", ()):
-            self.every_call[number].accepted = True
-
-    def _apply_to_world(self, entry: Entry, call: Call, present: bool) -> None:
-        """What no rewind takes back."""
-        meta = entry.meta
-        if "key" in meta:
-            self.ledger.note(entry, call, present=present)
-        for unit, amount in meta.get("spent", {}).items():
-            self.spent[unit] = round(self.spent.get(unit, 0) + amount, 9)
-        if meta.get("network") and call.left_behind:
-            self.left_commands.append(call.preview)
-        if self._is_recovering() and call.role != "query":
-            self.recoveries[-1]["first_action"] = call.name if entry.kind != "resolved" else None
-
-    def _apply_to_run(self, entry: Entry) -> None:
-        meta = entry.meta
-        self.budget = {**self.budget, **meta.get("budget", {})}
-        self.deadline = meta.get("deadline", self.deadline)
-        self.command = meta.get("command", self.command)
-        self.uid = meta.get("uid", self.uid)
-        if meta.get("may_act"):
-            self.rival_since = entry.time
-        self.settings = meta.get("settings", self.settings)
-        if entry.kind == "signal":
-            self.signals.add(entry)
-        if entry.kind == "child":
-            self.word_of_children[entry.name] = entry.seq
-        if entry.kind == "half_done":
-            self.half_done = entry
-        if entry.kind == "rewound":
-            self.rewinds.append(entry)
-            events = thaw(entry.value)
-            self.events = {name: Entry("event", name, None, *rest) for name, *rest in events}
-        if entry.kind in STATUS_AFTER:
-            self._change_status(entry)
-
-    def _change_status(self, entry: Entry) -> None:
-        if self.status == "running":
-            self.stop = entry
-            self.ledger.cut_off()
-        if entry.meta.get("cause") in ("crash", "lease_expired"):
-            at_work = any(call.in_flight and not call.children for call in self.open_calls())
-            self.crashes, self.suspect = self.crashes + (at_work or not self.idle), True
-        elif entry.kind in ("parked", "waiting"):
-            self.crashes = 0
-        self.status_entry = entry
-        if self.status == "running":
-            self.has_begun, self.stop = True, None
-            for call in self.calls.values():
-                call.in_flight = False
-        if "recovery" in entry.meta:
-            self.recoveries.append({**entry.meta["recovery"], "first_action": None})
-
-    def _new_call(self, entry: Entry, present: bool) -> Call:
-        outer = entry.meta["call"][3]
-        call = self.every_call[entry.seq] = Call(entry, self.every_call[outer] if outer else None)
+    def _new_call(self, entry: CallEntry, header: CallHeader, present: bool) -> Call:
+        parent = self.every_call[header.parent] if header.parent else None
+        call = self.every_call[entry.seq] = Call(entry, header, parent, self._execution_began_at)
         if not present:
             call.left_behind = True
             return call
         self.calls[call.number] = self.by_address[call.address] = call
-        if call.parent:
-            call.parent.adopt(call)
+        if parent:
+            parent.adopt(call)
         if self.expected:
             self._no_longer_expect(call.name)
         return call
@@ -246,53 +311,73 @@ class History:
                 return names.remove(name)
         return None
 
-    def _apply_to_call(self, entry: Entry, call: Call) -> None:
-        if entry.kind == "resolved":
-            call.resolution, call.retry = entry, None
-            return
-        call.cleared |= entry.kind != "cancellation"
-        if entry.kind == "spent":
-            return
-        if entry.kind in RECORDS:
-            self._end(call, entry)
-        else:
-            self._advance(call, entry)
+    def _apply_to_world(self, entry: CallEntry, call: Call, present: bool) -> None:
+        """Applies what no rewind takes back."""
+        if entry.key is not None:
+            self.ledger.note(entry.key, entry, call, present=present)
+        if entry.spent:
+            for unit, amount in entry.spent.items():
+                self.spent[unit] = round(self.spent.get(unit, 0) + amount, 9)
+        if call.left_behind and isinstance(entry, (Started, Intent)) and entry.network:
+            self.left_commands.append(call.preview)
+        recovering = self.recoveries and not self.recoveries[-1]["first_action"]
+        if recovering and call.role != "query" and not isinstance(entry, Resolved):
+            self.recoveries[-1]["first_action"] = call.name
 
-    def _advance(self, call: Call, entry: Entry) -> None:
+    def _apply_to_call(self, entry: CallEntry, call: Call) -> None:
+        match entry:
+            case Result() | Failure():
+                self._record_outcome(call, entry)
+            case Cancellation():
+                self._record_cancellation(call, entry)
+            case Resolved():
+                call.resolution, call.retry = entry, None
+            case Spent():
+                call.cleared = True
+            case _:
+                self._advance(call, entry)
+
+    def _advance(self, call: Call, entry: CallEntry) -> None:
         call.reopen()
-        call.in_flight = entry.kind in ("started", "intent")
-        call.asks, call.accepted = entry.kind == "in_doubt", False
-        if call.asks:
-            self.asking[call.number] = call
-        if entry.kind == "wait":
-            call.wait = wait = entry.meta["wait"]
-            if "question" in wait or wait.get("signal") == ANSWER:
-                self.asking[call.number] = call
-        if entry.kind == "reopened":
-            call.resolution = call.wait = None
-        if call.in_flight:
-            call.since = entry.time - entry.meta.get("ago", 0)
-        if entry.kind == "intent":
-            call.intended, call.resolution = True, None
-        if entry.kind == "retrying":
-            call.attempts, call.retry = entry.meta["attempt"], entry
+        call.cleared, call.accepted, call.in_flight, call.asks = True, False, False, False
+        match entry:
+            case Started():
+                call.in_flight, call.since = True, entry.time - entry.ago
+            case Intent():
+                call.in_flight, call.since = True, entry.time
+                call.intended, call.resolution = True, None
+            case WaitBegan(wait=wait):
+                call.wait = wait
+                if wait.question is not None or wait.signal == ANSWER:
+                    self.asking[call.number] = call
+            case Retrying():
+                call.attempts, call.retry = entry.attempt, entry
+            case Doubted():
+                call.asks, self.asking[call.number] = True, call
+            case Reopened():
+                call.resolution = call.wait = None
 
-    def _end(self, call: Call, entry: Entry) -> None:
-        if entry.kind == "cancellation":
-            call.cancellation = entry
-            if call.signal:  # The task never saw it, so it is there for the next to ask.
-                self.signals.add(call.signal)
-                call.signal = call.outcome = None
-        else:
-            call.outcome, call.cancellation, call.intended, call.wait = entry, None, False, None
-            self.asking.pop(call.number, None)
-            if "signal" in entry.meta:
-                call.signal = self.signals.take(*entry.meta["signal"])
-        call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
-        if call.failed:
-            self.ledger.let_go(call)
-        if "expects" in entry.meta:
-            scope, names = entry.meta["expects"]
+    def _record_outcome(self, call: Call, entry: Result | Failure) -> None:
+        call.outcome, call.cancellation, call.intended, call.wait = entry, None, False, None
+        call.cleared = True
+        self.asking.pop(call.number, None)
+        if entry.signal:
+            call.signal = self.signals.take(*entry.signal)
+        self._end(call)
+        if isinstance(entry, Result) and entry.expects:
+            scope, names = entry.expects
             self.expected.pop(scope, None)
             if names:
                 self.expected[scope] = entry, list(names)
+
+    def _record_cancellation(self, call: Call, entry: Cancellation) -> None:
+        call.cancellation = entry
+        if call.signal:  # The task never saw it, so it is there for the next to ask.
+            self.signals.add(call.signal)
+            call.signal = call.outcome = None
+        self._end(call)
+
+    def _end(self, call: Call) -> None:
+        call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
+        if call.failed:
+            self.ledger.let_go(call)

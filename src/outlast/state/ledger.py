@@ -3,26 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from outlast.state.call import Call
-from outlast.state.entry import Entry
-
-EffectStatus = Literal[
-    "started", "done", "not_done", "failed", "in_doubt", "unstored", "undoing", "undone"
-]
-"""`failed`: its body raised, so it may have happened. `unstored`: done, but its result is lost.
-`undoing`: its `undo` hook has begun, and is not known to have finished."""
+from outlast.state.entries import CallEntry, EffectStatus, Intent, Resolved, Result
 
 
 @dataclass(slots=True, eq=False)
 class LedgerEntry:
     key: str
-    intent: Entry
+    intent: Intent
     """The first intent, which has the arguments."""
     call: Call
     status: EffectStatus = "started"
-    result: Entry | None = None
+    result: Result | Resolved | None = None
     within: "LedgerEntry | None" = None
     """The effect whose body made this one."""
     off_branch: bool = False
@@ -59,23 +52,22 @@ class Ledger:
         self.entries: dict[str, LedgerEntry] = {}
         self._left: dict[str, LedgerEntry] = {}
         self._started: set[LedgerEntry] = set()
-        self._let_go: dict[tuple[str, bytes], set[LedgerEntry]] = defaultdict(set)
+        self._let_go: dict[tuple[str, bytes | None], set[LedgerEntry]] = defaultdict(set)
 
-    def note(self, entry: Entry, call: Call, *, present: bool) -> None:
+    def note(self, key: str, entry: CallEntry, call: Call, *, present: bool) -> None:
         """The ledger follows the world, so entries on a branch that was left count too."""
-        key = entry.meta["key"]
         effect = self.entries.get(key)
         if effect is None:
-            if "digest" not in entry.meta:
+            if not isinstance(entry, Intent) or entry.digest is None:
                 return  # `continue_with` has retired it.
             effect = self.entries[key] = LedgerEntry(key, entry, call)
             self._give(effect, call)
         elif effect.call is not call and (present or (call.left_behind and not effect.held)):
             effect.call.key, effect.call.superseded = None, present
             self._give(effect, call)
-        if status := entry.meta.get("effect"):
-            self._set(effect, status, entry)
-        if effect.call is call and entry.kind != "resolved":
+        if entry.effect:
+            self._set(effect, entry.effect, entry)
+        if effect.call is call and not isinstance(entry, Resolved):
             effect.off_branch = not present
         if effect.off_branch:
             self._left[key] = effect
@@ -85,15 +77,15 @@ class Ledger:
         effect.call, call.key = call, effect.key
         effect.within = next(filter(None, map(self.of, call.ancestors())), None)
 
-    def _set(self, effect: LedgerEntry, status: EffectStatus, entry: Entry) -> None:
+    def _set(self, effect: LedgerEntry, status: EffectStatus, entry: CallEntry) -> None:
         effect.status = status
         if status == "started":
             self._started.add(effect)
         else:
             self._started.discard(effect)
-        if status == "done":
+        if status == "done" and isinstance(entry, (Result, Resolved)):
             effect.result = entry
-        if original := self.entries.get(effect.intent.meta.get("undoes", "")):
+        if original := self.entries.get(effect.intent.undoes or ""):
             self._follow_undo(original, status)
 
     def _follow_undo(self, original: LedgerEntry, hook: EffectStatus) -> None:
@@ -122,7 +114,7 @@ class Ledger:
         hooked = [
             effect
             for effect in self.left_behind()
-            if "undo" in effect.intent.meta and effect.status in ("done", "undoing")
+            if effect.intent.undo is not None and effect.status in ("done", "undoing")
         ]
         outermost = [e for e in hooked if not any(outer in hooked for outer in e.enclosing())]
         return sorted(outermost, key=lambda effect: -(effect.result or effect.intent).seq)
@@ -133,7 +125,7 @@ class Ledger:
     def let_go(self, failed: Call) -> None:
         for call in failed.family():
             if effect := self.of(call):
-                self._let_go[call.name, effect.intent.meta["digest"]].add(effect)
+                self._let_go[call.name, effect.intent.digest].add(effect)
 
     def free(self, name: str, digest: bytes) -> LedgerEntry | None:
         """The entry that a new effect with this name and these arguments takes over."""

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from outlast.state.call import Call
 from outlast.state.data import as_json, thaw
-from outlast.state.entry import ANSWER, QUESTION
+from outlast.state.entries import ANSWER, QUESTION
 from outlast.state.history import History
 from outlast.state.json_text import as_json_text
 
@@ -24,20 +24,20 @@ def questions(history: History) -> Iterator[Question]:
     for call in history.asking.values():
         if not (call.wait and call.is_open) or call.accepted or call.resolution:
             continue
-        if "question" in call.wait:
-            yield Question(call, call.wait["question"], True)
+        if call.wait.question is not None:
+            yield Question(call, call.wait.question, True)
         elif text := open_question(history):
             yield Question(call, text, False)
 
 
 def needs_person(history: History) -> bool:
-    meta = history.status_entry.meta
+    parked = history.parked
     # Where a child is stuck, that is the run to see to. A limit may be its parent's own.
-    parked = history.status == "parked" and ("child" not in meta or meta["reason"] in _LIMITS)
-    asked = (question.call.wait or {} for question in questions(history))
+    stuck = parked is not None and (parked.child is None or parked.reason in _LIMITS)
+    waits = (question.call.wait for question in questions(history))
     # This is stored, and nothing writes to a paused run when the time for an answer runs out.
-    lasting = any(history.status != "paused" or wait["until"] is None for wait in asked)
-    return parked or bool(history.doubts()) or lasting
+    lasting = any(history.status != "paused" or wait.until is None for wait in waits if wait)
+    return stuck or bool(history.doubts()) or lasting
 
 
 def open_question(history: History) -> str | None:
@@ -45,8 +45,9 @@ def open_question(history: History) -> str | None:
     event = history.events.get(QUESTION)
     if event is None or history.signals.next(ANSWER):
         return None
-    answers = (call.record for call in history.calls.values() if call.signal and call.record)
-    if any(answer.seq > event.seq and answer.meta["signal"][0] == ANSWER for answer in answers):
+    calls = history.calls.values()
+    answers = (call.record for call in calls if call.signal and call.signal.name == ANSWER)
+    if any(answer and answer.seq > event.seq for answer in answers):
         return None
     value = as_json(thaw(event.value))
     return value if isinstance(value, str) else as_json_text(value)

@@ -9,14 +9,37 @@ from typing import Any
 from outlast.state import task_state as public
 from outlast.state.call import Call
 from outlast.state.data import as_json, thaw
-from outlast.state.entry import CHECKPOINTS, STATUS_AFTER, Entry, call_id
+from outlast.state.entries import (
+    Began,
+    CallEntry,
+    CallHeader,
+    Cancelled,
+    Done,
+    Entry,
+    ErrorSummary,
+    Event,
+    Failed,
+    Failure,
+    HalfDone,
+    Parked,
+    StatusEntry,
+    WaitFor,
+    call_id,
+)
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
+from outlast.state.stored_entries import to_meta
 
 _DOUBTS = (
     "may or may not have happened. Find out which, then resolve it with --done JSON if it did, "
     "and --retry or --fail if it did not",
     "happened, but it has no result that fits its annotation. Give it one with --done JSON",
+)
+
+_UNORDERED = (
+    "The task's calls came in another order on replay, because asyncio.as_completed starts its "
+    "coroutines in an order that differs on each replay. Use outlast.as_completed instead, or "
+    "accept the change."
 )
 
 
@@ -45,13 +68,13 @@ class Report:
             task=created.name,
             parent=self.parent,
             status=history.status,
-            reason=last.meta.get("reason"),
+            reason=history.reason,
             next=self.next_command(),
-            wake_at=moment(last.meta["wake_at"]) if last.meta.get("wake_at") else None,
-            goal=created.meta["goal"],
+            wake_at=moment(history.wake_at) if history.wake_at else None,
+            goal=created.goal,
             input=_shown(created),
-            constraints=created.meta["constraints"],
-            notes=[entry.meta["note"] for entry in history.rewinds if entry.meta["note"]],
+            constraints=list(created.constraints),
+            notes=[entry.note for entry in history.rewinds if entry.note],
             values={name: _shown(event) for name, event in history.events.items()},
             checkpoint=history.checkpoint,
             current_step=pending[0].name if pending else None,
@@ -62,9 +85,9 @@ class Report:
             deadline=moment(history.deadline) if history.deadline else None,
             workspace=self._workspace(),
             recoveries=[public.Recovery(**recovery) for recovery in history.recoveries],
-            divergence=last.meta.get("divergence"),
-            result=_shown(last) if last.kind == "done" else None,
-            error=last.meta.get("error"),
+            divergence=_divergence(history.parked),
+            result=_shown(last) if isinstance(last, Done) else None,
+            error=_error(history.error) if history.error else None,
         )
 
     def command(self, verb: str, *words: str) -> str:
@@ -84,14 +107,14 @@ class Report:
 
     def fix(self) -> list[str] | None:
         """The words of the command that gives the run what it needs from a person."""
-        status, meta = self.history.status, self.history.status_entry.meta
+        status, parked, reason = self.history.status, self.history.parked, self.history.reason
         if status in ("done", "cancelled"):
             return None
-        if meta.get("fix"):
-            return list(meta["fix"])
-        if meta.get("reason") == "diverged":
+        if parked and parked.fix:
+            return list(parked.fix)
+        if reason == "diverged":
             return ["resume", self.id, "--accept"]
-        if status == "paused" or meta.get("reason") == "crash_loop":
+        if status == "paused" or reason == "crash_loop":
             return ["resume", self.id]
         for doubted in self.history.doubts():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
@@ -101,11 +124,11 @@ class Report:
     def _answer(self) -> list[str] | None:
         waits = [(call, call.wait) for call in self.waits() if call.wait]
         for call, wait in waits:
-            if "question" in wait:
+            if wait.question is not None:
                 return ["approve", self.id, call_id(call.number)]
         for _, wait in waits if self.history.status == "waiting" else ():
-            if "signal" in wait and wait["until"] is None:
-                return ["signal", self.id, wait["signal"]]
+            if wait.signal and wait.until is None:
+                return ["signal", self.id, wait.signal]
         return None
 
     def waits(self) -> list[Call]:
@@ -115,9 +138,10 @@ class Report:
 
     def failed_children(self) -> set[str]:
         """Those whose failures ended the run."""
-        calls = (self.history.calls[n] for n in self.history.status_entry.meta.get("ended_by", ()))
-        outcomes = (call.outcome for outer in calls for call in outer.family() if call.outcome)
-        return {outcome.meta["child"] for outcome in outcomes if "child" in outcome.meta}
+        last = self.history.status_entry
+        calls = [self.history.calls[n] for n in last.ended_by] if isinstance(last, Failed) else []
+        outcomes = (call.outcome for outer in calls for call in outer.family())
+        return {end.child for end in outcomes if isinstance(end, Failure) and end.child}
 
     def explanation(self) -> str:
         """Why a run that has no result is not going on, and what to type."""
@@ -125,15 +149,22 @@ class Report:
         text = f"Run {self.id!r} is {self.history.status}." + (f" {why}" if why else "")
         return text + (f" Next: {command}" if command else "")
 
-    def why(self, ending: Entry) -> str:
-        meta, reason = ending.meta, ending.meta.get("reason")
-        if "child" in meta:
-            return f"It waits for its child {meta['child']!r}, which is parked ({reason})."
-        if divergence := meta.get("divergence"):
-            asked, recorded = divergence["asked"], divergence["recorded"]
+    def why(self, ending: StatusEntry) -> str:
+        if isinstance(ending, Parked):
+            return self._why_parked(ending)
+        return ending.error.message if isinstance(ending, (Failed, Cancelled)) else ""
+
+    def _why_parked(self, parked: Parked) -> str:
+        reason = parked.reason
+        if parked.child:
+            return f"It waits for its child {parked.child!r}, which is parked ({reason})."
+        if parked.unordered:
+            return _UNORDERED
+        if parked.divergence:
+            recorded, asked = parked.divergence
             return (
-                f"The task asks for {asked['name']}({asked['arguments']}), but no longer for "
-                f"{recorded['name']}({recorded['arguments']}), which it might repeat. Put back "
+                f"The task asks for {asked.name}({asked.arguments}), but no longer for "
+                f"{recorded.name}({recorded.arguments}), which it might repeat. Put back "
                 "the code that made that call, or accept the change."
             )
         for effect in self.history.doubts() if reason == "in_doubt" else ():
@@ -141,18 +172,18 @@ class Report:
             return f"{effect.call.name}({effect.call.preview}) {doubt}."
         if reason == "crash_loop":
             return f"Its worker died {MAX_CRASHES} times with no new checkpoint. Find the cause."
-        if reason in ("budget", "deadline"):
-            owner = meta["fix"][1]
+        if reason in ("budget", "deadline") and parked.fix:
+            owner = parked.fix[1]
             whose = f"its {reason}" if owner == self.id else f"the {reason} of run {owner!r}"
             return f"It has reached {whose}."
-        return str(meta["error"]["message"]) if "error" in meta else ""
+        return ""
 
     def outputs(self, besides: Container[int] = ()) -> Iterator[public.Output]:
         calls = self.history.calls.values()
         results = [call.result for call in calls if call.result and call.number not in besides]
         for entry in sorted(results, key=lambda entry: entry.seq):
             yield public.Output(
-                call=call_id(entry.call or 0),
+                call=call_id(entry.call),
                 name=entry.name,
                 checkpoint=entry.checkpoint or 0,
                 result=_shown(entry),
@@ -167,7 +198,7 @@ class Report:
         for reply, names in () if over else self.history.expected.values():
             for place, name in enumerate(names, 1):
                 yield public.Pending(
-                    call=f"{call_id(reply.call or 0)}.{place}",
+                    call=f"{call_id(reply.call)}.{place}",
                     name=name,
                     status="requested",
                     attempts=0,
@@ -178,18 +209,16 @@ class Report:
     def _pending_call(self, call: Call) -> public.Pending:
         effect, retry = self.history.ledger.of(call), None
         status: Any = "interrupted"
-        wait = call.wait or {}
+        wait = call.wait or WaitFor(None)
         if call.resolution:
             status = "resolved"
-        elif wait or (call.children and self.history.status == "waiting" and not call.retry):
+        elif call.wait or (call.children and self.history.status == "waiting" and not call.retry):
             status = "waiting"
         elif call.in_flight and self.history.status == "running" and not self.abandoned:
             status = "running"
         elif call.retry and not call.in_flight:
-            status, meta = "retrying", call.retry.meta
-            retry = public.NextAttempt(
-                at=moment(meta["at"]), rule=meta["rule"], error=meta["error"]
-            )
+            status, error = "retrying", _error(call.retry.error)
+            retry = public.NextAttempt(at=moment(call.retry.at), rule=call.retry.rule, error=error)
         elif effect and not effect.settled:
             status = "in_doubt"
         return public.Pending(
@@ -200,8 +229,10 @@ class Report:
             retry=retry,
             since=moment(call.since),
             age_s=self._age(call.since),
-            wake_at=moment(wait["until"]) if wait.get("until") else None,
-            **{name: wait.get(name) for name in ("question", "signal", "child")},
+            wake_at=moment(wait.until) if wait.until else None,
+            question=wait.question,
+            signal=wait.signal,
+            child=wait.child,
         )
 
     def _age(self, since: float) -> float:
@@ -238,35 +269,57 @@ _LOGGED = (
     "message",
     "wait",
 )
+"""The stored keys that a log line shows as they are."""
 
 
 def log_line(entry: Entry) -> public.LogLine:
-    meta = entry.meta
-    value = {field: meta[field] for field in _LOGGED if field in meta} | meta.get("recovery", {})
-    if entry.kind == "event":
-        name, value = entry.name, _shown(entry)
-    elif entry.kind in CHECKPOINTS:
-        name = "checkpoint"
-        value |= {"checkpoint": entry.checkpoint, "name": entry.name, "kind": entry.kind}
-    elif entry.kind in STATUS_AFTER:
-        name = entry.kind
-        value |= {"checkpoint": meta["from"]} if "from" in meta else {}
-    else:
-        name = f"call.{entry.kind}" if entry.call else f"run.{entry.kind}"
-        value["name"] = entry.name
-        if entry.kind == "half_done":
-            value["of"] = call_id(meta["of"]) if meta["of"] else None
-    if "call" in meta:
-        _, value["role"], value["arguments"], _ = meta["call"]
+    name, value = (entry.name, _shown(entry)) if isinstance(entry, Event) else _own_line(entry)
+    call, attempt = None, None
+    if isinstance(entry, (CallEntry, Event)) and entry.call:
+        call, attempt = call_id(entry.call), entry.attempt
     return public.LogLine(
         seq=entry.seq,
         time=moment(entry.time),
         name=name,
-        call=call_id(entry.call) if entry.call else None,
-        attempt=meta.get("attempt", 1) if entry.call else None,
+        call=call,
+        attempt=attempt,
         value=value,
-        emitted=entry.kind == "event",
+        emitted=isinstance(entry, Event),
     )
+
+
+def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
+    """The name and the value of the log line for any entry but an event."""
+    stored = to_meta(entry)
+    value = {key: stored[key] for key in _LOGGED if key in stored}
+    if entry.is_checkpoint:
+        name = "checkpoint"
+        value |= {"checkpoint": entry.checkpoint, "name": entry.name, "kind": entry.kind}
+    elif isinstance(entry, StatusEntry):
+        name = entry.kind
+    else:
+        name = f"call.{entry.kind}" if isinstance(entry, CallEntry) else f"run.{entry.kind}"
+        value["name"] = entry.name
+    match entry:
+        case Began(recovery=recovery):
+            value |= recovery._asdict() if recovery else {}
+            value["checkpoint"] = entry.from_checkpoint
+        case HalfDone():
+            value["of"] = call_id(entry.of) if entry.of else None
+        case CallEntry(header=CallHeader() as header):
+            value["role"], value["arguments"] = header.role, header.preview
+    return name, value
+
+
+def _error(error: ErrorSummary) -> public.Error:
+    return public.Error(type=error.type, message=error.message)
+
+
+def _divergence(parked: Parked | None) -> public.Divergence | None:
+    if not (parked and parked.divergence):
+        return None
+    recorded, asked = (public.CallPreview(**call._asdict()) for call in parked.divergence)
+    return public.Divergence(recorded=recorded, asked=asked)
 
 
 def moment(timestamp: float) -> datetime:

@@ -5,8 +5,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from outlast.state.entry import Reason, Status
-from outlast.state.ledger import EffectStatus
+from outlast.state.entries import EffectStatus, Reason, Status
 
 
 class Output(BaseModel, defer_build=True):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from outlast.state.entries import Intent, Rewound
 from outlast.state.errors import LeaseLost
 from outlast.store.database import Database, Transaction
 from outlast.store.families import account, tell_parent
@@ -32,7 +33,7 @@ def commit_all(database: Database, commits: list[Commit], clock: Callable[[], fl
         for commit in notable:
             _alongside(transaction, commit, now)
         for run, entry in entries:
-            if entry.kind == "rewound":
+            if isinstance(entry, Rewound):
                 rewind_threads(transaction, run, entry)
         account(transaction, entries)
         return _extend(transaction, notable, now)
@@ -47,7 +48,7 @@ def has_landed(transaction: Transaction, commit: Commit, now: float) -> bool:
 
 def _extend(transaction: Transaction, commits: list[Commit], now: float) -> None:
     """A body must not start on a lease that has run out and is about to be taken."""
-    for worker in {c.lease.worker for c in commits for e in c.entries if e.kind == "intent"}:
+    for worker in {c.lease.worker for c in commits for e in c.entries if isinstance(e, Intent)}:
         extend(transaction, worker, now)
 
 

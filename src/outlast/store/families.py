@@ -1,18 +1,11 @@
 """What a run shares with its ancestors: budgets, deadlines, and word of how it has ended."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
 from outlast.state.data import pack
-from outlast.state.entry import Entry
+from outlast.state.entries import CallEntry, Entry, FirstEntry, LimitsSet
+from outlast.state.limits import Deadline, ExhaustedBudget, Limits
 from outlast.store.database import Database, Params, Transaction
-
-
-class Limits(NamedTuple):
-    deadline: tuple[float, str] | None
-    """The earliest among a run and its ancestors, and whose it is."""
-    exhausted: list[tuple[str, str, float]]
-    """Each budget among them that is used up: whose it is, its unit, and what has been spent."""
 
 
 class Families:
@@ -24,8 +17,10 @@ class Families:
 
     def limits(self, run: int) -> Limits:
         rows = self._database.read("limits", run=run)
-        deadlines = [(deadline, id) for id, deadline, _, _ in rows if deadline is not None]
-        exhausted = [(id, unit, spent) for id, _, unit, spent in rows if unit is not None]
+        deadlines = [Deadline(at, id) for id, at, _, _ in rows if at is not None]
+        exhausted = [
+            ExhaustedBudget(id, unit, spent) for id, _, unit, spent in rows if unit is not None
+        ]
         return Limits(min(deadlines, default=None), exhausted)
 
     def spent(self, run: int) -> dict[str, float]:
@@ -38,14 +33,13 @@ def account(transaction: Transaction, entries: Iterable[tuple[int, Entry]]) -> N
     """Counts the spending and limits in runs' entries. In their own commit, so exactly once."""
     charges: list[Params] = []
     for run, entry in entries:
-        meta = entry.meta
-        if "spent" in meta:
-            charges += _amounts(run, meta["spent"])
-        if "budget" in meta:
-            for limit in _amounts(run, meta["budget"]):
+        if isinstance(entry, CallEntry) and entry.spent:
+            charges += _amounts(run, entry.spent)
+        elif isinstance(entry, (FirstEntry, LimitsSet)):
+            for limit in _amounts(run, entry.budget or {}):
                 transaction.write("set_budget", **limit)
-        if "deadline" in meta:
-            transaction.write("set_deadline", run=run, deadline=meta["deadline"])
+            if entry.deadline is not None:
+                transaction.write("set_deadline", run=run, deadline=entry.deadline)
     if charges:
         transaction.write_many("charge", charges)
 

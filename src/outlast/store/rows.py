@@ -5,11 +5,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from outlast.state.data import pack, unpack
-from outlast.state.entry import Entry, Reason, Status
+from outlast.state.entries import (
+    Cause,
+    Created,
+    Entry,
+    Reason,
+    Result,
+    Signal,
+    Status,
+    call_of,
+    snapshot_of,
+)
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.state.questions import needs_person
+from outlast.state.stored_entries import MalformedEntry, from_stored, packed_meta
 from outlast.store.blobs import Staged
 from outlast.store.database import Row, Transaction
 from outlast.store.families import account
@@ -50,7 +60,7 @@ class Filter(NamedTuple):
 class Interruption(NamedTuple):
     """How a run's last worker left it, when it did so without a word."""
 
-    cause: str
+    cause: Cause
     seen_at: float
 
 
@@ -70,11 +80,11 @@ class Rider(Protocol):
 
 class NewRun(NamedTuple):
     id: str
-    created: Entry
+    created: Created
 
     def commit(self, transaction: Transaction, now: float) -> None:
         """Adds the run at checkpoint 0, unless its ID is taken."""
-        created, parent = self.created, self.created.meta.get("parent")
+        created, parent = self.created, self.created.parent
         added = transaction.execute(
             "add_run", id=self.id, task=created.name, parent=parent, now=now
         )
@@ -96,11 +106,9 @@ class Standing(NamedTuple):
 
     @classmethod
     def of(cls, history: History) -> "Standing":
-        last = history.status_entry
-        wake_at = last.time if history.status == "queued" else last.meta.get("wake_at")
-        reason = last.meta.get("reason")
+        wake_at = history.status_entry.time if history.status == "queued" else history.wake_at
         task, needs = history.created.name, needs_person(history)
-        return cls(task, history.status, reason, wake_at, history.crashes, needs)
+        return cls(task, history.status, history.reason, wake_at, history.crashes, needs)
 
 
 @dataclass(slots=True)
@@ -119,7 +127,7 @@ class Commit:
 
     def only_appends(self) -> bool:
         extra = self.staged or self.riders or self.standing or self.answers or self.release
-        return not extra and bool(self.entries) and all(map(Entry.is_plain, self.entries))
+        return not extra and bool(self.entries) and all(map(_is_only_a_row, self.entries))
 
     def size(self) -> int:
         """Roughly, in bytes."""
@@ -131,9 +139,14 @@ class Commit:
         return size
 
 
+def _is_only_a_row(entry: Entry) -> bool:
+    """Whether the entry is a result that changes no other table."""
+    return isinstance(entry, Result) and not (entry.spent or entry.snapshot)
+
+
 def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
-    meta = pack(entry.meta)
-    snapshot = entry.snapshot if "snapshot" in entry.meta else None
+    meta, call, snapshot = packed_meta(entry), call_of(entry), snapshot_of(entry)
+    head = entry.seq, entry.kind, entry.name, call, entry.checkpoint
     return {
         "token": token,
         "run": run,
@@ -141,11 +154,11 @@ def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
         "time": entry.time,
         "kind": entry.kind,
         "name": entry.name,
-        "call": entry.call,
+        "call": call,
         "checkpoint": entry.checkpoint,
         "snapshot": snapshot.digest if snapshot else None,
-        "signal_key": entry.meta.get("signal_key"),
-        "checksum": _checksum(entry, meta),
+        "signal_key": entry.signal_key if isinstance(entry, Signal) else None,
+        "checksum": _checksum(head, meta, entry.value),
         "meta": meta,
         "value": entry.value,
     }
@@ -153,11 +166,12 @@ def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
 
 def from_row(run_id: str, row: Row) -> Entry:
     seq, time, kind, name, call, checkpoint, checksum, meta, value = row
-    entry = Entry(kind, name, call, {}, value, seq, time, checkpoint)
-    if checksum != _checksum(entry, meta):
+    if checksum != _checksum((seq, kind, name, call, checkpoint), meta, value):
         raise damaged(run_id, f"entry {seq} is not what was written")
-    entry.meta = unpack(meta)
-    return entry
+    try:
+        return from_stored(seq, time, kind, name, call, checkpoint, meta, value)
+    except MalformedEntry as error:
+        raise damaged(run_id, str(error)) from error
 
 
 def damaged(run_id: str, how: str) -> StoreDamaged:
@@ -167,6 +181,7 @@ def damaged(run_id: str, how: str) -> StoreDamaged:
     )
 
 
-def _checksum(entry: Entry, meta: bytes) -> int:
-    head = f"{entry.seq} {entry.kind} {entry.name} {entry.call} {entry.checkpoint}".encode()
-    return zlib.crc32(entry.value or b"", zlib.crc32(head + meta))
+def _checksum(head: tuple[object, ...], meta: bytes, value: bytes | None) -> int:
+    seq, kind, name, call, checkpoint = head
+    text = f"{seq} {kind} {name} {call} {checkpoint}"
+    return zlib.crc32(value or b"", zlib.crc32(text.encode() + meta))

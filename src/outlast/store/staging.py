@@ -6,7 +6,7 @@ from typing import NamedTuple
 from blake3 import blake3
 
 from outlast.state.data import ZSTD
-from outlast.state.entry import Entry
+from outlast.state.entries import Entry, snapshot_of
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.store.database import Database, Transaction
 from outlast.store.packs import Packs
@@ -135,7 +135,7 @@ def commit_files(
     transaction: Transaction, stages: Sequence[Staged], entries: Iterable[Entry]
 ) -> None:
     """Makes sure that the store has every snapshot that the entries name, or refuses."""
-    snapshots = {snapshot.digest for entry in entries if (snapshot := entry.snapshot)}
+    snapshots = {snapshot.digest for entry in entries if (snapshot := snapshot_of(entry))}
     if not (stages or snapshots):
         return
     transaction.write("share_blobs")  # So that `gc` drops nothing between here and the commit.

@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from outlast.state.entry import Entry, Status
+from outlast.state.entries import Entry, Rewound, Status
 from outlast.state.errors import UsageError
 from outlast.state.url import DatabaseURL
 from outlast.store.blobs import Blobs, Staged
@@ -149,7 +149,7 @@ class Store:
     def _base(self, run: RunRow, until: int) -> int:
         for row in self.database.read("turning_point", run=run.key, until=until):
             entry = from_row(run.id, row)
-            return int(entry.meta.get("base", entry.seq))
+            return entry.base if isinstance(entry, Rewound) else entry.seq
         return 1
 
     def checkpoint_seq(self, run: RunRow, checkpoint: int) -> int | None:
@@ -192,7 +192,7 @@ class Store:
 
         return self.writer.submit(apply)
 
-    def fork(self, run: RunRow, id: str, task: str, rewound: Entry) -> Future[None]:
+    def fork(self, run: RunRow, id: str, task: str, rewound: Rewound) -> Future[None]:
         """Adds a run whose journal is this one's, up to the entry given. No blob is copied."""
 
         def apply(transaction: Transaction) -> None:

@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from outlast.state.entry import Entry
+from outlast.state.entries import Rewound
 from outlast.store.database import Row, Transaction
 
 ALL = 2**62
@@ -114,9 +114,9 @@ class RunNotes(NamedTuple):
         transaction.write("add_layer", thread=self.thread, **own._asdict())
 
 
-def rewind_threads(transaction: Transaction, run: int, rewound: Entry) -> None:
+def rewind_threads(transaction: Transaction, run: int, rewound: Rewound) -> None:
     """In the rewind's own commit, so that a reader sees threads and files move together."""
-    read, to = transaction.execute, rewound.meta["to"]
+    read, to = transaction.execute, rewound.to
     for (thread,) in read("threads_of_run", run=run):
         locked = read("lock_thread", thread=thread)
         own = [layer for layer in layers_of(read, thread) if layer.run == run and layer.visit]

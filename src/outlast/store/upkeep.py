@@ -5,7 +5,7 @@ from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from outlast.state.entry import Entry
+from outlast.state.entries import Created, Entry, FirstEntry, Rewound
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.store.database import Row, Transaction
@@ -183,8 +183,8 @@ class Upkeep:
 def _add_run(transaction: Transaction, run: Arrival) -> None:
     created, last, history = run.entries[0], run.entries[-1], run.history
     # A fork was made when it got a `uid` of its own.
-    made_at = max(entry.time for entry in history.entries if "uid" in entry.meta)
-    parent = created.meta.get("parent")
+    made_at = max(e.time for e in history.entries if isinstance(e, (FirstEntry, Rewound)) and e.uid)
+    parent = created.parent if isinstance(created, Created) else None
     added = transaction.execute("add_run", id=run.id, task=created.name, parent=parent, now=made_at)
     if not added:
         raise UsageError(f"A run {run.id!r} has just been started here, so nothing was imported.")

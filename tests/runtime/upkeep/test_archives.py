@@ -44,9 +44,9 @@ def forge(file, records):
 
 def with_meta(records, of, **meta):
     for kind, body in records:
-        if kind == ENTRY and (entry := archive.read_entry(body)[0]).kind == of:
-            entry.meta |= meta
-            body = archive.entry_record(entry, False)
+        if kind == ENTRY and (fields := msgpack.unpackb(body))[2] == of:
+            fields[6] = msgpack.packb(msgpack.unpackb(fields[6]) | meta)
+            body = msgpack.packb(fields)
         yield kind, body
 
 
@@ -112,7 +112,8 @@ FORGERIES = {
     "incomplete": lambda r: r[:-1],
     "does not descend": lambda r: [*r, (RUN, b"stranger"), *r[1:]],
     "ID is malformed": lambda r: [(RUN, b"a\x1b"), *r[1:]],
-    "makes no sense": lambda r: with_meta(r, "done", forget=[999]),
+    "makes no sense": lambda r: with_meta(r, "result", call=[b"", "step", "", 999]),
+    "an entry is malformed": lambda r: with_meta(r, "done", forget=[999]),
     "entry is malformed": lambda r: [*r, (ENTRY, msgpack.packb([[[]] * 9]))],
     "unknown kind": lambda r: [*r, (b"?", b"")],
     "one piece of compressed data": lambda r: [*r, (BLOB, zstandard.compress(bytes(5 << 20)))],

@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 import outlast
-from outlast.state.entry import Entry
+from outlast.state.entries import Created
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
+from outlast.state.snapshot import Snapshot
 from outlast.store.pack_storage import directory
 from outlast.store.packs import Packs
 from outlast.store.rows import NewRun
@@ -106,7 +107,7 @@ def test_the_store_refuses_an_entry_that_names_a_pruned_snapshot(world):
 
     with closing(Store(world.store)) as store:
         with pytest.raises(UsageError, match="pruned"):
-            store.create(NewRun("late", Entry("created", meta={"snapshot": [old, 1, 10]}))).result()
+            store.create(NewRun("late", Created(snapshot=Snapshot(old, 1, 10)))).result()
         assert store.run("late") is None
 
 

@@ -10,7 +10,7 @@ from outlast.cli.attending.family import Question
 from outlast.cli.output import tell
 from outlast.runtime.client.handle import Handle
 from outlast.runtime.worker.worker import Worker
-from outlast.state.entry import ANSWER
+from outlast.state.entries import ANSWER
 from outlast.state.errors import OutlastError
 
 _KEYBOARD, _SCREEN = 0, 2

@@ -135,7 +135,7 @@ class Attendant:
 
 def _other_budget(history: History, budget: Mapping[str, float] | None) -> list[str]:
     """As flags. The first command may be typed again, even after `resume` has raised a limit."""
-    first = history.created.meta.get("budget", {})
+    first = history.created.budget or {}
     return [
         word
         for unit, amount in (budget or {}).items()
@@ -145,7 +145,7 @@ def _other_budget(history: History, budget: Mapping[str, float] | None) -> list[
 
 
 def _other_deadline(history: History, deadline: Deadline | None) -> list[str]:
-    first = history.created.meta.get("deadline")
+    first = history.created.deadline
     if isinstance(deadline, datetime):
         same = deadline.timestamp() in (first, history.deadline)
         return [] if same else ["--deadline", deadline.isoformat()]

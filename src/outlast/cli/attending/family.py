@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from outlast.runtime.client.handle import Handle
-from outlast.state.entry import ANSWER, QUESTION, Entry, call_id
+from outlast.state.entries import ANSWER, QUESTION, Entry, Rewound, WaitBegan, call_id
 from outlast.state.questions import questions
 from outlast.state.report import Report
 from outlast.store.rows import RunRow
@@ -59,9 +59,9 @@ class Family:
 
 
 def _may_ask(entry: Entry) -> bool:
-    wait = entry.meta.get("wait", {})
-    asks = "question" in wait or wait.get("signal") == ANSWER or entry.name == QUESTION
-    return asks or entry.kind == "rewound"
+    if isinstance(entry, WaitBegan):
+        return entry.wait.question is not None or entry.wait.signal == ANSWER
+    return entry.name == QUESTION or isinstance(entry, Rewound)
 
 
 def _questions(report: Report) -> Iterator[Question]:

@@ -5,7 +5,7 @@ import math
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -16,7 +16,7 @@ from outlast.cli.attending.family import Family
 from outlast.cli.output import tell
 from outlast.runtime.client.handle import Handle
 from outlast.state.call import Call
-from outlast.state.entry import call_id
+from outlast.state.entries import Queued, WaitFor, call_id
 from outlast.state.errors import StoreError
 from outlast.state.json_text import as_json_text
 from outlast.state.report import moment
@@ -94,7 +94,7 @@ class _Follower:
     def _warn_if_draining(self) -> None:
         worker = self._handle._worker
         endings = (execution.ending for execution in list(worker.executions))
-        if not self._warned and any(e and e.meta.get("cause") == "drain" for e in endings):
+        if not self._warned and any(isinstance(e, Queued) and e.cause == "drain" for e in endings):
             self._warned, grace = True, worker.settings.grace
             tell(f"Stopping. Calls in flight have {grace:g} s; Ctrl-C again ends them.")
 
@@ -157,12 +157,12 @@ class Progress:
             self._children, self._children_at = statuses, time.monotonic()
             self._tell(f"{'':6}  Children: {statuses}")
 
-    def _note_wait(self, call: str, wait: Mapping[str, Any], since: datetime) -> None:
+    def _note_wait(self, call: str, wait: WaitFor, since: datetime) -> None:
         """Children are counted instead, and an approval is put as a question."""
-        until = f" until {local_time(moment(wait['until']))}" if wait["until"] else ""
-        if "signal" in wait:
-            self._waits[call] = f"Waiting for the signal {wait['signal']!r}{until}"
-        elif "question" in wait and until:
+        until = f" until {local_time(moment(wait.until))}" if wait.until else ""
+        if wait.signal:
+            self._waits[call] = f"Waiting for the signal {wait.signal!r}{until}"
+        elif wait.question is not None and until:
             self._waits[call] = f"Waiting for approval{until}"
         elif until:
             self._waits[call] = f"Sleeping{until}"
@@ -199,7 +199,7 @@ class Progress:
                 "!", f"{label}{_outcome(value)} (attempt {line.attempt}; next in {wait:.1f} s)"
             )
         elif "wait" in value:
-            self._note_wait(call, value["wait"], line.time)
+            self._note_wait(call, WaitFor(**value["wait"]), line.time)
         elif line.name == "call.in_doubt":
             self._routine("?", f"{label} is in doubt")
         elif line.name in ("call.started", "call.intent"):

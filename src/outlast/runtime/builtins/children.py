@@ -9,15 +9,15 @@ from outlast.runtime.builtins.waits import Wait, wait_on
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.declaring.definition import Definition, digest
-from outlast.runtime.declaring.function import Function, Result, checked_name
+from outlast.runtime.declaring.function import Function, StoredResult, checked_name
 from outlast.runtime.declaring.task import Job, Task
-from outlast.runtime.execution.limits import parked
 from outlast.runtime.execution.outages import patiently
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.settings import Place
 from outlast.state import failure
 from outlast.state.data import thaw
+from outlast.state.entries import Cancelled, Created, Done, Failed, Parked
 from outlast.state.errors import RunCancelled, RunNotFound, UsageError
 from outlast.state.report import Report
 
@@ -77,8 +77,8 @@ async def _spawn(
             execution, partial(check_same, store, settings.flags, existing, task, input)
         )
         return id
-    created = first_entry("created", task, input)
-    created.meta["parent"] = parent
+    created = first_entry(Created, task, input)
+    created.parent = parent
     make = partial(new_run, store, settings, id, created, options)
     child, invocation.staged = await patiently(execution, make, slow=options["source"] is not None)
     invocation.riders.append(child)
@@ -122,16 +122,15 @@ class _ChildWait(Wait):
 
     async def _conclude(self, child: Report) -> None:
         last = child.history.status_entry
-        if last.kind == "done" and last.value:
+        if isinstance(last, Done) and last.value:
             value = self.definition.function.load_result(last)
-            meta = {"type": last.meta["type"]} if "type" in last.meta else {}
-            await self.succeed(Result(last.value, meta, value))
-        elif last.kind == "failed":
+            await self.succeed(StoredResult(last.value, last.type, value))
+        elif isinstance(last, Failed):
             await self.fail(failure.rebuild(thaw(last.value)), child=child.id)
-        elif last.kind == "cancelled":
+        elif isinstance(last, Cancelled):
             await self.fail(RunCancelled(f"The child run {child.id!r} was cancelled."))
-        else:
+        elif isinstance(last, Parked):
             # The parent would otherwise wait, unseen, on a child that is going nowhere.
-            why = partial(parked, last.meta["reason"], child=child.id, fix=child.fix())
+            why = partial(Parked, reason=last.reason, child=child.id, fix=child.fix())
             call = self.call
             await self.pause(lambda: self.has_news() or (call and call.resolution), parking=why)

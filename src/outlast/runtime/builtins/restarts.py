@@ -9,6 +9,7 @@ from outlast.runtime.declaring.task import Job
 from outlast.runtime.execution.outages import patiently
 from outlast.runtime.requests.creation import first_entry, input_of
 from outlast.runtime.requests.rewinding import rewind_request
+from outlast.state.entries import Continued
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ async def continue_with(job: Job[Any]) -> NoReturn:
         if execution.cancelling.owed:  # Starting afresh would forget the cancel.
             execution.cancelling.owed = False
             raise asyncio.CancelledError
-        execution.finish(first_entry("continued", job._task, data))
+        execution.finish(first_entry(Continued, job._task, data))
     await _until_unwound(execution)
 
 

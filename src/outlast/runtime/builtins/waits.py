@@ -17,7 +17,7 @@ from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function, checked_name
 from outlast.state.codec import Codec, codec_for
 from outlast.state.data import thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import Signal, SignalRef, WaitBegan, WaitFor
 from outlast.state.errors import BadValue, UsageError
 
 T = TypeVar("T")
@@ -54,11 +54,11 @@ class Wait(Invocation):
             if await settle_by_hand(self) or await self.collect():
                 continue
             call, now = self.call, self.execution.store.now()
-            until = call.wait["until"] if call and call.wait else self._until(now)
+            until = call.wait.until if call and call.wait else self._until(now)
             if until is not None and now >= until:
                 await self.expire()
             elif call is None or call.wait is None or call.accepted or call.record:
-                await self.commit("wait", wait={"until": until, **self.describe()})
+                await self.commit(WaitBegan, wait=WaitFor(until, **self.describe()))
             else:
                 times = [time for time in (until, self.look_again_at()) if time is not None]
                 await rest(self, self.has_news, min(times, default=None))
@@ -102,7 +102,7 @@ class _Receive(Wait):
     def has_news(self) -> bool:
         return self._next() is not None
 
-    def _next(self) -> Entry | None:
+    def _next(self) -> Signal | None:
         return self.execution.history.signals.next(self.named["name"])
 
     async def collect(self) -> bool:
@@ -116,8 +116,8 @@ class _Receive(Wait):
         await committing
         return True
 
-    def _consume(self, signal: Entry) -> Awaitable[None]:
-        function, meta = self.definition.function, {"signal": [signal.name, signal.seq]}
+    def _consume(self, signal: Signal) -> Awaitable[None]:
+        function, meta = self.definition.function, {"signal": SignalRef(signal.name, signal.seq)}
         try:
             result = function.store_result(function.returns.decode(thaw(signal.value)))
         except BadValue as error:

@@ -8,10 +8,10 @@ from functools import partial
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.concurrency.waiting import result_of
 from outlast.runtime.declaring.definition import preview
-from outlast.runtime.execution.limits import has_limits, limits_of, over_limit, parked
+from outlast.runtime.execution.limits import has_limits, limits_of, over_limit
 from outlast.runtime.execution.outages import patiently
 from outlast.state.call import Call
-from outlast.state.entry import Entry, call_id
+from outlast.state.entries import CallPreview, Divergence, Parked, Waiting, call_id
 from outlast.state.errors import BadValue
 
 STANDSTILL_S = 3.0
@@ -90,39 +90,35 @@ def _left_behind(invocation: Invocation) -> list[Call]:
     return [e.call for e in ledger.left_behind() if e.call.name == name and not e.held]
 
 
-def _divergence(invocation: Invocation) -> Entry:
+def _divergence(invocation: Invocation) -> Parked:
     holding = _holding(invocation)
     first = holding[0]
-    recorded = {"call": call_id(first.number), "name": first.name, "arguments": first.preview}
-    asked = {
-        "call": None,
-        "name": invocation.definition.name,
-        "arguments": preview(invocation.matched),
-    }
-    return parked(
-        "diverged",
-        divergence={"recorded": recorded, "asked": asked},
+    recorded = CallPreview(call_id(first.number), first.name, first.preview)
+    asked = CallPreview(None, invocation.definition.name, preview(invocation.matched))
+    return Parked(
+        reason="diverged",
+        divergence=Divergence(recorded, asked),
         unasked=[call.number for call in holding],
-        **_whole_arguments(invocation, first),
+        compared=_whole_arguments(invocation, first),
     )
 
 
-def _whole_arguments(invocation: Invocation, recorded: Call) -> dict[str, list[bytes | None]]:
+def _whole_arguments(invocation: Invocation, recorded: Call) -> list[bytes | None] | None:
     """Two effects may differ only where their previews are cut short."""
     with suppress(BadValue):
         if invocation.definition.effect and (
             entry := invocation.execution.history.ledger.of(recorded)
         ):
             asked = invocation.definition.store_arguments(invocation.named)
-            return {"compared": [entry.intent.value, asked]}
-    return {}
+            return [entry.intent.value, asked]
+    return None
 
 
 async def admit(invocation: Invocation, *, costs: bool = True, runs_a_body: bool = True) -> None:
     """Waits for the time of the next attempt, and for a run that is allowed to go on."""
     execution, call = invocation.execution, invocation.call
-    while call and call.retry and call.retry.meta["at"] > execution.store.now():
-        await rest(invocation, lambda: call.retry is None, call.retry.meta["at"])
+    while call and call.retry and call.retry.at > execution.store.now():
+        await rest(invocation, lambda: call.retry is None, call.retry.at)
     # An effect that has begun is helped to its end, or it would be left in doubt.
     exempt = invocation.inside_effect
     if costs and not exempt and not invocation.definition.query:
@@ -204,5 +200,5 @@ async def rest(invocation: Invocation, done: Callable[[], object], until: float 
         with execution.monitor.lock:
             # The supervisor needs the loop that this thread is holding, so it decides here.
             if not over() and not execution.stillness.is_soon(until):
-                execution.end(Entry("waiting", meta={"wake_at": until}))
+                execution.end(Waiting(wake_at=until))
     await invocation.pause(over, left, rests=True)

@@ -20,6 +20,7 @@ from outlast.runtime.concurrency.waiting import (
 )
 from outlast.runtime.declaring import retry
 from outlast.runtime.declaring.function import is_async
+from outlast.state.entries import Retrying
 from outlast.state.errors import NotDone
 
 
@@ -171,7 +172,7 @@ async def retry_or_fail(invocation: Invocation, error: Exception, **meta: Any) -
 async def retry_in(invocation: Invocation, wait: float, error: Exception, **meta: Any) -> None:
     invocation.running_since = None
     await invocation.commit(
-        "retrying",
+        Retrying,
         attempt=invocation.attempt,
         at=invocation.execution.store.now() + wait,
         rule=retry.as_data(invocation.definition.retry),

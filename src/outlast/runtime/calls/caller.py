@@ -11,9 +11,10 @@ from outlast.runtime.calls.invocation import Cancelled, Invocation
 from outlast.runtime.calls.withdrawal import withdrawal
 from outlast.runtime.concurrency.loops import SteadyTask
 from outlast.runtime.concurrency.waiting import Unwind, running_loop, soon
-from outlast.runtime.declaring.function import Result
+from outlast.runtime.declaring.function import StoredResult
 from outlast.state import failure
 from outlast.state.data import thaw
+from outlast.state.entries import Cancellation, Result, Uncancelled
 from outlast.state.errors import BadValue, StoreError, UsageError
 
 MAX_TIMER_S = 60.0
@@ -57,7 +58,7 @@ class Caller:
             invocation.frame.by_order.discard(line)
         if invocation.record is None or execution.unwinding:
             raise invocation.unwind()
-        if type(invocation.fresh) is Result and invocation.record.kind == "result":
+        if type(invocation.fresh) is StoredResult and isinstance(invocation.record, Result):
             return invocation.fresh.value
         return self._unwrap()
 
@@ -81,19 +82,19 @@ class Caller:
 
     def _take_at_once(self) -> bool:
         record = self._invocation.record
-        if not record or record.kind == "cancellation" or not self._invocation.queued:
+        if not record or isinstance(record, Cancellation) or not self._invocation.queued:
             return False
         return self._execution.delivery.take_at_once(record.checkpoint or 0, self.loop)
 
     def _unwrap(self) -> Any:
         invocation, record = self._invocation, self._invocation.record
         assert record
-        if record.kind == "cancellation":
-            if record.meta.get("by_cancel"):
+        if isinstance(record, Cancellation):
+            if record.by_cancel:
                 self._execution.cancelling.owed = False
             raise asyncio.CancelledError
         try:
-            if record.kind == "result":
+            if isinstance(record, Result):
                 return invocation.definition.function.load_result(record)
             error = failure.rebuild(thaw(record.value))
         except (BadValue, StoreError) as unreadable:
@@ -119,8 +120,8 @@ class Caller:
 
     def cancellation_due_in(self) -> float | None:
         record = self._invocation.record
-        if record and record.kind == "cancellation" and not self._invocation.cancel_requested:
-            return None if record.meta.get("by_cancel") else float(record.meta["after"])
+        if record and isinstance(record, Cancellation) and not self._invocation.cancel_requested:
+            return None if record.by_cancel else float(record.after)
         return None
 
     def deliver(self) -> None:
@@ -132,7 +133,7 @@ class Caller:
         assert invocation.call
         self._replayed, invocation.record = False, invocation.call.outcome
         if invocation.record:
-            invocation.write("uncancelled")
+            invocation.write(Uncancelled)
             self._offer()
         else:
             self._start()
@@ -153,7 +154,7 @@ class Caller:
         with self._lock:
             if invocation.cancel_requested:
                 return
-            if invocation.record and invocation.record.kind == "cancellation":
+            if invocation.record and isinstance(invocation.record, Cancellation):
                 invocation.cancel_requested = True
                 delivery.look()
                 return
@@ -226,9 +227,7 @@ class Caller:
     async def _record_cancellation(self) -> None:
         invocation = self._invocation
         meta = {"by_cancel": True} if invocation.by_cancel else {}
-        committed = invocation.commit(
-            "cancellation", None, None, after=self._cancelled_after, **meta
-        )
+        committed = invocation.commit(Cancellation, None, None, after=self._cancelled_after, **meta)
         # It may have given back a signal that it had taken.
         self._execution.monitor.notify(resting=invocation.definition.waits)
         await committed
@@ -249,7 +248,7 @@ class Caller:
         invocation, record = self._invocation, self._invocation.record
         with self._lock:
             overtaken = invocation.cancel_requested and not invocation.blocking
-            if record is None or (overtaken and record.kind != "cancellation"):
+            if record is None or (overtaken and not isinstance(record, Cancellation)):
                 if invocation.frame.invocation is None and self._execution.ending:
                     raise Unwind
                 self._withdraw()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from outlast.runtime.declaring.definition import Definition, digest, short_hash
 from outlast.runtime.declaring.function import checked_name
 from outlast.state.data import by_inference, freeze, ordered, pack, plain
+from outlast.state.entries import Expected
 from outlast.state.errors import BadValue, UsageError
 
 if TYPE_CHECKING:
@@ -208,7 +209,9 @@ def expect(names: list[str]) -> None:
     """Inside a model's step: shows the calls that its reply asks for as pending."""
     if (frame := _frame.get()) and (call := frame.invocation):
         outer = call.frame.invocation
-        call.notes["expects"] = [digest([outer and outer.address, list(call.scope)]), list(names)]
+        call.notes["expects"] = Expected(
+            digest([outer and outer.address, list(call.scope)]), list(names)
+        )
 
 
 def next_is_recorded(name: str) -> bool:

@@ -10,11 +10,21 @@ from outlast.runtime.calls.body import Attempt, attempt, retry_in, retry_or_fail
 from outlast.runtime.calls.by_hand import settle_by_hand
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.declaring import retry
-from outlast.runtime.declaring.function import Result
-from outlast.runtime.execution.limits import parked
+from outlast.runtime.declaring.function import StoredResult
 from outlast.state import failure
+from outlast.state.entries import (
+    Adopted,
+    Doubted,
+    EffectStatus,
+    FoundNotDone,
+    Intent,
+    Parked,
+    Reopened,
+    Resolved,
+    Result,
+)
 from outlast.state.errors import BadValue, InDoubt, NotDone
-from outlast.state.ledger import EffectStatus, LedgerEntry
+from outlast.state.ledger import LedgerEntry
 
 MIN_TRIES_ON_TIMEOUT = 3
 """An effect that times out is safe to try again if it is idempotent or reconciled, even with no
@@ -49,7 +59,7 @@ class EffectInvocation(Invocation):
             entry, resolution = self.entry, self.call and self.call.resolution
             if entry and entry.status == "done":
                 await self._return_earlier_result(entry)
-            elif resolution and (entry is None or resolution.meta["verdict"] != "retry"):
+            elif resolution and (entry is None or resolution.verdict != "retry"):
                 await settle_by_hand(self)
             elif entry is None or entry.status == "not_done":
                 await self._run()
@@ -60,7 +70,7 @@ class EffectInvocation(Invocation):
         with self.execution.monitor.lock:
             ledger = self.execution.history.ledger
             if entry := self.entry or ledger.free(self.definition.name, self.digest):
-                self.write("adopted", key=entry.key)
+                self.write(Adopted, key=entry.key)
 
     def _status(self, status: EffectStatus) -> dict[str, Any]:
         assert self.entry
@@ -72,12 +82,12 @@ class EffectInvocation(Invocation):
         try:
             given = self.definition.function.load_result(entry.result)
         except BadValue as error:
-            if entry.result.kind != "resolved":
+            if not isinstance(entry.result, Resolved):
                 raise
-            await self.commit("reopened", error=failure.summary(error), **self._status("unstored"))
+            await self.commit(Reopened, error=failure.summary(error), **self._status("unstored"))
         else:
-            meta = {key: value for key, value in entry.result.meta.items() if key == "type"}
-            await self.succeed(Result(entry.result.value, meta, given))
+            type = entry.result.type if isinstance(entry.result, Result) else None
+            await self.succeed(StoredResult(entry.result.value, type, given))
 
     async def _run(self) -> None:
         resolution = self.call and self.call.resolution
@@ -97,7 +107,7 @@ class EffectInvocation(Invocation):
     async def _commit_intent(self) -> bool:
         # The store checks the lease in this commit, so a stale worker stops here.
         if self.entry:
-            await self.commit("intent", **self._status("started"))
+            await self.commit(Intent, **self._status("started"))
             return True
         try:
             arguments = self.definition.store_arguments(self.named)
@@ -109,7 +119,7 @@ class EffectInvocation(Invocation):
             meta["undo"] = self.definition.function.module
         if self.definition.undoes:
             meta["undoes"] = self.definition.undoes
-        await self.commit("intent", arguments, effect="started", **meta)
+        await self.commit(Intent, arguments, effect="started", **meta)
         return True
 
     def _files(self) -> AbstractAsyncContextManager[None]:
@@ -156,7 +166,7 @@ class EffectInvocation(Invocation):
             await self._outwait_last_worker()
             await admit(self, costs=False)
             if not entry.settled and await self._found_not_done():
-                await self.commit("not_done", **self._status("not_done"))
+                await self.commit(FoundNotDone, **self._status("not_done"))
         elif may_settle and definition.idempotent:
             await self._run()
         else:
@@ -202,8 +212,8 @@ class EffectInvocation(Invocation):
         if self._out_of_ways:
             meta["error"] = failure.summary(self._out_of_ways)
         self.running_since, self._out_of_ways = None, None
-        await self.commit("in_doubt", **meta)
-        await self.pause(lambda: entry.settled, parking=partial(parked, "in_doubt"))
+        await self.commit(Doubted, **meta)
+        await self.pause(lambda: entry.settled, parking=partial(Parked, reason="in_doubt"))
 
 
 def _says_not_done(error: Exception) -> bool:

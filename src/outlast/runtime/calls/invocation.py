@@ -15,11 +15,21 @@ from outlast.runtime.calls import blame
 from outlast.runtime.calls.context import Frame, current_scope
 from outlast.runtime.concurrency.waiting import Unwind, ready, running_loop, soon
 from outlast.runtime.declaring.definition import Definition, digest, preview
-from outlast.runtime.declaring.function import Result
+from outlast.runtime.declaring.function import StoredResult
 from outlast.state import failure
 from outlast.state.call import Call
 from outlast.state.data import freeze
-from outlast.state.entry import RECORDS, Entry
+from outlast.state.entries import (
+    CallEntry,
+    CallHeader,
+    Entry,
+    Failure,
+    Record,
+    Result,
+    Spent,
+    Started,
+    StatusEntry,
+)
 from outlast.state.errors import UsageError
 from outlast.store.blobs import Staged
 from outlast.store.rows import Rider
@@ -31,7 +41,7 @@ class Cancelled(BaseException):
 
 class Invocation(ABC):
     # Few calls ever touch these. Python reads the rest faster for their having no default here.
-    parking: Callable[[], Entry] | None = None
+    parking: Callable[[], StatusEntry] | None = None
     wake_at: float | None = None
     by_cancel = False
     """Its cancellation is how the task learns that its run is cancelled."""
@@ -61,8 +71,8 @@ class Invocation(ABC):
         """Whether its record reaches the task through the delivery queue."""
         self.address = b""
         self.call: Call | None = None
-        self.record: Entry | None = None
-        self.fresh: Result | Exception | None = None
+        self.record: Record | None = None
+        self.fresh: StoredResult | Exception | None = None
         """What its body gave in this execution."""
         self.landing: tuple[Entry, Future[None]] | None = None
         """Its record and that one's commit, if nothing is left to do but wait for it."""
@@ -136,7 +146,7 @@ class Invocation(ABC):
             self.record = call.reusable
         else:
             # Nothing but a cancel of the whole run can cancel a thread's call again.
-            stands = not self.blocking or (call.record and call.record.meta.get("by_cancel"))
+            stands = not self.blocking or (call.cancellation and call.cancellation.by_cancel)
             self.record = call.record if stands else call.outcome
 
     def cancel(self) -> None:
@@ -171,17 +181,25 @@ class Invocation(ABC):
         return Unwind()
 
     def write(
-        self, kind: str, value: bytes | None = None, staged: Staged | None = None, **meta: Any
+        self,
+        kind: type[CallEntry],
+        value: bytes | None = None,
+        staged: Staged | None = None,
+        **meta: Any,
     ) -> tuple[Entry, Future[None]]:
         return self._append(kind, value, staged, meta)
 
     def _append(
-        self, kind: str, value: bytes | None, staged: Staged | None, meta: dict[str, Any]
+        self,
+        kind: type[CallEntry],
+        value: bytes | None,
+        staged: Staged | None,
+        meta: dict[str, Any],
     ) -> tuple[Entry, Future[None]]:
         """Appends an entry about this call, with whatever it has spent since its last."""
         execution = self.execution
         with execution.monitor.lock:
-            if execution.unwinding or (self.unwound and kind != "spent"):
+            if execution.unwinding or (self.unwound and kind is not Spent):
                 raise Unwind
             if self.call is None:
                 self._introduce(meta)
@@ -189,13 +207,13 @@ class Invocation(ABC):
                 meta.setdefault("attempt", self.attempt)
             if self.spent:
                 meta["spent"], self.spent = self.spent, {}
-            entry = Entry(kind, self.definition.name, self.call.number if self.call else 0, meta)
-            entry.value = value
-            riders = self.riders if kind == "result" else ()
+            entry = kind(name=self.definition.name, value=value, **meta)
+            entry.call = self.call.number if self.call else 0
+            riders = self.riders if kind is Result else ()
             committed = execution.journal.append(entry, staged=staged, riders=riders)
             if entry.call:
                 self.call = execution.history.calls[entry.call]
-            if kind != "spent":
+            if kind is not Spent:
                 self.announced = True
             if self.queued and entry.checkpoint:
                 execution.delivery.reserve(entry.checkpoint)
@@ -206,24 +224,27 @@ class Invocation(ABC):
         if outer and outer.call is None:
             outer.announce()
         parent = outer.call.number if outer and outer.call else None
-        meta["call"] = self.address, self.definition.role, preview(self.matched), parent
-        if self.scope:
-            meta["scope"] = self.scope
+        role: Any = self.definition.role
+        meta["header"] = CallHeader(self.address, role, preview(self.matched), parent, self.scope)
 
     def announce(self) -> None:
         """Shows it as in flight. Quick steps are spared the write, and nothing waits for it."""
         if not self.announced and self.running_since:
             with suppress(Unwind):
-                self.write("started", ago=time.monotonic() - self.running_since)
+                self.write(Started, ago=time.monotonic() - self.running_since)
 
     def save_spending(self) -> Future[None] | None:
         """For a body that is not about to end in a record: its spending counts all the same."""
         with suppress(Unwind):
-            return self.write("spent")[1] if self.spent else None
+            return self.write(Spent)[1] if self.spent else None
         return None
 
     def commit(
-        self, kind: str, value: bytes | None = None, staged: Staged | None = None, **meta: Any
+        self,
+        kind: type[CallEntry],
+        value: bytes | None = None,
+        staged: Staged | None = None,
+        **meta: Any,
     ) -> Awaitable[None]:
         """Appends the entry at once. Await this to see it on stable storage."""
         return self.committed(*self._append(kind, value, staged, meta))
@@ -235,25 +256,26 @@ class Invocation(ABC):
     def landed(self, entry: Entry, commit: Future[None]) -> None:
         if error := commit.exception():
             raise error
-        if entry.kind in RECORDS:
+        if isinstance(entry, Record):
             self.record = entry
             self.execution.probe.reach(self, "after-commit")
 
     def write_result(
-        self, result: Result, staged: Staged | None, meta: dict[str, Any]
+        self, result: StoredResult, staged: Staged | None, meta: dict[str, Any]
     ) -> tuple[Entry, Future[None]]:
         self.fresh = result
-        if result.meta or self.notes:
-            meta |= result.meta | self.notes
-        return self._append("result", result.frozen, staged or self.staged, meta)
+        meta |= {"type": result.type, **self.notes}
+        return self._append(Result, result.frozen, staged or self.staged, meta)
 
-    def succeed(self, result: Result, staged: Staged | None = None, **meta: Any) -> Awaitable[None]:
+    def succeed(
+        self, result: StoredResult, staged: Staged | None = None, **meta: Any
+    ) -> Awaitable[None]:
         return self.committed(*self.write_result(result, staged, meta))
 
     def write_failure(self, error: Exception, meta: dict[str, Any]) -> tuple[Entry, Future[None]]:
         self.fresh = error
         frozen = freeze(failure.describe(error))
-        return self._append("failure", frozen, None, self.blamed(error) | meta)
+        return self._append(Failure, frozen, None, self.blamed(error) | meta)
 
     def fail(self, error: Exception, **meta: Any) -> Awaitable[None]:
         return self.committed(*self.write_failure(error, meta))
@@ -268,7 +290,7 @@ class Invocation(ABC):
         self,
         until: Callable[[], object],
         timeout: float | None = None,
-        parking: Callable[[], Entry] | None = None,
+        parking: Callable[[], StatusEntry] | None = None,
         rests: bool = False,
     ) -> bool:
         """Waits with no body running. Once nothing else can move, the run is parked if there is

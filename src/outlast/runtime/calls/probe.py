@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
+
+from outlast.state.entries import Recovery
 
 if TYPE_CHECKING:
     from outlast.runtime.calls.invocation import Invocation
@@ -13,7 +15,7 @@ Point = Literal["before", "after-intent", "after-body", "after-commit"]
 
 
 class Probe:
-    def recovered(self, recovery: Mapping[str, Any]) -> None:
+    def recovered(self, recovery: Recovery) -> None:
         """It is on record that a run goes on here, after a worker left it unfinished."""
 
     def asked(self, invocation: Invocation) -> None:

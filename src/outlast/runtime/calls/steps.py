@@ -6,7 +6,8 @@ from outlast.runtime.calls.admission import admit, admit_at_once, clear
 from outlast.runtime.calls.body import Attempt, attempt, retry_or_fail
 from outlast.runtime.calls.by_hand import settle_by_hand
 from outlast.runtime.calls.invocation import Invocation
-from outlast.runtime.declaring.function import Result
+from outlast.runtime.declaring.function import StoredResult
+from outlast.state.entries import Intent, Started
 from outlast.state.errors import BadValue
 
 
@@ -38,13 +39,13 @@ class StepInvocation(Invocation):
             else:
                 # On record before the files change, so that an interruption is too.
                 meta: dict[str, Any] = {"network": True} if self.definition.network else {}
-                await self.commit("intent" if cut_short else "started", **meta)
+                await self.commit(Intent if cut_short else Started, **meta)
                 outcome = await attempt(self)
             if result := self._result_of(outcome):
                 await files.commit(self, result)
         return outcome.error
 
-    def _result_of(self, outcome: Attempt) -> Result | None:
+    def _result_of(self, outcome: Attempt) -> StoredResult | None:
         if outcome.error or outcome.resolved:
             return None
         try:

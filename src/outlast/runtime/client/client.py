@@ -34,7 +34,7 @@ from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.worker.dispatcher import CONCURRENCY, Dispatcher
 from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
-from outlast.state.entry import Status
+from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.store.rows import Filter, RunRow
@@ -173,7 +173,7 @@ class Client:
     async def _create(
         self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options
     ) -> None:
-        created = first_entry("created", task, data)
+        created = first_entry(Created, task, data)
         make = partial(new_run, self._store, self._worker.settings, id, created, options)
         run, staged = await result_of(in_thread(make))
         try:

@@ -28,7 +28,7 @@ from outlast.runtime.worker.worker import Worker
 from outlast.state import failure
 from outlast.state.conversation import MODEL_TURN, Message, ModelTurn, conversation
 from outlast.state.data import freeze, plain, thaw, without_secrets
-from outlast.state.entry import Entry, Status
+from outlast.state.entries import Done, Entry, Rewound, Status
 from outlast.state.errors import BadValue, RunCancelled, RunParked, UsageError
 from outlast.state.history import History
 from outlast.state.report import log_line
@@ -125,8 +125,8 @@ class Handle(Generic[R]):
         deadline: Deadline | None = None,
     ) -> None:
         """Queues a paused, failed or parked run. `accept` accepts a divergence."""
-        meta = controls.limits(budget, deadline, self._store.now())
-        await self._steering.resume(self.id, {"accept": accept, **self._seen}, meta)
+        limits = controls.limits(budget, deadline, self._store.now())
+        await self._steering.resume(self.id, {"accept": accept, **self._seen}, limits)
 
     async def pause(self) -> None:
         """Stops the run at its next call boundary, until it is resumed."""
@@ -155,7 +155,7 @@ class Handle(Generic[R]):
         if not dry_run:
             # A live run may do more before it stops, so the answer comes from just before then.
             answer = await self._steering.ask(self.id, self._as_seen(request))
-            seq = next(entry.seq for entry in answer if entry.kind == "rewound")
+            seq = next(entry.seq for entry in answer if isinstance(entry, Rewound))
             run = run._replace(seq=seq - 1)
         return await to_thread(lambda: preview(store, run, self._view.report(run), request))
 
@@ -188,7 +188,7 @@ class Handle(Generic[R]):
     async def _conclusion(self, run: RunRow) -> R:
         report = await once_back(partial(self._view.report, run))
         last = report.history.status_entry
-        if run.status == "done":
+        if isinstance(last, Done):
             # After `continue_with`, the result may be another task's.
             task = self._task if self._task and self._task.name == run.task else None
             return cast(R, task._function.load_result(last) if task else thaw(last.value))
@@ -199,7 +199,7 @@ class Handle(Generic[R]):
 
 def _conversation_in(history: History) -> list[Message]:
     results = (call.result for call in history.calls.values() if call.result)
-    turns = sorted((e for e in results if e.meta.get("type") == MODEL_TURN), key=lambda e: e.seq)
+    turns = sorted((e for e in results if e.type == MODEL_TURN), key=lambda e: e.seq)
     return conversation(ModelTurn.model_validate(thaw(turn.value)) for turn in turns)
 
 

@@ -9,7 +9,7 @@ from outlast.runtime.concurrency.waiting import result_of
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.worker.worker import Worker
-from outlast.state.entry import Entry, Status
+from outlast.state.entries import Entry, Refused, Status
 from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.request import Request
 from outlast.store.rows import RunRow
@@ -41,8 +41,8 @@ class Steering:
         await self._until_answered(id, key)
         entries = await to_thread(store.entries, await self.row(id), before.seq)
         for entry in entries:
-            if entry.meta.get("request") == key:
-                raise UsageError(entry.meta["message"])
+            if isinstance(entry, Refused) and entry.request == key:
+                raise UsageError(entry.message)
         return entries
 
     async def signal(self, id: str, request: Request, key: str | None) -> None:

@@ -9,7 +9,7 @@ from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.requests.reports import no_such_run, report_on, summary, with_childs_fix
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.pruned import unless_pruned
-from outlast.state.entry import Entry
+from outlast.state.entries import HalfDone
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
@@ -52,7 +52,7 @@ class RunView:
     async def state(self, at: int | None, *, outputs: bool = True) -> TaskState:
         return await to_thread(lambda: self.report_to_show(at).task_state(outputs=outputs))
 
-    async def half_done(self, at: int | None) -> Entry:
+    async def half_done(self, at: int | None) -> HalfDone:
         if entry := (await self.history(at)).half_done:
             return entry
         when = "" if at is None else f" by checkpoint {at}"

@@ -14,7 +14,7 @@ from typing import Any
 
 from outlast.state.codec import Codec, codec_for
 from outlast.state.data import freeze, thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import Done, Resolved, Result
 from outlast.state.errors import BadValue, UsageError
 from outlast.state.failure import module_name
 
@@ -39,9 +39,10 @@ def is_required(parameter: inspect.Parameter) -> bool:
 
 
 @dataclass(slots=True)
-class Result:
+class StoredResult:
     frozen: bytes
-    meta: dict[str, Any]
+    type: str | None
+    """The classes in the value that plain data alone cannot bring back."""
     value: Any
     """What any replay will get from the stored form."""
 
@@ -145,22 +146,22 @@ class Function:
             raise BadValue(f"its type {annotation} cannot be found ({error})") from error
         return codec_for(hints["it"])
 
-    def store_result(self, value: Any) -> Result:
+    def store_result(self, value: Any) -> StoredResult:
         try:
             if type(value) in self.returns.as_they_are:
-                return Result(freeze(value), {}, value)
+                return StoredResult(freeze(value), None, value)
             codec = self.returns.member(type(value).__name__)
             data = codec.encode(value)
-            meta = {"type": codec.type_name} if codec.type_name else {}
-            return Result(freeze(data), meta, codec.decode_faithfully(data, value))
+            replayed = codec.decode_faithfully(data, value)
+            return StoredResult(freeze(data), codec.type_name or None, replayed)
         except BadValue as error:
             raise BadValue(
                 f"The result of {self.name} cannot be stored: {error}. Return data that its "
                 "annotation describes, then repeat the command."
             ) from error
 
-    def load_result(self, entry: Entry) -> Any:
-        stored_type = entry.meta.get("type")
+    def load_result(self, entry: Result | Resolved | Done) -> Any:
+        stored_type = None if isinstance(entry, Resolved) else entry.type
         try:
             if stored_type and not self.returns.typed:
                 raise BadValue("the function has no return annotation now")

@@ -14,7 +14,7 @@ from outlast.runtime.declaring.definition import digest
 from outlast.runtime.declaring.function import Function, is_required
 from outlast.state.codec import Codec
 from outlast.state.data import by_inference, plain, thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import FirstEntry
 from outlast.state.errors import BadValue, UsageError
 
 P = ParamSpec("P")
@@ -46,9 +46,9 @@ class Task(Generic[P, R]):
         _defined[self.name] = self
 
     def _describe(self) -> dict[str, Any]:
-        """What a run's journal notes about the task that it begins or resumes with."""
-        optional = {"settings": self._settings, "reopens_on": self.reopens_on}
-        return {"command": self._command, **{name: v for name, v in optional.items() if v}}
+        """The fields that describe this task in a `Created`, `Continued` or `Began` entry."""
+        settings = self._settings or None
+        return {"command": self._command, "settings": settings, "reopens_on": self.reopens_on}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         return Job(self, self._function.named(args, kwargs))
@@ -64,7 +64,7 @@ class Task(Generic[P, R]):
     def _same_input(self, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
         return self._digest(one) == self._digest(other)
 
-    def _bound_to(self, created: Entry) -> Callable[[], Any]:
+    def _bound_to(self, created: FirstEntry) -> Callable[[], Any]:
         """The function with the run's stored input, which is all that any execution gets."""
         bound = self._function.bind(self._convert(thaw(created.value), Codec.decode))
         return functools.partial(self.fn, *bound.args, **bound.kwargs)

@@ -8,39 +8,52 @@ from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution.journal import Journal
 from outlast.state import failure
 from outlast.state.data import freeze
-from outlast.state.entry import Entry
+from outlast.state.entries import (
+    Began,
+    Cancelled,
+    Done,
+    Entry,
+    Failed,
+    Queued,
+    Recovery,
+    Resumed,
+    StatusEntry,
+    Waiting,
+)
 from outlast.state.errors import RunCancelled
 from outlast.state.history import History
 
 KEEP_FILES_S = 10.0
 
 
-def beginning(journal: Journal, task: Task[..., Any]) -> Entry:
+def beginning(journal: Journal, task: Task[..., Any]) -> Began:
     history, worker, now = journal.history, journal.lease.worker, journal.store.now()
-    meta: dict[str, Any] = {"from": history.checkpoint, "worker": worker, **task._describe()}
-    if history.stop and "cause" in history.stop.meta:
-        meta["recovery"] = _recovery(history, history.stop, now)
-    return Entry("resumed" if history.has_begun else "began", meta=meta)
+    cls = Resumed if history.has_begun else Began
+    entry = cls(from_checkpoint=history.checkpoint, worker=worker, **task._describe())
+    if isinstance(history.stop, Queued) and history.stop.cause:
+        entry.recovery = _recovery(history, history.stop, now)
+    return entry
 
 
-def _recovery(history: History, stop: Entry, now: float) -> dict[str, Any]:
-    stopped_at = stop.meta.get("seen_at", stop.time)
+def _recovery(history: History, stop: Queued, now: float) -> Recovery:
+    assert stop.cause
+    stopped_at = stop.time if stop.seen_at is None else stop.seen_at
     interrupted = [call for call in history.open_calls() if call.in_flight]
     began = min((call.since for call in interrupted), default=stopped_at)
-    return {
-        "checkpoint": history.checkpoint,
-        "cause": stop.meta["cause"],
-        "restart_delay_s": round(max(0, now - stopped_at), 3),
-        "redone_s": round(max(0, stopped_at - began), 3),
-        "interrupted": [call.name for call in interrupted],
-    }
+    return Recovery(
+        checkpoint=history.checkpoint,
+        cause=stop.cause,
+        restart_delay_s=round(max(0, now - stopped_at), 3),
+        redone_s=round(max(0, stopped_at - began), 3),
+        interrupted=[call.name for call in interrupted],
+    )
 
 
-def after_error(error: BaseException, history: History) -> Entry:
+def after_error(error: BaseException, history: History) -> StatusEntry:
     if is_crash(error):
-        return Entry("queued", meta={"cause": "crash"})
-    meta = {"error": failure.summary(error), "ended_by": _to_forget(error, history)}
-    return Entry("failed", meta=meta, value=freeze(failure.describe(error)))
+        return Queued(cause="crash")
+    value = freeze(failure.describe(error))
+    return Failed(error=failure.summary(error), ended_by=_to_forget(error, history), value=value)
 
 
 def is_crash(error: BaseException) -> bool:
@@ -65,15 +78,15 @@ def _to_forget(error: BaseException, history: History) -> list[int]:
     return [call.number for call in (*failed, *cancelled)]
 
 
-def cancelled(error: BaseException | None) -> Entry:
+def cancelled(error: BaseException | None) -> StatusEntry:
     message = "It was cancelled, and its clean-up ran."
     if isinstance(error, Exception):
         message = f"It was cancelled, and its clean-up raised {type(error).__name__}: {error}"
-    return Entry("cancelled", meta={"error": failure.summary(RunCancelled(message))})
+    return Cancelled(error=failure.summary(RunCancelled(message)))
 
 
 def frees_files(ending: Entry, now: float) -> bool:
     """Whether the working copy is to go: nobody is coming back to it soon."""
-    if ending.kind == "waiting":
-        return (ending.meta["wake_at"] or math.inf) - now > KEEP_FILES_S
-    return ending.kind in ("done", "cancelled")
+    if isinstance(ending, Waiting):
+        return (ending.wake_at or math.inf) - now > KEEP_FILES_S
+    return isinstance(ending, (Done, Cancelled))

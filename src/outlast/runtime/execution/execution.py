@@ -24,7 +24,6 @@ from outlast.runtime.execution.delivery import Delivery
 from outlast.runtime.execution.events import Events
 from outlast.runtime.execution.files import Files
 from outlast.runtime.execution.journal import Journal
-from outlast.runtime.execution.limits import parked
 from outlast.runtime.execution.outages import in_order, patiently
 from outlast.runtime.execution.stillness import Stillness
 from outlast.runtime.execution.unasked import Unasked
@@ -34,7 +33,17 @@ from outlast.runtime.settings import Settings
 from outlast.runtime.telemetry.tracing import trace_of
 from outlast.runtime.worker.roster import Roster
 from outlast.state.call import Call
-from outlast.state.entry import Entry
+from outlast.state.entries import (
+    Cancellation,
+    Cancelled,
+    Continued,
+    Done,
+    Failed,
+    Parked,
+    Queued,
+    Recovery,
+    StatusEntry,
+)
 from outlast.state.errors import LeaseLost, StoreError
 from outlast.state.request import Request
 
@@ -81,7 +90,7 @@ class Execution:
         self.held: set[Invocation] = set()
         self.live: set[Invocation] = set()
         self.diverging: set[Invocation] = set()
-        self.ending: Entry | None = None
+        self.ending: StatusEntry | None = None
         self.error: BaseException | None = None
         self.unwinding = False
         self._begun = False
@@ -103,7 +112,7 @@ class Execution:
         ending = self._final_ending()
         await self._unwind()
         if any(call.definition.effect and call.running_since for call in self.live):
-            ending.meta["may_act"] = True
+            ending.may_act = True
         await self.files.close(delete=endings.frees_files(ending, self.store.now()))
         requests = await self._last_requests()
         with suppress(LeaseLost):
@@ -115,24 +124,25 @@ class Execution:
             beginning = endings.beginning(self.journal, self.task)
             begun = self.journal.append(beginning)
         await ready(begun)  # If it fails, the journal aborts this execution.
-        if "recovery" in beginning.meta and not begun.exception():
-            self._report(beginning.meta["recovery"])
+        if beginning.recovery and not begun.exception():
+            self._report(beginning.recovery)
         with self.monitor.lock:
             self.root, self._begun = steadily(self._run_task(), self.drain), True
             self.cancelling.notice()
 
-    def _report(self, recovery: dict[str, Any]) -> None:
+    def _report(self, recovery: Recovery) -> None:
         self.probe.recovered(recovery)
-        facts = self.journal.lease.run.id, recovery["checkpoint"], recovery["cause"]
+        facts = self.journal.lease.run.id, recovery.checkpoint, recovery.cause
         log.info("Run %r resumes at checkpoint %d (%s).", *facts, extra={"outlast_execution": self})
 
-    def _final_ending(self) -> Entry:
+    def _final_ending(self) -> StatusEntry:
         assert self.ending
         with self.monitor.lock:
             doubted = any(live.call and live.call.asks for live in self.live)
-            if doubted and self.ending.kind in ("done", "continued"):
-                self.ending = parked("in_doubt")  # The task did not wait for it, but someone must.
-            if self.ending.kind in ("done", "continued"):
+            if doubted and isinstance(self.ending, (Done, Continued)):
+                # The task did not wait for it, but someone must.
+                self.ending = Parked(reason="in_doubt")
+            if isinstance(self.ending, (Done, Continued)):
                 self._give_back_signals()
             return self.ending
 
@@ -141,7 +151,7 @@ class Execution:
         for call in self.history.calls.values():
             record = None if call.parent else call.record
             if call.signal and record and (record.checkpoint or 0) > self.delivery.position:
-                self.journal.append(Entry("cancellation", call.name, call.number, {"after": 0}))
+                self.journal.append(Cancellation(name=call.name, call=call.number))
 
     async def _last_requests(self) -> list[Request]:
         """What is left out stays in the inbox, for the next holder."""
@@ -154,10 +164,10 @@ class Execution:
     def _read_inbox(self) -> list[Request]:
         return self.store.inbox.requests(self.journal.lease.run)
 
-    def _release(self, ending: Entry, requests: list[Request]) -> Future[None]:
+    def _release(self, ending: StatusEntry, requests: list[Request]) -> Future[None]:
         with self.monitor.lock, self.journal.together():
-            if ending.kind == "continued":
-                ending.meta |= self.history.carried()
+            if isinstance(ending, Continued):
+                self.history.carry_over(ending)
             self.journal.append(ending)
             answer_requests(self.journal, requests)
             return self.journal.append(release=True)
@@ -171,7 +181,7 @@ class Execution:
                 call = self.task._bound_to(self.history.created)
                 value = await (call() if function.is_async else result_of(in_thread(call)))
             result = function.store_result(value)
-            self.finish(Entry("done", meta=result.meta, value=result.frozen))
+            self.finish(Done(type=result.type, value=result.frozen))
         except BaseException as error:
             from_outside = self.root.cancelling() and not self.cancelling.reached_task
             if from_outside and isinstance(error, asyncio.CancelledError):
@@ -179,16 +189,16 @@ class Execution:
             else:
                 self.finish(endings.after_error(error, self.history), error)
 
-    def finish(self, ending: Entry, error: BaseException | None = None) -> None:
+    def finish(self, ending: StatusEntry, error: BaseException | None = None) -> None:
         """The task has come to its end. After a cancel, any end but a crash is that cancel's."""
-        if self.cancelling.reached_task and ending.kind != "queued":
+        if self.cancelling.reached_task and not isinstance(ending, Queued):
             self.end(endings.cancelled(error))
         else:
             self.end(ending, error)
 
     async def _let_calls_commit(self) -> None:
         assert self.ending
-        if self.ending.kind in ("done", "failed", "cancelled", "continued"):
+        if isinstance(self.ending, (Done, Failed, Cancelled, Continued)):
             self._cancel_calls()
         while not self.unwinding and self._locked(self.stillness.busy):
             limit = self._give_up_at
@@ -220,18 +230,18 @@ class Execution:
 
     # Ways to end, from any thread.
 
-    def end(self, ending: Entry, error: BaseException | None = None) -> None:
+    def end(self, ending: StatusEntry, error: BaseException | None = None) -> None:
         with self.monitor.lock:
             if self.ending is None:
                 self.ending, self.error, self.delivery.stopped = ending, error, True
-                if ending.meta.get("cause") == "crash":
+                if isinstance(ending, Queued) and ending.cause == "crash":
                     self.force()
                 self.monitor.notify(resting=True)
 
     def abort(self, error: BaseException) -> None:
         """Ends the run for a fault of the machine, the store or outlast, not of the task."""
         if isinstance(error, LeaseLost):
-            self.end(Entry("queued"))
+            self.end(Queued())
             self.force()
         else:
             self.end(endings.after_error(error, self.history), error)
@@ -240,7 +250,7 @@ class Execution:
         """Gives calls in flight the grace period to commit, then hands the run on."""
         with self.monitor.lock:
             self._give_up_at = self._give_up_at or time.monotonic() + self.settings.grace
-            self.end(Entry("queued", meta={"cause": "drain"}))
+            self.end(Queued(cause="drain"))
             self.monitor.notify()
 
     async def catch_up(self) -> None:
@@ -259,7 +269,7 @@ class Execution:
             if not answer_requests(self.journal, requests):
                 # Unlike a drain this has time for effects, so only steps are ever cut short.
                 self._cancel_at = time.monotonic() + self.settings.grace
-                self.end(Entry("queued"))
+                self.end(Queued())
             if len(self.journal.answered) != answered:
                 self.cancelling.notice()
                 for live in [live for live in self.live if live.call and live.call.resolution]:

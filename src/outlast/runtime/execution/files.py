@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.concurrency.waiting import Unwind, off_loop, see_through
-from outlast.runtime.declaring.function import Result
+from outlast.runtime.declaring.function import StoredResult
 from outlast.runtime.execution.outages import patiently
 from outlast.sandbox import Stop
 from outlast.state.data import freeze, thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import HalfDone, Queued
 from outlast.state.errors import UsageError
 from outlast.workspace import Capture, WorkingCopy
 
@@ -88,7 +88,7 @@ class Files:
             )
         else:
             # Once the task is unwound that call commits, and the replay gets past without it.
-            self._execution.end(Entry("queued"))
+            self._execution.end(Queued())
 
     def _open(self) -> None:
         execution, history = self._execution, self._execution.history
@@ -105,8 +105,7 @@ class Files:
         execution, (name, address) = self._execution, thaw(label)
         with execution.monitor.lock:
             call = execution.history.by_address.get(bytes.fromhex(address))
-            meta = {"snapshot": list(capture.snapshot), "of": call.number if call else None}
-            entry = Entry("half_done", name, meta=meta)
+            entry = HalfDone(name=name, snapshot=capture.snapshot, of=call.number if call else None)
             saved = execution.journal.append(entry, staged=capture.staged)
         saved.result(SAVE_S)
 
@@ -118,14 +117,14 @@ class Files:
             self._execution.abort(error)
             raise Unwind from error
 
-    async def commit(self, invocation: Invocation, result: Result) -> None:
+    async def commit(self, invocation: Invocation, result: StoredResult) -> None:
         """Commits the files and the call's result in one transaction."""
         await self._end_commands()
         capture = await patiently(self._execution, self.copy.capture, slow=True)
         for name in sorted(set(capture.skipped) - self._named):
             log.warning("Not kept in the workspace's snapshot: %s", name)
         self._named.update(capture.skipped)
-        await invocation.succeed(result, capture.staged, snapshot=list(capture.snapshot))
+        await invocation.succeed(result, capture.staged, snapshot=capture.snapshot)
         self.copy.committed(capture)
         self._dirty = False
         if self.copy.index_is_due:

@@ -11,7 +11,7 @@ from functools import partial
 
 from outlast.runtime.concurrency.waiting import in_thread
 from outlast.runtime.execution.outages import RETRY_S
-from outlast.state.entry import CHECKPOINTS, Entry
+from outlast.state.entries import Began, CallEntry, Entry, Queued
 from outlast.state.errors import BlobsDropped, LeaseLost, may_pass
 from outlast.state.history import History
 from outlast.store.blobs import Staged
@@ -41,7 +41,7 @@ class Journal:
         self._sending: _Pending | None = None
         self._closed: BaseException | None = None
         if self.history.status == "running":
-            self.append(Entry("queued", meta=_how_it_stopped(lease, self.history)))
+            self.append(_how_it_stopped(lease, self.history))
 
     def append(
         self,
@@ -66,9 +66,9 @@ class Journal:
             (commit, receipt), status, crashes = self._next, history.status_entry, history.crashes
             for entry in entries:
                 entry.seq, entry.time = history.latest.seq + 1, self.store.now()
-                if entry.call == 0:
+                if isinstance(entry, CallEntry) and entry.call == 0:
                     entry.call = entry.seq
-                if entry.kind in CHECKPOINTS:
+                if entry.is_checkpoint:
                     entry.checkpoint = history.checkpoint + 1
                 history.apply(entry)
             commit.entries += entries
@@ -163,9 +163,10 @@ class Journal:
             behind[1].set_exception(error)
 
 
-def _how_it_stopped(lease: Lease, history: History) -> dict[str, object]:
+def _how_it_stopped(lease: Lease, history: History) -> Queued:
     """Its worker may still act, unless that very worker is known to be dead."""
     cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
-    holder, executor = lease.run.worker, history.status_entry.meta.get("worker")
+    holder, last = lease.run.worker, history.status_entry
+    executor = last.worker if isinstance(last, Began) else None
     is_dead = cause == "crash" and holder is not None and holder == executor
-    return {"cause": cause, "seen_at": seen_at, "may_act": not is_dead}
+    return Queued(cause=cause, seen_at=seen_at, may_act=not is_dead)

@@ -1,12 +1,8 @@
 """Whether a run has reached a budget or a deadline: its own, or an ancestor's."""
 
 from outlast.runtime.execution.journal import Journal
-from outlast.state.entry import Entry, Reason
-from outlast.store.families import Limits
-
-
-def parked(reason: Reason, **meta: object) -> Entry:
-    return Entry("parked", meta={"reason": reason, **meta})
+from outlast.state.entries import Parked
+from outlast.state.limits import Limits
 
 
 def has_limits(journal: Journal) -> bool:
@@ -23,14 +19,14 @@ def limits_of(journal: Journal) -> Limits:
     return journal.store.families.limits(journal.lease.run.key)
 
 
-def over_limit(journal: Journal, *, budgets: bool = True) -> Entry | None:
+def over_limit(journal: Journal, *, budgets: bool = True) -> Parked | None:
     """The entry that parks the run, with the command that lifts the limit."""
     deadline, exhausted = limits_of(journal)
     if budgets and exhausted:
         owner = exhausted[0][0]
         doubled = (f"{unit}={2 * spent or 1:.10g}" for id, unit, spent in exhausted if id == owner)
         flags = [word for total in doubled for word in ("--budget", total)]
-        return parked("budget", fix=["resume", owner, *flags])
+        return Parked(reason="budget", fix=["resume", owner, *flags])
     if deadline and journal.store.now() >= deadline[0]:
-        return parked("deadline", fix=["resume", deadline[1], "--deadline", "1h"])
+        return Parked(reason="deadline", fix=["resume", deadline[1], "--deadline", "1h"])
     return None

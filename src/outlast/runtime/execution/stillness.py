@@ -9,7 +9,7 @@ from outlast.runtime.calls.context import frame_in
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.concurrency.settling import settled
 from outlast.runtime.concurrency.waiting import WATCH, wake
-from outlast.state.entry import Entry
+from outlast.state.entries import Idle, StatusEntry, Waiting
 
 if TYPE_CHECKING:
     from outlast.runtime.execution.execution import Execution
@@ -52,7 +52,7 @@ class Stillness:
                 return True
         return False
 
-    def _parking(self) -> Callable[[], Entry] | None:
+    def _parking(self) -> Callable[[], StatusEntry] | None:
         """The reason to park, if there is one and nothing else can move."""
         waiting = (call for call in self._monitor.waiting if isinstance(call, Invocation))
         parking = next((call.parking for call in waiting if call.parking), None)
@@ -79,7 +79,7 @@ class Stillness:
         execution, history = self._execution, self._execution.history
         with self._monitor.lock:
             if history.suspect and not history.idle and self.idle():
-                execution.journal.append(Entry("idle"))
+                execution.journal.append(Idle())
         if await self._monitor.until(
             self, lambda: execution.ending or self._parking() or not self.idle(), LINGER_S
         ):
@@ -92,7 +92,7 @@ class Stillness:
                 # New code may have dropped a wait. Nobody should be asked to answer that one.
                 live = {invocation.call for invocation in execution.live}
                 stale = [c.number for c in history.open_calls() if c.wait and c not in live]
-                execution.end(Entry("waiting", meta={"wake_at": wake_at, "accept": stale}))
+                execution.end(Waiting(wake_at=wake_at, accept=stale))
 
     def _has_own_timer(self) -> bool:
         # Only a courtesy: on a loop that does not show its timers, they are simply not durable.

@@ -28,7 +28,7 @@ async def undo_effects(execution: Execution) -> None:
 
 def _undo(execution: Execution, effect: LedgerEntry) -> None:
     """A hook changes the outside world, so it is an effect too, with its own ledger entry."""
-    name, original = effect.call.name, undoable(effect.intent.meta["undo"], effect.call.name)
+    name, original = effect.call.name, undoable(effect.intent.undo or "", effect.call.name)
     if original is None or original.undo is None or effect.result is None:
         raise UsageError(
             f"The undo hook of {name} is not loaded. Define that effect at the top level of its "

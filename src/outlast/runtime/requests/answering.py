@@ -6,7 +6,7 @@ from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.consequences import consequences
 from outlast.runtime.requests.reports import reach_back
-from outlast.state.entry import Entry
+from outlast.state.entries import Entry, Refused, snapshot_of
 from outlast.state.errors import UsageError
 from outlast.state.report import Report
 from outlast.state.request import Request
@@ -41,8 +41,8 @@ def _answer(journal: Journal, request: Request) -> list[Entry]:
     try:
         entries = controls.answer(report, request)
         for entry in entries:
-            if entry.snapshot and not store.has_snapshot(run, entry.snapshot.digest):
+            if (snapshot := snapshot_of(entry)) and not store.has_snapshot(run, snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
     except UsageError as error:
-        return [Entry("refused", meta={"request": request.key, "message": str(error)})]
+        return [Refused(request=request.key, message=str(error))]
     return entries

@@ -1,15 +1,14 @@
 """What follows by itself from the state that a run is in, when no worker is executing it."""
 
-from outlast.runtime.execution.limits import parked
 from outlast.state.call import Call
-from outlast.state.entry import Entry
+from outlast.state.entries import Entry, Failure, Parked, Queued, Resolved
 from outlast.state.history import MAX_CRASHES, History
 
 
 def consequences(history: History) -> list[Entry]:
     if history.status == "queued" and history.crashes >= MAX_CRASHES:
-        return [parked("crash_loop")]
-    name = history.created.meta.get("reopens_on")
+        return [Parked(reason="crash_loop")]
+    name = history.created.reopens_on
     if not name or history.status not in ("done", "cancelled") or not history.signals.next(name):
         return []
     if history.status == "done":
@@ -22,8 +21,8 @@ def consequences(history: History) -> list[Entry]:
 def _reopen_after_answer(history: History, name: str) -> list[Entry]:
     """The task ended because its last poll found nothing. Without that record, it polls again."""
     last = next(reversed(_top_level(history)), None)
-    if last and last.outcome and last.outcome.meta.get("missed") == name:
-        return [Entry("queued", meta={"forget": [last.number], "reopened": True})]
+    if last and isinstance(last.outcome, Failure) and last.outcome.missed == name:
+        return [Queued(forget=[last.number], reopened=True)]
     return []
 
 
@@ -34,7 +33,7 @@ def _reopen_after_cancel(history: History) -> list[Entry]:
     forget = [call for call in top if call.cancellation and call.cancellation.seq > since]
     # Forgetting a cancellation also forgets a failure that it overtook, but not a result.
     cut_off = [call for call in top if not call.result and (call in forget or not call.record)]
-    entries = [Entry("queued", meta={"forget": [c.number for c in forget], "reopened": True})]
+    entries: list[Entry] = [Queued(forget=[call.number for call in forget], reopened=True)]
     for call in cut_off:
         effect = history.ledger.of(call)
         if (
@@ -42,7 +41,7 @@ def _reopen_after_cancel(history: History) -> list[Entry]:
             and not call.accepted
             and (not effect or effect.status == "not_done")
         ):
-            entries.append(Entry("resolved", call.name, call.number, {"verdict": "interrupt"}))
+            entries.append(Resolved(name=call.name, call=call.number, verdict="interrupt"))
     return entries
 
 

@@ -10,11 +10,27 @@ from outlast.runtime.requests.seen import refuse_if_stale
 from outlast.state import failure
 from outlast.state.call import Call
 from outlast.state.data import freeze
-from outlast.state.entry import Entry, call_id
+from outlast.state.entries import (
+    Cancelled,
+    Cancelling,
+    ChildChanged,
+    Entry,
+    Failed,
+    LimitsSet,
+    Parked,
+    Paused,
+    Queued,
+    Resolved,
+    Rewound,
+    Signal,
+    WaitFor,
+    call_id,
+)
 from outlast.state.errors import RunCancelled, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.request import Request
+from outlast.state.snapshot import Snapshot
 
 Deadline = datetime | timedelta | float
 """A moment, or a time from now."""
@@ -39,43 +55,48 @@ def answer(run: Report, request: Request) -> list[Entry]:
 def limits(
     budget: Mapping[str, float] | None, deadline: Deadline | None, now: float
 ) -> dict[str, Any]:
-    meta: dict[str, Any] = {}
+    """Checks a caller's limits, and gives them as the arguments of a `limits` request."""
+    given: dict[str, Any] = {}
     if budget:
-        meta["budget"] = {unit: checked_amount(unit, amount) for unit, amount in budget.items()}
+        given["budget"] = {unit: checked_amount(unit, amount) for unit, amount in budget.items()}
     if isinstance(deadline, datetime):
         if not 1970 < deadline.year < 9000:
             raise UsageError("A deadline's year is from 1971 to 8999. Choose another.")
-        meta["deadline"] = deadline.timestamp()
+        given["deadline"] = deadline.timestamp()
     elif deadline is not None:
         seconds = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
-        meta["deadline"] = now + checked_amount("seconds", seconds)
-    if meta.get("deadline", 0) > datetime(9000, 1, 1).timestamp():
+        given["deadline"] = now + checked_amount("seconds", seconds)
+    if given.get("deadline", 0) > datetime(9000, 1, 1).timestamp():
         raise UsageError("That deadline is too far away. Leave it out instead.")
-    return meta
+    return given
 
 
 def _pause(run: Report, _: bytes | None) -> list[Entry]:
     _refuse_if(run, "done", "cancelled", "failed")
-    return [] if run.history.status == "paused" else [Entry("paused")]
+    return [] if run.history.status == "paused" else [Paused()]
 
 
-def _limits(run: Report, _: bytes | None, **meta: Any) -> list[Entry]:
-    if "settings" not in meta:  # A finished run may yet be reopened, with these.
+def _limits(run: Report, _: bytes | None, **changes: Any) -> list[Entry]:
+    entry = LimitsSet(**changes)
+    if entry.settings is None:  # A finished run may yet be reopened, with these.
         _refuse_if(run, "done", "cancelled")
-    return [Entry("limits", meta=meta), *_wake_if(run, "deadline" in meta)]
+    return [entry, *_wake_if(run, entry.deadline is not None)]
 
 
 def _resume(run: Report, _: bytes | None, accept: bool = False) -> list[Entry]:
     _refuse_if(run, "done", "cancelled")
-    history, meta = run.history, {}
-    last = history.status_entry
-    if accept and "unasked" not in last.meta:
-        raise UsageError(f"Run {run.id!r} has not diverged. Repeat the command without --accept.")
-    if accept:
-        meta["accept"] = last.meta["unasked"]
-    if history.status == "failed":
-        meta["forget"] = last.meta["ended_by"]
-    return [Entry("queued", meta=meta)] if history.status in ("paused", "parked", "failed") else []
+    match run.history.status_entry:
+        case Parked(unasked=unasked) if accept and unasked is not None:
+            return [Queued(accept=unasked)]
+        case _ if accept:
+            raise UsageError(
+                f"Run {run.id!r} has not diverged. Repeat the command without --accept."
+            )
+        case Failed(ended_by=ended_by):
+            return [Queued(forget=ended_by)]
+        case Paused() | Parked():
+            return [Queued()]
+    return []
 
 
 def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
@@ -85,14 +106,14 @@ def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
     if status == "cancelled" or (history.cancelling and on_its_way):
         return []
     if on_its_way:
-        return [Entry("cancelling")]
-    meta = history.status_entry.meta
-    stuck = status == "failed" or (meta.get("reason") in _STUCK and "child" not in meta)
+        return [Cancelling()]
+    parked = history.parked
+    stuck = status == "failed" or (parked and parked.reason in _STUCK and not parked.child)
     if served and history.has_begun and not (stuck or history.cancelling):
-        return [Entry("cancelling"), Entry("queued")]
+        return [Cancelling(), Queued()]
     why = "while no worker was up" if not served else f"while it was {status}"
     error = RunCancelled(f"It was cancelled {why}, so no clean-up ran.")
-    return [Entry("cancelled", meta={"error": failure.summary(error)})]
+    return [Cancelled(error=failure.summary(error))]
 
 
 def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> list[Entry]:
@@ -105,57 +126,67 @@ def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> l
         raise UsageError(f"{call} of run {run.id!r} is not pending, or in doubt. {see}")
     if found.name == "sleep" and found.wait and verdict == "retry":
         verdict, value = "done", freeze(None)
-    meta: dict[str, str] = {"verdict": verdict}
+    resolved = Resolved(name=found.name, call=found.number, verdict=verdict, value=value)
     if effect:
-        meta |= {"key": effect.key, "effect": "done" if verdict == "done" else "not_done"}
-    entries = [Entry("resolved", found.name, found.number, meta, value), *_wake_if(run, pending)]
-    last = history.status_entry.meta
-    if last.get("reason") == "in_doubt" and history.doubts() == [effect]:
-        entries.append(Entry("queued"))
+        resolved.key, resolved.effect = effect.key, "done" if verdict == "done" else "not_done"
+    entries = [resolved, *_wake_if(run, pending)]
+    if history.reason == "in_doubt" and history.doubts() == [effect]:
+        entries.append(Queued())
     return entries
 
 
 def _approve(run: Report, _: bytes | None, call: str, granted: bool) -> list[Entry]:
     found, see = _call(run, call), f"See: {run.command('show')}"
-    if found not in run.waits() or not found.wait or "question" not in found.wait:
+    if found not in run.waits() or not found.wait or found.wait.question is None:
         raise UsageError(f"{call} of run {run.id!r} is not an approval that is waiting. {see}")
-    if (found.wait["until"] or math.inf) < run.now:
+    if (found.wait.until or math.inf) < run.now:
         raise UsageError(f"The approval {call} of run {run.id!r} has timed out. {see}")
     return _resolve(run, freeze(granted), call, "done")
 
 
 def _may_signal(run: Report, _: bytes | None, name: str, **_rest: Any) -> list[Entry]:
-    if name != run.history.created.meta.get("reopens_on"):
+    if name != run.history.created.reopens_on:
         _refuse_if(run, "done", "cancelled")
     return []
 
 
 def _signal(run: Report, value: bytes | None, name: str, key: str | None) -> list[Entry]:
-    meta = {} if key is None else {"signal_key": key}
-    return [Entry("signal", name, None, meta, value), *_wake_if_waiting_for(run, "signal", name)]
+    awaited = any(wait.signal == name for wait in _waits(run))
+    return [Signal(name=name, value=value, signal_key=key), *_wake_if(run, awaited)]
 
 
 def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
-    if run.history.status_entry.meta.get("child") == id:
-        return [Entry("child", id), Entry("queued")]
-    return [Entry("child", id), *_wake_if_waiting_for(run, "child", id)]
+    if run.history.parked and run.history.parked.child == id:
+        return [ChildChanged(name=id), Queued()]
+    return [ChildChanged(name=id), *_wake_if(run, any(wait.child == id for wait in _waits(run)))]
 
 
-def _wake_if_waiting_for(run: Report, kind: str, name: str) -> list[Entry]:
-    waits = run.waits() if run.history.status == "waiting" else ()
-    return _wake_if(run, any(call.wait and call.wait.get(kind) == name for call in waits))
+def _waits(run: Report) -> list[WaitFor]:
+    calls = run.waits() if run.history.status == "waiting" else ()
+    return [call.wait for call in calls if call.wait]
 
 
 def _wake_if(run: Report, reason: bool) -> list[Entry]:
-    return [Entry("queued")] if reason and run.history.status == "waiting" else []
+    return [Queued()] if reason and run.history.status == "waiting" else []
 
 
-def _rewind(run: Report, events: bytes | None, **meta: Any) -> list[Entry]:
-    meta["base"] = run.history.base
-    entry = Entry("rewound", meta=meta, value=events, seq=run.history.latest.seq + 1)
+def _rewind(
+    run: Report,
+    events: bytes | None,
+    to: int,
+    seq: int,
+    note: str | None,
+    undo: bool,
+    snapshot: list[Any] | None = None,
+) -> list[Entry]:
+    entry = Rewound(to=to, to_seq=seq, base=run.history.base, note=note, undo=undo, value=events)
+    entry.seq, entry.snapshot = (
+        run.history.latest.seq + 1,
+        Snapshot(*snapshot) if snapshot else None,
+    )
     undone = {e.key for e in run.history.ledger.entries.values() if e.status.startswith("undo")}
     for call in History([*run.history.entries, entry]).calls.values() if undone else ():
-        if call.result and call.result.meta.get("key") in undone:
+        if call.result and call.result.key in undone:
             raise UsageError(
                 f"At that checkpoint, run {run.id!r} relies on {call.name}({call.preview}), "
                 f"which has been undone since. Choose one before {call.result.checkpoint}."

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Job, Task
@@ -14,7 +14,7 @@ from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline
 from outlast.runtime.settings import Place, Settings
 from outlast.state.data import freeze, thaw
-from outlast.state.entry import Entry
+from outlast.state.entries import Continued, Created
 from outlast.state.errors import BadValue, UsageError
 from outlast.store.rows import NewRun, RunRow
 from outlast.store.staging import Staged
@@ -22,6 +22,8 @@ from outlast.store.store import Store
 from outlast.workspace import capture_source
 
 log = logging.getLogger("outlast")
+
+First = TypeVar("First", Created, Continued)
 
 
 class Options(TypedDict, total=False):
@@ -49,32 +51,31 @@ def checked_id(id: str) -> str:
     return checked_name("A run's ID", id)
 
 
-def first_entry(kind: str, task: Task[..., Any], data: dict[str, Any]) -> Entry:
+def first_entry(cls: type[First], task: Task[..., Any], data: dict[str, Any]) -> First:
     try:
-        return Entry(kind, task.name, meta=task._describe(), value=freeze(data))
+        return cls(name=task.name, value=freeze(data), **task._describe())
     except BadValue as error:
         raise UsageError(f"The input cannot be stored: {error}.") from None
 
 
 def new_run(
-    store: Store, settings: Settings, id: str, created: Entry, options: Options
+    store: Store, settings: Settings, id: str, created: Created, options: Options
 ) -> tuple[NewRun, Staged | None]:
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"Unknown option {min(unknown)!r}.")
     rules = options.get("constraints") or ()
-    created.meta |= {
-        "uid": secrets.token_hex(16),
-        "goal": None if options.get("goal") is None else str(options["goal"]),
-        "constraints": [rules] if isinstance(rules, str) else [*map(str, rules)],
-        **controls.limits(options.get("budget"), options.get("deadline"), store.now()),
-    }
+    created.uid = secrets.token_hex(16)
+    created.goal = None if options.get("goal") is None else str(options["goal"])
+    created.constraints = [rules] if isinstance(rules, str) else [*map(str, rules)]
+    limits = controls.limits(options.get("budget"), options.get("deadline"), store.now())
+    created.budget, created.deadline = limits.get("budget"), limits.get("deadline")
     if (source := options.get("source")) is None:
         return NewRun(id, created), None
     return NewRun(id, created), _stage_source(store, settings, Path(source), created, options)
 
 
 def _stage_source(
-    store: Store, settings: Settings, source: Path, created: Entry, options: Options
+    store: Store, settings: Settings, source: Path, created: Created, options: Options
 ) -> Staged:
     """Until the run exists, a later capture is as good as the first."""
     capture = capture_source(
@@ -83,7 +84,7 @@ def _stage_source(
         with_ignored=options.get("with_ignored", False),
         exclude=(*store.directories(), settings.workdir),
     )
-    created.meta["snapshot"] = [*capture.snapshot]
+    created.snapshot = capture.snapshot
     for name in capture.skipped:
         log.warning("Not copied from the source: %s", name)
     capture.staged.again = partial(_stage_source, store, settings, source, created, options)

@@ -65,7 +65,7 @@ def reach_back(store: Store, run: RunRow, history: History, seq: int) -> None:
 
 def with_childs_fix(store: Store, report: Report) -> Report:
     """A run that waits for a child needs whatever that child needs."""
-    ids = (call.wait["child"] for call in report.waits() if call.wait and "child" in call.wait)
+    ids = (call.wait.child for call in report.waits() if call.wait and call.wait.child)
     resting = (run for run in map(store.run, ids) if run and run.status in ("waiting", "paused"))
     fixes = (
         with_childs_fix(store, report_on(store, run)).fix()

@@ -9,12 +9,12 @@ from pydantic import BaseModel
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.diff import FileChange, file_changes
 from outlast.runtime.requests.reports import history_at, reach_back
-from outlast.state.data import freeze
-from outlast.state.entry import Entry, call_id
+from outlast.state.entries import Rewound, call_id
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.request import Request
+from outlast.state.stored_entries import freeze_events
 from outlast.state.task_state import Effect
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -49,8 +49,7 @@ def rewind_request(store: Store, run: RunRow, to: int, note: str | None, undo: b
             )
         arguments["snapshot"] = list(snapshot)
     # A history loads only the latest event of each name, so those of that time travel with it.
-    events = [[event.name, event.meta, event.value] for event in then.events.values()]
-    return Request("rewind", arguments, freeze(events))
+    return Request("rewind", arguments, freeze_events(then.events.values()))
 
 
 def preview(store: Store, run: RunRow, now: Report, request: Request) -> Rewind:
@@ -79,12 +78,13 @@ def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> N
                 f"it. Wait for it, or resolve it. See: {now.command('show')}"
             )
     entry = _numbered(now, request)
-    entry.meta |= {"uid": secrets.token_hex(16), "fork_of": now.id}
+    entry.uid, entry.fork_of = secrets.token_hex(16), now.id
     task = History([*now.history.entries, entry]).created.name
     store.fork(run, id, task, entry).result()
 
 
-def _numbered(now: Report, request: Request) -> Entry:
+def _numbered(now: Report, request: Request) -> Rewound:
     [entry] = controls.answer(now, request)
+    assert isinstance(entry, Rewound)
     entry.seq, entry.checkpoint = now.history.latest.seq + 1, now.history.checkpoint + 1
     return entry

@@ -6,7 +6,16 @@ request can carry the mark that its subject had when they saw it.
 
 from collections.abc import Callable
 
-from outlast.state.entry import call_id
+from outlast.state.entries import (
+    CallEntry,
+    Intent,
+    Resolved,
+    Rewound,
+    Signal,
+    WaitBegan,
+    WaitFor,
+    call_id,
+)
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.state.request import Request
@@ -15,21 +24,23 @@ from outlast.state.request import Request
 def marks(history: History) -> Callable[[str], str]:
     """Gives the mark of a call's ID, of `signal NAME`, or of the verb `resume` or `rewind`."""
     latest, rewound = {"resume": history.status_entry.seq}, 0
-    signals: dict[int | None, str] = {}
+    signals: dict[int, str] = {}
     # Whether a history holds anything older depends on what it was loaded for.
     for entry in (entry for entry in history.entries if entry.seq > history.created.seq):
-        if entry.call and entry.kind in ("intent", "resolved"):
+        if isinstance(entry, (Intent, Resolved)):
             latest[call_id(entry.call)] = entry.seq
-        if entry.kind == "intent":
-            latest["rewind"] = entry.seq
-        elif entry.kind == "rewound":  # Another call may since have sent a call's effect.
-            rewound = entry.seq
-        elif entry.kind == "signal":
-            latest[f"signal {entry.name}"] = entry.seq
-        elif entry.kind == "wait" and "signal" in entry.meta["wait"]:
-            signals[entry.call] = entry.meta["wait"]["signal"]
-        elif entry.call in signals:  # That wait is over, so the signal would go to the next.
-            latest[f"signal {signals[entry.call]}"] = entry.seq
+        match entry:
+            case Intent():
+                latest["rewind"] = entry.seq
+            case Rewound():  # Another call may since have sent a call's effect.
+                rewound = entry.seq
+            case Signal():
+                latest[f"signal {entry.name}"] = entry.seq
+            case WaitBegan(wait=WaitFor(signal=str(name))):
+                signals[entry.call] = name
+            case CallEntry() if entry.call in signals:
+                # That wait is over, so the signal would go to the next.
+                latest[f"signal {signals[entry.call]}"] = entry.seq
     return lambda subject: f"{history.uid}.{history.epoch}.{max(latest.get(subject, 0), rewound)}"
 
 

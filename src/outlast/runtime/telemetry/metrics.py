@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, get_args
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
@@ -14,7 +14,7 @@ from outlast.runtime.concurrency.waiting import in_thread
 from outlast.runtime.telemetry.health import is_heard
 from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
-from outlast.state.entry import Reason
+from outlast.state.entries import Reason, Recovery
 from outlast.state.errors import StoreError
 from outlast.store.census import Census, take_census
 from outlast.store.store import Store
@@ -57,10 +57,10 @@ class _Recoveries(Probe):
         for cause in CAUSES:  # `rate` would miss the first step of a series that began at 1.
             self._takeovers.labels(cause)
 
-    def recovered(self, recovery: Mapping[str, Any]) -> None:
-        self._takeovers.labels(recovery["cause"]).inc()
-        self._seconds.inc(recovery["redone_s"])
-        self._calls.inc(len(recovery["interrupted"]))
+    def recovered(self, recovery: Recovery) -> None:
+        self._takeovers.labels(recovery.cause).inc()
+        self._seconds.inc(recovery.redone_s)
+        self._calls.inc(len(recovery.interrupted))
 
 
 class _Gauges:

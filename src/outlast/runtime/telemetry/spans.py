@@ -12,7 +12,7 @@ from opentelemetry.trace import Span, SpanContext, StatusCode, TraceFlags
 
 from outlast.runtime.declaring.definition import digest
 from outlast.runtime.execution.journal import Journal
-from outlast.state.entry import call_id
+from outlast.state.entries import Queued, call_id
 from outlast.state.errors import StoreError
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -38,11 +38,11 @@ class Trace:
             context=self._parent(),
             links=[trace.Link(outer)] if outer.is_valid else [],
         ) as span:
-            if history.stop and "cause" in history.stop.meta:
-                span.set_attribute("outlast.resumed_after", history.stop.meta["cause"])
+            if isinstance(history.stop, Queued) and history.stop.cause:
+                span.set_attribute("outlast.resumed_after", history.stop.cause)
             await work()
             span.set_attribute("outlast.status", history.status)
-            if reason := history.status_entry.meta.get("reason"):
+            if reason := history.reason:
                 span.set_attribute("outlast.reason", reason)
             if execution.error:
                 _mark_failed(span, execution.error)

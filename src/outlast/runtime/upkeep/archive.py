@@ -9,8 +9,9 @@ from blake3 import blake3
 from pydantic import BaseModel
 
 from outlast.runtime.upkeep.reach import Extent
-from outlast.state.data import MAX_VALUE_BYTES, ZSTD, pack, unpack
-from outlast.state.entry import Entry
+from outlast.state.data import MAX_VALUE_BYTES, ZSTD, pack
+from outlast.state.entries import Entry, call_of
+from outlast.state.stored_entries import from_stored, packed_meta
 from outlast.store.staging import MAX_BLOB
 from outlast.workspace.lists import has_shape
 
@@ -46,7 +47,7 @@ class Limits:
         self._journals = self._blobs = self._data = 0
 
     def entry(self, entry: Entry) -> None:
-        meta = len(pack(entry.meta))
+        meta = len(packed_meta(entry))
         value = 0 if entry.value is None else _expanded_size(entry.value, MAX_VALUE_BYTES)
         self._journals += ENTRY_COST + len(entry.kind) + len(entry.name) + meta
         self._journals += max(value, len(entry.value or b""))
@@ -100,8 +101,8 @@ def records(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
 
 
 def entry_record(entry: Entry, pruned: bool) -> bytes:
-    head = entry.seq, float(entry.time), entry.kind, entry.name, entry.call, entry.checkpoint
-    return pack([*head, pack(entry.meta), entry.value, pruned])
+    head = entry.seq, float(entry.time), entry.kind, entry.name, call_of(entry), entry.checkpoint
+    return pack([*head, packed_meta(entry), entry.value, pruned])
 
 
 def read_entry(body: bytes) -> tuple[Entry, bool]:
@@ -114,7 +115,7 @@ def read_entry(body: bytes) -> tuple[Entry, bool]:
     ):
         raise Unfit("an entry is malformed")
     _at_most(len(meta), MAX_META, "bytes of details in one entry")
-    return Entry(kind, name, call, unpack(meta), value, seq, time, checkpoint), pruned
+    return from_stored(seq, time, kind, name, call, checkpoint, meta, value), pruned
 
 
 def read_blob(frame: bytes) -> bytes:

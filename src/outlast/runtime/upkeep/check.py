@@ -5,6 +5,7 @@ from pydantic import BaseModel
 from outlast.runtime.upkeep.meter import Meter
 from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import thaw
+from outlast.state.entries import snapshot_of
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.store.blobs import Blobs
@@ -76,9 +77,10 @@ class _Check:
         for entry in self._upkeep.journal(run):
             thaw(entry.value)
             checkpoint = entry.checkpoint or checkpoint
-            if entry.snapshot and entry.snapshot.digest in roots:
-                kept.setdefault(entry.snapshot.digest, checkpoint)
-            elif entry.snapshot:
+            snapshot = snapshot_of(entry)
+            if snapshot and snapshot.digest in roots:
+                kept.setdefault(snapshot.digest, checkpoint)
+            elif snapshot:
                 self._pruned += 1
             self._meter.advance()
         if latest and latest.digest not in roots:

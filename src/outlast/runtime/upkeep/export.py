@@ -14,6 +14,7 @@ from outlast.runtime.upkeep.archive import Archived, Limits, Unfit, Writer
 from outlast.runtime.upkeep.meter import Meter
 from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import ZSTD
+from outlast.state.entries import snapshot_of
 from outlast.state.errors import OutlastError, UsageError
 from outlast.store.pack_storage.directory import sync_directory
 from outlast.store.rows import RunRow
@@ -57,7 +58,7 @@ class _Export:
         kept = set(self._upkeep.roots(run.key))
         self._writer.record(archive.RUN, run.id.encode())
         for entry in self._upkeep.journal(run):
-            snapshot = entry.snapshot
+            snapshot = snapshot_of(entry)
             pruned = snapshot is not None and snapshot.digest not in kept
             if snapshot and not pruned:
                 self._snapshots.add(snapshot.digest)

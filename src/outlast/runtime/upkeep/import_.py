@@ -15,7 +15,7 @@ from outlast.runtime.upkeep.archive import Archived, Limits, Unfit
 from outlast.runtime.upkeep.meter import Meter
 from outlast.runtime.upkeep.reach import Reach
 from outlast.state.data import thaw
-from outlast.state.entry import CHECKPOINTS, Entry
+from outlast.state.entries import Created, Entry, FirstEntry, Rewound, snapshot_of
 from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.state.report import Report, log_line
@@ -96,12 +96,12 @@ class _Import:
         [run] = self._last_run()
         self._limits.entry(entry)
         _check_place(entry, run.entries[-1] if run.entries else None)
-        if entry.kind == "created":
+        if isinstance(entry, Created):
             self._check_parent(run.id, entry)
-        if entry.call is None and "uid" in entry.meta:
+        if isinstance(entry, (FirstEntry, Rewound)) and entry.uid:
             # It names a directory, and the run that was exported may share this machine.
-            entry.meta["uid"] = secrets.token_hex(16)
-        if snapshot := entry.snapshot:
+            entry.uid = secrets.token_hex(16)
+        if snapshot := snapshot_of(entry):
             if not has_shape(snapshot, bytes, int, int):
                 raise Unfit("an entry's snapshot is malformed")
             if pruned:
@@ -111,12 +111,12 @@ class _Import:
         _try_out(entry)
         run.entries.append(entry)
 
-    def _check_parent(self, id: str, created: Entry) -> None:
+    def _check_parent(self, id: str, created: Created) -> None:
         checked_name("A task's name", created.name)
-        parent = created.meta.get("parent")
+        parent = created.parent
         if len(self._runs) == 1:
             # Or an archive could attach itself to any run that the store has.
-            created.meta.pop("parent", None)
+            created.parent = None
         elif parent not in self._runs or not id.startswith(f"{parent}/"):
             raise Unfit(f"run {id!r} does not descend from its first run")
 
@@ -141,9 +141,9 @@ def _check_place(entry: Entry, previous: Entry | None) -> None:
     first = previous is None
     if (
         entry.seq != (previous.seq if previous else 0) + 1
-        or (entry.kind == "created") != first
-        or (entry.kind in CHECKPOINTS) != (entry.checkpoint is not None)
-        or (first and (entry.call is not None or "uid" not in entry.meta))
+        or isinstance(entry, Created) != first
+        or entry.is_checkpoint != (entry.checkpoint is not None)
+        or (isinstance(entry, Created) and not entry.uid)
     ):
         raise Unfit("its entries are out of order")
 
@@ -161,7 +161,7 @@ def _fold(run: Arrival) -> History:
         raise Unfit(f"the checkpoints of run {run.id!r} are out of order")
     history = History(run.entries)
     Report(run.id, history).task_state(outputs=False)
-    kept = {entry.snapshot for entry in run.entries if entry.seq not in run.pruned}
+    kept = {snapshot_of(entry) for entry in run.entries if entry.seq not in run.pruned}
     if history.snapshot and history.snapshot not in kept:
         raise Unfit(f"it lacks the latest files of run {run.id!r}")
     return history

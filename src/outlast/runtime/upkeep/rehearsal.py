@@ -12,6 +12,7 @@ from outlast.runtime.requests import controls
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.roster import Roster
 from outlast.state.call import Call
+from outlast.state.entries import Cancelled, Failed, Parked, Queued, Waiting
 from outlast.state.errors import OutlastError
 from outlast.state.report import Report
 from outlast.state.request import Request
@@ -56,7 +57,7 @@ async def _rehearse(
     store: Store, settings: Settings, roster: Roster, run: RunRow
 ) -> tuple[Outcome, str]:
     journal = await to_thread(Journal, store, Lease(run, "", "", None), dry=True)
-    history, before = journal.history, journal.history.status_entry
+    history, error_before = journal.history, journal.history.error
     if (task := roster.task_for(history) or await to_thread(roster.make, history)) is None:
         return "unknown_task", f"The code has no task {history.created.name}."
     report = Report(run.id, history, flags=settings.flags)
@@ -68,14 +69,15 @@ async def _rehearse(
     finally:
         timer.cancel()
     assert execution.ending
-    meta = execution.ending.meta
-    if meta.get("reason") == "diverged":
-        return "diverges", report.why(execution.ending)
-    if execution.error and (error := meta.get("error")) != before.meta.get("error", ()):
-        return "fails", f"{error['type']}: {error['message']}" if error else repr(execution.error)
-    if meta.get("cause") == "drain":
+    ending = execution.ending
+    if isinstance(ending, Parked) and ending.reason == "diverged":
+        return "diverges", report.why(ending)
+    error = ending.error if isinstance(ending, (Failed, Cancelled)) else None
+    if execution.error and (error is None or error != error_before):
+        return "fails", f"{error.type}: {error.message}" if error else repr(execution.error)
+    if isinstance(ending, Queued) and ending.cause == "drain":
         return "unsure", f"Its replay had not come to rest after {PATIENCE_S:g} s."
-    if execution.ending.kind == "waiting" and (left := _not_reached(execution)):
+    if isinstance(ending, Waiting) and (left := _not_reached(execution)):
         return "unsure", f"It comes to a new call before {left.name}({left.preview})."
     return "resumes", ""
 

@@ -211,6 +211,6 @@ class Dispatcher:
 def _report(id: str, execution: Execution | None) -> None:
     if execution:
         history = execution.history
-        why = history.status_entry.meta.get("reason") or execution.error
+        why = history.reason or execution.error
         facts = id, history.status, f": {why!r}" if why else "."
         log.info("Run %r is %s%s", *facts, extra={"outlast_execution": execution})

@@ -20,7 +20,7 @@ from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
 from outlast.runtime.worker.roster import Roster
-from outlast.state.entry import Status
+from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.store.changes import ChangePoller
 from outlast.store.rows import Lease, Standing

@@ -1,0 +1,510 @@
+"""The entries of a run's journal, one class for each kind.
+
+`stored_entries.py` maps them to and from their stored form, which docs/storage.md describes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from outlast.state.snapshot import Snapshot
+
+Status = Literal["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"]
+Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline"]
+Cause = Literal["crash", "lease_expired", "drain"]
+Verdict = Literal["done", "retry", "fail", "interrupt"]
+
+Role = Literal["step", "workspace", "effect", "undo", "wait", "query"]
+"""What kind of call it is. A `query` only reads the clock or the run."""
+
+EffectStatus = Literal[
+    "started", "done", "not_done", "failed", "in_doubt", "unstored", "undoing", "undone"
+]
+"""`failed`: its body raised, so it may have happened. `unstored`: done, but its result is lost.
+`undoing`: its `undo` hook has begun, and is not known to have finished."""
+
+QUESTION, ANSWER = "question", "message"
+"""A run asks in words by emitting this event, and then waiting for that signal."""
+
+
+def call_id(number: int) -> str:
+    return f"c{number}"
+
+
+# The parts of entries.
+
+
+class CallHeader(NamedTuple):
+    """What a call's first entry says about the call."""
+
+    address: bytes
+    """A digest of its parent's address, its scope, name and arguments, and its place among
+    equal calls."""
+    role: Role
+    preview: str
+    """The first characters of its arguments."""
+    parent: int | None
+    """The number of the call that it is inside."""
+    scope: tuple[str, ...] = ()
+    branch: tuple[bytes, ...] = ()
+    """The tasks of `asyncio.as_completed` that it was made in, outermost first."""
+
+
+class ErrorSummary(NamedTuple):
+    type: str
+    message: str
+
+
+class WaitFor(NamedTuple):
+    """What a durable wait is for. With only a time, it is a sleep."""
+
+    until: float | None
+    signal: str | None = None
+    question: str | None = None
+    child: str | None = None
+
+
+class SignalRef(NamedTuple):
+    name: str
+    seq: int
+
+
+class Expected(NamedTuple):
+    """The calls that a model's reply asks for."""
+
+    scope: bytes
+    """A digest of the address of the call around them, and of their scope."""
+    names: Sequence[str]
+
+
+class CallPreview(NamedTuple):
+    call: str | None
+    name: str
+    arguments: str
+
+
+class Divergence(NamedTuple):
+    recorded: CallPreview
+    asked: CallPreview
+
+
+class Recovery(NamedTuple):
+    checkpoint: int
+    cause: Cause
+    restart_delay_s: float
+    redone_s: float
+    interrupted: Sequence[str]
+
+
+@dataclass(slots=True, kw_only=True)
+class Entry:
+    kind: ClassVar[str]
+    """Its stored name."""
+    is_checkpoint: ClassVar[bool] = False
+
+    name: str = ""
+    value: bytes | None = None
+    """Frozen data, thawed only when someone asks for it."""
+    seq: int = 0
+    time: float = 0.0
+    checkpoint: int | None = None
+
+
+# Entries about one call.
+
+
+@dataclass(slots=True, kw_only=True)
+class CallEntry(Entry):
+    call: int = 0
+    """The call's number, which is the `seq` of its first entry. 0 until that is appended."""
+    header: CallHeader | None = None
+    """Only on the call's first entry."""
+    attempt: int = 1
+    spent: dict[str, float] | None = None
+    """What the call has spent since its last entry."""
+    key: str | None = None
+    """For an effect, the key of its ledger entry."""
+    effect: EffectStatus | None = None
+    """The new status of that ledger entry."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Started(CallEntry):
+    """Written for workspace calls, slow calls and calls with something inside."""
+
+    kind = "started"
+    ago: float = 0.0
+    """How long the body had been running."""
+    network: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class Intent(CallEntry):
+    """A body that reaches the outside world is about to start. `value` is a new effect's
+    arguments.
+    """
+
+    kind = "intent"
+    digest: bytes | None = None
+    """Of a new effect's matched arguments."""
+    undo: str | None = None
+    """The module that has the effect's `undo` hook."""
+    undoes: str | None = None
+    """For an `undo` hook, the key of the effect that it takes back."""
+    network: bool = False
+
+
+@dataclass(slots=True, kw_only=True)
+class WaitBegan(CallEntry):
+    kind = "wait"
+    wait: WaitFor
+
+
+@dataclass(slots=True, kw_only=True)
+class Retrying(CallEntry):
+    """`attempt` has failed, and the next is due `at` a time."""
+
+    kind = "retrying"
+    at: float
+    rule: dict[str, float]
+    error: ErrorSummary
+    forget: Sequence[int] = ()
+    """The inner calls whose failures ended the attempt. The next one runs them again."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Adopted(CallEntry):
+    """The call has taken over a ledger entry."""
+
+    kind = "adopted"
+
+
+@dataclass(slots=True, kw_only=True)
+class Doubted(CallEntry):
+    """Only a person can say whether the effect happened."""
+
+    kind = "in_doubt"
+    error: ErrorSummary | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class FoundNotDone(CallEntry):
+    """`reconcile` has said that the effect did not happen."""
+
+    kind = "not_done"
+
+
+@dataclass(slots=True, kw_only=True)
+class Uncancelled(CallEntry):
+    """The task no longer cancels the call, so its outcome counts."""
+
+    kind = "uncancelled"
+
+
+@dataclass(slots=True, kw_only=True)
+class Reopened(CallEntry):
+    """The call starts afresh after a person's verdict, or because that could not be used."""
+
+    kind = "reopened"
+    error: ErrorSummary | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Spent(CallEntry):
+    """Spending that could not wait for the call's next entry."""
+
+    kind = "spent"
+
+
+@dataclass(slots=True, kw_only=True)
+class Resolved(CallEntry):
+    """A person's verdict on a pending call. `value` is the result that they gave."""
+
+    kind = "resolved"
+    verdict: Verdict
+
+
+@dataclass(slots=True, kw_only=True)
+class Record(CallEntry):
+    """An entry that ends a call, and that the task is given."""
+
+    is_checkpoint = True
+
+
+@dataclass(slots=True, kw_only=True)
+class Result(Record):
+    kind = "result"
+    type: str | None = None
+    """The classes in the value that plain data alone cannot bring back."""
+    snapshot: Snapshot | None = None
+    expects: Expected | None = None
+    signal: SignalRef | None = None
+    """The signal that the call received."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Failure(Record):
+    """`value` is the exception, as data."""
+
+    kind = "failure"
+    error: ErrorSummary
+    forget: Sequence[int] = ()
+    """As for `Retrying`."""
+    signal: SignalRef | None = None
+    """A signal that the call took, but that did not fit its type."""
+    missed: str | None = None
+    """The name of a signal that did not come in time."""
+    child: str | None = None
+    """The child run whose failure this is."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Cancellation(Record):
+    kind = "cancellation"
+    after: float = 0.0
+    """How long a timer of the task's may take to cancel the call again on replay."""
+    by_cancel: bool = False
+    """This is how the task learned that its run was cancelled."""
+
+
+# Entries that change the run's status.
+
+
+@dataclass(slots=True, kw_only=True)
+class StatusEntry(Entry):
+    status: ClassVar[Status]
+
+    may_act: bool = False
+    """The run's last worker may still be sending an effect."""
+
+
+@dataclass(slots=True, kw_only=True)
+class FirstEntry(StatusEntry):
+    """The entry that a task starts from. `name` is the task's, and `value` is its input."""
+
+    status, is_checkpoint = "queued", True
+    goal: str | None = None
+    constraints: Sequence[str] = ()
+    uid: str = ""
+    """A random name, for the run's working copy."""
+    command: str = ""
+    """The command line that resumes the run, without `--id`."""
+    settings: dict[str, Any] | None = None
+    """What a worker needs to make the task again."""
+    reopens_on: str | None = None
+    """A signal that queues the run again after its end."""
+    parent: str | None = None
+    budget: dict[str, float] | None = None
+    deadline: float | None = None
+    snapshot: Snapshot | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Created(FirstEntry):
+    kind = "created"
+
+
+class Carried(NamedTuple):
+    """What `continue_with` keeps, so that a history can be read from its entry onward."""
+
+    epoch: int = 0
+    budget: Mapping[str, float] = {}
+    spent: Mapping[str, float] = {}
+    deadline: float | None = None
+    signals: "Sequence[Signal]" = ()
+    """The unread ones."""
+    events: "Sequence[Event]" = ()
+    """The latest of each name."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Continued(FirstEntry):
+    """The task has called `continue_with`. `History.carry_over` fills in what the run keeps."""
+
+    kind = "continued"
+    carried: Carried = Carried()  # noqa: RUF009 (it is immutable)
+
+
+@dataclass(slots=True, kw_only=True)
+class Rewound(StatusEntry):
+    """The run is back at the checkpoint `to`. `value` is the latest events at that time."""
+
+    kind, status, is_checkpoint = "rewound", "queued", True
+    to: int
+    to_seq: int
+    """The `seq` of that checkpoint. The entries after it are left behind."""
+    base: int
+    """The `seq` from which a history must be read."""
+    snapshot: Snapshot | None = None
+    note: str | None = None
+    undo: bool = False
+    """The `undo` hooks of the effects that it leaves behind are to run."""
+    uid: str | None = None
+    """For a fork, which needs a working copy of its own."""
+    fork_of: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Began(StatusEntry):
+    """A worker has begun the run's first execution."""
+
+    kind, status = "began", "running"
+    from_checkpoint: int
+    worker: str
+    command: str
+    settings: dict[str, Any] | None = None
+    reopens_on: str | None = None
+    recovery: Recovery | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Resumed(Began):
+    kind = "resumed"
+
+
+@dataclass(slots=True, kw_only=True)
+class Queued(StatusEntry):
+    kind, status = "queued", "queued"
+    cause: Cause | None = None
+    """Why its execution stopped early, if it did."""
+    seen_at: float | None = None
+    """The last sign of life from the worker that had it."""
+    forget: Sequence[int] = ()
+    """The calls whose failures or cancellations no longer count."""
+    accept: Sequence[int] = ()
+    """The calls that the task need not ask for again."""
+    reopened: bool = False
+    """A signal has queued the run after its end."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Waiting(StatusEntry):
+    kind, status = "waiting", "waiting"
+    wake_at: float | None
+    accept: Sequence[int] = ()
+    """The waits that the task no longer asks for."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Paused(StatusEntry):
+    kind, status = "paused", "paused"
+
+
+@dataclass(slots=True, kw_only=True)
+class Parked(StatusEntry):
+    kind, status = "parked", "parked"
+    reason: Reason
+    divergence: Divergence | None = None
+    unasked: Sequence[int] | None = None
+    """The recorded calls that `resume --accept` would accept."""
+    compared: Sequence[bytes | None] | None = None
+    """The whole arguments of two effects that diverge, frozen: recorded, then asked."""
+    unordered: bool = False
+    """The task diverged inside `asyncio.as_completed`, whose order no replay can repeat."""
+    child: str | None = None
+    """The parked child that it waits for."""
+    fix: Sequence[str] | None = None
+    """The words of the command that moves it on."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Done(StatusEntry):
+    kind, status = "done", "done"
+    type: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Failed(StatusEntry):
+    kind, status = "failed", "failed"
+    error: ErrorSummary
+    ended_by: Sequence[int]
+    """The calls whose records a resume forgets."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Cancelled(StatusEntry):
+    kind, status = "cancelled", "cancelled"
+    error: ErrorSummary
+
+
+# Other entries about the run.
+
+
+@dataclass(slots=True, kw_only=True)
+class Cancelling(Entry):
+    """Someone has cancelled the run, and the task is to be told."""
+
+    kind = "cancelling"
+    is_checkpoint = True
+
+
+@dataclass(slots=True, kw_only=True)
+class LimitsSet(Entry):
+    """Someone has changed the run's limits or settings. None leaves a field as it was."""
+
+    kind = "limits"
+    budget: dict[str, float] | None = None
+    deadline: float | None = None
+    settings: dict[str, Any] | None = None
+    command: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Signal(Entry):
+    kind = "signal"
+    signal_key: str | None = None
+    """A later signal with the same key is dropped."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ChildChanged(Entry):
+    """The child run `name` has ended, parked or moved on."""
+
+    kind = "child"
+
+
+@dataclass(slots=True, kw_only=True)
+class Refused(Entry):
+    """The run was in no state for a request."""
+
+    kind = "refused"
+    request: int
+    """The request's key in the inbox."""
+    message: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Event(Entry):
+    kind = "event"
+    call: int | None = None
+    """The call that emitted it, unless the task did."""
+    attempt: int = 1
+    place: tuple[int, int] | None = None
+    """For the task's own: the latest checkpoint that it had been given, and a count since."""
+
+
+@dataclass(slots=True, kw_only=True)
+class HalfDone(Entry):
+    """The files that a rollback discarded."""
+
+    kind = "half_done"
+    snapshot: Snapshot
+    of: int | None
+    """The number of the call that left them."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Idle(Entry):
+    """A run that has crashed is now only waiting, so the next crash is not its fault."""
+
+    kind = "idle"
+
+
+def call_of(entry: Entry) -> int | None:
+    """The number of the call that an entry is about, if any."""
+    return entry.call if isinstance(entry, (CallEntry, Event)) else None
+
+
+def snapshot_of(entry: Entry) -> Snapshot | None:
+    """The files that an entry names, if any."""
+    return entry.snapshot if isinstance(entry, (Result, FirstEntry, Rewound, HalfDone)) else None

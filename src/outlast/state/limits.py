@@ -1,0 +1,22 @@
+"""The budgets and deadlines that bind a run: its own, and its ancestors'."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Deadline(NamedTuple):
+    at: float
+    owner: str
+    """The ID of the run that it was set on."""
+
+
+class ExhaustedBudget(NamedTuple):
+    owner: str
+    unit: str
+    spent: float
+
+
+class Limits(NamedTuple):
+    deadline: Deadline | None = None
+    """The earliest one."""
+    exhausted: Sequence[ExhaustedBudget] = ()

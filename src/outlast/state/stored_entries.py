@@ -1,0 +1,230 @@
+"""Maps entries to and from their stored form: a kind, a call's number and packed `meta`.
+
+The store's rows and archives both use this form, which docs/storage.md describes. A field is
+stored under its own name unless `_KEYS` says otherwise, and is left out while it has its default.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import MISSING, fields
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from outlast.state import entries
+from outlast.state.data import freeze, pack, thaw, unpack
+from outlast.state.entries import (
+    CallEntry,
+    CallHeader,
+    CallPreview,
+    Carried,
+    Divergence,
+    Entry,
+    ErrorSummary,
+    Event,
+    Expected,
+    Recovery,
+    Signal,
+    SignalRef,
+    WaitFor,
+)
+from outlast.state.snapshot import Snapshot
+
+
+class MalformedEntry(ValueError):
+    """Stored data is not an entry that this release knows."""
+
+
+def to_meta(entry: Entry) -> dict[str, Any]:
+    """The entry's details as plain data, under their stored keys."""
+    layout, meta = _LAYOUTS[entry.kind], dict[str, Any]()
+    if isinstance(entry, CallEntry) and (header := entry.header):
+        meta["call"] = header[:4]
+        if header.scope:
+            meta["scope"] = header.scope
+        if header.branch:
+            meta["branch"] = header.branch
+    for value, (key, default, write) in zip(layout.values_of(entry), layout.writers, strict=False):
+        if value != default:
+            meta[key] = write(value) if write else value
+    return meta
+
+
+def from_stored(
+    seq: int,
+    time: float,
+    kind: str,
+    name: str,
+    call: int | None,
+    checkpoint: int | None,
+    meta: bytes,
+    value: bytes | None,
+) -> Entry:
+    """Rebuilds an entry from its columns, or raises `MalformedEntry`."""
+    if (layout := _LAYOUTS.get(kind)) is None:
+        raise MalformedEntry(f"entry {seq} is of the unknown kind {kind!r}")
+    try:
+        details = _read_meta(layout, unpack(meta))
+        if call is not None:
+            details["call"] = call
+        elif issubclass(layout.cls, CallEntry):
+            raise ValueError("it names no call")
+        return layout.cls(
+            name=name, value=value, seq=seq, time=time, checkpoint=checkpoint, **details
+        )
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
+        raise MalformedEntry(f"entry {seq} ({kind}) has malformed details: {error}") from error
+
+
+def packed_meta(entry: Entry) -> bytes:
+    return pack(to_meta(entry))
+
+
+def freeze_events(events: Iterable[Event]) -> bytes:
+    """The `value` of a `Rewound` entry."""
+    return freeze([[event.name, to_meta(event), event.value] for event in events])
+
+
+def thaw_events(frozen: bytes | None) -> list[Event]:
+    layout = _LAYOUTS[Event.kind]
+    return [
+        Event(name=name, value=value, **_read_meta(layout, meta))
+        for name, meta, value in thaw(frozen)
+    ]
+
+
+def _read_meta(layout: "_Layout", meta: dict[str, Any]) -> dict[str, Any]:
+    details: dict[str, Any] = {}
+    if "call" in meta:
+        address, role, preview, parent = meta.pop("call")
+        scope = tuple(meta.pop("scope")) if "scope" in meta else ()
+        branch = tuple(meta.pop("branch")) if "branch" in meta else ()
+        if not (type(address) is bytes and type(role) is type(preview) is str):
+            raise ValueError("'call' has the wrong type")
+        details["header"] = CallHeader(address, role, preview, parent, scope, branch)  # type: ignore[arg-type]
+    for key, data in meta.items():
+        if key not in layout.readers:
+            raise ValueError(f"the key {key!r} is unknown")
+        field, form = layout.readers[key]
+        if not isinstance(data, form.type):
+            raise ValueError(f"{key!r} has the wrong type")
+        details[field] = form.read(data) if form.read else data
+    return details
+
+
+# The stored form of each field.
+
+
+class _Form(NamedTuple):
+    type: Any
+    """What the stored data must be an instance of."""
+    read: Callable[[Any], Any] | None = None
+    write: Callable[[Any], Any] | None = None
+
+
+def _as_list(cls: Callable[..., Any]) -> _Form:
+    return _Form(list, lambda data: cls(*data))
+
+
+def _as_map(cls: Callable[..., Any]) -> _Form:
+    return _Form(dict, lambda data: cls(**data), lambda value: value._asdict())
+
+
+def _write_wait(wait: WaitFor) -> dict[str, Any]:
+    return {key: part for key, part in wait._asdict().items() if part is not None or key == "until"}
+
+
+def _read_divergence(data: dict[str, Any]) -> Divergence:
+    return Divergence(**{side: CallPreview(**call) for side, call in data.items()})
+
+
+def _write_divergence(divergence: Divergence) -> dict[str, Any]:
+    return {side: call._asdict() for side, call in divergence._asdict().items()}
+
+
+def _read_carried(data: dict[str, Any]) -> Carried:
+    budget, spent, deadline = data["limits"]
+    return Carried(
+        epoch=data["epoch"],
+        budget=budget,
+        spent=spent,
+        deadline=deadline,
+        signals=[Signal(name=name, value=value, seq=seq) for name, value, seq in data["signals"]],
+        events=[Event(name=name, value=value) for name, value in data["events"]],
+    )
+
+
+def _write_carried(carried: Carried) -> dict[str, Any]:
+    return {
+        "epoch": carried.epoch,
+        "limits": [carried.budget, carried.spent, carried.deadline],
+        "signals": [[signal.name, signal.value, signal.seq] for signal in carried.signals],
+        "events": [[event.name, event.value] for event in carried.events],
+    }
+
+
+_PLAIN_FIELDS = {
+    str: "cause child command effect fork_of key message missed parent reason reopens_on "
+    "signal_key type uid undoes verdict worker",
+    str | None: "goal note",
+    str | bool: "undo",
+    bytes: "digest",
+    bool: "by_cancel may_act network reopened unordered",
+    int: "attempt base from_checkpoint request to to_seq",
+    int | None: "of",
+    int | float: "after ago at deadline seen_at",
+    int | float | None: "wake_at",
+    list: "accept compared constraints ended_by forget unasked",
+    list | None: "fix",
+    dict: "budget rule settings spent",
+}
+_FORMS = {
+    **{name: _Form(type) for type, names in _PLAIN_FIELDS.items() for name in names.split()},
+    "carried": _Form(dict, _read_carried, _write_carried),
+    "divergence": _Form(dict, _read_divergence, _write_divergence),
+    "error": _as_map(ErrorSummary),
+    "expects": _as_list(Expected),
+    "place": _Form(list, tuple),
+    "recovery": _as_map(Recovery),
+    "signal": _as_list(SignalRef),
+    "snapshot": _as_list(Snapshot),
+    "wait": _Form(dict, lambda data: WaitFor(**data), _write_wait),
+}
+
+_KEYS = {"from_checkpoint": "from", "to_seq": "seq"}
+"""The fields whose stored keys are not their names."""
+
+_ALWAYS_STORED = {
+    "created": ("goal", "constraints"),
+    "continued": ("goal", "constraints", "carried"),
+    "rewound": ("note", "undo"),
+    "retrying": ("attempt",),
+    "cancellation": ("after",),
+}
+"""The format has these fields even when they have their defaults."""
+
+_NOT_IN_META = {"call", "header", *(field.name for field in fields(Entry))}
+
+
+class _Layout:
+    """How one class of entry is stored, worked out once from its fields."""
+
+    def __init__(self, cls: type[Entry]) -> None:
+        self.cls = cls
+        stored = [field for field in fields(cls) if field.name not in _NOT_IN_META]
+        always = _ALWAYS_STORED.get(cls.kind, ())
+        self.readers: dict[str, tuple[str, _Form]] = {}
+        self.writers: list[tuple[str, object, Callable[[Any], Any] | None]] = []
+        for field in stored:
+            key, form = _KEYS.get(field.name, field.name), _FORMS[field.name]
+            self.readers[key] = field.name, form
+            self.writers.append(
+                (key, MISSING if field.name in always else field.default, form.write)
+            )
+        # With the two spare names, this gives a tuple however few fields there are.
+        self.values_of = attrgetter(*(field.name for field in stored), "seq", "seq")
+
+
+_LAYOUTS = {
+    cls.kind: _Layout(cls)
+    for cls in vars(entries).values()
+    if isinstance(cls, type) and issubclass(cls, Entry) and "kind" in vars(cls)
+}
