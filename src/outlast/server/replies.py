@@ -7,7 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from outlast.state.errors import BadValue, NotFound, OutlastError, UsageError, may_pass
+from outlast.state.errors import BadValue, NotFound, OutlastError, UsageError, is_transient
 from outlast.state.json_text import as_json_text
 
 
@@ -47,4 +47,4 @@ def explain_errors(app: FastAPI) -> None:
 def _status_of(error: OutlastError) -> int:
     if isinstance(error, UsageError | BadValue):
         return 404 if isinstance(error, NotFound) else 400
-    return 503 if may_pass(error) else 500
+    return 503 if is_transient(error) else 500

@@ -35,7 +35,7 @@ class StoreBusy(StoreError):
     """Another transaction was in the way. Nothing was changed."""
 
 
-def may_pass(error: BaseException) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether the same request may work later, with nothing restored from a backup."""
     return isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
 

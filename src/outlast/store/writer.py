@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from outlast.state.errors import StoreAway, StoreBusy, StoreError, may_pass
+from outlast.state.errors import StoreAway, StoreBusy, StoreError, is_transient
 from outlast.store.database import Database, Transaction
 from outlast.store.receipt import Receipt
 
@@ -169,7 +169,10 @@ class Writer:
         return []
 
     def _fail(self, batch: list[Write], error: Exception) -> list[Write]:
-        retry, busy = may_pass(error) and not self._closing.is_set(), isinstance(error, StoreBusy)
+        retry, busy = (
+            is_transient(error) and not self._closing.is_set(),
+            isinstance(error, StoreBusy),
+        )
         held = []
         for write in batch:
             if retry and (write.patient or busy):

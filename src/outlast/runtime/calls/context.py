@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from outlast.runtime.declaring.definition import Definition, digest, short_hash
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.function import checked_amount, checked_name
 from outlast.state.data import by_inference, freeze, ordered, pack, plain
 from outlast.state.entries import Expected
 from outlast.state.errors import BadValue, UsageError
@@ -185,13 +184,6 @@ def spend(**amounts: float) -> None:
     with frame.execution.monitor.lock:
         spent = frame.invocation.spent
         spent.update({unit: spent.get(unit, 0) + amount for unit, amount in charges.items()})
-
-
-def checked_amount(unit: str, amount: float) -> float:
-    checked_name("A budget's unit", unit)
-    if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
-        raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
-    return amount if isinstance(amount, int) else float(amount)
 
 
 def emit(name: str, value: Any = None) -> None:

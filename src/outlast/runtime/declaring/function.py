@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 import sys
 import typing
 import unicodedata
@@ -27,6 +28,13 @@ def checked_name(what: str, name: str) -> str:
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
         raise UsageError(f"{what} must be ordinary text, with no control characters: {name!a}")
     return name
+
+
+def checked_amount(unit: str, amount: float) -> float:
+    checked_name("A budget's unit", unit)
+    if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
+        raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
+    return amount if isinstance(amount, int) else float(amount)
 
 
 def is_async(fn: Callable[..., Any]) -> bool:

@@ -12,7 +12,7 @@ from functools import partial
 from outlast.runtime.concurrency.waiting import in_thread
 from outlast.runtime.execution.outages import RETRY_S
 from outlast.state.entries import Began, CallEntry, Entry, Queued
-from outlast.state.errors import BlobsDropped, LeaseLost, may_pass
+from outlast.state.errors import BlobsDropped, LeaseLost, is_transient
 from outlast.state.history import History
 from outlast.store.blobs import Staged
 from outlast.store.receipt import Receipt
@@ -148,7 +148,7 @@ class Journal:
             try:
                 commit.staged = [s.again() if s.again else s for s in commit.staged]
             except Exception as error:
-                if self._closed or not may_pass(error):
+                if self._closed or not is_transient(error):
                     return self._fail(receipt, error)
                 time.sleep(RETRY_S)
             else:

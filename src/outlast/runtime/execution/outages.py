@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, blocking, off_loop, ready
-from outlast.state.errors import StoreAway, StoreError, may_pass
+from outlast.state.errors import StoreAway, StoreError, is_transient
 
 if TYPE_CHECKING:
     from outlast.runtime.execution.execution import Execution
@@ -38,7 +38,7 @@ async def patiently(execution: Execution, work: Callable[[], T], *, slow: bool =
         try:
             return await (off_loop(work) if slow else in_order(execution.store, work))
         except StoreError as error:
-            if not may_pass(error):
+            if not is_transient(error):
                 raise
             if execution.unwinding:
                 raise Unwind from error

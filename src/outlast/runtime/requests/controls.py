@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from outlast.runtime.calls.context import checked_amount
+from outlast.runtime.declaring.function import checked_amount
 from outlast.runtime.requests.seen import refuse_if_stale
 from outlast.state import failure
 from outlast.state.call import Call

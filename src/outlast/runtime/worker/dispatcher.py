@@ -13,7 +13,7 @@ from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
-from outlast.state.errors import StoreError, may_pass
+from outlast.state.errors import StoreError, is_transient
 from outlast.state.history import MAX_CRASHES
 from outlast.store.changes import ChangePoller
 from outlast.store.liveness import Beat
@@ -196,7 +196,7 @@ class Dispatcher:
         try:
             execution = await self._worker.advance(id, self._roster)
         except Exception as error:
-            self._set_aside_for(id, 1.0 if may_pass(error) else SET_ASIDE_S)
+            self._set_aside_for(id, 1.0 if is_transient(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)
         else:
             _report(id, execution)
