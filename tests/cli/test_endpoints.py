@@ -12,9 +12,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from outlast import connect
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.telemetry import metrics
 from outlast.runtime.telemetry.endpoints import Endpoints
-from outlast.runtime.worker.roster import Roster
 from outlast.state.errors import StoreError
 from tests.cli.terminal import calls, finished, read_until, wait_for
 
@@ -159,7 +159,7 @@ def watched(tmp_path):
     with asyncio.Runner() as runner:
         connection, endpoints = connect(tmp_path / "store"), Endpoints()
         worker = runner.run(connection.__aenter__())._worker
-        endpoints.watch(worker, Roster([]))
+        endpoints.watch(worker, TaskRegistry([]))
         yield worker, endpoints.routes
         runner.run(connection.__aexit__(None, None, None))
 

@@ -11,7 +11,7 @@ from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreError
 from outlast.state.request import Request
 from outlast.store.facts import FactChange
 from outlast.store.queue import Offer
-from outlast.store.rows import Commit, NewRun, Standing
+from outlast.store.rows import Commit, NewRun, RunStatusRow
 from tests.store.tools import HOSTILE, add, claim, commit, names, one_batch, send
 from tests.support.worker import wait_until
 
@@ -81,8 +81,8 @@ def test_a_refused_commit_does_not_harm_the_others_in_its_batch(store):
 @pytest.mark.parametrize("status", ["queued", "running"])
 def test_a_claim_that_fails_gives_the_run_back(store, open_store, monkeypatch, status, lands):
     if status == "running":
-        running = Standing("task", "running", None, None, 0)
-        commit(store, claim(store, "silent", lease=-1), 1, standing=running).result()
+        running = RunStatusRow("task", "running", None, None, 0)
+        commit(store, claim(store, "silent", lease=-1), 1, status=running).result()
         store.liveness.discover()
     transaction = store.database.transaction
 
@@ -147,7 +147,7 @@ def test_any_text_stays_text(store, text):
         claim(store, "first", id=text),
         Spent(name=text, call=2, spent={text: 2}, value=data, seq=2),
     )
-    send(store, Commit(lease, 1, [entry], riders=[FactChange(text, text, data, text)])).result()
+    send(store, Commit(lease, 1, [entry], attached=[FactChange(text, text, data, text)])).result()
     posts = [store.inbox.post(lease.run, Request("signal", {}, data), text) for _ in range(2)]
 
     assert [bool(post.result()) for post in posts] == [True, False]
@@ -222,7 +222,7 @@ def test_a_commit_that_the_store_keeps_failing_does_not_stall_its_batch(store):
 
     bad, good = claim(store, "first"), claim(store, "first", id=add(store, "good"))
     with one_batch(store):
-        held, other = commit(store, bad, 1, riders=[Failing()]), commit(store, good, 1)
+        held, other = commit(store, bad, 1, attached=[Failing()]), commit(store, good, 1)
     wait_until(other.done, "the other commit")
     assert (names(store, "good"), held.done()) == (["e"], False)
     mended.set()

@@ -12,22 +12,24 @@ from types import ModuleType
 from typing import Any
 
 from outlast.cli.tracebacks import describe
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task, defined_tasks
-from outlast.runtime.worker.roster import Roster
 from outlast.state.errors import UsageError
 
 AGENT = "outlast.agent"
 _NAME_A_TASK = "Name a file and its task, as in: outlast run app.py:task --id ID"
 
 
-def load_roster(app: str | None, **overrides: Any) -> Roster:
+def load_roster(app: str | None, **overrides: Any) -> TaskRegistry:
     """The tasks that importing the app defines, and the built-in agent with these settings."""
     if app is not None:
         place, colon, name = app.rpartition(":")
         if colon and name.isidentifier():
             raise UsageError(f"This takes all the tasks of {place}. Leave out ':{name}'.")
         load_module(app)
-    return Roster(defined_tasks(), {AGENT: lambda settings: _agent({**settings, **overrides})})
+    return TaskRegistry(
+        defined_tasks(), {AGENT: lambda settings: _agent({**settings, **overrides})}
+    )
 
 
 def _agent(settings: Mapping[str, Any]) -> Task[..., Any]:

@@ -16,8 +16,8 @@ from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
     from outlast.runtime.client.client import Client
+    from outlast.runtime.declaring.registry import TaskRegistry
     from outlast.runtime.telemetry.endpoints import Endpoints
-    from outlast.runtime.worker.roster import Roster
 
 Concurrency = Annotated[
     int | None,
@@ -95,6 +95,6 @@ def _listening(host: str | None, port: int | None) -> AbstractContextManager["En
     return listening(host or "127.0.0.1", port)
 
 
-def _announce(settings: Settings, roster: "Roster") -> None:
+def _announce(settings: Settings, roster: "TaskRegistry") -> None:
     tasks = ", ".join(sorted(roster.names))
     output.tell(f"The worker is ready, on the store at {settings.store}. Tasks: {tasks}")

@@ -25,7 +25,7 @@ from outlast.runtime.settings import Place, Settings
 from outlast.state.errors import Interrupted
 from outlast.state.history import History
 from outlast.state.report import Report
-from outlast.store.rows import Rider
+from outlast.store.rows import AttachedWrite
 from outlast.store.store import Store
 
 __all__ = [
@@ -202,7 +202,7 @@ class RunStore:
         """
         return await patiently(self._execution, work, slow=slow)
 
-    def write(self, write: Rider) -> bool:
+    def write(self, write: AttachedWrite) -> bool:
         """Commits `write` under the run's lease, before the run's next record. It does not wait.
 
         Returns False, and writes nothing, if the run is leaving this worker.

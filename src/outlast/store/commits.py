@@ -59,13 +59,13 @@ def _end_of(commit: Commit) -> dict[str, Any]:
 
 def _alongside(transaction: Transaction, commit: Commit, now: float) -> None:
     run = commit.lease.run
-    for rider in commit.riders:
-        rider.commit(transaction, now)
-    if standing := commit.standing:
+    for write in commit.attached:
+        write.commit(transaction, now)
+    if status := commit.status:
         if run.parent:
-            news = standing.status in _NEWS_FOR_A_PARENT
+            news = status.status in _NEWS_FOR_A_PARENT
             tell_parent(transaction, run.id, only_if_parked=not news)
-        transaction.write("set_status", run=run.key, **standing._asdict())
+        transaction.write("set_status", run=run.key, **status._asdict())
     for key in commit.answers:
         transaction.write("handled", key=key)
     if commit.release:

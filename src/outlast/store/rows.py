@@ -72,7 +72,7 @@ class Lease(NamedTuple):
     interruption: Interruption | None
 
 
-class Rider(Protocol):
+class AttachedWrite(Protocol):
     """A further write that commits with a call's record."""
 
     def commit(self, transaction: Transaction, now: float) -> None: ...
@@ -94,7 +94,7 @@ class NewRun(NamedTuple):
             account(transaction, [(key, created)])
 
 
-class Standing(NamedTuple):
+class RunStatusRow(NamedTuple):
     """What a run's row repeats from its history, for listing and claiming."""
 
     task: str
@@ -105,7 +105,7 @@ class Standing(NamedTuple):
     needs_person: bool = False
 
     @classmethod
-    def of(cls, history: History) -> "Standing":
+    def of(cls, history: History) -> "RunStatusRow":
         wake_at = history.status_entry.time if history.status == "queued" else history.wake_at
         task, needs = history.created.name, needs_person(history)
         return cls(task, history.status, history.reason, wake_at, history.crashes, needs)
@@ -118,15 +118,15 @@ class Commit:
     """The run's last `seq` before it."""
     entries: list[Entry]
     staged: Sequence[Staged] = ()
-    riders: Sequence[Rider] = ()
-    standing: Standing | None = None
+    attached: Sequence[AttachedWrite] = ()
+    status: RunStatusRow | None = None
     """If it has changed."""
     answers: Sequence[int] = ()
     """The requests that it takes out of the inbox."""
     release: bool = False
 
     def only_appends(self) -> bool:
-        extra = self.staged or self.riders or self.standing or self.answers or self.release
+        extra = self.staged or self.attached or self.status or self.answers or self.release
         return not extra and bool(self.entries) and all(map(_is_only_a_row, self.entries))
 
     def size(self) -> int:

@@ -11,7 +11,7 @@ from outlast.state.history import History
 from outlast.store.database import Row, Transaction
 from outlast.store.families import account, tell_parent
 from outlast.store.packs import damaged, size_with
-from outlast.store.rows import RunRow, Standing, to_row
+from outlast.store.rows import RunRow, RunStatusRow, to_row
 from outlast.store.rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -197,10 +197,10 @@ def _add_run(transaction: Transaction, run: Arrival) -> None:
     transaction.write(
         "set_end", run=key, seq=last.seq, checkpoint=history.checkpoint, now=last.time
     )
-    standing = Standing.of(history)
-    if standing.status == "running":  # Its worker did not come with it.
-        standing = standing._replace(wake_at=last.time)
-    transaction.write("set_status", run=key, **standing._asdict())
+    status = RunStatusRow.of(history)
+    if status.status == "running":  # Its worker did not come with it.
+        status = status._replace(wake_at=last.time)
+    transaction.write("set_status", run=key, **status._asdict())
     account(transaction, ((key, entry) for entry in run.entries))
 
 

@@ -32,7 +32,7 @@ from outlast.state.entries import (
 )
 from outlast.state.errors import UsageError
 from outlast.store.blobs import Staged
-from outlast.store.rows import Rider
+from outlast.store.rows import AttachedWrite
 
 
 class Cancelled(BaseException):
@@ -84,7 +84,7 @@ class Invocation(ABC):
         self.spent: dict[str, float] = {}
         self.notes: dict[str, Any] = {}
         """Further `meta` for its result."""
-        self.riders: list[Rider] = []
+        self.riders: list[AttachedWrite] = []
         self.staged: Staged | None = None
 
     @abstractmethod

@@ -15,6 +15,7 @@ from outlast.runtime.client.handle import AT_REST, POLL_S, Handle
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
 from outlast.runtime.execution.outages import once_back
 from outlast.runtime.requests.creation import (
@@ -32,7 +33,6 @@ from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
 from outlast.runtime.upkeep.meter import Progress, metered
 from outlast.runtime.worker.dispatcher import CONCURRENCY, Dispatcher
-from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
@@ -97,10 +97,10 @@ class Client:
         Cancelling it drains them, as SIGTERM would.
         """
         known = [task for one in tasks for task in ([one] if isinstance(one, Task) else one)]
-        await self._work(Roster(known if tasks else defined_tasks()), concurrency)
+        await self._work(TaskRegistry(known if tasks else defined_tasks()), concurrency)
 
     async def _work(
-        self, roster: Roster, concurrency: int, announce: Callable[[], None] = lambda: None
+        self, roster: TaskRegistry, concurrency: int, announce: Callable[[], None] = lambda: None
     ) -> NoReturn:
         if concurrency < 1:
             raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
@@ -192,7 +192,7 @@ class Client:
         await self._verify_blobs()
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
-        roster = Roster([*defined_tasks(), task])
+        roster = TaskRegistry([*defined_tasks(), task])
         async with Dispatcher(self._worker, roster, CONCURRENCY, family=run.id) as children:
 
             def look() -> tuple[bool, RunRow, bool]:
@@ -211,7 +211,7 @@ class Client:
                 else:
                     await asyncio.sleep(POLL_S)
 
-    async def _advance(self, run: RunRow, roster: Roster) -> None:
+    async def _advance(self, run: RunRow, roster: TaskRegistry) -> None:
         if run.task not in roster.names:
             raise UsageError(
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "

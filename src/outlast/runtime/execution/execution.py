@@ -17,6 +17,7 @@ from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.loops import steadily
 from outlast.runtime.concurrency.settling import settled
 from outlast.runtime.concurrency.waiting import Monitor, alarm_of, in_thread, ready, result_of
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import endings
 from outlast.runtime.execution.cancelling import Cancelling
@@ -31,7 +32,6 @@ from outlast.runtime.execution.undoing import undo_effects
 from outlast.runtime.requests.answering import answer_requests
 from outlast.runtime.settings import Settings
 from outlast.runtime.telemetry.tracing import trace_of
-from outlast.runtime.worker.roster import Roster
 from outlast.state.call import Call
 from outlast.state.entries import (
     Cancellation,
@@ -68,7 +68,7 @@ class Execution:
         journal: Journal,
         task: Task[..., Any],
         settings: Settings,
-        roster: Roster,
+        roster: TaskRegistry,
         probe: Probe | None = None,
     ) -> None:
         self.probe = probe or Probe()

@@ -16,7 +16,7 @@ from outlast.state.errors import BlobsDropped, LeaseLost, is_transient
 from outlast.state.history import History
 from outlast.store.blobs import Staged
 from outlast.store.receipt import Receipt
-from outlast.store.rows import Commit, Lease, Rider, Standing
+from outlast.store.rows import AttachedWrite, Commit, Lease, RunStatusRow
 from outlast.store.store import Store
 
 _Pending = tuple[Commit, Receipt[None]]
@@ -47,7 +47,7 @@ class Journal:
         self,
         *entries: Entry,
         staged: Staged | None = None,
-        riders: Iterable[Rider] = (),
+        riders: Iterable[AttachedWrite] = (),
         answers: int = 0,
         release: bool = False,
     ) -> Future[None]:
@@ -81,19 +81,19 @@ class Journal:
         return receipt
 
     def _restate(self, commit: Commit, moved: bool) -> None:
-        standing = Standing.of(self.history)
+        standing = RunStatusRow.of(self.history)
         if moved or standing.needs_person != self._needs_person:
-            commit.standing, self._needs_person = standing, standing.needs_person
+            commit.status, self._needs_person = standing, standing.needs_person
 
     def _add_to(
         self,
         commit: Commit,
         staged: Staged | None,
-        riders: Iterable[Rider],
+        riders: Iterable[AttachedWrite],
         answers: int,
         release: bool,
     ) -> None:
-        commit.riders = [*commit.riders, *riders]
+        commit.attached = [*commit.attached, *riders]
         if staged:
             commit.staged = [*commit.staged, staged]
         if answers:

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.telemetry import health
 from outlast.runtime.telemetry.metrics import CONTENT_TYPE, Metrics
-from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
 
 
@@ -31,9 +31,9 @@ class Endpoints:
         """The routes of a process that executes no runs. If it answers, it is ready."""
         return dict.fromkeys(("/healthz", "/readyz"), self.routes["/healthz"])
 
-    def watch(self, worker: Worker, roster: Roster) -> None:
+    def watch(self, worker: Worker, tasks: TaskRegistry) -> None:
         """Call it before the worker takes a run."""
-        self._worker, self._metrics = worker, Metrics(worker, roster)
+        self._worker, self._metrics = worker, Metrics(worker, tasks)
 
     def _scrape(self) -> Reply:
         if self._metrics is None:

@@ -11,8 +11,8 @@ from prometheus_client.core import GaugeMetricFamily
 
 from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.waiting import in_thread
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.telemetry.health import is_heard
-from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Reason, Recovery
 from outlast.state.errors import StoreError
@@ -29,10 +29,10 @@ CAUSES = ("crash", "lease_expired", "drain")
 
 
 class Metrics:
-    def __init__(self, worker: Worker, roster: Roster) -> None:
+    def __init__(self, worker: Worker, tasks: TaskRegistry) -> None:
         """Counts what the worker does from now on."""
         self._registry = CollectorRegistry()
-        self._registry.register(_Gauges(worker, roster))
+        self._registry.register(_Gauges(worker, tasks))
         worker.probe = _Recoveries(self._registry)
         worker.store.writer.on_commit = Histogram(
             "outlast_commit_seconds",
@@ -66,8 +66,8 @@ class _Recoveries(Probe):
 class _Gauges:
     """Read at each scrape, so they cost nothing in between."""
 
-    def __init__(self, worker: Worker, roster: Roster) -> None:
-        self._worker, self._roster = worker, roster
+    def __init__(self, worker: Worker, tasks: TaskRegistry) -> None:
+        self._worker, self._tasks = worker, tasks
         self._lock = threading.Lock()
         self._asking: Future[Census] | None = None
 
@@ -78,7 +78,7 @@ class _Gauges:
         yield GaugeMetricFamily("outlast_store_up", "1 if it takes reads and writes.", is_up)
         if census is None:
             return
-        due = dict.fromkeys(self._roster.names, 0) | census.due
+        due = dict.fromkeys(self._tasks.names, 0) | census.due
         yield _by("task", due, "outlast_queue_depth", "Runs that are due and have no worker.")
         parked = dict.fromkeys(get_args(Reason), 0) | census.parked
         yield _by("reason", parked, "outlast_parked_runs", "Runs that wait for a person.")

@@ -6,11 +6,11 @@ from typing import Literal
 from pydantic import BaseModel
 
 from outlast.runtime.concurrency.threads import to_thread
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests import controls
 from outlast.runtime.settings import Settings
-from outlast.runtime.worker.roster import Roster
 from outlast.state.call import Call
 from outlast.state.entries import Cancelled, Failed, Parked, Queued, Waiting
 from outlast.state.errors import OutlastError
@@ -36,7 +36,7 @@ class Rehearsed(BaseModel):
         return self.outcome in ("diverges", "fails")
 
 
-async def rehearse(store: Store, settings: Settings, roster: Roster) -> list[Rehearsed]:
+async def rehearse(store: Store, settings: Settings, roster: TaskRegistry) -> list[Rehearsed]:
     runs = await to_thread(store.runs)
     unfinished = iter([run for run in runs if run.status not in ("done", "cancelled")])
     found: dict[int, Rehearsed] = {}
@@ -54,7 +54,7 @@ async def rehearse(store: Store, settings: Settings, roster: Roster) -> list[Reh
 
 
 async def _rehearse(
-    store: Store, settings: Settings, roster: Roster, run: RunRow
+    store: Store, settings: Settings, roster: TaskRegistry, run: RunRow
 ) -> tuple[Outcome, str]:
     journal = await to_thread(Journal, store, Lease(run, "", "", None), dry=True)
     history, error_before = journal.history, journal.history.error

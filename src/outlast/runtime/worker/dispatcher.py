@@ -10,8 +10,8 @@ from functools import partial
 from typing import NoReturn
 
 from outlast.runtime.concurrency.waiting import result_of, soon
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
-from outlast.runtime.worker.roster import Roster
 from outlast.runtime.worker.worker import Worker
 from outlast.state.errors import StoreError, is_transient
 from outlast.state.history import MAX_CRASHES
@@ -40,10 +40,10 @@ class Dispatcher:
     """
 
     def __init__(
-        self, worker: Worker, roster: Roster, concurrency: int, family: str | None = None
+        self, worker: Worker, registry: TaskRegistry, concurrency: int, family: str | None = None
     ) -> None:
         """With `family`, it executes only the descendants of that run."""
-        self._worker, self._queue, self._roster = worker, worker.store.queue, roster
+        self._worker, self._queue, self._registry = worker, worker.store.queue, registry
         self._store, self._concurrency = worker.store, concurrency
         self._loop = asyncio.get_running_loop()
         self._offer = Offer(secrets.token_hex(8), (), family)
@@ -65,7 +65,7 @@ class Dispatcher:
 
     async def __aenter__(self) -> "Dispatcher":
         self._worker.watch(self._poll)
-        self._make_offer(self._roster.names)
+        self._make_offer(self._registry.names)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -98,7 +98,9 @@ class Dispatcher:
 
     def _wanted(self) -> bool:
         return (
-            self._open and not self._worker.draining and (self.looking or self._roster.has_learned)
+            self._open
+            and not self._worker.draining
+            and (self.looking or self._registry.has_learned)
         )
 
     def _make_offer(self, tasks: frozenset[str]) -> None:
@@ -114,7 +116,7 @@ class Dispatcher:
             or self._store.now() >= self._next_due
             or time.monotonic() >= self._retry_at
             or self._store.liveness.gone() != self._gone
-            or self._roster.names != self._offer.tasks
+            or self._registry.names != self._offer.tasks
         ):
             self._search()
 
@@ -132,7 +134,7 @@ class Dispatcher:
         except StoreError:
             self._changes.reset()
             return
-        if found or self._roster.names != self._offer.tasks:
+        if found or self._registry.names != self._offer.tasks:
             self._fill_pending = True
             soon(self._loop, self._fill, found)
 
@@ -155,8 +157,8 @@ class Dispatcher:
         self._fill_pending = False
         if not self._wanted():
             return
-        if self._roster.names != self._offer.tasks:
-            self._make_offer(self._roster.names)
+        if self._registry.names != self._offer.tasks:
+            self._make_offer(self._registry.names)
             self._search_soon()
         for run in found:
             if len(self._active) >= self._concurrency:
@@ -194,7 +196,7 @@ class Dispatcher:
 
     async def _serve(self, id: str) -> None:
         try:
-            execution = await self._worker.advance(id, self._roster)
+            execution = await self._worker.advance(id, self._registry)
         except Exception as error:
             self._set_aside_for(id, 1.0 if is_transient(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)

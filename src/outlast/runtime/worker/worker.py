@@ -13,17 +13,17 @@ from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.loops import steadily
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import ready, result_of, see_through
+from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution.execution import UNWIND_S, Execution
 from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
-from outlast.runtime.worker.roster import Roster
 from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.store.changes import ChangePoller
-from outlast.store.rows import Lease, Standing
+from outlast.store.rows import Lease, RunStatusRow
 from outlast.store.store import Store
 
 TICK_S = 0.025
@@ -77,13 +77,15 @@ class Worker:
             self.store.background.raise_if_any_died()
             raise
 
-    async def advance(self, id: str, roster: Roster) -> Execution | None:
+    async def advance(self, id: str, registry: TaskRegistry) -> Execution | None:
         """Answers the run's requests and then, if it is due, executes it until it stops."""
         async with self.holding(id, get_args(Status)) as journal:
             if journal is None or self.draining or not _is_due(journal):
                 return None
-            task = roster.task_for(journal.history) or await to_thread(roster.make, journal.history)
-            return await self._execute(journal, task, roster) if task else None
+            task = registry.task_for(journal.history) or await to_thread(
+                registry.make, journal.history
+            )
+            return await self._execute(journal, task, registry) if task else None
 
     def watch(self, poll: Callable[[], None]) -> None:
         """Has the worker's thread call `poll` often, and keep its heartbeat going."""
@@ -93,9 +95,11 @@ class Worker:
     def unwatch(self, poll: Callable[[], None]) -> None:
         self._polls = tuple(other for other in self._polls if other != poll)
 
-    async def _execute(self, journal: Journal, task: Task[..., Any], roster: Roster) -> Execution:
+    async def _execute(
+        self, journal: Journal, task: Task[..., Any], registry: TaskRegistry
+    ) -> Execution:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
-        execution = Execution(journal, task, self.settings, roster, self.probe)
+        execution = Execution(journal, task, self.settings, registry, self.probe)
         running = self.executions[execution] = steadily(execution.run(), execution.drain)
         try:
             await asyncio.wait([running])
@@ -172,7 +176,7 @@ class Worker:
 
 
 def _is_due(journal: Journal) -> bool:
-    wake_at = Standing.of(journal.history).wake_at
+    wake_at = RunStatusRow.of(journal.history).wake_at
     return journal.history.status == "queued" or (wake_at or math.inf) <= journal.store.now()
 
 

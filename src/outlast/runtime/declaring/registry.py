@@ -10,7 +10,7 @@ Maker = Callable[[Mapping[str, Any]], Task[..., Any]]
 """Makes a task from the settings that its run was given."""
 
 
-class Roster:
+class TaskRegistry:
     def __init__(
         self, tasks: Iterable[Task[..., Any]], makers: Mapping[str, Maker] | None = None
     ) -> None:
