@@ -1,14 +1,16 @@
-"""Commits that hold nothing but results, which take a shorter way into the journal."""
+"""Commits of results, alone and in batches, and the limits that come back with them."""
 
 import random
 
 import pytest
 
-from outlast.state.entries import CallHeader, Event, Result
+from outlast.state.entries import CallHeader, Created, Event, Result
 from outlast.state.errors import LeaseLost
-from outlast.store.rows import Commit
+from outlast.state.limits import Limits
+from outlast.state.request import Request
+from outlast.store.rows import Commit, NewRun
 from outlast.store.sqlite.transaction import MOST_ROWS
-from tests.store.tools import add, claim, one_batch, send
+from tests.store.tools import add, claim, one_batch, record_queries, send
 
 pytestmark = pytest.mark.stores("sqlite", "postgres", "pgbouncer")
 
@@ -22,9 +24,7 @@ def results(lease, previous, count=1, size=10):
         entry = Result(name="s", call=seq, header=header, value=value)
         entry.seq, entry.time, entry.checkpoint = seq, seq + 0.5, seq - 1
         entries.append(entry)
-    commit = Commit(lease, previous, entries)
-    assert commit.only_appends()
-    return commit
+    return Commit(lease, previous, entries)
 
 
 def stored(store, id="r"):
@@ -88,3 +88,52 @@ def test_the_others_in_that_batch_then_land(store, count, size):
     for id, receipt in sent.items():
         receipt.result()
         assert stored(store, id) == (count + 1, count, commits[id].entries)
+
+
+def charge(lease, previous, **spent):
+    commit = results(lease, previous)
+    commit.entries[0].spent, commit.wants_limits = spent, True
+    return commit
+
+
+def create(store, id, **fields):
+    store.create(NewRun(id, Created(name="task", **fields))).result()
+    return claim(store, "first", id=id)
+
+
+def test_each_commit_of_a_batch_gets_the_limits_of_its_own_run_and_ancestors(store, monkeypatch):
+    create(store, "top", budget={"usd": 3}, deadline=200.0)
+    create(store, "top/middle", parent="top", deadline=100.0)
+    child = create(store, "top/middle/child", parent="top/middle", budget={"usd": 9, "tokens": 5})
+    sibling = create(store, "top/sibling", parent="top")
+    thrifty, unasked = create(store, "thrifty", budget={"usd": 3}), claim(store, "first")
+    commits = [charge(child, 1, usd=2, tokens=5), charge(sibling, 1, usd=1.5)]
+    commits += [charge(thrifty, 1, usd=2), results(unasked, 1)]
+    with one_batch(store):
+        queries = record_queries(type(store.database), monkeypatch)
+        sent = [send(store, commit) for commit in commits]
+
+    assert [receipt.result() for receipt in sent] == [
+        Limits((100, "top/middle"), [("top/middle/child", "tokens", 5), ("top", "usd", 3.5)]),
+        Limits((200, "top"), [("top", "usd", 3.5)]),
+        Limits(None, []),
+        None,
+    ]
+    assert len(queries) == 1
+    assert store.families.limits(child.run.key) == sent[0].result()
+
+
+def test_a_commit_that_is_sent_again_is_charged_once_and_still_gets_its_limits(store):
+    commit = charge(create(store, "spender", budget={"usd": 1}), 1, usd=1)
+    for _ in range(2):
+        assert send(store, commit).result() == Limits(None, [("spender", "usd", 1)])
+
+
+def test_a_signal_appended_after_a_release_is_not_taken_for_the_last_holders_commit(store):
+    lease = claim(store, "first")
+    store.release(lease).result()
+    signal = Request("signal", {"name": "word", "key": None})
+    assert store.inbox.post_signal(store.run("r"), signal, 0.0).result() == 0
+
+    with pytest.raises(LeaseLost):
+        send(store, results(lease, 1)).result()

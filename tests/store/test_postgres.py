@@ -23,7 +23,7 @@ direct = pytest.mark.stores("postgres")
 def test_a_batch_of_commits_is_one_round_trip_and_one_transaction(store, postgres, monkeypatch):
     leases = [claim(store, "first", id=add(store, f"run{number}")) for number in range(20)]
     send, messages = Server._send, []
-    monkeypatch.setattr(Server, "_send", lambda *a: messages.append(a[-1]) or send(*a))
+    monkeypatch.setattr(Server, "_send", lambda *a: messages.append(a) or send(*a))
     with one_batch(store):
         sent = [commit(store, lease, 1) for lease in leases]
     for future in sent:

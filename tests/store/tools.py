@@ -88,6 +88,10 @@ def record_queries(kind, monkeypatch):
     return made
 
 
+def count_calls(owner, name):
+    return mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name))
+
+
 def wait_for_calls(cls, method, count):
-    with mock.patch.object(cls, method, autospec=True, side_effect=getattr(cls, method)) as spy:
+    with count_calls(cls, method) as spy:
         wait_until(lambda: spy.call_count >= count, f"{count} calls of {method}")

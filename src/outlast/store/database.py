@@ -33,9 +33,15 @@ class Transaction(Protocol):
     def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
         """Unless the query gives a row for each of these, the transaction is refused."""
 
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+    def append_entries(self, rows: Sequence[Params], refusal: OutlastError) -> None:
         """Adds rows to the journal, and moves their runs on. Unless each run's have the `token`
         of its lease, and begin at its next `seq`, the transaction is refused.
+        """
+
+    def read_at_commit(self, query: str, /, **params: Any) -> list[Row]:
+        """Gives a list that has the query's rows once the transaction has committed.
+
+        Call it after the writes that it should see. Unlike `execute`, it costs no round trip.
         """
 
 
@@ -53,9 +59,6 @@ class Database(Protocol):
 
     def transaction(self, *, slow: bool = False) -> AbstractContextManager[Transaction]:
         """Commits, and syncs, on a clean exit. A `slow` one may wait for locks, and hold them."""
-
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        """A transaction that does only that."""
 
     def change_count(self, topic: Topic = "work") -> int:
         """A number that changes with each announcement, and maybe more often. It costs no query."""

@@ -1,11 +1,13 @@
 """What a run shares with its ancestors: budgets, deadlines, and word of how it has ended."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from outlast.state.data import pack
 from outlast.state.entries import CallEntry, Entry, FirstEntry, LimitsSet
 from outlast.state.limits import Deadline, ExhaustedBudget, Limits
-from outlast.store.database import Database, Params, Transaction
+from outlast.store.database import Database, Params, Row, Transaction
+
+NO_LIMITS = Limits(None, [])
 
 
 class Families:
@@ -16,12 +18,7 @@ class Families:
         return [child for (child,) in self._database.read("children", id=id)]
 
     def limits(self, run: int) -> Limits:
-        rows = self._database.read("limits", run=run)
-        deadlines = [Deadline(at, id) for id, at, _, _ in rows if at is not None]
-        exhausted = [
-            ExhaustedBudget(id, unit, spent) for id, _, unit, spent in rows if unit is not None
-        ]
-        return Limits(min(deadlines, default=None), exhausted)
+        return limits_by_run(self._database.read("limits", runs=[run])).get(run, NO_LIMITS)
 
     def spent(self, run: int) -> dict[str, float]:
         """By the run and all of its descendants."""
@@ -29,26 +26,37 @@ class Families:
         return {unit: int(spent) if spent.is_integer() else spent for unit, spent in rows}
 
 
+def limits_by_run(rows: Iterable[Row]) -> dict[int, Limits]:
+    """Folds the rows of the query `limits`, which has none for a run that nothing binds."""
+    found: dict[int, Limits] = {}
+    for run, owner, at, unit, spent in rows:
+        deadline, exhausted = found.get(run, NO_LIMITS)
+        if at is not None and (deadline is None or (at, owner) < deadline):
+            deadline = Deadline(at, owner)
+        if unit is not None:
+            exhausted = [*exhausted, ExhaustedBudget(owner, unit, spent)]
+        found[run] = Limits(deadline, exhausted)
+    return found
+
+
 def account(transaction: Transaction, entries: Iterable[tuple[int, Entry]]) -> None:
-    """Counts the spending and limits in runs' entries. In their own commit, so exactly once."""
+    """Records the spending and the limits in runs' entries, in their commit and so exactly once."""
     charges: list[Params] = []
     for run, entry in entries:
-        if isinstance(entry, CallEntry) and entry.spent:
-            charges += _amounts(run, entry.spent)
+        if isinstance(entry, CallEntry):
+            if entry.spent:
+                for unit, amount in entry.spent.items():
+                    charges.append({"run": run, "unit": unit, "amount": float(amount)})
         elif isinstance(entry, (FirstEntry, LimitsSet)):
-            for limit in _amounts(run, entry.budget or {}):
-                transaction.write("set_budget", **limit)
+            for unit, amount in (entry.budget or {}).items():
+                transaction.write("set_budget", run=run, unit=unit, amount=float(amount))
             if entry.deadline is not None:
                 transaction.write("set_deadline", run=run, deadline=entry.deadline)
     if charges:
         transaction.write_many("charge", charges)
 
 
-def _amounts(run: int, amounts: Mapping[str, float]) -> list[Params]:
-    return [{"run": run, "unit": unit, "amount": float(amount)} for unit, amount in amounts.items()]
-
-
 def tell_parent(transaction: Transaction, child: str, *, only_if_parked: bool = False) -> None:
-    """Before the child's row changes."""
+    """Posts a `child` request to the parent. Call it before the child's row changes."""
     arguments = pack({"id": child})
     transaction.write("tell_parent", id=child, arguments=arguments, only_if_parked=only_if_parked)

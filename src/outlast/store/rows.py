@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from outlast.state.entries import (
+    ANSWER,
     Cause,
     Created,
     Entry,
     Reason,
-    Result,
     Signal,
     Status,
     call_of,
@@ -18,7 +18,7 @@ from outlast.state.entries import (
 )
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
-from outlast.state.questions import needs_person
+from outlast.state.questions import needs_person, questions
 from outlast.state.stored_entries import MalformedEntry, from_stored, packed_meta
 from outlast.store.blobs import Staged
 from outlast.store.database import Row, Transaction
@@ -103,12 +103,32 @@ class RunStatusRow(NamedTuple):
     wake_at: float | None
     crashes: int
     needs_person: bool = False
+    awaited_signals: str | None = None
+    """The names of the signals that would change this row, one a line. None if they are unknown."""
 
     @classmethod
     def of(cls, history: History) -> "RunStatusRow":
         wake_at = history.status_entry.time if history.status == "queued" else history.wake_at
-        task, needs = history.created.name, needs_person(history)
-        return cls(task, history.status, history.reason, wake_at, history.crashes, needs)
+        return cls(
+            history.created.name,
+            history.status,
+            history.reason,
+            wake_at,
+            history.crashes,
+            needs_person(history),
+            _awaited_signals(history),
+        )
+
+
+def _awaited_signals(history: History) -> str | None:
+    if history.status == "running":
+        return None
+    names = {ANSWER for question in questions(history) if not question.is_approval}
+    if history.status == "waiting":
+        names.update(c.wait.signal for c in history.open_calls() if c.wait and c.wait.signal)
+    if history.status in ("done", "cancelled") and history.created.reopens_on:
+        names.add(history.created.reopens_on)
+    return "\n".join(sorted(names))
 
 
 @dataclass(slots=True)
@@ -120,14 +140,12 @@ class Commit:
     staged: Sequence[Staged] = ()
     attached: Sequence[AttachedWrite] = ()
     status: RunStatusRow | None = None
-    """If it has changed."""
+    """Set only if the row has changed."""
     answers: Sequence[int] = ()
     """The requests that it takes out of the inbox."""
     release: bool = False
-
-    def only_appends(self) -> bool:
-        extra = self.staged or self.attached or self.status or self.answers or self.release
-        return not extra and bool(self.entries) and all(map(_is_only_a_row, self.entries))
+    wants_limits: bool = False
+    """Its result is then the run's `Limits` as of this commit, and not None."""
 
     def size(self) -> int:
         """Roughly, in bytes."""
@@ -137,11 +155,6 @@ class Commit:
         for staged in self.staged:
             size += staged.size
         return size
-
-
-def _is_only_a_row(entry: Entry) -> bool:
-    """Whether the entry is a result that changes no other table."""
-    return isinstance(entry, Result) and not (entry.spent or entry.snapshot)
 
 
 def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:

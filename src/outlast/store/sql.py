@@ -23,7 +23,11 @@ def queries(dialect: Dialect) -> dict[str, str]:
     for path in (*sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"):
         _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
         found.update(zip(parts[::2], map(_bare, parts[1::2]), strict=True))
-    return {name: INCLUDE.sub(lambda use: found[use[1]], text) for name, text in found.items()}
+
+    def expanded(text: str) -> str:
+        return INCLUDE.sub(lambda use: expanded(found[use[1]]), text)
+
+    return {name: expanded(text) for name, text in found.items()}
 
 
 def _bare(query: str) -> str:

@@ -1,12 +1,11 @@
 """New blobs on their way into the store."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from blake3 import blake3
 
 from outlast.state.data import ZSTD
-from outlast.state.entries import Entry, snapshot_of
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.store.database import Database, Transaction
 from outlast.store.packs import Packs
@@ -132,10 +131,9 @@ class Staged:
 
 
 def commit_files(
-    transaction: Transaction, stages: Sequence[Staged], entries: Iterable[Entry]
+    transaction: Transaction, stages: Sequence[Staged], snapshots: Collection[bytes]
 ) -> None:
-    """Makes sure that the store has every snapshot that the entries name, or refuses."""
-    snapshots = {snapshot.digest for entry in entries if (snapshot := snapshot_of(entry))}
+    """Makes sure that the store has the snapshots with these digests, or refuses."""
     if not (stages or snapshots):
         return
     transaction.write("share_blobs")  # So that `gc` drops nothing between here and the commit.

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 from outlast.state.entries import Entry, Rewound, Status
 from outlast.state.errors import UsageError
+from outlast.state.limits import Limits
 from outlast.state.url import DatabaseURL
 from outlast.store.blobs import Blobs, Staged
 from outlast.store.changes import RunWatcher
-from outlast.store.commits import commit_all, has_landed
+from outlast.store.commits import commit_all, confirm
 from outlast.store.database import Database, Row, Transaction
 from outlast.store.facts import Facts
 from outlast.store.families import Families
@@ -85,7 +86,7 @@ class Store:
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
         self._heartbeat_writer = self.writer if directory else Writer(self.database)
-        self._commits = Kind(lambda commits: self._commit(commits), self._has_landed)
+        self._commits = Kind(lambda commits: self._commit(commits), self._confirm)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(
             self.database, self.writer, self.inbox, self.presence, lambda: self.now()
@@ -187,7 +188,8 @@ class Store:
         """Adds a run at checkpoint 0, unless the ID is taken."""
 
         def apply(transaction: Transaction) -> None:
-            commit_files(transaction, [staged] if staged else [], [run.created])
+            snapshots = [run.created.snapshot.digest] if run.created.snapshot else []
+            commit_files(transaction, [staged] if staged else [], snapshots)
             run.commit(transaction, self.now())
 
         return self.writer.submit(apply)
@@ -256,36 +258,34 @@ class Store:
         """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
         self.writer.put(Write(self._commits, commit, then, True, commit.size(), time.monotonic()))
 
-    def _commit(self, commits: list[Commit]) -> list[None]:
-        commit_all(self.database, commits, self.now)
-        return [None] * len(commits)
+    def _commit(self, commits: list[Commit]) -> list[Limits | None]:
+        return commit_all(self.database, commits, self.now)
 
-    def _has_landed(self, transaction: Transaction, commit: Commit) -> bool:
-        return has_landed(transaction, commit, self.now())
+    def _confirm(self, commit: Commit, refusal: Exception) -> Limits | None:
+        return confirm(self.database, commit, refusal, self.now())
 
-    def heartbeat(self, worker: str, lease: float) -> Future[set[str]]:
-        """Renews all of a worker's leases, and gives the tokens of those that it still has."""
+    def heartbeat(self, worker: str, lease: float) -> Future[list[Row]]:
+        """Renews all of a worker's leases, and gives a row with the token of each."""
 
-        def apply(transaction: Transaction) -> set[str]:
+        def apply(transaction: Transaction) -> list[Row]:
             renew(transaction, worker, lease, self.now())
-            return {token for (token,) in transaction.execute("tokens", worker=worker)}
+            return transaction.read_at_commit("tokens", worker=worker)
 
         return self._with_beats(apply)
 
     def _with_beats(self, apply: Callable[[Transaction], T]) -> Future[T]:
         """Submits a write that also reads every worker's beat, and counts once it has committed."""
-        began_at, beats, observed = time.monotonic(), list[Row](), Receipt[T]()
+        began_at, observed = time.monotonic(), Receipt[T]()
 
-        def apply_and_read(transaction: Transaction) -> T:
-            result = apply(transaction)
-            beats[:] = transaction.execute("beats")
-            return result
+        def apply_and_read(transaction: Transaction) -> tuple[T, list[Row]]:
+            return apply(transaction), transaction.read_at_commit("beats")
 
-        def observe(sent: Future[T]) -> None:
+        def observe(sent: Future[tuple[T, list[Row]]]) -> None:
             if error := sent.exception():
                 return observed.set_exception(error)
+            result, beats = sent.result()
             self.liveness.observe(beats, began_at)
-            return observed.set_result(sent.result())
+            return observed.set_result(result)
 
         self._heartbeat_writer.submit(apply_and_read).add_done_callback(observe)
         return observed

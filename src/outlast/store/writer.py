@@ -36,8 +36,8 @@ class Kind:
 
     commit: Callable[[list[Any]], Sequence[Any]]
     """Gives each one's result. If it raises, nothing is kept and they are tried apart."""
-    has_landed: Callable[[Transaction, Any], bool] | None = None
-    """Whether one that is refused had only lost its reply."""
+    confirm: Callable[[Any, Exception], Any] | None = None
+    """Gives the result of a refused write that had only lost its reply, or raises its refusal."""
 
 
 @dataclass(slots=True, eq=False)
@@ -158,14 +158,13 @@ class Writer:
         return self._commit(batch[:half]) + self._commit(batch[half:])
 
     def _refuse(self, write: Write, refusal: Exception) -> list[Write]:
-        landed = False
+        if write.kind.confirm is None:
+            return self._fail([write], refusal)
         try:
-            if write.kind.has_landed:
-                with self._database.transaction() as transaction:
-                    landed = write.kind.has_landed(transaction, write.item)
+            result = write.kind.confirm(write.item, refusal)
         except Exception as error:
             return self._fail([write], error)
-        write.end(None, None if landed else refusal)
+        write.end(result, None)
         return []
 
     def _fail(self, batch: list[Write], error: Exception) -> list[Write]:

@@ -53,7 +53,7 @@ class Steering:
             await self.check(run, request._replace(verb="may_signal"))
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
-        elif await result_of(store.inbox.post(run, request, key)):
+        elif await result_of(store.inbox.post_signal(run, request, store.now())):
             await self._answer_if_free(id)
 
     async def _until_answered(self, id: str, key: int) -> None:

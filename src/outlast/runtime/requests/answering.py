@@ -17,8 +17,8 @@ def answer_inbox(journal: Journal) -> None:
 
 
 def answer_requests(journal: Journal, requests: Iterable[Request]) -> bool:
-    """Returns False if it came to one that the execution must stop for."""
-    for request in requests:
+    """Answers in order. Returns False at a request that the execution must first stop for."""
+    for request in _answerable(journal, requests):
         if request.key in journal.answered:
             continue
         if request.verb in controls.STOPPING and journal.history.status == "running":
@@ -27,6 +27,23 @@ def answer_requests(journal: Journal, requests: Iterable[Request]) -> bool:
     if entries := consequences(journal.history):
         journal.append(*entries)
     return True
+
+
+def _answerable(journal: Journal, requests: Iterable[Request]) -> list[Request]:
+    """Leaves the requests of a newer release in the inbox, for a worker that knows them.
+
+    Later requests with the same verb wait too, so that signals keep their order. The others go
+    ahead, so that the run can still be woken, paused and cancelled.
+    """
+    answerable: list[Request] = []
+    deferred: dict[int, str] = {}
+    for request in requests:
+        if request.verb in deferred.values() or not controls.is_known(request):
+            deferred[request.key] = request.verb
+        else:
+            answerable.append(request)
+    journal.store.inbox.defer(journal.lease.run, deferred.keys())
+    return answerable
 
 
 def _answer(journal: Journal, request: Request) -> list[Entry]:

@@ -1,5 +1,6 @@
 """What a person can ask of a run, each as the journal entries that answer it."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
@@ -52,6 +53,16 @@ def answer(run: Report, request: Request) -> list[Entry]:
     return _VERBS[request.verb](run, request.value, **arguments)
 
 
+def is_known(request: Request) -> bool:
+    """False if the request's verb, or any of its arguments, is one of a newer release."""
+    arguments = {name: None for name in request.arguments if name not in ("seen", "flags")}
+    try:
+        _SIGNATURES[request.verb].bind(None, None, **arguments)
+    except (KeyError, TypeError):
+        return False
+    return True
+
+
 def limits(
     budget: Mapping[str, float] | None, deadline: Deadline | None, now: float
 ) -> dict[str, Any]:
@@ -76,8 +87,15 @@ def _pause(run: Report, _: bytes | None) -> list[Entry]:
     return [] if run.history.status == "paused" else [Paused()]
 
 
-def _limits(run: Report, _: bytes | None, **changes: Any) -> list[Entry]:
-    entry = LimitsSet(**changes)
+def _limits(
+    run: Report,
+    _: bytes | None,
+    budget: dict[str, float] | None = None,
+    deadline: float | None = None,
+    settings: dict[str, Any] | None = None,
+    command: str | None = None,
+) -> list[Entry]:
+    entry = LimitsSet(budget=budget, deadline=deadline, settings=settings, command=command)
     if entry.settings is None:  # A finished run may yet be reopened, with these.
         _refuse_if(run, "done", "cancelled")
     return [entry, *_wake_if(run, entry.deadline is not None)]
@@ -218,3 +236,4 @@ _VERBS: dict[str, Callable[..., list[Entry]]] = {
     "resolve": _resolve,
     "rewind": _rewind,
 }
+_SIGNATURES = {verb: inspect.signature(answer) for verb, answer in _VERBS.items()}

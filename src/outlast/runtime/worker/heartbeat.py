@@ -9,6 +9,7 @@ from functools import partial
 
 from outlast.runtime.execution.execution import Execution
 from outlast.state.errors import LeaseLost
+from outlast.store.database import Row
 from outlast.store.store import Store
 
 BEATS_PER_LEASE = 5
@@ -44,7 +45,7 @@ class Heartbeat:
             self._thread.join()
 
     def _work(self) -> None:
-        beat: Future[set[str]] | None = None
+        beat: Future[list[Row]] | None = None
         sent_at, store_time = time.monotonic(), self._store.now()
         interval = self._lease / BEATS_PER_LEASE
         pause = longest_pause = min(RETRY_S, interval / 2)
@@ -62,10 +63,11 @@ class Heartbeat:
             else:
                 pause = min(longest_pause, max(due_at - now, MIN_GAP_S))
 
-    def _answered(self, executions: Collection[Execution], beat: Future[set[str]]) -> None:
+    def _answered(self, executions: Collection[Execution], beat: Future[list[Row]]) -> None:
         if beat.exception():
             return
         self.answered_at = time.monotonic()
+        tokens = {token for (token,) in beat.result()}
         for execution in executions:
-            if execution.journal.lease.token not in beat.result():
+            if execution.journal.lease.token not in tokens:
                 execution.abort(LeaseLost())

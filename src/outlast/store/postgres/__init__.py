@@ -1,14 +1,14 @@
 """A store in the schema `outlast` of a PostgreSQL database."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from outlast.state.errors import OutlastError, StoreAway, StoreError
+from outlast.state.errors import StoreAway, StoreError
 from outlast.state.url import DatabaseURL
-from outlast.store.database import Params, Row, Topic, known_format
+from outlast.store.database import Row, Topic, known_format
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
@@ -16,9 +16,6 @@ from outlast.store.postgres.pack_table import PackTable
 from outlast.store.sql import migrations
 
 READERS = 4
-
-_BRIEF = {"lock_timeout": "500ms", "idle_timeout": "2s"}
-_SLOW = {"lock_timeout": "0", "idle_timeout": "60s"}
 
 
 class Postgres:
@@ -39,28 +36,23 @@ class Postgres:
 
     @staticmethod
     def exists(url: DatabaseURL) -> bool:
-        with closing(Server(url)) as server, server.message(commits=False) as message:
+        with closing(Server(url)) as server, server.message("enter") as message:
             return bool(message.execute("has_tables"))
 
     def read(self, query: str, /, **params: Any) -> list[Row]:
         with self._readers:
             # If only this connection has been dropped, a second try works.
-            with suppress(StoreAway), self._server.message(commits=False) as message:
+            with suppress(StoreAway), self._server.message("enter") as message:
                 return message.execute(query, **params)
-            with self._server.message(commits=False) as message:
+            with self._server.message("enter") as message:
                 return message.execute(query, **params)
 
     @contextmanager
     def transaction(self, *, slow: bool = False) -> Iterator[Message]:
         # The pool closes a connection whose user raised, and that rolls it back.
-        with self._server.message(commits=True) as message:
-            message.write("guard", **(_SLOW if slow else _BRIEF))
+        with self._server.message("begin_slow" if slow else "begin") as message:
             yield message
-            message.execute("commit")
-
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        with self.transaction() as message:
-            message.follow_on(rows, refusal)
+            message.commit()
 
     def change_count(self, topic: Topic = "work") -> int:
         with self._lock:
@@ -77,14 +69,14 @@ class Postgres:
     @contextmanager
     def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:
         """An open transaction holds it, which is the only way behind a pooler."""
-        with self._server.message(commits=True) as message:
+        with self._server.message("begin_slow") as message:
 
             def confirm() -> None:
                 message.execute("backend")
 
             [(locked, *_)] = message.execute("lock_upkeep", alone=alone)
             yield confirm if locked else None
-            message.execute("commit")
+            message.commit()
 
     def pack_storage(self) -> PackTable:
         return PackTable(self)

@@ -5,10 +5,10 @@ import select
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakSet
 
 import psycopg
@@ -43,12 +43,29 @@ REQUIRED = {
 }
 
 
+class _Session:
+    """A connection with its cursor and its quoting, which are costly to set up for each message."""
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection, self.cursor = connection, connection.cursor()
+        self.quote = Transformer(connection).as_literal
+
+    def is_quiet(self) -> bool:
+        """A server speaks out of turn only to say that it is hanging up."""
+        poll = select.poll()
+        poll.register(self.connection, select.POLLIN)
+        return not poll.poll(0)
+
+    def close(self) -> None:
+        self.connection.close()
+
+
 class Server:
     def __init__(self, url: DatabaseURL) -> None:
         self.url = url
         self.closing = threading.Event()
         self.background = BackgroundThreads()
-        self._pool = Pool(self.connect, _is_quiet)
+        self._pool = Pool(lambda: _Session(self.connect()), _Session.is_quiet)
         self._lock = threading.Lock()
         self._away: str | None = None
         self._connections = WeakSet[Connection]()
@@ -59,16 +76,13 @@ class Server:
         return time.monotonic() + self._offset
 
     @contextmanager
-    def message(self, *, commits: bool) -> Iterator[Message]:
+    def message(self, opening: Literal["enter", "begin", "begin_slow"]) -> Iterator[Message]:
         """While the server is unreachable this fails at once, and a thread tries to reconnect."""
         if away := self._away:
             raise StoreAway(away)
-        with self._pool.connection() as connection:
-            send = partial(self._send, connection, commits, [])
-            message = Message(Transformer(connection).as_literal, send)
-            if commits:
-                message.write("begin")
-            message.write("enter")
+        with self._pool.connection() as session:
+            message = Message(session.quote, partial(self._send, session, opening != "enter", []))
+            message.write(opening)
             yield message
 
     def connect(self) -> Connection:
@@ -104,24 +118,26 @@ class Server:
 
     def _send(
         self,
-        connection: Connection,
+        session: _Session,
         commits: bool,
         sent: list[float],
-        message: Message,
         text: bytes,
-    ) -> list[Row]:
+        refusals: Sequence[OutlastError],
+        wanted: Sequence[int],
+    ) -> list[list[Row]]:
         sent.append(time.monotonic())
         try:
-            cursor = connection.execute(text)
-            if len(sent) == 1:
+            cursor = session.cursor.execute(text)
+            if len(sent) == 1:  # It starts with the query `enter`, after BEGIN if it commits.
                 [(now, fsync, *_)] = cursor.set_result(int(commits)).fetchall()
                 self._set_clock(now, sent[0])
                 if commits:
                     self.refuse_unless_synced(fsync)
-            return cursor.fetchall() if cursor.set_result(-1).rownumber is not None else []
+            results = map(cursor.set_result, wanted)
+            return [[] if result.rownumber is None else result.fetchall() for result in results]
         except psycopg.Error as error:
             # Without its cause, which may quote the statement and so a user's data.
-            raise self._explained(error, connection, message) from None
+            raise self._explained(error, session.connection, refusals) from None
 
     def _set_clock(self, now: float, sent_at: float) -> None:
         """The server read its clock at some moment between then and now."""
@@ -135,10 +151,10 @@ class Server:
             )
 
     def _explained(
-        self, error: psycopg.Error, connection: Connection, message: Message
+        self, error: psycopg.Error, connection: Connection, refusals: Sequence[OutlastError]
     ) -> OutlastError:
         if error.sqlstate == REFUSED:
-            return message.refusals[int(error.diag.message_detail or 0)]
+            return refusals[int(error.diag.message_detail or 0)]
         if connection.broken or isinstance(error, errors.ReadOnlySqlTransaction):
             self._pool.clear()  # The others have most likely met the same fate.
             return self._unreachable(error)
@@ -170,13 +186,6 @@ class Server:
             with suppress(StoreAway), self._pool.connection(), self._lock:
                 self._away = None
                 return
-
-
-def _is_quiet(connection: Connection) -> bool:
-    """A server speaks out of turn only to say that it is hanging up."""
-    poll = select.poll()
-    poll.register(connection, select.POLLIN)
-    return not poll.poll(0)
 
 
 def _words(error: psycopg.Error) -> str:

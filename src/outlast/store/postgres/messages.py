@@ -8,6 +8,7 @@ from binascii import hexlify
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import itemgetter
+from types import NoneType
 from typing import Any
 
 from outlast.state.errors import OutlastError
@@ -16,8 +17,65 @@ from outlast.store.sql import PARAMETER, VALUES, queries
 
 Quote = Callable[[Any], bytes]
 
-_BYTES = rb" E'\\x%b'::bytea"
+Send = Callable[[bytes, Sequence[OutlastError], Sequence[int]], list[list[Row]]]
+"""Sends a message that may end in one of these refusals. Gives the rows of the statements at
+these positions."""
+
+COLUMNS = "/* columns */"
+"""In a query that has this, each parameter is an array with the values of all rows."""
+
 _NUMBERS = {frozenset([int]): "bigint", frozenset([float]): "float8"}
+
+
+class Message:
+    """A `Transaction` that gathers its statements until an answer is needed."""
+
+    def __init__(self, quote: Quote, send: Send) -> None:
+        self._quote, self._send = quote, send
+        self._queries = queries("postgres")
+        self._statements: list[bytes] = []
+        self._refusals: list[OutlastError] = []
+        self._last_reads: list[tuple[bytes, list[Row]]] = []
+
+    def execute(self, query: str, /, **params: Any) -> list[Row]:
+        self.write(query, **params)
+        return self._flush([-1])[0]
+
+    def write(self, query: str, /, **params: Any) -> None:
+        self._statements.append(_statement(self._queries[query], params, self._quote))
+
+    def write_many(self, query: str, rows: Sequence[Params]) -> None:
+        if rows:
+            self._statements.append(_statements(self._queries[query], rows, self._quote))
+
+    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
+        text = _statements(self._queries[query], rows, self._quote)
+        check = b"WITH found AS (%b) SELECT refuse(%d) FROM found HAVING count(*) <> %d"
+        self._statements.append(check % (text, len(self._refusals), len(rows)))
+        self._refusals.append(refusal)
+
+    def append_entries(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+        if rows:
+            self.write("append_entries", refusal=len(self._refusals), **_columns(rows))
+            self._refusals.append(refusal)
+
+    def read_at_commit(self, query: str, /, **params: Any) -> list[Row]:
+        rows: list[Row] = []
+        self._last_reads.append((_statement(self._queries[query], params, self._quote), rows))
+        return rows
+
+    def script(self, text: str) -> None:
+        self._statements.append(text.encode())
+
+    def commit(self) -> None:
+        reads = self._last_reads
+        self._statements += [*(text for text, _ in reads), b"COMMIT"]
+        for (_, rows), found in zip(reads, self._flush(range(-1 - len(reads), -1)), strict=True):
+            rows += found
+
+    def _flush(self, wanted: Sequence[int]) -> list[list[Row]]:
+        text, self._statements = b";\n".join(self._statements), []
+        return self._send(text, self._refusals, wanted)
 
 
 def _statement(text: str, row: Params, quote: Quote) -> bytes:
@@ -30,12 +88,15 @@ def _pattern(text: str) -> tuple[bytes, list[str]]:
     return PARAMETER.sub("%b", text.replace("%", "%%")).encode(), PARAMETER.findall(text)
 
 
-def _literal(value: Any, quote: Quote) -> bytes:
-    return _BYTES % hexlify(value) if type(value) is bytes else quote(value)
+def _columns(rows: Sequence[Params]) -> Params:
+    names = [*rows[0]]
+    return dict(zip(names, zip(*map(itemgetter(*names), rows), strict=True), strict=True))
 
 
 def _statements(text: str, rows: Sequence[Params], quote: Quote) -> bytes:
     """A query's `VALUES` become an array a column, which the server reads several times faster."""
+    if COLUMNS in text:
+        return _statement(text, _columns(rows), quote)
     if len(rows) == 1 or not (values := VALUES.search(text)):
         return b";".join([_statement(text, row, quote) for row in rows])
     (pattern, names), arrays, selected = _pattern(values[1]), {}, []
@@ -56,61 +117,22 @@ def _statements(text: str, rows: Sequence[Params], quote: Quote) -> bytes:
     )
 
 
-def _array(column: list[Any], quote: Quote) -> bytes:
+def _literal(value: Any, quote: Quote) -> bytes:
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return _array(value, quote)
+    return rb" E'\\x%b'::bytea" % hexlify(value) if kind is bytes else quote(value)
+
+
+def _array(column: Sequence[Any], quote: Quote) -> bytes:
+    """Columns of one type, which are the usual ones, take no Python call for each value."""
     types = frozenset(map(type, column))
     if number := _NUMBERS.get(types):
         return f"'{{{','.join(map(repr, column))}}}'::{number}[]".encode()
+    if types <= {NoneType}:  # Without a type, so that it takes the one that the query needs.
+        return b"'{%b}'" % b",".join([b"NULL"] * len(column))
     if types == {bytes}:
         return rb"ARRAY[E'\\x%b']::bytea[]" % rb"',E'\\x".join(map(hexlify, column))
     if types == {str}:
         return b"ARRAY[%b]" % b",".join(map({s: quote(s) for s in {*column}}.__getitem__, column))
     return b"ARRAY[%b]" % b",".join([_literal(value, quote) for value in column])
-
-
-def _moves(rows: Sequence[Params]) -> list[Params]:
-    """Where each run stands before these journal rows, and after."""
-    moves: dict[tuple[int, str], Params] = {}
-    for row in rows:
-        move = moves.get(lease := (row["run"], row["token"]))
-        moves[lease] = {
-            **row,
-            "previous": move["previous"] if move else row["seq"] - 1,
-            "checkpoint": row["checkpoint"] or (move["checkpoint"] if move else 0),
-        }
-    return [*moves.values()]
-
-
-class Message:
-    """A `Transaction` that gathers its statements until an answer is needed."""
-
-    def __init__(self, quote: Quote, send: Callable[["Message", bytes], list[Row]]) -> None:
-        self._quote, self._send = quote, send
-        self._queries = queries("postgres")
-        self._statements: list[bytes] = []
-        self.refusals: list[OutlastError] = []
-
-    def execute(self, query: str, /, **params: Any) -> list[Row]:
-        self.write(query, **params)
-        text, self._statements = b";\n".join(self._statements), []
-        return self._send(self, text)
-
-    def write(self, query: str, /, **params: Any) -> None:
-        self._statements.append(_statement(self._queries[query], params, self._quote))
-
-    def write_many(self, query: str, rows: Sequence[Params]) -> None:
-        if rows:
-            self._statements.append(_statements(self._queries[query], rows, self._quote))
-
-    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
-        text = _statements(self._queries[query], rows, self._quote)
-        check = b"WITH found AS (%b) SELECT refuse(%d) FROM found HAVING count(*) <> %d"
-        self._statements.append(check % (text, len(self.refusals), len(rows)))
-        self.refusals.append(refusal)
-
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        if rows:
-            self.require("advance", _moves(rows), refusal)
-            self.write_many("append", rows)
-
-    def script(self, text: str) -> None:
-        self._statements.append(text.encode())

@@ -9,19 +9,23 @@ SELECT date_part('epoch', clock_timestamp()), current_setting('fsync'),
        set_config('statement_timeout', '0', true),
        set_config('jit', 'off', true)
 
--- name: begin
-BEGIN ISOLATION LEVEL READ COMMITTED
-
--- name: guard
--- A frozen worker must not keep its locks, and a worker that meets them has other things to do.
-SELECT set_config('lock_timeout', :lock_timeout, true),
-       set_config('idle_in_transaction_session_timeout', :idle_timeout, true),
+-- name: begin_synced
+BEGIN ISOLATION LEVEL READ COMMITTED;
+{enter},
        CASE current_setting('synchronous_commit')
            WHEN 'off' THEN set_config('synchronous_commit', 'on', true)
        END
 
--- name: commit
-COMMIT
+-- name: begin
+-- A frozen worker must not keep its locks, and a worker that meets them has other things to do.
+{begin_synced},
+       set_config('lock_timeout', '500ms', true),
+       set_config('idle_in_transaction_session_timeout', '2s', true)
+
+-- name: begin_slow
+{begin_synced},
+       set_config('lock_timeout', '0', true),
+       set_config('idle_in_transaction_session_timeout', '60s', true)
 
 -- name: server
 SELECT current_setting('fsync'), current_setting('server_encoding')
@@ -88,13 +92,17 @@ SELECT key FROM runs WHERE id = :id FOR UPDATE SKIP LOCKED
 -- name: lock_runs
 SELECT 1 FROM runs WHERE key {in_runs} ORDER BY key FOR UPDATE
 
--- name: advance
-UPDATE runs SET seq = moves.seq, checkpoint = greatest(runs.checkpoint, moves.checkpoint),
-                updated_at = time
-FROM (VALUES (:run, :token, :previous, :seq, :checkpoint, :time))
-    AS moves (run, token, previous, seq, checkpoint, time)
-WHERE key = run AND runs.token = moves.token AND runs.seq = previous AND worker IS NOT NULL
-RETURNING 1
+-- name: append_entries
+SELECT append_entries(
+    :refusal, :token, :run, :seq, CAST(:time AS FLOAT8[]), :kind, :name, CAST(:call AS BIGINT[]),
+    CAST(:checkpoint AS BIGINT[]), :snapshot, :signal_key, :checksum, :meta, :value
+)
+
+-- name: charge
+SELECT charge(/* columns */ :run, :unit, :amount)
+
+-- name: limits
+SELECT * FROM limits(:runs)
 
 -- name: turning_point
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal

@@ -22,8 +22,10 @@ WHERE key < :before AND (:status IS NULL OR status = :status)
 ORDER BY key DESC LIMIT :limit
 
 -- name: add_run
-INSERT INTO runs (id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at)
-VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now)
+INSERT INTO runs (
+    id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at, awaited_signals
+)
+VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now, '')
 ON CONFLICT (id) DO NOTHING
 RETURNING key
 
@@ -50,7 +52,7 @@ UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE ke
 
 -- name: set_status
 UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at, task = :task,
-                crashes = :crashes, needs_person = :needs_person
+                crashes = :crashes, needs_person = :needs_person, awaited_signals = :awaited_signals
 WHERE key = :run
 
 -- name: release

@@ -4,20 +4,20 @@ import fcntl
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from outlast.state.errors import OutlastError, StoreAway, StoreDamaged, StoreError
+from outlast.state.errors import StoreAway, StoreDamaged, StoreError
 from outlast.store.background import BackgroundThreads
-from outlast.store.database import Params, Pool, Row, Topic, known_format
+from outlast.store.database import Pool, Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
-from outlast.store.sqlite.transaction import MOST_ROWS, Transaction
+from outlast.store.sqlite.transaction import Transaction
 
 FILE_NAME = "store.db"
 UPKEEP_LOCK = "upkeep.lock"
@@ -71,14 +71,6 @@ class SQLite:
             connection.execute("COMMIT")
         if slow:  # SQLite's lock has no queue: without a rest, no commit or heartbeat would get in.
             time.sleep(min(held, MAX_REST_S))
-
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        if len(rows) <= MOST_ROWS:  # One statement, which SQLite makes a transaction by itself.
-            with self._explained(), self._writers.connection() as connection:
-                Transaction(connection).follow_on(rows, refusal)
-        else:
-            with self.transaction() as transaction:
-                transaction.follow_on(rows, refusal)
 
     def change_count(self, topic: Topic = "work") -> int:
         """Changes with every commit, whatever its topic."""

@@ -26,12 +26,34 @@ NOT IN (SELECT value FROM json_each(:deferred))
 -- name: watched_runs
 SELECT key, seq, status, worker, true FROM runs WHERE key {in_runs}
 
--- name: follow_on
+-- name: append_entries
 INSERT OR ROLLBACK INTO leased_journal
 VALUES (
     :token, :run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :signal_key, :checksum,
     :meta, :value
 )
+
+-- name: charge
+-- Adds each amount to its run and to that run's ancestors.
+WITH RECURSIVE charges (run, unit, amount) AS (VALUES (:run, :unit, :amount)),
+line (key, parent, unit, amount) AS (
+    SELECT key, parent, unit, amount FROM charges CROSS JOIN runs ON key = run
+    UNION ALL SELECT runs.key, runs.parent, unit, amount
+    FROM line CROSS JOIN runs ON runs.id = line.parent
+)
+INSERT OR ROLLBACK INTO spending (run, unit, spent) SELECT key, unit, amount FROM line WHERE true
+ON CONFLICT (run, unit) DO UPDATE SET spent = round(spent + excluded.spent, 9)
+
+-- name: limits
+-- For each of the runs, the deadlines and the exhausted budgets among it and its ancestors.
+WITH RECURSIVE line (asker, key, id, parent, deadline) AS (
+    SELECT key, key, id, parent, deadline FROM runs WHERE key {in_runs}
+    UNION ALL SELECT asker, runs.key, runs.id, runs.parent, runs.deadline
+    FROM line CROSS JOIN runs ON runs.id = line.parent
+)
+SELECT asker, id, deadline, unit, spent FROM line
+LEFT JOIN spending ON spending.run = line.key AND spent >= budget
+WHERE deadline IS NOT NULL OR unit IS NOT NULL
 
 -- name: turning_point
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value

@@ -35,13 +35,16 @@ class Transaction:
         if self._for_each(self._queries[query], rows) != len(rows):
             raise refusal
 
-    def follow_on(self, rows: Sequence[Params], refusal: OutlastError) -> None:
+    def append_entries(self, rows: Sequence[Params], refusal: OutlastError) -> None:
         try:
-            self._for_each(self._queries["follow_on"], rows)
+            self._for_each(self._queries["append_entries"], rows)
         except apsw.ConstraintError as error:
             if getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER:
                 raise refusal from None
             raise
+
+    def read_at_commit(self, query: str, /, **params: Any) -> list[Row]:
+        return self.execute(query, **params)
 
     def _for_each(self, text: str, rows: Sequence[Params]) -> int:
         """Gives the count of rows returned. Every statement lets go of the GIL, so few are best."""

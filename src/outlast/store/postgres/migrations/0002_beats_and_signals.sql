@@ -28,10 +28,86 @@ CREATE TRIGGER run_removed AFTER DELETE ON runs EXECUTE FUNCTION wake_workers();
 CREATE FUNCTION announce_entries() RETURNS TRIGGER LANGUAGE plpgsql AS $$
 BEGIN
     NOTIFY outlast_entries;
-    NEW.announces = false;
-    RETURN NEW;
+    UPDATE runs SET announces = false WHERE key = NEW.key;
+    RETURN NULL;
 END
 $$;
 
-CREATE TRIGGER entries_added BEFORE UPDATE OF seq ON runs FOR EACH ROW
+CREATE TRIGGER entries_added AFTER UPDATE OF seq ON runs FOR EACH ROW
 WHEN (OLD.announces) EXECUTE FUNCTION announce_entries();
+
+-- The statements of a step's commit. In a function each is planned once for each connection, which
+-- works behind a pooler as a prepared statement does not. A plan that was made while the tables
+-- were nearly empty must go on using their indexes, hence the settings.
+
+CREATE FUNCTION append_entries(
+    refusal INTEGER, tokens TEXT[], run_keys BIGINT[], seqs BIGINT[], times FLOAT8[], kinds TEXT[],
+    names TEXT[], calls BIGINT[], checkpoints BIGINT[], snapshots BYTEA[], signal_keys TEXT[],
+    checksums BIGINT[], metas BYTEA[], frozen_values BYTEA[]
+) RETURNS VOID LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off AS $$
+DECLARE
+    move RECORD;
+BEGIN
+    FOR move IN
+        SELECT run, token, min(seq) - 1 AS previous, max(seq) AS seq,
+               max(checkpoint) AS checkpoint, max(time) AS time
+        FROM unnest(run_keys, tokens, seqs, checkpoints, times)
+            AS given (run, token, seq, checkpoint, time)
+        GROUP BY run, token
+    LOOP
+        -- IS TRUE keeps the planner from choosing the index of workers.
+        UPDATE runs SET seq = move.seq, checkpoint = greatest(checkpoint, move.checkpoint),
+                        updated_at = move.time
+        WHERE key = move.run AND token = move.token AND seq = move.previous
+          AND (worker IS NOT NULL) IS TRUE;
+        IF NOT FOUND THEN
+            PERFORM refuse(refusal);
+        END IF;
+    END LOOP;
+    INSERT INTO journal (
+        run, seq, time, kind, name, call, checkpoint, snapshot, signal_key, checksum, meta, value
+    )
+    SELECT * FROM unnest(
+        run_keys, seqs, times, kinds, names, calls, checkpoints, snapshots, signal_keys, checksums,
+        metas, frozen_values
+    );
+END
+$$;
+
+-- Rows are charged in order, so that two workers whose runs share ancestors do not deadlock.
+CREATE FUNCTION charge(run_keys BIGINT[], units TEXT[], amounts FLOAT8[])
+RETURNS VOID LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    WITH RECURSIVE line (key, parent, unit, amount) AS (
+        SELECT key, parent, unit, amount
+        FROM unnest(run_keys, units, amounts) AS given (run, unit, amount) JOIN runs ON key = run
+        UNION ALL SELECT runs.key, runs.parent, unit, amount
+        FROM line JOIN runs ON runs.id = line.parent
+    )
+    INSERT INTO spending (run, unit, spent)
+    SELECT key, unit, sum(amount) FROM line GROUP BY key, unit ORDER BY key, unit
+    ON CONFLICT (run, unit)
+    DO UPDATE SET spent = round(CAST(spending.spent + excluded.spent AS NUMERIC), 9);
+END
+$$;
+
+CREATE FUNCTION limits(run_keys BIGINT[])
+RETURNS TABLE (asker BIGINT, owner TEXT, due FLOAT8, used_up TEXT, total FLOAT8) LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off
+SET enable_hashjoin = off SET enable_mergejoin = off AS $$
+BEGIN
+    RETURN QUERY
+    WITH RECURSIVE line (origin, depth, key, id, parent, deadline) AS (
+        SELECT key, 0, key, id, parent, deadline FROM runs WHERE key = ANY(run_keys)
+        UNION ALL SELECT origin, depth + 1, runs.key, runs.id, runs.parent, runs.deadline
+        FROM line JOIN runs ON runs.id = line.parent
+    )
+    SELECT origin, id, deadline, unit, spent FROM line
+    LEFT JOIN spending ON spending.run = line.key AND spent >= budget
+    WHERE deadline IS NOT NULL OR unit IS NOT NULL
+    ORDER BY depth, unit;
+END
+$$;
