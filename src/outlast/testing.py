@@ -9,7 +9,7 @@ from outlast.drill.plan import DEFAULT_SCENARIOS, Plan, World, seed_or_new
 from outlast.drill.results import DrillReport
 from outlast.drill.words import describe_failures
 from outlast.runtime.declaring.task import Job, Task
-from outlast.runtime.requests.creation import input_of
+from outlast.runtime.service import task_and_input
 from outlast.runtime.settings import Place
 
 __all__ = ["DrillFailed", "drill"]
@@ -44,11 +44,11 @@ def drill(
     Returns the report, or raises `DrillFailed`. The options are those of `outlast drill`.
     """
     __tracebackhide__ = True
-    input_of(job)  # Refuses here what no worker could start.
+    task, input = task_and_input(job)
     seed = seed_or_new(seed)
     plan = Plan(
-        load=lambda: job._task,
-        input=job._input,
+        load=lambda: task,
+        input=input,
         source=None if source is None else Path(source),
         world=world,
         scenarios=_several(scenarios),
@@ -63,7 +63,7 @@ def drill(
         strict=strict,
         repeat=lambda scenario, at: f"scenarios=[{scenario!r}], boundary={at!r}, seed={seed}",
     )
-    report = run_drill(plan, job._task)
+    report = run_drill(plan, task)
     if not report.passed:
         raise DrillFailed(report)
     return report

@@ -6,8 +6,8 @@ import pytest
 
 import outlast
 from outlast.runtime.client.view import RunView
+from outlast.runtime.service.timeline import BRIEF, timeline_of
 from outlast.runtime.settings import Settings
-from outlast.server.timeline import BRIEF, timeline_of
 from outlast.state.conversation import Message, ModelTurn, ToolCall
 from outlast.store.store import Store
 

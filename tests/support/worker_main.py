@@ -7,7 +7,7 @@ import sys
 import traceback
 
 import outlast
-from outlast.runtime.client.process import as_main
+from outlast.runtime.service import run_as_main
 from outlast.runtime.settings import Settings
 from tests.support import event_loop, probes
 from tests.support.outside import here
@@ -34,7 +34,7 @@ def run(name, input, options):
 
 def work(names, concurrency):
     tasks = [_task(*name) for name in names]
-    as_main(Settings.load(), lambda client: client.work(tasks, concurrency=concurrency))
+    run_as_main(Settings.load(), lambda client: client.work(tasks, concurrency=concurrency))
 
 
 def _task(module, name):

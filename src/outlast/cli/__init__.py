@@ -1,4 +1,4 @@
-"""The command line: a thin layer over the client.
+"""The command line: a thin layer over the service.
 
 To add a verb, write a function and list it in `VERBS`. Its first docstring line is its help.
 Every module that loads here imports the runtime inside its functions, so `--help` stays quick.

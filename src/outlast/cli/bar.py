@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from outlast.runtime.upkeep.meter import Progress
+    from outlast.runtime.service import Progress
 
 
 @contextmanager

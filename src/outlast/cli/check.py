@@ -1,6 +1,5 @@
 """`check`."""
 
-from contextlib import closing
 from typing import TYPE_CHECKING
 
 from typer import Exit
@@ -11,13 +10,10 @@ from outlast.cli.bar import progress_bar
 from outlast.cli.connection import require_store
 from outlast.cli.options import App, Json
 from outlast.runtime.settings import Settings
-from outlast.state.errors import StoreDamaged
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.upkeep.check import Verdict
-    from outlast.runtime.upkeep.rehearsal import Rehearsed
-    from outlast.store.store import Store
+    from outlast.runtime.service.checks import Rehearsed, Verdict
 
 _OUTCOMES = {
     "diverges": "would diverge",
@@ -29,35 +25,22 @@ _OUTCOMES = {
 
 def check(settings: Settings, app: App = None, json: Json = False) -> None:
     """Verify the store. With code, name the unfinished runs that it would break."""
+    from outlast.cli.loading import load_roster
+    from outlast.runtime.service.checks import check_replays, verify_store
+
     require_store(settings)
-    verdict = _verdict(settings)
+    with progress_bar() as progress:
+        verdict = verify_store(settings, progress)
     report, words = dict(verdict), [_words(verdict, settings)]
     if app is not None and verdict.ok:
         with output.stdout_kept_for_the_result():
-            replays = _rehearse(settings, app)
+            # The agent replays alike on any model, and this one needs no key.
+            replays = check_replays(settings, load_roster(app, model="test"))
         report |= {"ok": not any(replay.broken for replay in replays), "replays": replays}
         words += _replay_words(replays, app)
     output.show(as_json_text(report, indent=2) if json else "\n".join(words))
     if not report["ok"]:
         raise Exit(1)
-
-
-def _opened(settings: Settings) -> "closing[Store]":
-    from outlast.store.store import Store
-
-    return closing(Store(settings.store, settings.blobs, settings.workdir))
-
-
-def _rehearse(settings: Settings, app: str) -> "list[Rehearsed]":
-    import asyncio
-
-    from outlast.cli.loading import load_roster
-    from outlast.runtime.upkeep.rehearsal import rehearse
-
-    # The agent replays alike on any model, and this one needs no key.
-    roster = load_roster(app, model="test")
-    with _opened(settings) as store:
-        return asyncio.run(rehearse(store, settings, roster))
 
 
 def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
@@ -69,20 +52,6 @@ def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
     ]
     unfinished = count(len(replays), "unfinished run")
     return [*lines, f"{len(replays) - len(lines):,} of {unfinished} would resume on {app}."]
-
-
-def _verdict(settings: Settings) -> "Verdict":
-    from outlast.runtime.upkeep.check import Problem, Verdict, check_store
-    from outlast.runtime.upkeep.meter import Meter
-
-    try:
-        with _opened(settings) as store, progress_bar() as progress:
-            return check_store(store, Meter(progress))
-    except StoreDamaged as error:
-        problem = Problem(
-            run=None, message=f"Its database cannot be read: {error.__cause__ or error}"
-        )
-        return Verdict(ok=False, runs=0, problems=[problem])
 
 
 def _words(verdict: "Verdict", settings: Settings) -> str:

@@ -3,38 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from outlast.runtime.settings import Settings
 from outlast.state.errors import RunNotFound, UsageError
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.client import Client
-    from outlast.runtime.client.handle import Handle
+    from outlast.runtime.service import RunService, Service
 
 T = TypeVar("T")
 
 
-def with_client(settings: Settings, work: Callable[[Client], Awaitable[T]]) -> T:
+def with_service(settings: Settings, work: Callable[[Service], Awaitable[T]]) -> T:
     """Makes the store if it is new."""
-    from outlast.runtime.client.process import as_main
+    from outlast.runtime.service import run_as_main
 
-    return as_main(settings, work)
+    return run_as_main(settings, work)
 
 
-def with_run(settings: Settings, id: str, work: Callable[[Handle[Any]], Awaitable[T]]) -> T:
-    async def main(client: Client) -> T:
-        return await work(await client.get(id))
+def with_run(settings: Settings, id: str, work: Callable[[RunService], Awaitable[T]]) -> T:
+    async def main(service: Service) -> T:
+        return await work(await service.get(id))
 
     if not has_store(settings):
         raise RunNotFound(f"There is no run {id!r}. {no_store(settings)}")
-    return with_client(settings, main)
+    return with_service(settings, main)
 
 
 def has_store(settings: Settings) -> bool:
-    from outlast.store.store import exists
+    from outlast.runtime.service import store_exists
 
-    return exists(settings.store)
+    return store_exists(settings.store)
 
 
 def no_store(settings: Settings) -> str:

@@ -1,7 +1,7 @@
 """The verbs that stop a run, or move it on."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -20,7 +20,7 @@ from outlast.cli.words import report_status
 from outlast.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.handle import Handle
+    from outlast.runtime.service import RunService
     from outlast.state.task_state import TaskState
 
 CallId = Annotated[str, Argument(metavar="CALL", help="A pending call's ID, such as c7.")]
@@ -92,9 +92,9 @@ def resume(
 
 
 def _control(
-    settings: Settings, id: str, json: bool, change: Callable[["Handle[Any]"], Awaitable[None]]
+    settings: Settings, id: str, json: bool, change: Callable[["RunService"], Awaitable[None]]
 ) -> None:
-    async def apply(run: "Handle[Any]") -> "TaskState":
+    async def apply(run: "RunService") -> "TaskState":
         await change(run)
         return await run.state()
 

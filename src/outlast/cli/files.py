@@ -1,7 +1,7 @@
 """`diff` and `files`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -11,13 +11,12 @@ from outlast.cli.connection import with_run
 from outlast.cli.options import At, Json, RunId
 from outlast.cli.words import effects, file_changes, outputs, preview, section
 from outlast.runtime.settings import Settings
-from outlast.state.entries import HalfDone, call_id
+from outlast.state.entries import call_id
 from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.handle import Handle
-    from outlast.runtime.requests.diff import Diff
+    from outlast.runtime.service import Diff, RunService
     from outlast.state.task_state import TaskState
 
 
@@ -76,7 +75,7 @@ def files(
         _half_done_files(settings, id, directory, at, json)
         return
 
-    async def write(run: "Handle[Any]") -> "TaskState":
+    async def write(run: "RunService") -> "TaskState":
         state = await run.state(at)
         await run.files(directory, state.checkpoint)  # A live run may have moved on since.
         return state
@@ -92,12 +91,7 @@ def files(
 def _half_done_files(
     settings: Settings, id: str, directory: str, at: int | None, json: bool
 ) -> None:
-    async def write(run: "Handle[Any]") -> HalfDone:
-        entry = await run._view.half_done(at)
-        await run._view.write(entry.snapshot, directory)  # A live run may have saved others since.
-        return entry
-
-    entry = with_run(settings, id, write)
+    entry = with_run(settings, id, lambda run: run.write_half_done(directory, at))
     digest, number, size = entry.snapshot
     if json:
         call = call_id(entry.of) if entry.of else None

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 from outlast.cli import output
-from outlast.runtime.calls.context import current_frame
+from outlast.runtime.service import log_fields
 from outlast.state.errors import OutlastError, UsageError
 from outlast.state.json_text import as_json_text
 
@@ -22,20 +22,10 @@ class JsonLines(logging.Formatter):
             "message": record.getMessage(),
             "logger": record.name,
             "worker": self.worker,
-            **_whose(record),
+            **log_fields(record),
             "exception": record.exc_info and self.formatException(record.exc_info),
         }
         return as_json_text({k: value for k, value in fields.items() if value is not None})
-
-
-def _whose(record: logging.LogRecord) -> dict[str, object]:
-    """A line from outside a run's own code names the run with `extra`, or in its first words."""
-    frame = current_frame()
-    if execution := getattr(record, "outlast_execution", frame and frame.execution):
-        trace = execution.trace
-        return {"run": execution.journal.lease.run.id, "trace_id": trace and trace.id}
-    names_a_run = record.name == "outlast" and str(record.msg).startswith("Run %r")
-    return {"run": record.args[0]} if names_a_run and isinstance(record.args, tuple) else {}
 
 
 @contextmanager

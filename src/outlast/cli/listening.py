@@ -9,7 +9,7 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 
 from outlast.cli.output import tell
-from outlast.runtime.telemetry.endpoints import Endpoints, Reply
+from outlast.runtime.service.endpoints import Endpoints, Reply
 from outlast.state.errors import UsageError
 
 POLL_S = 0.2

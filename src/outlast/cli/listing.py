@@ -1,19 +1,19 @@
 """`ls` and `log`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from outlast._text import local_time, table
 from outlast.cli import output
-from outlast.cli.connection import has_store, no_store, with_client, with_run
+from outlast.cli.connection import has_store, no_store, with_run, with_service
 from outlast.cli.options import Json, RunId, text_flag
 from outlast.cli.words import status_words
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Status
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.handle import Handle
+    from outlast.runtime.service import RunService
     from outlast.state.task_state import RunSummary
 
 _LARGEST_SEQ = 2**63 - 1
@@ -27,7 +27,7 @@ def ls(
 ) -> None:
     """List runs, oldest first."""
     exists = has_store(settings)
-    runs = with_client(settings, lambda client: client.list(status, parent)) if exists else []
+    runs = with_service(settings, lambda service: service.list(status, parent)) if exists else []
     if json:
         output.show_json(runs)
     elif runs:
@@ -51,7 +51,7 @@ def log(
 ) -> None:
     """Print a run's checkpoints and events as JSON Lines."""
 
-    async def read(run: "Handle[Any]") -> None:
+    async def read(run: "RunService") -> None:
         async for line in run.log(min(max(after, 0), _LARGEST_SEQ), follow):
             output.show_json(line, indent=None)
 

@@ -12,8 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from outlast.cli.tracebacks import describe
-from outlast.runtime.declaring.registry import TaskRegistry
-from outlast.runtime.declaring.task import Task, defined_tasks
+from outlast.runtime.service import Task, TaskRegistry, defined_tasks, set_command
 from outlast.state.errors import UsageError
 
 AGENT = "outlast.agent"
@@ -47,7 +46,7 @@ def task_in(module: ModuleType, target: str) -> Task[..., Any]:
     found = getattr(module, name, None)
     if isinstance(found, Task):
         # The function's own file and name are not enough: a factory may have made the task.
-        found._command = f"outlast run {shlex.quote(target)}"
+        set_command(found, f"outlast run {shlex.quote(target)}")
         return found
     if callable(found):
         raise UsageError(

@@ -1,6 +1,6 @@
 """`rewind` and `fork`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -12,8 +12,7 @@ from outlast.cli.words import file_changes, preview, report_status, section, sta
 from outlast.runtime.settings import Settings
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.handle import Handle
-    from outlast.runtime.requests.rewinding import Rewind
+    from outlast.runtime.service import Rewind, RunService
     from outlast.state.task_state import TaskState
 
 Checkpoint = Annotated[int, Argument(metavar="N", help="The checkpoint to go on from.")]
@@ -32,7 +31,7 @@ def rewind(
 ) -> None:
     """Take a run's calls and files back to a checkpoint."""
 
-    async def apply(run: "Handle[Any]") -> tuple["Rewind", "TaskState"]:
+    async def apply(run: "RunService") -> tuple["Rewind", "TaskState"]:
         return await run.rewind(checkpoint, note, undo, dry_run), await run.state()
 
     changes, state = with_run(settings, id, apply)
@@ -82,7 +81,7 @@ def fork(
 ) -> None:
     """Start an independent run from one of this run's checkpoints."""
 
-    async def apply(run: "Handle[Any]") -> "TaskState":
+    async def apply(run: "RunService") -> "TaskState":
         return await (await run.fork(checkpoint, new_id)).state()
 
     report_status(with_run(settings, id, apply), json)

@@ -25,7 +25,7 @@ from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.requests.creation import Options
+    from outlast.runtime.service import Options
 
 Id = Annotated[str, text_flag("--id", "RUN", "The run's ID: any ordinary text.")]
 Source = Annotated[
@@ -120,7 +120,7 @@ def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
 def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> None:
     if goal is None:
         try:
-            with_run(settings, id, lambda handle: handle._view.row())
+            with_run(settings, id, lambda run: run.row())
         except RunNotFound as error:
             raise UsageError(f"A new run needs a goal. {error}") from None
     elif not goal.strip():

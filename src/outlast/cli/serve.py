@@ -17,7 +17,7 @@ from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
-    from outlast.runtime.telemetry.endpoints import Endpoints
+    from outlast.runtime.service.endpoints import Endpoints
 
 PORT = 7878
 SHORTEST_TOKEN = 8
@@ -51,8 +51,8 @@ def serve(
     @contextmanager
     def listening() -> Iterator["Endpoints"]:
         from outlast.cli.listening import address, bind
-        from outlast.runtime.declaring.task import defined_tasks
-        from outlast.runtime.telemetry.endpoints import Endpoints
+        from outlast.runtime.service import defined_tasks
+        from outlast.runtime.service.endpoints import Endpoints
         from outlast.server.guard import Access
         from outlast.server.serving import serving
 

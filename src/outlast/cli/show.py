@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
@@ -15,7 +15,6 @@ from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.handle import Handle
     from outlast.state.conversation import Message
     from outlast.state.report import Report
     from outlast.state.task_state import Budget, Pending, TaskState
@@ -40,15 +39,11 @@ def show(
         else:
             output.tell(f"Run {id!r} has recorded no model call.")
     else:
-        report = with_run(settings, id, lambda run: _report(run, at))
+        report = with_run(settings, id, lambda run: run.full_report(at))
         state = report.task_state()
         why = report.why(report.history.status_entry) if state.status == "parked" else ""
         unserved = at is None and _needs_a_worker(report, state)
         output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved))
-
-
-async def _report(run: "Handle[Any]", at: int | None) -> "Report":
-    return run._view.report_to_show(at)
 
 
 def _needs_a_worker(report: "Report", state: "TaskState") -> bool:

@@ -10,7 +10,7 @@ from typer import Argument
 from outlast._text import count
 from outlast.cli import output
 from outlast.cli.bar import progress_bar
-from outlast.cli.connection import require_store, with_client, with_run
+from outlast.cli.connection import require_store, with_run, with_service
 from outlast.cli.options import Json, RunId, text_flag
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
@@ -35,7 +35,7 @@ def import_(settings: Settings, file: File, json: Json = False) -> None:
     if not os.path.exists(file):  # Before a store is made for it.
         raise UsageError(f"Cannot read {file}: there is no such file. Correct the path.")
     with progress_bar() as progress:
-        done = with_client(settings, lambda client: client._import(file, progress))
+        done = with_service(settings, lambda service: service.import_archive(file, progress))
     command = f"outlast show {shlex.quote(done.runs[0])}{settings.flags}"
     _report(done, json, f"Imported {_runs(done.runs)}. Next: {command}")
 
@@ -44,7 +44,7 @@ def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
     """Free the space that no run needs."""
     require_store(settings)
     with progress_bar() as progress:
-        done = with_client(settings, lambda client: client.gc(keep, progress=progress))
+        done = with_service(settings, lambda service: service.gc(keep, progress=progress))
     pruned = f"Pruned {count(done.pruned, 'snapshot')}. " if keep else ""
     sizes = f"from {_size(done.bytes_before)} to {_size(done.bytes_after)}"
     _report(done, json, f"{pruned}The store went {sizes}.")

@@ -9,7 +9,7 @@ from outlast.cli import output
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.requests.diff import FileChange
+    from outlast.runtime.service import FileChange
     from outlast.state.task_state import Effect, Output, Recovery, TaskState
 
 LATEST = 10

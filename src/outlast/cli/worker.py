@@ -15,9 +15,8 @@ from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
-    from outlast.runtime.client.client import Client
-    from outlast.runtime.declaring.registry import TaskRegistry
-    from outlast.runtime.telemetry.endpoints import Endpoints
+    from outlast.runtime.service import Service, TaskRegistry
+    from outlast.runtime.service.endpoints import Endpoints
 
 Concurrency = Annotated[
     int | None,
@@ -57,18 +56,15 @@ def work(
 
     from outlast.cli.json_log import log_as_asked
     from outlast.cli.loading import load_roster
-    from outlast.runtime.client.process import Stopper, as_main
-    from outlast.runtime.telemetry import tracing
-    from outlast.runtime.worker.dispatcher import CONCURRENCY
+    from outlast.runtime.service import CONCURRENCY, Stopper, flush_traces, run_as_main
 
-    async def main(client: "Client") -> None:
-        log.worker = client._worker.id
+    async def main(service: "Service") -> None:
+        log.worker = service.worker_id
         reloader.watch(stopper.hand_over)
         if not executes:
             await asyncio.Event().wait()
-        if endpoints:
-            endpoints.watch(client._worker, roster)
-        await client._work(roster, concurrency or CONCURRENCY, partial(_announce, settings, roster))
+        on_ready = partial(_announce, settings, roster)
+        await service.work_on(roster, concurrency or CONCURRENCY, endpoints, on_ready)
 
     stopper = Stopper()
     try:
@@ -77,9 +73,9 @@ def work(
             with listening() as endpoints:
                 roster = loaded or load_roster(app)
                 with output.telling(logging.INFO):
-                    as_main(settings, main, stopper)
+                    run_as_main(settings, main, stopper)
     except SystemExit:
-        tracing.flush()
+        flush_traces()
         if stopper.is_handing_over:
             reloader.start_again()
         raise

@@ -25,10 +25,11 @@ from outlast.drill.signals import follow_parent, kill_group
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.client import signal_handlers
-from outlast.runtime.client.client import Client
 from outlast.runtime.client.process import Stopper, as_main
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.service import Service
 from outlast.runtime.settings import Settings
+from outlast.runtime.worker.worker import Worker
 
 FORK = multiprocessing.get_context("fork")
 LEASE_S = 5.0
@@ -156,15 +157,15 @@ class _Inside:
             orders.store, orders.machine / "work", plan.sandbox, LEASE_S, blobs=""
         )
         signal_handlers.install(signal.SIGHUP, lambda *_: stopper.hand_over())
-        as_main(settings, lambda client: self._attend(client, task), stopper)
+        as_main(settings, lambda worker: self._attend(worker, task), stopper)
 
-    async def _attend(self, client: Client, task: Task[..., Any]) -> None:
-        worker, trace = client._worker, Trace(self._directory / "trace", self._number)
+    async def _attend(self, worker: Worker, task: Task[..., Any]) -> None:
+        trace = Trace(self._directory / "trace", self._number)
         instrument = Instrument(self._plan, self._answers, trace, self._stops_at, self._stop)
         instrument.watch_files(self._orders.not_state, self._orders.worlds, self._orders.lost)
         worker.probe = instrument
         worker.watch(Clock(worker, trace, lambda why: self._leave("stuck", why)).look)
-        await client._rerun(RUN, task, resume=False)
+        await Service(worker).run_existing(RUN, task, resume=False)
 
     def _stops_at(self, boundary: str) -> bool:
         wanted = self._orders.boundary

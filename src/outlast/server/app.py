@@ -12,9 +12,8 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from outlast.runtime.client.client import Client
-from outlast.runtime.declaring.task import Task
-from outlast.runtime.telemetry.endpoints import Reply
+from outlast.runtime.service import Service, Task
+from outlast.runtime.service.endpoints import Reply
 from outlast.server import seeing, steering
 from outlast.server.bodies import Refusal
 from outlast.server.guard import Access, Guard
@@ -26,7 +25,7 @@ Probes = Mapping[str, Callable[[], Reply]]
 
 
 def make_app(
-    client: Client, tasks: Mapping[str, Task[..., Any]], access: Access, probes: Probes
+    service: Service, tasks: Mapping[str, Task[..., Any]], access: Access, probes: Probes
 ) -> ASGIApp:
     app = FastAPI(
         title="outlast",
@@ -37,7 +36,7 @@ def make_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.client, app.state.tasks = client, tasks
+    app.state.service, app.state.tasks = service, tasks
     explain_errors(app)
     for router in steering.signals, steering.router, seeing.router:
         app.include_router(

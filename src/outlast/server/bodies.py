@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat
 
+from outlast.runtime.service import FileKind
 from outlast.state.task_state import Error, RunSummary
-from outlast.workspace.browse import Kind
 
 LARGEST = 2**62
 Checkpoint = Annotated[int, Field(ge=0, le=LARGEST, strict=True)]
@@ -71,7 +71,7 @@ class Page(BaseModel):
 
 class File(BaseModel):
     name: str
-    kind: Kind
+    kind: FileKind
     size: int
     target: str | None = Field(description="Where a symlink points.")
 

@@ -1,31 +1,30 @@
 """What the routes are given."""
 
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import Depends, Header, Path, Query, Request
 
-from outlast.runtime.client.client import Client
-from outlast.runtime.client.handle import Handle
+from outlast.runtime.service import RunService, Service
 from outlast.server.bodies import LARGEST
 
 
-async def _client(request: Request) -> Client:
-    client: Client = request.app.state.client
-    return client
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
 
 
-Connected = Annotated[Client, Depends(_client)]
+Connected = Annotated[Service, Depends(_service)]
 
 
 async def _run(
-    client: Connected,
+    service: Connected,
     id: Annotated[str, Path(description="A slash in it may be sent as it is, or as %2F.")],
-) -> Handle[Any]:
-    return await client.get(unquote(id))
+) -> RunService:
+    return await service.get(unquote(id))
 
 
-Run = Annotated[Handle[Any], Depends(_run)]
+Run = Annotated[RunService, Depends(_run)]
 
 
 async def _run_as_seen(
@@ -33,12 +32,13 @@ async def _run_as_seen(
     if_match: Annotated[
         str | None, Header(max_length=200, description="A mark from the timeline's `seen`.")
     ] = None,
-) -> Handle[Any]:
-    run._seen = {"seen": if_match.strip('"')} if if_match else {}
+) -> RunService:
+    if if_match:
+        run.require_unchanged(if_match.strip('"'))
     return run
 
 
-RunAsSeen = Annotated[Handle[Any], Depends(_run_as_seen)]
+RunAsSeen = Annotated[RunService, Depends(_run_as_seen)]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
 At = Annotated[
     int | None, Query(ge=0, le=LARGEST, description="A checkpoint. By default the last.")

@@ -9,19 +9,15 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.requests.diff import Diff
+from outlast.runtime.service import Diff, Filter, Timeline
 from outlast.server.bodies import LARGEST, About, File, Page
 from outlast.server.context import At, Connected, Number, Run
 from outlast.server.replies import Json
-from outlast.server.timeline import Timeline, timeline_of, version_of
 from outlast.state.conversation import Message
 from outlast.state.entries import Status
 from outlast.state.errors import RunNotFound
 from outlast.state.json_text import as_json_text
 from outlast.state.task_state import TaskState
-from outlast.store.rows import Filter
-from outlast.workspace.browse import content, listing
 
 router = APIRouter()
 
@@ -37,15 +33,17 @@ def _attachment(name: str) -> dict[str, str]:
 
 
 @router.get("/server", response_model=About)
-async def about(request: Request, client: Connected) -> Json:
+async def about(request: Request, service: Connected) -> Json:
     """The tasks that can be started, and what this token may do."""
     tasks, read_only = sorted(request.app.state.tasks), request.scope["read_only"]
-    return Json(About(tasks=tasks, read_only=read_only, need_person=await client._count_needy()))
+    return Json(
+        About(tasks=tasks, read_only=read_only, need_person=await service.count_needing_person())
+    )
 
 
 @router.get("/runs", response_model=Page)
 async def ls(
-    client: Connected,
+    service: Connected,
     status: Status | None = None,
     parent: str | None = None,
     task: str | None = None,
@@ -56,7 +54,7 @@ async def ls(
 ) -> Json:
     """Runs, newest first."""
     wanted = Filter(status, parent, task, search, needs_person)
-    runs, following = await client._page(wanted, before, limit)
+    runs, following = await service.list_page(wanted, before, limit)
     return Json(Page(runs=runs, next=following))
 
 
@@ -81,10 +79,10 @@ async def timeline(
     if_none_match: Annotated[str | None, Header()] = None,
 ) -> Response:
     """What the console draws: the last rows before a `seq`, and how the run stands."""
-    tag = {"ETag": f'"{await to_thread(version_of, run._view)}"'}
+    tag = {"ETag": f'"{await run.timeline_version()}"'}
     if tag["ETag"] == if_none_match:
         return Response(status_code=304, headers=tag)
-    return Json(await to_thread(timeline_of, run._view, before, limit), headers=tag)
+    return Json(await run.timeline(before, limit), headers=tag)
 
 
 @router.get("/runs/{id:path}/conversation", response_model=list[Message])
@@ -102,19 +100,19 @@ async def diff(run: Run, a: Number = 0, b: At = None) -> Json:
 @router.get("/runs/{id:path}/patch", response_class=Download)
 async def patch(run: Run, a: Number = 0, b: At = None) -> Download:
     """The change in files, for `git apply`."""
-    return Download(await run._view.patch(a, b, iter), headers=_attachment("outlast.patch"))
+    return Download(await run.stream_patch(a, b), headers=_attachment("outlast.patch"))
 
 
 @router.get("/runs/{id:path}/files", response_model=list[File])
 async def files(run: Run, path: str = "", at: At = None) -> Json:
     """What one directory of the workspace holds."""
-    return Json([listed._asdict() for listed in await run._view.in_snapshot(at, listing, path)])
+    return Json([listed._asdict() for listed in await run.list_directory(path, at)])
 
 
 @router.get("/runs/{id:path}/file", response_class=Download)
 async def file(run: Run, path: str, at: At = None) -> Download:
     """One file's bytes."""
-    size, parts = await run._view.in_snapshot(at, content, path)
+    size, parts = await run.read_file(path, at)
     headers = {**_attachment(path.rpartition("/")[2]), "Content-Length": str(size)}
     return Download(parts, headers=headers)
 
@@ -123,4 +121,4 @@ async def file(run: Run, path: str, at: At = None) -> Download:
 @router.get("/runs/{id:path}", response_model=TaskState)
 async def show(run: Run, at: At = None, outputs: bool = True) -> Json:
     """The task state, as `outlast show --json`."""
-    return Json(await run._view.state(at, outputs=outputs))
+    return Json(await run.state(at, outputs=outputs))

@@ -10,8 +10,7 @@ from typing import Any
 
 import uvicorn
 
-from outlast.runtime.client.client import opened
-from outlast.runtime.declaring.task import Task
+from outlast.runtime.service import Task, open_service
 from outlast.runtime.settings import Settings
 from outlast.server.app import Probes, make_app
 from outlast.server.guard import Access
@@ -42,9 +41,9 @@ def serving(
     made = Future[uvicorn.Server]()
 
     async def serve() -> None:
-        async with opened(settings) as client:
+        async with open_service(settings) as service:
             config = uvicorn.Config(
-                make_app(client, tasks, access, probes),
+                make_app(service, tasks, access, probes),
                 lifespan="off",
                 ws="none",
                 log_config=None,

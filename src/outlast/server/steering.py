@@ -1,13 +1,11 @@
 """The routes that change a run. Most reply with how it then stands."""
 
-from typing import Annotated, Any
+from typing import Annotated
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Body, Request
 
-from outlast.runtime.client.handle import Handle
-from outlast.runtime.declaring.task import Job
-from outlast.runtime.requests.rewinding import Rewind
+from outlast.runtime.service import Rewind, RunService
 from outlast.server import bodies
 from outlast.server.context import Connected, Run, RunAsSeen
 from outlast.server.replies import Json
@@ -17,19 +15,20 @@ from outlast.state.task_state import RunSummary
 router = APIRouter()
 
 
-async def _standing(run: Handle[Any]) -> Json:
-    return Json(await run._view.summary())
+async def _standing(run: RunService) -> Json:
+    return Json(await run.summary())
 
 
 @router.post("/runs", response_model=RunSummary)
-async def start(request: Request, client: Connected, body: bodies.Start) -> Json:
+async def start(request: Request, service: Connected, body: bodies.Start) -> Json:
     """Queues a run. Repeating the request is harmless, and other input for the ID is refused."""
     tasks = request.app.state.tasks
     if body.task not in tasks:
         known = ", ".join(sorted(tasks)) or "none. Start it as: outlast serve app.py"
         raise UsageError(f"The server has not loaded a task {body.task!r}. It has: {known}")
-    run = await client.start(
-        Job(tasks[body.task], body.input),
+    run = await service.start_task(
+        tasks[body.task],
+        body.input,
         body.id,
         goal=body.goal,
         constraints=body.constraints,

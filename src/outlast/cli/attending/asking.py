@@ -6,10 +6,8 @@ import termios
 import textwrap
 from contextlib import suppress
 
-from outlast.cli.attending.family import Question
 from outlast.cli.output import tell
-from outlast.runtime.client.handle import Handle
-from outlast.runtime.worker.worker import Worker
+from outlast.runtime.service import Question, Service
 from outlast.state.entries import ANSWER
 from outlast.state.errors import OutlastError
 
@@ -20,8 +18,8 @@ _GRANTS = {"y": True, "yes": True, "n": False, "no": False}
 class Asker:
     """Never waits for a key, so that it can notice an answer from elsewhere."""
 
-    def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._asked: Question | None = None
         self._shown: set[Question] = set()
         self._has_keyboard = os.isatty(_KEYBOARD) and os.isatty(_SCREEN)
@@ -73,8 +71,8 @@ class Asker:
             tell(_prompt(question))
             return
         self._asked = None
-        run: Handle[object] = Handle(self._worker, question.run)
         try:
+            run = await self._service.get(question.run)
             if question.is_approval:
                 await run.approve(question.call, deny=not _GRANTS[line.lower()])
             else:  # With a key, so that two terminals cannot both answer it.

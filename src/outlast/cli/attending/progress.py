@@ -5,23 +5,21 @@ import math
 import shlex
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from outlast._text import brief, count, local_time
 from outlast.cli.attending.asking import Asker
-from outlast.cli.attending.family import Family
 from outlast.cli.output import tell
-from outlast.runtime.client.handle import Handle
+from outlast.runtime.service import RunRow, RunService, Service
 from outlast.state.call import Call
-from outlast.state.entries import Queued, WaitFor, call_id
+from outlast.state.entries import Status, WaitFor, call_id
 from outlast.state.errors import StoreError
 from outlast.state.json_text import as_json_text
 from outlast.state.report import moment
 from outlast.state.task_state import LogLine
-from outlast.store.rows import RunRow
 
 POLL_S = 0.1
 HEAD_START_PER_ENTRY_S = 1e-4
@@ -41,9 +39,9 @@ _ENDINGS = frozenset({"done", "failed", "parked", "paused", "cancelled", "queued
 
 
 @contextmanager
-def showing_progress(handle: Handle[Any], run: RunRow) -> Iterator[None]:
+def showing_progress(service: Service, run: RunService, row: RunRow) -> Iterator[None]:
     """Reads on a thread of its own, since a step may hold up the task's event loop."""
-    follower = _Follower(handle, run)
+    follower = _Follower(service, run, row)
     thread = threading.Thread(target=lambda: asyncio.run(follower.follow()), daemon=True)
     thread.start()
     try:
@@ -54,19 +52,19 @@ def showing_progress(handle: Handle[Any], run: RunRow) -> Iterator[None]:
 
 
 class _Follower:
-    def __init__(self, handle: Handle[Any], run: RunRow) -> None:
+    def __init__(self, service: Service, run: RunService, row: RunRow) -> None:
         self.over = threading.Event()
-        self._handle, self._run, self._after = handle, run, run.seq
-        self._progress = Progress(handle.id, handle._worker.settings.flags)
-        self._family, self._asker = Family(handle), Asker(handle._worker)
+        self._service, self._run, self._row, self._after = service, run, row, row.seq
+        self._progress = Progress(run.id, service.settings.flags)
+        self._family, self._asker = run.monitor_family(), Asker(service)
         self._look_at = 0.0
         self._warned = False
 
     async def follow(self) -> None:
         # Reading the history takes as long as replaying it, so the replay goes first.
-        self.over.wait(min(self._run.seq * HEAD_START_PER_ENTRY_S, 2.0))
+        self.over.wait(min(self._row.seq * HEAD_START_PER_ENTRY_S, 2.0))
         with suppress(StoreError):  # The run itself reports what is wrong with the store.
-            self._progress.recall(self._handle._view.report(self._run).history.calls.values())
+            self._progress.recall((await self._run.report(self._row)).history.calls.values())
         while not self.over.wait(POLL_S):
             with suppress(StoreError):
                 await self._read_log()
@@ -79,23 +77,21 @@ class _Follower:
         self._progress.show_running_calls(longer_than=SLOW)
 
     async def _read_log(self) -> None:
-        async for line in self._handle.log(self._after):
+        async for line in self._run.log(self._after):
             self._after = line.seq
             self._progress.read(line)
 
     def _look_at_family(self) -> None:
         if time.monotonic() >= self._look_at:
             began = time.thread_time()
-            self._family.look()
+            self._family.refresh()
             # A large family is looked at less often: a twentieth of the time at most.
             self._look_at = time.monotonic() + 20 * (time.thread_time() - began)
-            self._progress.show_children(self._family.children())
+            self._progress.show_children(self._family.child_statuses())
 
     def _warn_if_draining(self) -> None:
-        worker = self._handle._worker
-        endings = (execution.ending for execution in list(worker.executions))
-        if not self._warned and any(isinstance(e, Queued) and e.cause == "drain" for e in endings):
-            self._warned, grace = True, worker.settings.grace
+        if not self._warned and self._service.is_draining():
+            self._warned, grace = True, self._service.settings.grace
             tell(f"Stopping. Calls in flight have {grace:g} s; Ctrl-C again ends them.")
 
 
@@ -152,7 +148,8 @@ class Progress:
                 del self._unshown[call]
                 self._routine("…", self._waits.get(call) or self._labels[call])
 
-    def show_children(self, statuses: str) -> None:
+    def show_children(self, counts: Mapping[Status, int]) -> None:
+        statuses = ", ".join(f"{number:,} {status}" for status, number in sorted(counts.items()))
         if statuses != self._children and time.monotonic() - self._children_at >= CHILDREN_S:
             self._children, self._children_at = statuses, time.monotonic()
             self._tell(f"{'':6}  Children: {statuses}")

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 from outlast.cli.attending.progress import Progress
 from outlast.cli.connection import with_run
 from outlast.cli.demo import project
 from outlast.cli.output import tell
-from outlast.runtime.client.handle import Handle
+from outlast.runtime.service import RunService
 from outlast.runtime.settings import Settings
 from outlast.sandbox import sandbox_problem
 from outlast.state.errors import OutlastError
@@ -97,7 +96,7 @@ class Tour:
             worker.wait()
         with_run(self.settings, RUN, self._show_progress)
 
-    async def _show_progress(self, run: Handle[Any]) -> None:
+    async def _show_progress(self, run: RunService) -> None:
         """From the store, since a killed worker does not get to print its last lines."""
         async for line in run.log(self._shown):
             self._progress.read(line)

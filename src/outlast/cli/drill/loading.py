@@ -14,7 +14,7 @@ from typing import Any
 from outlast.cli.loading import load_module, load_task, task_in
 from outlast.cli.tracebacks import describe
 from outlast.drill.plan import Loader, World
-from outlast.runtime.declaring.task import Task
+from outlast.runtime.service import Task
 from outlast.state.errors import UsageError
 
 _BEFORE_THE_WORLD = (

@@ -1,4 +1,4 @@
-"""A connection to a store: starts runs, runs them here, and finds them again."""
+"""The public client, which starts runs, executes them in this process, and looks them up."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Unpack
 
-from outlast.runtime.client.handle import AT_REST, POLL_S, Handle
+from outlast.runtime.client.handle import AT_REST, Handle
+from outlast.runtime.client.view import POLL_S, RunView
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.function import checked_name
@@ -37,7 +38,7 @@ from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
 from outlast.state.task_state import LogLine, RunSummary
-from outlast.store.rows import Filter, RunRow
+from outlast.store.rows import RunRow
 from outlast.store.store import Store
 
 R = TypeVar("R")
@@ -53,15 +54,22 @@ def connect(
     grace: float | None = None,
 ) -> AbstractAsyncContextManager[Client]:
     """Opens a store, and makes it if it is new. What is not given comes from the environment."""
-    return opened(Settings.load(store, workdir, sandbox, lease, grace, blobs))
+    return _connect(Settings.load(store, workdir, sandbox, lease, grace, blobs))
 
 
 @asynccontextmanager
-async def opened(settings: Settings) -> AsyncIterator[Client]:
+async def _connect(settings: Settings) -> AsyncIterator[Client]:
+    async with open_worker(settings) as worker:
+        yield Client(worker)
+
+
+@asynccontextmanager
+async def open_worker(settings: Settings) -> AsyncIterator[Worker]:
+    """Opens the store, with a worker that is idle until it is given a run. Drains it on exit."""
     store = await to_thread(Store, settings.store, settings.blobs, settings.workdir)
     worker = Worker(store, settings)
     try:
-        yield Client(worker)
+        yield worker
     finally:
         try:
             await worker.close()
@@ -70,12 +78,17 @@ async def opened(settings: Settings) -> AsyncIterator[Client]:
 
 
 class Client:
+    """An open store. `outlast.connect` returns one."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker, self._store = worker, worker.store
 
     async def run(self, job: Job[R], id: str | None = None, **options: Unpack[Options]) -> R:
-        """Runs or resumes here, and returns the result. Follows while another worker has it."""
-        return await self._attend(await self.start(job, id, **options), job._task)
+        """Runs or resumes the job in this process, and returns its result.
+
+        While another worker holds the run, this waits, and takes over if that worker dies.
+        """
+        return await self._run_here((await self.start(job, id, **options)).id, job._task)
 
     async def start(
         self, job: Job[R], id: str | None = None, **options: Unpack[Options]
@@ -83,39 +96,39 @@ class Client:
         """Queues a run, or returns the handle of the run that has this ID."""
         data = input_of(job)
         id = secrets.token_hex(6) if id is None else checked_id(id)
-        handle = Handle(self._worker, id, job._task)
         if not await to_thread(self._store.run, id):
             await self._create(id, job._task, data, options)
-        await self._check_same(handle, job._task, data)
-        return handle
+        await self._check_same(id, job._task, data)
+        return Handle(self._worker, id, job._task)
 
     async def work(
         self, *tasks: Task[..., Any] | Iterable[Task[..., Any]], concurrency: int = CONCURRENCY
     ) -> NoReturn:
         """Executes queued runs of these tasks, or of every task defined so far, until cancelled.
 
-        Cancelling it drains them, as SIGTERM would.
+        Cancelling this drains the runs, as SIGTERM would.
         """
         known = [task for one in tasks for task in ([one] if isinstance(one, Task) else one)]
         await self._work(TaskRegistry(known if tasks else defined_tasks()), concurrency)
 
     async def _work(
-        self, roster: TaskRegistry, concurrency: int, announce: Callable[[], None] = lambda: None
+        self, roster: TaskRegistry, concurrency: int, on_ready: Callable[[], None] = lambda: None
     ) -> NoReturn:
         if concurrency < 1:
             raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
         await self._verify_blobs()
         async with Dispatcher(self._worker, roster, concurrency) as dispatcher:
             await result_of(dispatcher.offered)
-            announce()
+            on_ready()
             await dispatcher.serve_forever()
 
     async def _verify_blobs(self) -> None:
-        """A worker that would look for them in the wrong place takes no run."""
-        with suppress(StoreAway):  # It is checked again before each upload.
+        """Refuses to take runs if this worker would look for blobs in the wrong place."""
+        with suppress(StoreAway):  # The place is checked again before each upload.
             await to_thread(self._store.blobs.placement.verify)
 
     async def get(self, id: str) -> Handle[Any]:
+        """The handle of the run that has this ID. Raises `RunNotFound` if there is none."""
         handle: Handle[Any] = Handle(self._worker, checked_name("A run's ID", id))
         await handle._view.row()
         return handle
@@ -123,13 +136,14 @@ class Client:
     async def list(
         self, status: Status | None = None, parent: str | None = None
     ) -> builtins.list[RunSummary]:
-        """Runs, oldest first."""
+        """Lists runs, oldest first."""
         if parent:
             checked_name("A run's ID", parent)
         runs = partial(self._store.runs, status, parent)
         return await to_thread(lambda: [summary(self._store, run) for run in runs()])
 
     async def log(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
+        """Like `Handle.log`, for the run that has this ID."""
         async for line in (await self.get(id)).log(after, follow):
             yield line
 
@@ -145,31 +159,6 @@ class Client:
         work = partial(import_archive, self._store, self._worker.settings, Path(file))
         return await metered(work, progress)
 
-    async def _rerun(self, id: str, task: Task[..., R], *, resume: bool = True) -> R:
-        """Goes on with a run, with the input that it has. `resume` is for one that is at rest."""
-        handle = Handle(self._worker, id, task)
-        await self._check_same(handle, task, None)
-        return await self._attend(handle, task, resume)
-
-    async def _page(
-        self, wanted: Filter, before: int, limit: int
-    ) -> tuple[builtins.list[RunSummary], int | None]:
-        """Runs, newest first, and the `before` of the next page."""
-        for text in filter(None, (wanted.parent, wanted.task, wanted.search)):
-            checked_name("A filter", text)
-
-        def read() -> tuple[builtins.list[RunSummary], int | None]:
-            runs = self._store.page(
-                wanted._replace(search=wanted.search or None), before, limit + 1
-            )
-            following = runs[limit - 1].key if len(runs) > limit else None
-            return [summary(self._store, run) for run in runs[:limit]], following
-
-        return await to_thread(read)
-
-    async def _count_needy(self) -> int:
-        return await to_thread(self._store.count_needy)
-
     async def _create(
         self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options
     ) -> None:
@@ -181,13 +170,14 @@ class Client:
         except BlobsDropped:
             await self._create(id, task, data, options)
 
-    async def _check_same(
-        self, handle: Handle[Any], task: Task[..., Any], data: dict[str, Any] | None
-    ) -> None:
-        run, flags = await handle._view.row(), self._worker.settings.flags
-        await to_thread(check_same, self._store, flags, run, task, data)
+    async def _check_same(self, id: str, task: Task[..., Any], data: dict[str, Any] | None) -> None:
+        settings = self._worker.settings
+        run = await RunView(self._store, settings, id).row()
+        await to_thread(check_same, self._store, settings.flags, run, task, data)
 
-    async def _attend(self, handle: Handle[R], task: Task[..., R], resume: bool = True) -> R:
+    async def _run_here(self, id: str, task: Task[..., R], resume: bool = True) -> R:
+        """Executes a run and its descendants whenever they are due, until the run is at rest."""
+        handle = Handle(self._worker, id, task)
         store, run = self._store, await handle._view.row()
         await self._verify_blobs()
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
@@ -207,11 +197,12 @@ class Client:
                 if due and not self._worker.draining:
                     await self._advance(run, roster)
                 elif run.status in AT_REST and (run.status == "failed" or not busy):
-                    return await handle._conclusion(run)
+                    return await handle._outcome(run)
                 else:
                     await asyncio.sleep(POLL_S)
 
     async def _advance(self, run: RunRow, roster: TaskRegistry) -> None:
+        """Executes the run once, if its lease can be had, and raises the task's error if any."""
         if run.task not in roster.names:
             raise UsageError(
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "

@@ -1,12 +1,11 @@
-"""A run, seen and steered from outside."""
+"""The public handle, through which a program reads and controls one run."""
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, Self, TypeVar, cast
 
 from outlast.runtime.client.steering import Steering
 from outlast.runtime.client.view import RunView
@@ -37,9 +36,7 @@ from outlast.state.task_state import LogLine, TaskState
 from outlast.store.rows import RunRow
 
 R = TypeVar("R")
-T = TypeVar("T")
 
-POLL_S = 0.03
 LOG_PAGE = 1000
 AT_REST: tuple[Status, ...] = ("done", "failed", "cancelled", "parked", "paused")
 """No worker will pick up a run with one of these statuses."""
@@ -48,12 +45,14 @@ _NOT_GIVEN: Any = object()
 
 
 class Handle(Generic[R]):
+    """One run in a store. `Client.start` and `Client.get` return these."""
+
     def __init__(self, worker: Worker, id: str, task: Task[..., R] | None = None) -> None:
         self.id = id
         self._worker, self._store, self._task = worker, worker.store, task
         self._view, self._steering = RunView(worker.store, worker.settings, id), Steering(worker)
-        self._seen: dict[str, str] = {}
-        """Goes with each decision, if that was made on something that may have changed."""
+        self._precondition: dict[str, str] = {}
+        """Request arguments that have a decision refused if it has become stale."""
 
     def __repr__(self) -> str:
         return f"<run {self.id!r}>"
@@ -63,18 +62,19 @@ class Handle(Generic[R]):
         while True:
             run = await once_back(self._view.row_now)
             if run.status in AT_REST:
-                return await self._conclusion(run)
-            await asyncio.sleep(POLL_S)
+                return await self._outcome(run)
+            await self._view.wait_for_change(run)
 
     async def state(self, at: int | None = None) -> TaskState:
         """The task state now, or as it was at a checkpoint."""
         return await self._view.state(at)
 
     async def conversation(self, at: int | None = None) -> list[Message]:
+        """The messages to and from the run's models, now or as they were at a checkpoint."""
         return await to_thread(_conversation_in, await self._view.history(at))
 
     async def log(self, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
-        """The lines after `seq`. With `follow`, also those to come, until the run comes to rest."""
+        """Yields the lines whose `seq` is past `after`. `follow` goes on until the run rests."""
 
         def page() -> tuple[RunRow, list[Entry]]:
             run = self._view.row_now()
@@ -88,26 +88,28 @@ class Handle(Generic[R]):
             if len(entries) < LOG_PAGE:
                 if not follow or run.status in AT_REST:
                     return
-                await asyncio.sleep(POLL_S)
+                await self._view.wait_for_change(run)
 
     async def diff(self, a: int = 0, b: int | None = None) -> Diff:
         """What changed in state and files between two checkpoints: by default, first and last."""
         run = await self._view.row()
         old, new = [await to_thread(self._view.report, run, at) for at in (a, b)]
         read = partial(compare, self._store.blobs, old, new)
-        return await self._view.with_files(read, old.history.snapshot, new.history.snapshot)
+        return await self._view.read_files(read, old.history.snapshot, new.history.snapshot)
 
     async def patch(self, a: int = 0, b: int | None = None) -> bytes:
-        """The change in files, for `git apply`."""
+        """The change in files between two checkpoints, for `git apply`."""
         return await self._view.patch(a, b, b"".join)
 
     async def files(self, directory: Place, at: int | None = None, half_done: bool = False) -> None:
         """Writes the workspace into a new or empty directory.
 
-        With `half_done`, as the latest call that was rolled back had left it.
+        With `half_done`, writes the files as the latest rolled-back call had left them.
         """
-        found = await (self._view.half_done(at) if half_done else self._view.history(at))
-        await self._view.write(found.snapshot, directory)
+        if half_done:
+            await self._view.write_half_done(directory, at)
+        else:
+            await self._view.write_files(directory, (await self._view.history(at)).snapshot)
 
     async def export(self, file: Place, *, progress: Progress | None = None) -> Archived:
         """Writes the run and its descendants to an archive, for `Client.import_`."""
@@ -126,7 +128,7 @@ class Handle(Generic[R]):
     ) -> None:
         """Queues a paused, failed or parked run. `accept` accepts a divergence."""
         limits = controls.limits(budget, deadline, self._store.now())
-        await self._steering.resume(self.id, {"accept": accept, **self._seen}, limits)
+        await self._steering.resume(self.id, {"accept": accept, **self._precondition}, limits)
 
     async def pause(self) -> None:
         """Stops the run at its next call boundary, until it is resumed."""
@@ -140,10 +142,11 @@ class Handle(Generic[R]):
         """Sends a value to the run's `receive(name)`. A repeated `key` is dropped."""
         key = None if key is None else checked_name("A signal's key", key)
         arguments = {"name": checked_name("A signal's name", name), "key": key}
-        request = self._as_seen(Request("signal", arguments, _frozen(value)))
+        request = self._with_precondition(Request("signal", arguments, _encode_value(value)))
         await self._steering.signal(self.id, request, key)
 
     async def approve(self, call: str, deny: bool = False) -> None:
+        """Grants or denies the approval that this pending call waits for."""
         await self._ask(Request("approve", {"call": call, "granted": not deny}))
 
     async def rewind(
@@ -154,17 +157,17 @@ class Handle(Generic[R]):
         request = await to_thread(rewind_request, store, run, checkpoint, note, undo)
         if not dry_run:
             # A live run may do more before it stops, so the answer comes from just before then.
-            answer = await self._steering.ask(self.id, self._as_seen(request))
+            answer = await self._steering.ask(self.id, self._with_precondition(request))
             seq = next(entry.seq for entry in answer if isinstance(entry, Rewound))
             run = run._replace(seq=seq - 1)
         return await to_thread(lambda: preview(store, run, self._view.report(run), request))
 
-    async def fork(self, checkpoint: int, id: str) -> Handle[R]:
+    async def fork(self, checkpoint: int, id: str) -> Self:
         """Queues an independent run that goes on from a checkpoint, with the whole ledger."""
         run, store, id = await self._view.row(), self._store, checked_id(id)
         request = await to_thread(rewind_request, store, run, checkpoint, None, False)
         await to_thread(lambda: fork(store, run, self._view.report(run), request, id))
-        return Handle(self._worker, id, self._task)
+        return type(self)(self._worker, id, self._task)
 
     async def resolve(
         self, call: str, *, done: Any = _NOT_GIVEN, retry: bool = False, fail: bool = False
@@ -174,18 +177,20 @@ class Handle(Generic[R]):
         verdicts = [verdict for verdict, chosen in given.items() if chosen]
         if len(verdicts) != 1:
             raise UsageError("Give exactly one of --done JSON, --retry and --fail.")
-        value = _frozen(done) if given["done"] else None
+        value = _encode_value(done) if given["done"] else None
         await self._ask(Request("resolve", {"call": call, "verdict": verdicts[0]}, value))
 
-    def _as_seen(self, request: Request) -> Request:
-        return request._replace(arguments={**request.arguments, **self._seen})
+    def _with_precondition(self, request: Request) -> Request:
+        return request._replace(arguments={**request.arguments, **self._precondition})
 
     async def _ask(self, request: Request) -> None:
-        request = self._as_seen(request)
+        """Sends a request and waits for its answer. A bad one is refused before it is stored."""
+        request = self._with_precondition(request)
         await self._steering.check(await self._view.row(), request)
         await self._steering.ask(self.id, request)
 
-    async def _conclusion(self, run: RunRow) -> R:
+    async def _outcome(self, run: RunRow) -> R:
+        """Returns the result of a run that is at rest, or raises what stopped it."""
         report = await once_back(partial(self._view.report, run))
         last = report.history.status_entry
         if isinstance(last, Done):
@@ -203,7 +208,7 @@ def _conversation_in(history: History) -> list[Message]:
     return conversation(ModelTurn.model_validate(thaw(turn.value)) for turn in turns)
 
 
-def _frozen(value: Any) -> bytes:
+def _encode_value(value: Any) -> bytes:
     try:
         return freeze(plain(value, without_secrets))
     except (BadValue, RecursionError) as error:

@@ -11,7 +11,7 @@ from typing import TypeVar, Unpack
 
 from outlast.runtime.calls.context import in_run
 from outlast.runtime.client import signal_handlers
-from outlast.runtime.client.client import Client, opened
+from outlast.runtime.client.client import Client, open_worker
 from outlast.runtime.concurrency.loops import leave_threads
 from outlast.runtime.concurrency.waiting import Unwind, running_loop
 from outlast.runtime.declaring.task import Job
@@ -31,11 +31,11 @@ def run(
     job: Job[T], id: str | None = None, store: Place | None = None, **options: Unpack[Options]
 ) -> T:
     """Like `asyncio.run`: runs the job here and returns its result. The same line resumes it."""
-    return as_main(Settings.load(store), lambda client: client.run(job, id, **options))
+    return as_main(Settings.load(store), lambda worker: Client(worker).run(job, id, **options))
 
 
 def as_main(
-    settings: Settings, main: Callable[[Client], Awaitable[T]], stopper: "Stopper | None" = None
+    settings: Settings, main: Callable[[Worker], Awaitable[T]], stopper: "Stopper | None" = None
 ) -> T:
     """After a clean stop, raises `KeyboardInterrupt`, or `SystemExit` with 128 + the signal."""
     if running_loop():
@@ -47,9 +47,9 @@ def as_main(
 
     async def connected() -> T:
         try:
-            async with opened(settings) as client:
-                with stopper.listening(client._worker):
-                    return await main(client)
+            async with open_worker(settings) as worker:
+                with stopper.listening(worker):
+                    return await main(worker)
         finally:
             if stopper.last_resort:
                 stopper.last_resort.cancel()

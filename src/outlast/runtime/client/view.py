@@ -1,12 +1,13 @@
-"""Reads one run for its handle, the command line and the server. None of this is public."""
+"""Reads one run from the store, for a handle and for the service."""
 
+import asyncio
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.requests.reports import no_such_run, report_on, summary, with_childs_fix
+from outlast.runtime.requests.reports import no_such_run, report_on, with_childs_fix
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.pruned import unless_pruned
 from outlast.state.entries import HalfDone
@@ -14,20 +15,27 @@ from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.snapshot import Snapshot
-from outlast.state.task_state import RunSummary, TaskState
-from outlast.store.blobs import Blobs
+from outlast.state.task_state import TaskState
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 from outlast.workspace import patch, write_files
 
 T = TypeVar("T")
 
+POLL_S = 0.03
+
 
 class RunView:
+    """Read-only access to a run. The `def` methods block; the `async` ones read on a thread.
+
+    Wherever a method takes `at`, that is a checkpoint, and None means the present.
+    """
+
     def __init__(self, store: Store, settings: Settings, id: str) -> None:
         self.store, self.id, self._settings = store, id, settings
 
     def row_now(self) -> RunRow:
+        """The run's row in the store. Raises `RunNotFound` if it has none."""
         if run := self.store.run(self.id):
             return run
         raise no_such_run(self.id, self._settings)
@@ -35,25 +43,46 @@ class RunView:
     async def row(self) -> RunRow:
         return await to_thread(self.row_now)
 
+    async def wait_for_change(self, seen: RunRow) -> None:
+        """Waits until the run may have moved on from `seen`. The caller must read it again."""
+        await asyncio.sleep(POLL_S)
+
     def report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self.store, run, self._settings.flags, at)
 
-    def report_to_show(self, at: int | None) -> Report:
-        """Also reads the children that it waits for, since its next command may be theirs."""
+    def full_report(self, at: int | None) -> Report:
+        """A report that also covers the children being waited for, which may need a command."""
         report = self.report(self.row_now(), at)
         return with_childs_fix(self.store, report) if at is None else report
 
     async def history(self, at: int | None) -> History:
         return await to_thread(lambda: self.report(self.row_now(), at).history)
 
-    async def summary(self) -> RunSummary:
-        return await to_thread(lambda: summary(self.store, self.row_now()))
-
     async def state(self, at: int | None, *, outputs: bool = True) -> TaskState:
-        return await to_thread(lambda: self.report_to_show(at).task_state(outputs=outputs))
+        return await to_thread(lambda: self.full_report(at).task_state(outputs=outputs))
 
-    async def half_done(self, at: int | None) -> HalfDone:
+    async def read_files(self, read: Callable[[], T], *snapshots: Snapshot | None) -> T:
+        """Calls `read`, which uses these snapshots. If `gc` has pruned one, the error says so."""
+
+        def work() -> T:
+            with unless_pruned(self.store, self.row_now(), self._settings.flags, *snapshots):
+                return read()
+
+        return await to_thread(work)
+
+    async def patch(self, a: int, b: int | None, take: Callable[[Iterator[bytes]], T]) -> T:
+        """Passes the parts of the patch between two checkpoints to `take`."""
+        ends = (await self.history(a)).snapshot, (await self.history(b)).snapshot
+        return await self.read_files(lambda: take(patch(self.store.blobs, *ends)), *ends)
+
+    async def write_files(self, directory: Place, snapshot: Snapshot | None) -> None:
+        write = partial(write_files, self.store.blobs, snapshot, Path(directory))
+        await self.read_files(write, snapshot)
+
+    async def write_half_done(self, directory: Place, at: int | None) -> HalfDone:
+        """Writes the files that the latest rolled-back call left, and returns their entry."""
         if entry := (await self.history(at)).half_done:
+            await self.write_files(directory, entry.snapshot)
             return entry
         when = "" if at is None else f" by checkpoint {at}"
         raise UsageError(
@@ -61,24 +90,3 @@ class RunView:
             "They are saved when a call is rolled back: after a crash, once the run has resumed. "
             "For a checkpoint's files, leave out --half-done."
         )
-
-    async def with_files(self, read: Callable[[], T], *snapshots: Snapshot | None) -> T:
-        def work() -> T:
-            with unless_pruned(self.store, self.row_now(), self._settings.flags, *snapshots):
-                return read()
-
-        return await to_thread(work)
-
-    async def in_snapshot(
-        self, at: int | None, read: Callable[[Blobs, Snapshot | None, str], T], path: str
-    ) -> T:
-        snapshot = (await self.history(at)).snapshot
-        return await self.with_files(partial(read, self.store.blobs, snapshot, path), snapshot)
-
-    async def patch(self, a: int, b: int | None, take: Callable[[Iterator[bytes]], T]) -> T:
-        ends = (await self.history(a)).snapshot, (await self.history(b)).snapshot
-        return await self.with_files(lambda: take(patch(self.store.blobs, *ends)), *ends)
-
-    async def write(self, snapshot: Snapshot | None, directory: Place) -> None:
-        write = partial(write_files, self.store.blobs, snapshot, Path(directory))
-        await self.with_files(write, snapshot)

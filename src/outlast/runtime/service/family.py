@@ -1,12 +1,11 @@
-"""Keeps an eye on a run and its descendants: how they stand, and what they ask of a person."""
+"""Tracks the statuses of a run and its descendants, and the questions that they ask a person."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
-from outlast.runtime.client.handle import Handle
-from outlast.state.entries import ANSWER, QUESTION, Entry, Rewound, WaitBegan, call_id
+from outlast.runtime.client.view import RunView
+from outlast.state.entries import ANSWER, QUESTION, Entry, Rewound, Status, WaitBegan, call_id
 from outlast.state.questions import questions
 from outlast.state.report import Report
 from outlast.store.rows import RunRow
@@ -14,17 +13,21 @@ from outlast.store.rows import RunRow
 
 @dataclass(frozen=True)
 class Question:
+    """An approval or an answer that a pending call waits for."""
+
     run: str
     call: str
     text: str
     is_approval: bool
     command: str
-    """The one that answers it."""
+    """The command line that answers the question."""
 
 
-class Family:
-    def __init__(self, root: Handle[Any]) -> None:
-        self._root, self._store = root, root._store
+class FamilyMonitor:
+    """What a run and its descendants were doing at the last `refresh`."""
+
+    def __init__(self, root: RunView) -> None:
+        self._root, self._store = root, root.store
         self._runs: dict[str, RunRow] = {}
         self._questions: dict[str, list[Question]] = {}
 
@@ -32,24 +35,24 @@ class Family:
     def questions(self) -> list[Question]:
         return [question for asked in self._questions.values() for question in asked]
 
-    def children(self) -> str:
+    def child_statuses(self) -> Mapping[Status, int]:
         """How many descendants have each status."""
-        statuses = Counter(run.status for run in self._runs.values() if run.id != self._root.id)
-        return ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items()))
+        return Counter(run.status for run in self._runs.values() if run.id != self._root.id)
 
-    def look(self) -> None:
+    def refresh(self) -> None:
+        """Reads the family from the store again. Blocks."""
         root = self._store.run(self._root.id)
         runs = [root] if root else []
         for run in runs:
             runs += filter(None, map(self._store.run, self._store.families.children(run.id)))
             if run.status not in ("queued", "running", "waiting"):
                 self._questions.pop(run.id, None)
-            elif self._may_ask_otherwise(run):
-                self._questions[run.id] = list(_questions(self._root._view.report(run)))
+            elif self._questions_may_have_changed(run):
+                self._questions[run.id] = list(_questions(self._root.report(run)))
             self._runs[run.id] = run
 
-    def _may_ask_otherwise(self, run: RunRow) -> bool:
-        """Reading a long history whole at every step would slow the run down."""
+    def _questions_may_have_changed(self, run: RunRow) -> bool:
+        """Reads only the new entries: rereading a long history at each step would slow the run."""
         if run.id not in self._questions:
             return True
         seen = self._runs[run.id].seq

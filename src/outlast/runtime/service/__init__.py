@@ -1,0 +1,57 @@
+"""The runtime's interface for the command line, the HTTP server and the drill. It is not public.
+
+`Service` is a `Client`, and `RunService` is a `Handle`, each with the further methods that those
+layers need. So they share every operation with the public API, and add no name to it.
+
+Two modules are slow to import, and so are left for their users to import: `checks` and
+`endpoints`.
+"""
+
+from outlast.runtime.client.process import Stopper
+from outlast.runtime.declaring.registry import TaskRegistry
+from outlast.runtime.declaring.task import Task, defined_tasks
+from outlast.runtime.requests.controls import Deadline
+from outlast.runtime.requests.creation import Options
+from outlast.runtime.requests.diff import Diff, FileChange
+from outlast.runtime.requests.rewinding import Rewind
+from outlast.runtime.service.executions import log_fields
+from outlast.runtime.service.family import Question
+from outlast.runtime.service.run_service import RunService
+from outlast.runtime.service.service import Service, open_service, run_as_main
+from outlast.runtime.service.tasks import command_of, set_command, task_and_input
+from outlast.runtime.service.timeline import Timeline
+from outlast.runtime.telemetry.tracing import flush as flush_traces
+from outlast.runtime.upkeep.meter import Progress
+from outlast.runtime.worker.dispatcher import CONCURRENCY
+from outlast.store.rows import Filter, RunRow
+from outlast.store.store import exists as store_exists
+from outlast.workspace.browse import Kind as FileKind
+
+__all__ = [
+    "CONCURRENCY",
+    "Deadline",
+    "Diff",
+    "FileChange",
+    "FileKind",
+    "Filter",
+    "Options",
+    "Progress",
+    "Question",
+    "Rewind",
+    "RunRow",
+    "RunService",
+    "Service",
+    "Stopper",
+    "Task",
+    "TaskRegistry",
+    "Timeline",
+    "command_of",
+    "defined_tasks",
+    "flush_traces",
+    "log_fields",
+    "open_service",
+    "run_as_main",
+    "set_command",
+    "store_exists",
+    "task_and_input",
+]

@@ -1,0 +1,106 @@
+"""A handle with the further operations on one run that the outer layers need."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from outlast.runtime.client.handle import Handle
+from outlast.runtime.concurrency.threads import to_thread
+from outlast.runtime.declaring.task import Task
+from outlast.runtime.requests.reports import summary
+from outlast.runtime.service.family import FamilyMonitor
+from outlast.runtime.service.timeline import Timeline, timeline_of, version_of
+from outlast.runtime.settings import Place
+from outlast.state.entries import HalfDone
+from outlast.state.report import Report
+from outlast.state.request import Request
+from outlast.state.snapshot import Snapshot
+from outlast.state.task_state import RunSummary, TaskState
+from outlast.store.blobs import Blobs
+from outlast.store.rows import RunRow
+from outlast.workspace.browse import Listed, content, listing
+
+T = TypeVar("T")
+
+
+class RunService(Handle[Any]):
+    """A `Handle` for outlast's own command line and server.
+
+    It knows no task, so `result` gives the stored data and not the task's return type.
+    """
+
+    async def row(self) -> RunRow:
+        """The run's status and position. Unlike a report, this reads no history."""
+        return await self._view.row()
+
+    async def summary(self) -> RunSummary:
+        """The run as `Client.list` shows it."""
+        return await to_thread(lambda: summary(self._store, self._view.row_now()))
+
+    async def is_held(self) -> bool:
+        """Whether a live worker holds the run's lease."""
+        return await to_thread(lambda: not self._store.is_free(self._view.row_now()))
+
+    async def report(self, row: RunRow) -> Report:
+        """The run's history as far as `row`, with the words and commands that explain it."""
+        return await to_thread(self._view.report, row)
+
+    async def full_report(self, at: int | None) -> Report:
+        """The report behind `state(at)`, in which the next command may be one for a child."""
+        return await to_thread(self._view.full_report, at)
+
+    async def state(self, at: int | None = None, *, outputs: bool = True) -> TaskState:
+        """The task state. Leaving out the `outputs` spares decoding every result."""
+        return await self._view.state(at, outputs=outputs)
+
+    async def timeline(self, before: int, limit: int) -> Timeline:
+        """What the console draws: the last `limit` rows before a `seq`, and the run's state."""
+        return await to_thread(timeline_of, self._view, before, limit)
+
+    async def timeline_version(self) -> str:
+        """A tag that changes whenever the timeline does, and is cheap to read."""
+        return await to_thread(version_of, self._view)
+
+    def monitor_family(self) -> FamilyMonitor:
+        return FamilyMonitor(self._view)
+
+    async def list_directory(self, path: str, at: int | None) -> list[Listed]:
+        """The entries of one directory in the workspace."""
+        return await self._browse(listing, path, at)
+
+    async def read_file(self, path: str, at: int | None) -> tuple[int, Iterator[bytes]]:
+        """A workspace file's size, and a blocking iterator over its bytes."""
+        return await self._browse(content, path, at)
+
+    async def stream_patch(self, a: int, b: int | None) -> Iterator[bytes]:
+        """Like `patch`, as a blocking iterator."""
+        return await self._view.patch(a, b, iter)
+
+    async def write_half_done(self, directory: Place, at: int | None) -> HalfDone:
+        """Like `files(half_done=True)`. Returns the entry that saved the files."""
+        return await self._view.write_half_done(directory, at)
+
+    def require_unchanged(self, mark: str) -> None:
+        """Has later decisions refused if their subject has changed since the timeline's mark."""
+        self._precondition = {"seen": mark}
+
+    async def update_task_settings(self, task: Task[..., Any]) -> bool:
+        """Records the settings from which the next worker will make the run's task.
+
+        Returns whether they changed. Only a task that is made for each run, such as the built-in
+        agent, has any.
+        """
+        row, settings = await self.row(), task._settings
+        if not settings or row.status in ("done", "cancelled"):
+            return False
+        if settings == (await self.report(row)).history.settings:
+            return False
+        await self._ask(Request("limits", {"settings": settings, "command": task._command}))
+        return True
+
+    async def _browse(
+        self, read: Callable[[Blobs, Snapshot | None, str], T], path: str, at: int | None
+    ) -> T:
+        snapshot = (await self._view.history(at)).snapshot
+        work = partial(read, self._store.blobs, snapshot, path)
+        return await self._view.read_files(work, snapshot)
