@@ -1,4 +1,4 @@
-"""Every awaitable name in outlast, for `def` tasks and for code that has no event loop."""
+"""Blocking forms of outlast's awaitable names, for `def` tasks and code without an event loop."""
 
 import asyncio
 import functools
@@ -36,26 +36,29 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 Driver = Callable[[Coroutine[Any, Any, Any]], Any]
+"""Runs a coroutine to its end, and returns its result."""
 
-_MIRRORED = (client.Client, Handle, children.Child, Memory)
+_PROXIED = (client.Client, Handle, children.Child, Memory)
 
 
-def _mirror(value: Any, drive: Driver) -> Any:
-    """The same value, with whatever would be awaited in it, or from it, waited for instead."""
+def _to_blocking(value: Any, drive: Driver) -> Any:
+    """Runs a coroutine, or wraps an async iterator or an object so that using it blocks."""
     if inspect.iscoroutine(value):
-        return _mirror(drive(value), drive)
+        return _to_blocking(drive(value), drive)
     if inspect.isasyncgen(value):
         return _iterate(value, drive)
-    return _Mirror(value, drive) if isinstance(value, _MIRRORED) else value
+    return _BlockingProxy(value, drive) if isinstance(value, _PROXIED) else value
 
 
-class _Mirror:
+class _BlockingProxy:
+    """Stands for an object with `async` methods, and offers blocking ones of the same names."""
+
     def __init__(self, target: Any, drive: Driver) -> None:
         self._target, self._drive = target, drive
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._target, name)
-        return _waited(member, self._drive) if inspect.ismethod(member) else member
+        return _blocking_function(member, self._drive) if inspect.ismethod(member) else member
 
     def __repr__(self) -> str:
         return repr(self._target)
@@ -69,41 +72,43 @@ def _iterate(items: AsyncIterator[Any], drive: Driver) -> Iterator[Any]:
         yield item
 
 
-def _waited(fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block) -> Callable[P, R]:
+def _blocking_function(
+    fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block
+) -> Callable[P, R]:
     @functools.wraps(fn, updated=())
-    def waited(*args: P.args, **kwargs: P.kwargs) -> R:
-        return cast(R, _mirror(fn(*args, **kwargs), drive))
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        return cast(R, _to_blocking(fn(*args, **kwargs), drive))
 
-    return waited
+    return call
 
 
-def _entered(
+def _blocking_context(
     fn: Callable[P, AbstractAsyncContextManager[Any]],
 ) -> Callable[P, AbstractContextManager[Any]]:
-    """For a plain `with`. One event loop serves the whole block."""
+    """Makes an async context manager usable in a plain `with`, on one event loop."""
 
     @functools.wraps(fn, updated=())
-    def entered(*args: P.args, **kwargs: P.kwargs) -> Iterator[Any]:
+    def enter(*args: P.args, **kwargs: P.kwargs) -> Iterator[Any]:
         with asyncio.Runner() as runner:
             stack = AsyncExitStack()
             try:
-                yield _mirror(stack.enter_async_context(fn(*args, **kwargs)), runner.run)
+                yield _to_blocking(stack.enter_async_context(fn(*args, **kwargs)), runner.run)
             finally:
                 runner.run(stack.aclose())
 
-    return contextmanager(entered)
+    return contextmanager(enter)
 
 
-connect = _entered(client.connect)
-shell = _waited(outlast_shell)
-state = _waited(queries.state)
-continue_with = _waited(restarts.continue_with)
-sleep = _waited(waits.sleep)
-receive: Callable[..., Any] = _waited(waits.receive)
-approval = _waited(waits.approval)
-spawn: Callable[..., Any] = _waited(children.spawn)
+connect = _blocking_context(client.connect)
+shell = _blocking_function(outlast_shell)
+state = _blocking_function(queries.state)
+continue_with = _blocking_function(restarts.continue_with)
+sleep = _blocking_function(waits.sleep)
+receive: Callable[..., Any] = _blocking_function(waits.receive)
+approval = _blocking_function(waits.approval)
+spawn: Callable[..., Any] = _blocking_function(children.spawn)
 
 
 def memory(namespace: str) -> Any:
     """`outlast.memory`, with methods that block."""
-    return _mirror(outlast_memory(namespace), block)
+    return _to_blocking(outlast_memory(namespace), block)

@@ -1,4 +1,4 @@
-"""The command line: a thin layer over the service.
+"""The command line: a thin layer over `outlast.runtime.service`.
 
 To add a verb, write a function and list it in `VERBS`. Its first docstring line is its help.
 Every module that loads here imports the runtime inside its functions, so `--help` stays quick.
@@ -30,7 +30,7 @@ from outlast.cli import (
     worker,
 )
 from outlast.cli.options import with_settings
-from outlast.cli.output import exit_code, tell, telling
+from outlast.cli.output import exit_code, printing_logs, tell
 from outlast.state.errors import OutlastError
 
 VERBS: list[Callable[..., None]] = [
@@ -61,13 +61,14 @@ VERBS: list[Callable[..., None]] = [
 ]
 
 GC_THRESHOLDS = 2000, 1, 1000
-"""A history is objects that stay. Collections are short, and seldom visit the old ones again."""
+"""Keeps garbage collections short, and full ones rare: a history's many objects live long."""
 
 LINGER_S = 1.0
 """How long Python gets to shut down after a clean stop."""
 
 
 def main() -> NoReturn:
+    """The `outlast` program."""
     gc.set_threshold(*GC_THRESHOLDS)
     code = invoke(sys.argv[1:])
     if code in (128 + signal.SIGINT, 128 + signal.SIGTERM):
@@ -81,7 +82,7 @@ def main() -> NoReturn:
 def invoke(arguments: Sequence[str]) -> int:
     """Runs one command, and gives its exit code."""
     try:
-        with telling(logging.WARNING):
+        with printing_logs(logging.WARNING):
             typer.main.get_command(_app()).main(arguments, prog_name="outlast")
     except SystemExit as stop:
         return int(stop.code or 0)

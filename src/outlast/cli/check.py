@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` verb."""
 
 from typing import TYPE_CHECKING
 
@@ -6,9 +6,9 @@ from typer import Exit
 
 from outlast._text import brief, count
 from outlast.cli import output
-from outlast.cli.bar import progress_bar
 from outlast.cli.connection import require_store
 from outlast.cli.options import App, Json
+from outlast.cli.progress_bars import progress_bar
 from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 
@@ -25,25 +25,25 @@ _OUTCOMES = {
 
 def check(settings: Settings, app: App = None, json: Json = False) -> None:
     """Verify the store. With code, name the unfinished runs that it would break."""
-    from outlast.cli.loading import load_roster
+    from outlast.cli.loading import load_registry
     from outlast.runtime.service.checks import check_replays, verify_store
 
     require_store(settings)
     with progress_bar() as progress:
         verdict = verify_store(settings, progress)
-    report, words = dict(verdict), [_words(verdict, settings)]
+    report, lines = dict(verdict), [_verdict_text(verdict, settings)]
     if app is not None and verdict.ok:
-        with output.stdout_kept_for_the_result():
+        with output.stdout_to_stderr():
             # The agent replays alike on any model, and this one needs no key.
-            replays = check_replays(settings, load_roster(app, model="test"))
+            replays = check_replays(settings, load_registry(app, model="test"))
         report |= {"ok": not any(replay.broken for replay in replays), "replays": replays}
-        words += _replay_words(replays, app)
-    output.show(as_json_text(report, indent=2) if json else "\n".join(words))
+        lines += _replay_lines(replays, app)
+    output.show(as_json_text(report, indent=2) if json else "\n".join(lines))
     if not report["ok"]:
         raise Exit(1)
 
 
-def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
+def _replay_lines(replays: "list[Rehearsed]", app: str) -> list[str]:
     lines = [
         f"{'Error' if replay.broken else 'Warning'}: Run {replay.run!r} "
         f"{_OUTCOMES[replay.outcome]}. {brief(replay.message, 1000)}"
@@ -54,7 +54,7 @@ def _replay_words(replays: "list[Rehearsed]", app: str) -> list[str]:
     return [*lines, f"{len(replays) - len(lines):,} of {unfinished} would resume on {app}."]
 
 
-def _words(verdict: "Verdict", settings: Settings) -> str:
+def _verdict_text(verdict: "Verdict", settings: Settings) -> str:
     if verdict.ok:
         holds = count(verdict.runs, "run")
         if verdict.pruned:

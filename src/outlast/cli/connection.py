@@ -1,4 +1,4 @@
-"""How a verb reaches the store."""
+"""Opens the store for a verb, and runs its work on an event loop."""
 
 from __future__ import annotations
 
@@ -15,18 +15,20 @@ T = TypeVar("T")
 
 
 def with_service(settings: Settings, work: Callable[[Service], Awaitable[T]]) -> T:
-    """Makes the store if it is new."""
+    """Runs `work` and returns its result. Creates the store if there is none."""
     from outlast.runtime.service import run_as_main
 
     return run_as_main(settings, work)
 
 
 def with_run(settings: Settings, id: str, work: Callable[[RunService], Awaitable[T]]) -> T:
+    """Runs `work` on an existing run, and returns its result. Creates no store."""
+
     async def main(service: Service) -> T:
         return await work(await service.get(id))
 
     if not has_store(settings):
-        raise RunNotFound(f"There is no run {id!r}. {no_store(settings)}")
+        raise RunNotFound(f"There is no run {id!r}. {no_store_message(settings)}")
     return with_service(settings, main)
 
 
@@ -36,7 +38,7 @@ def has_store(settings: Settings) -> bool:
     return store_exists(settings.store)
 
 
-def no_store(settings: Settings) -> str:
+def no_store_message(settings: Settings) -> str:
     return (
         f"There is no store at {settings.store}. Name another with --store or OUTLAST_STORE, "
         "or start a run: outlast run --help"
@@ -44,6 +46,6 @@ def no_store(settings: Settings) -> str:
 
 
 def require_store(settings: Settings) -> None:
-    """For a verb that would otherwise make an empty store, only to report on it."""
+    """Refuses to go on without a store, so that a verb does not create one only to report on it."""
     if not has_store(settings):
-        raise UsageError(no_store(settings))
+        raise UsageError(no_store_message(settings))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from outlast.cli.connection import with_run
+from outlast.cli.formatting import report_status
 from outlast.cli.options import (
     Budget,
     Deadline,
@@ -16,7 +17,6 @@ from outlast.cli.options import (
     parse_json,
     text_flag,
 )
-from outlast.cli.words import report_status
 from outlast.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -94,6 +94,8 @@ def resume(
 def _control(
     settings: Settings, id: str, json: bool, change: Callable[["RunService"], Awaitable[None]]
 ) -> None:
+    """Applies the change, and prints the run's status after it."""
+
     async def apply(run: "RunService") -> "TaskState":
         await change(run)
         return await run.state()

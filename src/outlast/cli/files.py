@@ -1,4 +1,4 @@
-"""`diff` and `files`."""
+"""The `diff` and `files` verbs."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -8,8 +8,8 @@ from typer import Argument, Option
 from outlast._text import count
 from outlast.cli import output
 from outlast.cli.connection import with_run
+from outlast.cli.formatting import effects, file_changes, outputs, preview, section
 from outlast.cli.options import At, Json, RunId
-from outlast.cli.words import effects, file_changes, outputs, preview, section
 from outlast.runtime.settings import Settings
 from outlast.state.entries import call_id
 from outlast.state.errors import UsageError
@@ -35,7 +35,7 @@ def diff(
         _show_patch(with_run(settings, id, lambda run: run.patch(a, b)))
     else:
         found = with_run(settings, id, lambda run: run.diff(a, b))
-        output.show(as_json_text(found, indent=2) if json else _changes(found))
+        output.show(as_json_text(found, indent=2) if json else _diff_text(found))
 
 
 def _show_patch(patch: bytes) -> None:
@@ -45,7 +45,7 @@ def _show_patch(patch: bytes) -> None:
         output.show_bytes(patch)
 
 
-def _changes(found: "Diff") -> str:
+def _diff_text(found: "Diff") -> str:
     fields = [
         (name, preview(change.before, 40), preview(change.after))
         for name, change in found.state.items()

@@ -13,6 +13,8 @@ from outlast.state.json_text import as_json_text
 
 
 class JsonLines(logging.Formatter):
+    """Formats a record as one JSON object, with the worker and the run that it belongs to."""
+
     worker: str | None = None
 
     def format(self, record: logging.LogRecord) -> str:
@@ -29,15 +31,15 @@ class JsonLines(logging.Formatter):
 
 
 @contextmanager
-def log_as_asked() -> Iterator[JsonLines]:
-    """Formats all that outlast prints inside, its last error too, if `OUTLAST_LOG` says so."""
+def configured_log_format() -> Iterator[JsonLines]:
+    """Applies `OUTLAST_LOG` to all that outlast prints in the block, including a final error."""
     kind, lines = os.environ.get("OUTLAST_LOG") or "text", JsonLines()
     if kind not in ("text", "json"):
         raise UsageError(f"OUTLAST_LOG is text or json, not {kind!r}.")
     if kind == "text":
         yield lines
         return
-    with output.formatted(lines):
+    with output.using_formatter(lines):
         try:
             yield lines
         except OutlastError as error:

@@ -1,4 +1,4 @@
-"""`ls` and `log`."""
+"""The `ls` and `log` verbs."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -6,9 +6,9 @@ from typer import Option
 
 from outlast._text import local_time, table
 from outlast.cli import output
-from outlast.cli.connection import has_store, no_store, with_run, with_service
+from outlast.cli.connection import has_store, no_store_message, with_run, with_service
+from outlast.cli.formatting import status_text
 from outlast.cli.options import Json, RunId, text_flag
-from outlast.cli.words import status_words
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Status
 
@@ -34,11 +34,11 @@ def ls(
         heading = "RUN", "TASK", "STATUS", "CHECKPOINT", "UPDATED"
         output.show(table([heading, *map(_row, runs)]))
     else:
-        output.tell("No runs." if exists else no_store(settings))
+        output.tell("No runs." if exists else no_store_message(settings))
 
 
 def _row(run: "RunSummary") -> tuple[object, ...]:
-    status = status_words(run.status, run.reason, run.abandoned)
+    status = status_text(run.status, run.reason, run.abandoned)
     return run.id, run.task, status, run.checkpoint, local_time(run.updated_at)
 
 

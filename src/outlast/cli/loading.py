@@ -19,8 +19,11 @@ AGENT = "outlast.agent"
 _NAME_A_TASK = "Name a file and its task, as in: outlast run app.py:task --id ID"
 
 
-def load_roster(app: str | None, **overrides: Any) -> TaskRegistry:
-    """The tasks that importing the app defines, and the built-in agent with these settings."""
+def load_registry(app: str | None, **overrides: Any) -> TaskRegistry:
+    """Imports the app, and returns its tasks together with the built-in agent.
+
+    `overrides` replace the settings that each run of the agent has stored.
+    """
     if app is not None:
         place, colon, name = app.rpartition(":")
         if colon and name.isidentifier():
@@ -42,6 +45,7 @@ def load_task(target: str) -> Task[..., Any]:
 
 
 def task_in(module: ModuleType, target: str) -> Task[..., Any]:
+    """The task that `target` names in a module that is already loaded."""
     place, name = target.rsplit(":", 1) if ":" in target else (target, "")
     found = getattr(module, name, None)
     if isinstance(found, Task):
@@ -59,6 +63,7 @@ def task_in(module: ModuleType, target: str) -> Task[..., Any]:
 
 
 def load_module(place: str) -> ModuleType:
+    """Imports a file by its path, or a module by its dotted name."""
     if place.endswith(".py") or not all(part.isidentifier() for part in place.split(".")):
         return _run_file(place)
     sys.path.insert(0, os.getcwd())
@@ -67,7 +72,7 @@ def load_module(place: str) -> ModuleType:
 
 
 def _run_file(place: str) -> ModuleType:
-    """As `python app.py` would, with no cached bytecode to hide an edit, but not as `__main__`."""
+    """Runs a file as `python app.py` would, but not as `__main__`. No bytecode is cached."""
     path = Path(os.path.abspath(place))
     try:
         source = decode_source(path.read_bytes())
@@ -93,6 +98,7 @@ def _run_file(place: str) -> ModuleType:
 
 @contextmanager
 def _importing(place: str) -> Iterator[None]:
+    """Turns an error in importing the user's code into a `UsageError` with their traceback."""
     try:
         yield
     except (Exception, SystemExit) as error:

@@ -22,6 +22,7 @@ _DURATION = re.compile(r"(\d+(?:\.\d+)?)([smhd])")
 
 
 def text_flag(name: str, metavar: str, help: str) -> Any:
+    """An option that takes a value. Its help states the default, if there is one."""
     return Option(name, metavar=metavar, help=help, show_default=False)
 
 
@@ -92,7 +93,7 @@ def with_settings(verb: Callable[..., None]) -> Callable[..., None]:
 
 
 def parse_json(flag: str, text: str) -> Any:
-    """JSON as it was typed, or from the file that `@file` names."""
+    """Parses JSON as it was typed, or from the file that `@file` names."""
     text = text.removeprefix("\ufeff")  # As in "$(cat file)", of a file saved on Windows.
     path = text[1:] if text.startswith("@") else None
     try:
@@ -113,6 +114,7 @@ def parse_json(flag: str, text: str) -> Any:
 
 
 def keyword_arguments(text: str) -> dict[str, Any]:
+    """Parses `--input`."""
     value = parse_json("--input", text)
     if not isinstance(value, dict):
         raise UsageError(
@@ -140,7 +142,7 @@ def _parse_limit(text: str) -> tuple[str, float]:
 
 
 def parse_deadline(text: str | None) -> datetime | float | None:
-    """A moment, or seconds from now. A time with no offset is local."""
+    """Parses `--deadline` as a time, or as seconds from now. A time with no offset is local."""
     if text is None:
         return None
     if duration := _DURATION.fullmatch(text):

@@ -1,4 +1,7 @@
-"""Results to stdout, and everything else to stderr. Whatever text passes through stays text."""
+"""Printing: `show` writes results to stdout, and `tell` writes everything else to stderr.
+
+Control characters in text are made visible, so that no stored text can drive the terminal.
+"""
 
 import logging
 import os
@@ -16,7 +19,7 @@ _formatter: logging.Formatter | None = None
 
 
 def show(text: str) -> None:
-    """Prints a result."""
+    """Prints a result on stdout."""
     show_bytes(_encoded(text))
 
 
@@ -25,6 +28,7 @@ def show_json(value: Any, indent: int | None = 2) -> None:
 
 
 def show_bytes(data: bytes) -> None:
+    """Writes bytes to stdout unchanged. A closed pipe ends the process as SIGPIPE would."""
     try:
         _write(sys.stdout, data)
     except BrokenPipeError:
@@ -36,7 +40,7 @@ def show_bytes(data: bytes) -> None:
 
 
 def tell(text: str, level: int = logging.INFO) -> None:
-    """Prints progress or an error. A run goes on when nobody is reading."""
+    """Prints progress or an error on stderr. A failed write is ignored, so the run goes on."""
     if _formatter:
         text = _formatter.format(logging.LogRecord("outlast", level, "", 0, text, None, None))
     _to_stderr(text)
@@ -70,7 +74,7 @@ def _write(stream: TextIO, data: bytes) -> None:
 
 
 @contextmanager
-def stdout_kept_for_the_result() -> Iterator[None]:
+def stdout_to_stderr() -> Iterator[None]:
     """Sends to stderr what the user's code, and any program that it starts, prints."""
     kept = os.dup(1)
     os.dup2(2, 1)
@@ -83,7 +87,7 @@ def stdout_kept_for_the_result() -> Iterator[None]:
         os.close(kept)
 
 
-class _Teller(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         kind = f"{record.levelname.capitalize()}: " if record.levelno > logging.INFO else ""
         try:
@@ -93,11 +97,11 @@ class _Teller(logging.Handler):
 
 
 @contextmanager
-def formatted(formatter: logging.Formatter) -> Iterator[None]:
-    """Formats what is told, and the warnings of any logger that has been given no handler."""
+def using_formatter(formatter: logging.Formatter) -> Iterator[None]:
+    """Applies a formatter to `tell`, and to the warnings of any logger that has no handler."""
     global _formatter
     before = _formatter, logging.lastResort
-    _formatter, logging.lastResort = formatter, _Teller(logging.WARNING)
+    _formatter, logging.lastResort = formatter, _StderrHandler(logging.WARNING)
     try:
         yield
     finally:
@@ -105,11 +109,14 @@ def formatted(formatter: logging.Formatter) -> Iterator[None]:
 
 
 @contextmanager
-def telling(level: int) -> Iterator[None]:
+def printing_logs(level: int) -> Iterator[None]:
     """Prints outlast's own log from this level up, however the user's code sets up logging."""
     log = logging.getLogger("outlast")
     handlers, propagate, before = log.handlers, log.propagate, log.level
-    log.handlers = [*(other for other in handlers if not isinstance(other, _Teller)), _Teller()]
+    log.handlers = [
+        *(other for other in handlers if not isinstance(other, _StderrHandler)),
+        _StderrHandler(),
+    ]
     log.propagate = False
     log.setLevel(level)
     try:

@@ -14,13 +14,15 @@ from outlast.cli.output import tell
 from outlast.runtime.client import signal_handlers
 from outlast.state.errors import OutlastError
 
-TRIAL_S = 120
+LOAD_TIMEOUT_S = 120
 """How long new code may take to load."""
 
 _SIGNALS = (signal.SIGHUP, signal.SIGTERM, signal.SIGINT)
 
 
 class Reloader:
+    """Handles SIGHUP: tries the new code in a subprocess, drains, and restarts this process."""
+
     def __init__(self, app: str | None) -> None:
         self._app = app
         # From before the app could change them: an old value would hide an edit of its `.env`.
@@ -33,23 +35,23 @@ class Reloader:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
     def watch(self, drain: Callable[[], None]) -> None:
-        """On a thread, since a step may be holding the event loop."""
+        """Calls `drain` after a SIGHUP if the new code loads. Uses a thread: a step may block."""
         threading.Thread(target=self._watch, args=(drain,), daemon=True).start()
 
     def _watch(self, drain: Callable[[], None]) -> None:
         while True:
             self._hangups.get()
-            if self._loads():
+            if self._new_code_loads():
                 tell("Reloading, once the calls in flight have committed.")
                 drain()
             else:
                 tell("Not reloaded: the new code does not load. The worker keeps the old code.")
 
-    def _loads(self) -> bool:
-        trial = f"from {__name__} import trial; trial({self._app!r})"
+    def _new_code_loads(self) -> bool:
+        script = f"from {__name__} import trial; trial({self._app!r})"
         try:
             return not subprocess.call(
-                [sys.executable, "-P", "-c", trial],
+                [sys.executable, "-P", "-c", script],
                 cwd=self._directory,
                 env=self._environment,
                 stdin=subprocess.DEVNULL,
@@ -59,7 +61,8 @@ class Reloader:
             tell(f"Cannot start {sys.executable}: {error.strerror}.")
             return False
 
-    def start_again(self) -> NoReturn:
+    def restart(self) -> NoReturn:
+        """Replaces this process with a new one, keeping its ID, arguments and first environment."""
         # A blocked signal stays pending across exec, until the new process has its handlers.
         signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         with suppress(OSError):
@@ -69,12 +72,15 @@ class Reloader:
 
 
 def trial(app: str | None) -> NoReturn:
-    """A process that only loads the code. It waits for no thread that the code has started."""
-    signal.alarm(TRIAL_S)
-    from outlast.cli.loading import load_roster
+    """Loads the app and exits, without waiting for its threads. The exit code tells if it loaded.
+
+    A worker of an earlier release calls this by name, to reload after an upgrade.
+    """
+    signal.alarm(LOAD_TIMEOUT_S)
+    from outlast.cli.loading import load_registry
 
     try:
-        load_roster(app)
+        load_registry(app)
     except OutlastError as error:
         tell(str(error))
         os._exit(1)

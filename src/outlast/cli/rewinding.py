@@ -1,4 +1,4 @@
-"""`rewind` and `fork`."""
+"""The `rewind` and `fork` verbs."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,8 +7,8 @@ from typer import Argument, Option
 from outlast._text import brief
 from outlast.cli import output
 from outlast.cli.connection import with_run
+from outlast.cli.formatting import file_changes, preview, report_status, section, status_line
 from outlast.cli.options import Json, RunId, text_flag
-from outlast.cli.words import file_changes, preview, report_status, section, status_line
 from outlast.runtime.settings import Settings
 
 if TYPE_CHECKING:
@@ -38,13 +38,13 @@ def rewind(
     if json:
         output.show_json(changes)
     elif dry_run:
-        output.show(_words(f"A rewind to checkpoint {checkpoint} would do this.", changes))
+        output.show(_rewind_text(f"A rewind to checkpoint {checkpoint} would do this.", changes))
     else:
         heading = f"Rewound to checkpoint {checkpoint}. A rewind can itself be rewound."
-        output.show(f"{_words(heading, changes)}\n\n{status_line(state)}")
+        output.show(f"{_rewind_text(heading, changes)}\n\n{status_line(state)}")
 
 
-def _words(heading: str, changes: "Rewind") -> str:
+def _rewind_text(heading: str, changes: "Rewind") -> str:
     staying = [
         (
             e.call,

@@ -1,4 +1,4 @@
-"""`run` and `agent`."""
+"""The `run` and `agent` verbs, which execute a run in the foreground or queue it."""
 
 import shlex
 import sys
@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from outlast.cli import output
 from outlast.cli.connection import with_run
+from outlast.cli.formatting import report_status
 from outlast.cli.options import (
     Budget,
     Deadline,
@@ -19,7 +20,6 @@ from outlast.cli.options import (
     parse_deadline,
     text_flag,
 )
-from outlast.cli.words import report_status
 from outlast.runtime.settings import Settings
 from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.json_text import as_json_text
@@ -54,14 +54,14 @@ def run(
     json: Json = False,
 ) -> None:
     """Run or resume a task, and print its result as JSON."""
-    from outlast.cli.attending.attendant import Attendant
+    from outlast.cli.foreground.run import ForegroundRun
     from outlast.cli.loading import load_task
 
     arguments = None if input is None else keyword_arguments(input)
     options = _options(source, with_ignored, goal, constraints, budget, deadline)
-    with output.stdout_kept_for_the_result():
-        attendant = Attendant(settings, id, load_task(target), arguments, options)
-        outcome = attendant.queue() if detach else attendant.attend()
+    with output.stdout_to_stderr():
+        foreground = ForegroundRun(settings, id, load_task(target), arguments, options)
+        outcome = foreground.queue() if detach else foreground.execute()
     if detach:
         report_status(outcome, json)
     else:
@@ -96,14 +96,16 @@ def agent(
     _check_agent(settings, id, goal, env or [])
 
     from outlast.agent import coding_agent
-    from outlast.cli.attending.attendant import Attendant
+    from outlast.cli.foreground.run import ForegroundRun
 
     task = coding_agent(model, network=network, env=env or [])
-    attendant = Attendant(settings, id, task, None if goal is None else {"goal": goal}, options)
+    foreground = ForegroundRun(
+        settings, id, task, None if goal is None else {"goal": goal}, options
+    )
     if detach:
-        report_status(attendant.queue(), json)
+        report_status(foreground.queue(), json)
         return
-    answer = attendant.attend()
+    answer = foreground.execute()
     output.show(answer if sys.stdout.isatty() and not json else as_json_text(answer))
     output.tell(_how_to_apply(settings, id, source))
 
@@ -118,6 +120,7 @@ def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
 
 
 def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> None:
+    """Refuses bad arguments before the slow import of the agent."""
     if goal is None:
         try:
             with_run(settings, id, lambda run: run.row())

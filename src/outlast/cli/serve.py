@@ -1,4 +1,4 @@
-"""`serve`."""
+"""The `serve` verb."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from typer import Option
 
 from outlast.cli import output
 from outlast.cli.options import App, text_flag
-from outlast.cli.worker import Concurrency, work
+from outlast.cli.worker import Concurrency, run_worker
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 
@@ -23,7 +23,7 @@ PORT = 7878
 SHORTEST_TOKEN = 8
 TOKEN, READ_TOKEN = "OUTLAST_TOKEN", "OUTLAST_READ_TOKEN"
 MADE_TOKEN = "_OUTLAST_MADE_TOKEN"
-"""Carries a token that the server made itself across a reload."""
+"""The variable that carries a token that the server made across a reload."""
 
 
 def serve(
@@ -49,8 +49,8 @@ def serve(
     token = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
 
     @contextmanager
-    def listening() -> Iterator["Endpoints"]:
-        from outlast.cli.listening import address, bind
+    def serve_http() -> Iterator["Endpoints"]:
+        from outlast.cli.endpoints import address, bind
         from outlast.runtime.service import defined_tasks
         from outlast.runtime.service.endpoints import Endpoints
         from outlast.server.guard import Access
@@ -65,7 +65,7 @@ def serve(
             output.tell(_link(url, show, None if given else token))
             yield endpoints
 
-    work(settings, app, concurrency, listening, loads_first=True, executes=not no_worker)
+    run_worker(settings, app, concurrency, serve_http, load_first=True, execute=not no_worker)
 
 
 def _token_in(variable: str) -> str | None:
@@ -79,11 +79,12 @@ def _token_in(variable: str) -> str | None:
 
 
 def _reachable(host: str) -> str:
+    """The address to connect to, for a server that may listen on all of them."""
     return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 
 
 def _link(url: str, run: str | None, token: str | None) -> str:
-    """The token is in the fragment, which a browser sends to nobody."""
+    """The line that links to the console. A browser never sends the fragment, with its token."""
     page = "" if run is None else f"/runs/{quote(run, safe='', errors='replace')}"
     if token:
         return f"The console is at {url}#{page}?token={token}"

@@ -1,4 +1,4 @@
-"""`show`: a run's task state, or its conversation."""
+"""The `show` verb, which prints a run's task state or its conversation."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,8 @@ from typer import Option
 from outlast._text import brief, count, local_time, table
 from outlast.cli import output
 from outlast.cli.connection import with_run
+from outlast.cli.formatting import effects, outputs, preview, recoveries, section, status_text
 from outlast.cli.options import At, Json, RunId
-from outlast.cli.words import effects, outputs, preview, recoveries, section, status_words
 from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 
@@ -47,6 +47,7 @@ def show(
 
 
 def _needs_a_worker(report: "Report", state: "TaskState") -> bool:
+    """Whether the run is due, and no live worker knows its task."""
     due = state.status == "waiting" and state.wake_at and state.wake_at.timestamp() <= report.now
     return bool(due or state.status == "queued") and not report.served
 
@@ -72,12 +73,13 @@ def _state(state: "TaskState", why: str, unserved: bool) -> str:
 
 
 def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, object]]:
+    """The rows of the top table. The caller drops those whose value is empty."""
     abandoned = state.status == "running" and state.next is not None
     files = state.workspace
     yield "run", state.id
     yield "task", state.task
     yield "parent", state.parent
-    yield "status", status_words(state.status, state.reason, abandoned)
+    yield "status", status_text(state.status, state.reason, abandoned)
     yield "worker", unserved and f"No live worker knows the task {state.task}, so it stands still."
     yield "why", why
     yield "next", state.next

@@ -10,7 +10,7 @@ _OUTLAST = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def describe(error: BaseException) -> str:
-    """Outlast's own errors say all that there is to say, so they get no traceback."""
+    """An error as text, with its traceback. Outlast's own errors need none, and get none."""
     if isinstance(error, OutlastError):
         return str(error)
     report = TracebackException.from_exception(error)

@@ -1,4 +1,4 @@
-"""`export`, `import`, `gc` and `rm`."""
+"""The `export`, `import`, `gc` and `rm` verbs."""
 
 import os
 import shlex
@@ -9,9 +9,9 @@ from typer import Argument
 
 from outlast._text import count
 from outlast.cli import output
-from outlast.cli.bar import progress_bar
 from outlast.cli.connection import require_store, with_run, with_service
 from outlast.cli.options import Json, RunId, text_flag
+from outlast.cli.progress_bars import progress_bar
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
@@ -54,8 +54,8 @@ def rm(settings: Settings, id: RunId, json: Json = False) -> None:
     """Delete a run and its children, for good."""
     with progress_bar() as progress:
         runs = with_run(settings, id, lambda run: run.rm(progress=progress))
-    words = f"Removed {_runs(runs)}. To free the space: outlast gc{settings.flags}"
-    _report({"runs": runs}, json, words)
+    text = f"Removed {_runs(runs)}. To free the space: outlast gc{settings.flags}"
+    _report({"runs": runs}, json, text)
 
 
 def _runs(ids: Sequence[str]) -> str:
@@ -63,8 +63,8 @@ def _runs(ids: Sequence[str]) -> str:
     return f"run {ids[0]!r}{others}"
 
 
-def _report(done: object, json: bool, words: str) -> None:
-    output.show(as_json_text(done, indent=2) if json else words)
+def _report(done: object, json: bool, text: str) -> None:
+    output.show(as_json_text(done, indent=2) if json else text)
 
 
 def _size(size: int) -> str:

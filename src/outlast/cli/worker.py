@@ -1,4 +1,4 @@
-"""`worker`."""
+"""The `worker` verb, and the worker process that `serve` shares with it."""
 
 import logging
 from collections.abc import Callable
@@ -37,60 +37,65 @@ def worker(
     host: Host = None,
 ) -> None:
     """Execute queued runs. SIGTERM drains; SIGHUP reloads the code."""
-    work(settings, app, concurrency, partial(_listening, host, port))
+    run_worker(settings, app, concurrency, partial(_endpoints_if_asked, host, port))
 
 
-def work(
+def run_worker(
     settings: Settings,
     app: str | None,
     concurrency: int | None,
-    listening: Callable[[], AbstractContextManager["Endpoints | None"]],
+    serve_http: Callable[[], AbstractContextManager["Endpoints | None"]],
     *,
-    loads_first: bool = False,
-    executes: bool = True,
+    load_first: bool = False,
+    execute: bool = True,
 ) -> None:
-    """The life of a worker's process. It listens while the app loads, unless it `loads_first`."""
+    """Loads the app, serves HTTP and executes runs, until a signal stops or reloads the process.
+
+    HTTP is served while the app loads, unless `load_first` is set.
+    """
     reloader = Reloader(app)  # First, since the imports below take a while.
 
     import asyncio
 
-    from outlast.cli.json_log import log_as_asked
-    from outlast.cli.loading import load_roster
+    from outlast.cli.json_log import configured_log_format
+    from outlast.cli.loading import load_registry
     from outlast.runtime.service import CONCURRENCY, Stopper, flush_traces, run_as_main
 
     async def main(service: "Service") -> None:
         log.worker = service.worker_id
         reloader.watch(stopper.hand_over)
-        if not executes:
+        if not execute:
             await asyncio.Event().wait()
-        on_ready = partial(_announce, settings, roster)
-        await service.work_on(roster, concurrency or CONCURRENCY, endpoints, on_ready)
+        on_ready = partial(_announce, settings, registry)
+        await service.work_on(registry, concurrency or CONCURRENCY, endpoints, on_ready)
 
     stopper = Stopper()
     try:
-        with log_as_asked() as log:
-            loaded = load_roster(app) if loads_first else None
-            with listening() as endpoints:
-                roster = loaded or load_roster(app)
-                with output.telling(logging.INFO):
+        with configured_log_format() as log:
+            loaded = load_registry(app) if load_first else None
+            with serve_http() as endpoints:
+                registry = loaded or load_registry(app)
+                with output.printing_logs(logging.INFO):
                     run_as_main(settings, main, stopper)
     except SystemExit:
         flush_traces()
         if stopper.is_handing_over:
-            reloader.start_again()
+            reloader.restart()
         raise
 
 
-def _listening(host: str | None, port: int | None) -> AbstractContextManager["Endpoints | None"]:
+def _endpoints_if_asked(
+    host: str | None, port: int | None
+) -> AbstractContextManager["Endpoints | None"]:
     if port is None:
         if host is not None:
             raise UsageError("--host says where --port listens. Add --port, or leave out --host.")
         return nullcontext()
-    from outlast.cli.listening import listening
+    from outlast.cli.endpoints import serving_endpoints
 
-    return listening(host or "127.0.0.1", port)
+    return serving_endpoints(host or "127.0.0.1", port)
 
 
-def _announce(settings: Settings, roster: "TaskRegistry") -> None:
-    tasks = ", ".join(sorted(roster.names))
+def _announce(settings: Settings, registry: "TaskRegistry") -> None:
+    tasks = ", ".join(sorted(registry.names))
     output.tell(f"The worker is ready, on the store at {settings.store}. Tasks: {tasks}")

@@ -1,1 +1,1 @@
-"""The HTTP API and the console: a thin layer over the client."""
+"""The HTTP API and the console: a thin layer over `outlast.runtime.service`."""

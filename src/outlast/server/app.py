@@ -1,4 +1,4 @@
-"""Puts the routes together."""
+"""Builds the ASGI application from the routes, the console and the guard."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -14,10 +14,10 @@ from starlette.types import ASGIApp
 
 from outlast.runtime.service import Service, Task
 from outlast.runtime.service.endpoints import Reply
-from outlast.server import seeing, steering
+from outlast.server import control_routes, read_routes
 from outlast.server.bodies import Refusal
 from outlast.server.guard import Access, Guard
-from outlast.server.replies import explain_errors
+from outlast.server.replies import add_error_handlers
 
 CONSOLE = Path(__file__).with_name("console")
 
@@ -27,6 +27,7 @@ Probes = Mapping[str, Callable[[], Reply]]
 def make_app(
     service: Service, tasks: Mapping[str, Task[..., Any]], access: Access, probes: Probes
 ) -> ASGIApp:
+    """Builds the app. `tasks` may be started over HTTP; `probes` serve health and metrics."""
     app = FastAPI(
         title="outlast",
         version=version("outlast"),
@@ -37,8 +38,8 @@ def make_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.tasks = service, tasks
-    explain_errors(app)
-    for router in steering.signals, steering.router, seeing.router:
+    add_error_handlers(app)
+    for router in control_routes.signals, control_routes.router, read_routes.router:
         app.include_router(
             router,
             prefix="/v1",
@@ -46,7 +47,7 @@ def make_app(
             responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
         )
     for path, probe in probes.items():
-        app.router.add_route(path, partial(_answer, probe), include_in_schema=False)
+        app.router.add_route(path, partial(_probe_response, probe), include_in_schema=False)
     app.router.add_route(
         "/", lambda _: FileResponse(CONSOLE / "index.html"), include_in_schema=False
     )
@@ -54,6 +55,6 @@ def make_app(
     return Guard(app, access)
 
 
-def _answer(probe: Callable[[], Reply], _request: object) -> Response:
+def _probe_response(probe: Callable[[], Reply], _request: object) -> Response:
     reply = probe()
     return Response(reply.body, reply.status, media_type=reply.content_type)

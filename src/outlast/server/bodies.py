@@ -1,4 +1,4 @@
-"""What requests hold, and the replies that only HTTP has."""
+"""The request bodies, and the response bodies that only the HTTP API has."""
 
 from datetime import datetime
 from typing import Annotated, Any

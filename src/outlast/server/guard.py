@@ -32,15 +32,19 @@ _HEADERS = [
 
 @dataclass(frozen=True)
 class Access:
+    """Who may use the server: its tokens, and the host names that it answers to."""
+
     token: str = field(repr=False)
     read_token: str | None = field(default=None, repr=False)
     host: str = "localhost"
-    """Where it listens. It also goes by `localhost` and any IP address."""
+    """Where the server listens. `localhost` and any IP address are accepted too."""
     proxies: Collection[str] = ()
-    """Its other names. Their pages may use it, since a proxy may rewrite the Host header."""
+    """Other host names. These pass as origins too, since a proxy may rewrite the Host header."""
 
 
 class Guard:
+    """ASGI middleware that checks host, origin, token and size, and adds security headers."""
+
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self._app, self._access = app, access
         self._proxies = {*map(str.lower, access.proxies)}
@@ -55,28 +59,29 @@ class Guard:
         # Routed as it was sent, so that %2F in an ID is never taken for the start of a verb.
         scope = {**scope, "path": scope["raw_path"].decode("latin-1")}
         app = self._app if scope["path"] in HEALTH else self._refusal(scope) or self._app
-        await app(scope, _limited(receive), with_headers)
+        await app(scope, _limit_body(receive), with_headers)
 
     def _refusal(self, scope: Scope) -> Json | None:
+        """The error response for a request that may not go on, or None."""
         headers = Headers(scope=scope)
         host, origin = headers.get("host", ""), headers.get("origin")
-        if not self._goes_by(name := _name_in(f"//{host}")):
+        if not self._is_own_host(name := _hostname(f"//{host}")):
             advice = "If that name is meant, start the server with --allow-host and the name."
             return refusal(403, "UnknownHost", f"This server is not {name!r}. {advice}")
-        if origin and origin.partition("://")[2] != host and _name_in(origin) not in self._proxies:
+        if origin and origin.partition("://")[2] != host and _hostname(origin) not in self._proxies:
             return refusal(403, "OtherOrigin", f"A page from {origin!r} may not use this server.")
         if scope["path"] == "/" or scope["path"].startswith("/console/"):
             return None  # The console's own files hold no data, and a browser sends them no token.
-        return self._without_right(scope, headers) or _too_large(headers)
+        return self._token_refusal(scope, headers) or _size_refusal(headers)
 
-    def _goes_by(self, name: str) -> bool:
-        """Another site can point its own name at this machine, but not an address."""
+    def _is_own_host(self, name: str) -> bool:
+        """Any IP address passes: another site can point its name here, but not its address."""
         try:
             return name in self._hosts or bool(ipaddress.ip_address(name))
         except ValueError:
             return False
 
-    def _without_right(self, scope: Scope, headers: Headers) -> Json | None:
+    def _token_refusal(self, scope: Scope, headers: Headers) -> Json | None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         writes, reads = (
             known is not None and secrets.compare_digest(token.encode(), known.encode())
@@ -91,20 +96,20 @@ class Guard:
         return None
 
 
-def _name_in(url: str) -> str:
+def _hostname(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
 
 
-def _too_large(headers: Headers) -> Json | None:
+def _size_refusal(headers: Headers) -> Json | None:
     over = int(headers.get("content-length", 0)) > MAX_BODY_MIB << 20
     return refusal(413, "TooLarge", f"{_TOO_LARGE}.") if over else None
 
 
-def _limited(receive: Receive) -> Receive:
-    """A body that is sent in chunks states no length."""
+def _limit_body(receive: Receive) -> Receive:
+    """Enforces the size limit as the body arrives, since a chunked body states no length."""
     left = MAX_BODY_MIB << 20
 
     async def counting() -> Message:

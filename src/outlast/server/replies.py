@@ -1,4 +1,4 @@
-"""JSON replies, and errors as JSON that names the cause."""
+"""JSON responses, including those for errors."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +12,8 @@ from outlast.state.json_text import as_json_text
 
 
 class Json(Response):
+    """A response in the same JSON that the command line prints."""
+
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
@@ -19,28 +21,31 @@ class Json(Response):
 
 
 def refusal(status: int, kind: str, message: str, headers: Mapping[str, str] | None = None) -> Json:
+    """An error response. `kind` is its `type` field."""
     return Json({"error": {"type": kind, "message": message}}, status, headers)
 
 
-def explain_errors(app: FastAPI) -> None:
+def add_error_handlers(app: FastAPI) -> None:
+    """Has the app answer every kind of error with JSON that names the cause."""
+
     @app.exception_handler(OutlastError)
-    async def ours(_: Request, error: OutlastError) -> Json:
+    async def outlast_error(_: Request, error: OutlastError) -> Json:
         return refusal(_status_of(error), type(error).__name__, str(error))
 
     @app.exception_handler(RequestValidationError)
-    async def malformed(_: Request, error: RequestValidationError) -> Json:
+    async def invalid_request(_: Request, error: RequestValidationError) -> Json:
         faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5])
         advice = "A body is JSON, sent as application/json. See GET /v1/openapi.json"
         return refusal(422, "BadRequest", f"{'; '.join(faults)}. {advice}")
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Json:
+    async def http_error(_: Request, error: HTTPException) -> Json:
         kind = {404: "NotFound", 413: "TooLarge"}.get(error.status_code, "BadRequest")
         message = f"{error.detail}. See GET /v1/openapi.json"
         return refusal(error.status_code, kind, message, error.headers)
 
     @app.exception_handler(Exception)
-    async def unforeseen(_: Request, error: Exception) -> Json:
+    async def unexpected_error(_: Request, error: Exception) -> Json:
         return refusal(500, type(error).__name__, "The server has a fault. See its log.")
 
 

@@ -15,17 +15,17 @@ from outlast.runtime.settings import Settings
 from outlast.server.app import Probes, make_app
 from outlast.server.guard import Access
 
-CLOSING_S = 0.5
+SHUTDOWN_GRACE_S = 0.5
 """How long a request may go on once the server is to stop."""
 
 
 class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        asyncio.get_running_loop().call_later(CLOSING_S, self._hang_up)
+        asyncio.get_running_loop().call_later(SHUTDOWN_GRACE_S, self._abort_connections)
         await super().shutdown(sockets)
 
-    def _hang_up(self) -> None:
-        """A stream of events need never end, and uvicorn would cancel it with a traceback."""
+    def _abort_connections(self) -> None:
+        """Ends event streams, which uvicorn would otherwise cancel with a traceback."""
         for connection in [*self.server_state.connections]:
             connection.transport.abort()
 
@@ -38,6 +38,7 @@ def serving(
     access: Access,
     probes: Probes,
 ) -> Iterator[None]:
+    """Serves HTTP on the socket until the block ends, with its own connection to the store."""
     made = Future[uvicorn.Server]()
 
     async def serve() -> None:
@@ -69,4 +70,4 @@ def serving(
         yield
     finally:
         server.should_exit = True
-        thread.join(4 * CLOSING_S)
+        thread.join(4 * SHUTDOWN_GRACE_S)

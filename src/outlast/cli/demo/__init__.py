@@ -8,7 +8,7 @@ from pathlib import Path
 
 from typer import Exit
 
-from outlast.cli import output, words
+from outlast.cli import formatting, output
 from outlast.cli.options import Json, Sandbox
 
 
@@ -25,8 +25,8 @@ def demo(sandbox: Sandbox = None, json: Json = False) -> None:
         output.show_json({"ok": ok, "claims": claims, "state": state, "console": console})
     else:
         verdicts = [("ok" if held else "FAILED", claim) for claim, held in claims.items()]
-        output.show(f"\n{words.recoveries(state.recoveries)}\n")
-        output.show(words.section("Checked", ("RESULT", "CLAIM"), verdicts))
+        output.show(f"\n{formatting.recoveries(state.recoveries)}\n")
+        output.show(formatting.section("Checked", ("RESULT", "CLAIM"), verdicts))
         if console:
             output.show(f"\nIts store is kept until the next demo. To see the run:\n  {console}")
     if tour.lacks_sandbox:

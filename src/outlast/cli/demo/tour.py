@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 
-from outlast.cli.attending.progress import Progress
 from outlast.cli.connection import with_run
 from outlast.cli.demo import project
+from outlast.cli.foreground.progress import Progress
 from outlast.cli.output import tell
 from outlast.runtime.service import RunService
 from outlast.runtime.settings import Settings

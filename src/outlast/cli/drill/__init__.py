@@ -1,4 +1,4 @@
-"""`drill`."""
+"""The `drill` verb."""
 
 import os
 import shlex
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from outlast.cli import output
-from outlast.cli.bar import trials_bar
 from outlast.cli.options import (
     Input,
     Json,
@@ -19,6 +18,7 @@ from outlast.cli.options import (
     parse_json,
     text_flag,
 )
+from outlast.cli.progress_bars import trials_bar
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 
@@ -106,7 +106,7 @@ def drill(
         "seed": seed,
         "strict": strict,
         "sandbox": sandbox,
-        "repeat": _repeater(target, [*common, ("--seed", str(seed))], own, strict),
+        "repeat": _repeat_command(target, [*common, ("--seed", str(seed))], own, strict),
     }
     found = _load_and_drill(target, upgrade, world, options)
     try:
@@ -120,13 +120,13 @@ def drill(
 def _load_and_drill(
     target: str, upgrade: str | None, world: str | None, options: dict[str, Any]
 ) -> "DrillReport":
-    from outlast.cli.drill.loading import load_drilled
+    from outlast.cli.drill.loading import load_drill_code
     from outlast.drill.drill import run_drill
     from outlast.drill.plan import Plan
     from outlast.drill.signals import leaving_on_sigterm
 
-    with output.stdout_kept_for_the_result(), leaving_on_sigterm():
-        code = load_drilled(target, upgrade, world)
+    with output.stdout_to_stderr(), leaving_on_sigterm():
+        code = load_drill_code(target, upgrade, world)
         plan = Plan(load=code.load, upgrade=code.upgrade, world=code.world, **options)
         with trials_bar() as progress:
             return run_drill(plan, code.task, progress)
@@ -150,10 +150,13 @@ def _parse_signal(text: str) -> tuple[str, Any]:
     return name, parse_json(f"--signal {name}", value)
 
 
-def _repeater(
+def _repeat_command(
     target: str, common: Flags, own: dict[str, tuple[str, str | None]], strict: bool
 ) -> Callable[[str, str], str]:
-    """`own` has the flags that only one scenario uses."""
+    """Makes the function that gives the command to repeat one trial.
+
+    `own` has the flags that only one scenario uses.
+    """
 
     def repeat(scenario: str, boundary: str) -> str:
         flags = [*common, own.get(scenario, ("", None))]

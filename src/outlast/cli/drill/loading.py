@@ -25,22 +25,24 @@ _BEFORE_THE_WORLD = (
 
 
 @dataclass(frozen=True)
-class Drilled:
+class DrillCode:
+    """The drilled task, and the functions that load it, its upgrade and its world afresh."""
+
     task: Task[..., Any]
     load: Loader
     upgrade: Loader | None
     world: World | None
 
 
-def load_drilled(target: str, upgrade: str | None, world: str | None) -> Drilled:
-    code = _Code([name for name in (target, upgrade, world) if name])
-    shares_a_file = world is not None and _same(_place(world), _place(target))
+def load_drill_code(target: str, upgrade: str | None, world: str | None) -> DrillCode:
+    code = _FreshLoader([name for name in (target, upgrade, world) if name])
+    shares_a_file = world is not None and _same_path(_place(world), _place(target))
     found = code.world(world) if world else None
     if shares_a_file and not upgrade:
         task = task_in(code.latest, target)
     else:
         task = _first_load(code, target, upgrade, found)
-    return Drilled(
+    return DrillCode(
         task=task,
         load=partial(code.task, target),
         upgrade=partial(code.task, upgrade) if upgrade else None,
@@ -50,8 +52,10 @@ def load_drilled(target: str, upgrade: str | None, world: str | None) -> Drilled
 
 
 def _first_load(
-    code: "_Code", target: str, upgrade: str | None, world: World | None
+    code: "_FreshLoader", target: str, upgrade: str | None, world: World | None
 ) -> Task[..., Any]:
+    """Loads the task in this process, inside the world if it cannot be loaded outside."""
+
     def load() -> Task[..., Any]:
         if upgrade:
             code.task(upgrade)
@@ -63,12 +67,13 @@ def _first_load(
         if world is None:
             raise
     # Only as a last resort, since whatever the world leaves in this process is in every fork.
-    with _inside(world):
+    with _in_world(world):
         return load()
 
 
 @contextmanager
-def _inside(world: World) -> Iterator[None]:
+def _in_world(world: World) -> Iterator[None]:
+    """Enters the world, and restores the environment variables afterwards."""
     before = dict(os.environ)
     try:
         with ExitStack() as stack:
@@ -84,8 +89,8 @@ def _inside(world: World) -> Iterator[None]:
         os.environ.update(before)
 
 
-class _Code:
-    """Each load runs the user's own modules again. Installed libraries stay loaded."""
+class _FreshLoader:
+    """Loads code, running the user's own modules again each time. Libraries stay loaded."""
 
     latest: ModuleType
 
@@ -97,14 +102,14 @@ class _Code:
         self._libraries = tuple(p + os.sep for p in libraries.union(site.getsitepackages()))
 
     def task(self, target: str) -> Task[..., Any]:
-        self._forget()
+        self._unload_user_modules()
         return load_task(target)
 
     def world(self, target: str) -> World:
         place, name = _place(target), target.rpartition(":")[2]
         if place == target:
             raise UsageError(f"--world names a file and a function, as in: --world {place}:world")
-        self._forget()
+        self._unload_user_modules()
         try:
             self.latest = load_module(place)
         except UsageError as error:
@@ -121,7 +126,7 @@ class _Code:
     def enter(self, target: str) -> AbstractContextManager[Any]:
         return self.world(target)()
 
-    def _forget(self) -> None:
+    def _unload_user_modules(self) -> None:
         new = sys.modules.keys() - self._modules
         own = [name for name in new if self._is_users(name)]
         self._modules |= new.difference(own)
@@ -156,5 +161,5 @@ def _place(target: str) -> str:
     return target.rsplit(":", 1)[0]
 
 
-def _same(one: str, other: str) -> bool:
+def _same_path(one: str, other: str) -> bool:
     return os.path.abspath(one) == os.path.abspath(other)

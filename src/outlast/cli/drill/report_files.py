@@ -10,6 +10,8 @@ from outlast.state.errors import OutlastError, UsageError
 
 
 class ReportFiles:
+    """Checks at once that the files can be written, and writes them when the drill is over."""
+
     def __init__(self, report: Path | None, junit: Path | None) -> None:
         self._formats: dict[Path, Callable[[DrillReport], str]] = {}
         if report:
@@ -28,7 +30,7 @@ class ReportFiles:
 
 
 def _check_writable(flag: str, path: Path) -> None:
-    """Before the drill, which may take long. It leaves the place as it was."""
+    """Fails now rather than after a long drill. Leaves no new file behind."""
     existed = os.path.lexists(path)
     try:
         path.open("ab").close()

@@ -112,12 +112,12 @@ class Client:
         await self._work(TaskRegistry(known if tasks else defined_tasks()), concurrency)
 
     async def _work(
-        self, roster: TaskRegistry, concurrency: int, on_ready: Callable[[], None] = lambda: None
+        self, registry: TaskRegistry, concurrency: int, on_ready: Callable[[], None] = lambda: None
     ) -> NoReturn:
         if concurrency < 1:
             raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
         await self._verify_blobs()
-        async with Dispatcher(self._worker, roster, concurrency) as dispatcher:
+        async with Dispatcher(self._worker, registry, concurrency) as dispatcher:
             await result_of(dispatcher.offered)
             on_ready()
             await dispatcher.serve_forever()
@@ -182,8 +182,8 @@ class Client:
         await self._verify_blobs()
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
-        roster = TaskRegistry([*defined_tasks(), task])
-        async with Dispatcher(self._worker, roster, CONCURRENCY, family=run.id) as children:
+        registry = TaskRegistry([*defined_tasks(), task])
+        async with Dispatcher(self._worker, registry, CONCURRENCY, family=run.id) as children:
 
             def look() -> tuple[bool, RunRow, bool]:
                 children.looking = children.looking or bool(store.families.children(handle.id))
@@ -195,21 +195,21 @@ class Client:
                 store.background.raise_if_any_died()
                 busy, run, due = await once_back(look)
                 if due and not self._worker.draining:
-                    await self._advance(run, roster)
+                    await self._advance(run, registry)
                 elif run.status in AT_REST and (run.status == "failed" or not busy):
                     return await handle._outcome(run)
                 else:
                     await asyncio.sleep(POLL_S)
 
-    async def _advance(self, run: RunRow, roster: TaskRegistry) -> None:
+    async def _advance(self, run: RunRow, registry: TaskRegistry) -> None:
         """Executes the run once, if its lease can be had, and raises the task's error if any."""
-        if run.task not in roster.names:
+        if run.task not in registry.names:
             raise UsageError(
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "
                 "Import it, then repeat the command."
             )
         try:
-            execution = await self._worker.advance(run.id, roster)
+            execution = await self._worker.advance(run.id, registry)
         except StoreAway:
             execution = None
         if execution is None:

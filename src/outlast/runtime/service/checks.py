@@ -24,10 +24,10 @@ def verify_store(settings: Settings, progress: Progress | None) -> Verdict:
         return Verdict(ok=False, runs=0, problems=[Problem(run=None, message=message)])
 
 
-def check_replays(settings: Settings, roster: TaskRegistry) -> list[Rehearsed]:
+def check_replays(settings: Settings, registry: TaskRegistry) -> list[Rehearsed]:
     """Replays each unfinished run on these tasks, without executing a call or writing anything."""
     with _open_store(settings) as store:
-        return asyncio.run(rehearse(store, settings, roster))
+        return asyncio.run(rehearse(store, settings, registry))
 
 
 def _open_store(settings: Settings) -> closing[Store]:

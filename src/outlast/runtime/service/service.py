@@ -66,15 +66,15 @@ class Service(Client):
 
     async def work_on(
         self,
-        roster: TaskRegistry,
+        registry: TaskRegistry,
         concurrency: int,
         endpoints: Endpoints | None,
         on_ready: Callable[[], None],
     ) -> None:
         """Like `work`. Reports to the endpoints, and calls `on_ready` once it is taking runs."""
         if endpoints:
-            endpoints.watch(self._worker, roster)
-        await self._work(roster, concurrency, on_ready)
+            endpoints.watch(self._worker, registry)
+        await self._work(registry, concurrency, on_ready)
 
     async def import_archive(self, file: Place, progress: Progress | None) -> Archived:
         """Like `import_`, but returns all that was imported."""

@@ -1,4 +1,4 @@
-"""The routes that change a run. Most reply with how it then stands."""
+"""The routes that change a run. Most reply with the run's summary after the change."""
 
 from typing import Annotated
 from urllib.parse import unquote
@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request
 
 from outlast.runtime.service import Rewind, RunService
 from outlast.server import bodies
-from outlast.server.context import Connected, Run, RunAsSeen
+from outlast.server.dependencies import CurrentService, Run, RunIfMatch
 from outlast.server.replies import Json
 from outlast.state.errors import UsageError
 from outlast.state.task_state import RunSummary
@@ -15,12 +15,12 @@ from outlast.state.task_state import RunSummary
 router = APIRouter()
 
 
-async def _standing(run: RunService) -> Json:
+async def _summary(run: RunService) -> Json:
     return Json(await run.summary())
 
 
 @router.post("/runs", response_model=RunSummary)
-async def start(request: Request, service: Connected, body: bodies.Start) -> Json:
+async def start(request: Request, service: CurrentService, body: bodies.Start) -> Json:
     """Queues a run. Repeating the request is harmless, and other input for the ID is refused."""
     tasks = request.app.state.tasks
     if body.task not in tasks:
@@ -35,47 +35,47 @@ async def start(request: Request, service: Connected, body: bodies.Start) -> Jso
         budget=body.budget,
         deadline=body.deadline,
     )
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/approve", response_model=RunSummary)
-async def approve(run: RunAsSeen, body: bodies.Approve) -> Json:
+async def approve(run: RunIfMatch, body: bodies.Approve) -> Json:
     """Grants or denies an approval."""
     await run.approve(body.call, body.deny)
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/resolve", response_model=RunSummary)
-async def resolve(run: RunAsSeen, body: bodies.Resolve) -> Json:
+async def resolve(run: RunIfMatch, body: bodies.Resolve) -> Json:
     """Settles a pending call."""
     done = {"done": body.done} if "done" in body.model_fields_set else {}
     await run.resolve(body.call, retry=body.retry, fail=body.fail, **done)
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/pause", response_model=RunSummary)
 async def pause(run: Run) -> Json:
     """Stops the run at its next call boundary."""
     await run.pause()
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/resume", response_model=RunSummary)
-async def resume(run: RunAsSeen, body: Annotated[bodies.Resume | None, Body()] = None) -> Json:
+async def resume(run: RunIfMatch, body: Annotated[bodies.Resume | None, Body()] = None) -> Json:
     """Queues a paused, failed or parked run."""
     await (run.resume(body.accept, body.budget, body.deadline) if body else run.resume())
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/cancel", response_model=RunSummary)
 async def cancel(run: Run) -> Json:
     """Cancels the run and its descendants."""
     await run.cancel()
-    return await _standing(run)
+    return await _summary(run)
 
 
 @router.post("/runs/{id:path}/rewind", response_model=Rewind)
-async def rewind(run: RunAsSeen, body: bodies.Rewinding) -> Json:
+async def rewind(run: RunIfMatch, body: bodies.Rewinding) -> Json:
     """Takes calls and files back to a checkpoint. With `dry_run` it only says what would change."""
     return Json(await run.rewind(body.checkpoint, body.note, body.undo, body.dry_run))
 
@@ -83,17 +83,17 @@ async def rewind(run: RunAsSeen, body: bodies.Rewinding) -> Json:
 @router.post("/runs/{id:path}/fork", response_model=RunSummary)
 async def fork(run: Run, body: bodies.Fork) -> Json:
     """Queues an independent run that goes on from a checkpoint, and replies with that one."""
-    return await _standing(await run.fork(body.checkpoint, body.id))
+    return await _summary(await run.fork(body.checkpoint, body.id))
 
 
 signals = APIRouter()
-"""Apart, to be tried first: a signal may be called `cancel`."""
+"""A router of its own, to be matched first: a signal may be named `cancel`."""
 
 
 @signals.post("/runs/{id:path}/signals/{name}", response_model=RunSummary)
 async def signal(
-    run: RunAsSeen, name: str, body: Annotated[bodies.Signal | None, Body()] = None
+    run: RunIfMatch, name: str, body: Annotated[bodies.Signal | None, Body()] = None
 ) -> Json:
     """Sends a value to the run's `receive(name)`."""
     await run.signal(unquote(name), *((body.value, body.key) if body else ()))
-    return await _standing(run)
+    return await _summary(run)

@@ -1,4 +1,4 @@
-"""Puts runs' questions to the person at the terminal, or else says how to answer them."""
+"""Prompts at the terminal for the answers that runs wait for, or says how to send them."""
 
 import os
 import select
@@ -11,20 +11,21 @@ from outlast.runtime.service import Question, Service
 from outlast.state.entries import ANSWER
 from outlast.state.errors import OutlastError
 
-_KEYBOARD, _SCREEN = 0, 2
+_STDIN, _STDERR = 0, 2
 _GRANTS = {"y": True, "yes": True, "n": False, "no": False}
 
 
-class Asker:
-    """Never waits for a key, so that it can notice an answer from elsewhere."""
+class Prompter:
+    """Asks one question at a time. Never blocks on input, since an answer may come elsewhere."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
         self._asked: Question | None = None
         self._shown: set[Question] = set()
-        self._has_keyboard = os.isatty(_KEYBOARD) and os.isatty(_SCREEN)
+        self._has_keyboard = os.isatty(_STDIN) and os.isatty(_STDERR)
 
-    async def attend_to(self, questions: list[Question]) -> None:
+    async def poll(self, questions: list[Question]) -> None:
+        """Takes a typed answer if there is one, and shows any of the open questions that is new."""
         self._shown.intersection_update(questions)
         if self._asked and self._asked not in questions:
             self._asked = None
@@ -32,7 +33,7 @@ class Asker:
         if self._asked and not self._can_ask():
             tell(_how_to_answer(self._asked))
             self._asked = None
-        if self._asked and (line := self._typed()) is not None:
+        if self._asked and (line := self._read_line()) is not None:
             await self._answer(self._asked, line)
         for question in questions:
             if self._asked is None and question not in self._shown:
@@ -46,22 +47,22 @@ class Asker:
         if self._can_ask():
             self._asked = question
             with suppress(termios.error):  # What was typed before must not answer it unread.
-                termios.tcflush(_KEYBOARD, termios.TCIFLUSH)
+                termios.tcflush(_STDIN, termios.TCIFLUSH)
         advice = _prompt(question) if self._asked else _how_to_answer(question)
         tell(f"Run {question.run!r} {asks}:\n{text}\n{advice}")
 
     def _can_ask(self) -> bool:
         try:  # A job in the background is stopped if it reads, and its run with it.
-            return self._has_keyboard and os.tcgetpgrp(_KEYBOARD) == os.getpgrp()
+            return self._has_keyboard and os.tcgetpgrp(_STDIN) == os.getpgrp()
         except OSError:  # This terminal has no job control.
             return self._has_keyboard
 
-    def _typed(self) -> str | None:
-        """A whole line, since the terminal holds back the keys until Enter."""
-        if not select.select([_KEYBOARD], [], [], 0)[0]:
+    def _read_line(self) -> str | None:
+        """The line that has been typed, or None. The terminal holds keys back until Enter."""
+        if not select.select([_STDIN], [], [], 0)[0]:
             return None
         with suppress(OSError):
-            if line := os.read(_KEYBOARD, 65_536):
+            if line := os.read(_STDIN, 65_536):
                 return line.decode(errors="replace").strip()
         self._has_keyboard = False
         return None

@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from outlast.runtime.service import Diff, Filter, Timeline
 from outlast.server.bodies import LARGEST, About, File, Page
-from outlast.server.context import At, Connected, Number, Run
+from outlast.server.dependencies import At, CurrentService, Number, Run
 from outlast.server.replies import Json
 from outlast.state.conversation import Message
 from outlast.state.entries import Status
@@ -23,7 +23,7 @@ router = APIRouter()
 
 
 class Download(StreamingResponse):
-    """Whatever a model wrote, a browser only saves it."""
+    """Bytes that a browser saves and never renders, since a model may have written them."""
 
     media_type = "application/octet-stream"
 
@@ -33,7 +33,7 @@ def _attachment(name: str) -> dict[str, str]:
 
 
 @router.get("/server", response_model=About)
-async def about(request: Request, service: Connected) -> Json:
+async def about(request: Request, service: CurrentService) -> Json:
     """The tasks that can be started, and what this token may do."""
     tasks, read_only = sorted(request.app.state.tasks), request.scope["read_only"]
     return Json(
@@ -43,7 +43,7 @@ async def about(request: Request, service: Connected) -> Json:
 
 @router.get("/runs", response_model=Page)
 async def ls(
-    service: Connected,
+    service: CurrentService,
     status: Status | None = None,
     parent: str | None = None,
     task: str | None = None,

@@ -1,4 +1,4 @@
-"""What the routes are given."""
+"""The parameters that routes share, as FastAPI dependencies."""
 
 from typing import Annotated
 from urllib.parse import unquote
@@ -14,11 +14,11 @@ async def _service(request: Request) -> Service:
     return service
 
 
-Connected = Annotated[Service, Depends(_service)]
+CurrentService = Annotated[Service, Depends(_service)]
 
 
 async def _run(
-    service: Connected,
+    service: CurrentService,
     id: Annotated[str, Path(description="A slash in it may be sent as it is, or as %2F.")],
 ) -> RunService:
     return await service.get(unquote(id))
@@ -27,18 +27,19 @@ async def _run(
 Run = Annotated[RunService, Depends(_run)]
 
 
-async def _run_as_seen(
+async def _run_if_match(
     run: Run,
     if_match: Annotated[
         str | None, Header(max_length=200, description="A mark from the timeline's `seen`.")
     ] = None,
 ) -> RunService:
+    """The run, set to refuse a decision whose subject has changed since the `If-Match` mark."""
     if if_match:
         run.require_unchanged(if_match.strip('"'))
     return run
 
 
-RunAsSeen = Annotated[RunService, Depends(_run_as_seen)]
+RunIfMatch = Annotated[RunService, Depends(_run_if_match)]
 Number = Annotated[int, Query(ge=0, le=LARGEST)]
 At = Annotated[
     int | None, Query(ge=0, le=LARGEST, description="A checkpoint. By default the last.")

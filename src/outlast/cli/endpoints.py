@@ -1,4 +1,4 @@
-"""Serves a worker's endpoints from threads, which neither a step nor a drain holds up."""
+"""Binds listening sockets, and serves a worker's health and metrics routes."""
 
 import socket
 import threading
@@ -17,7 +17,8 @@ POLL_S = 0.2
 
 
 @contextmanager
-def listening(host: str, port: int) -> Iterator[Endpoints]:
+def serving_endpoints(host: str, port: int) -> Iterator[Endpoints]:
+    """Serves the routes until the block ends, on threads that no step or drain can block."""
     with _Server(bind(host, port)) as server:
         threading.Thread(
             target=server.serve_forever, args=(POLL_S,), name="outlast-http", daemon=True
@@ -31,6 +32,7 @@ def listening(host: str, port: int) -> Iterator[Endpoints]:
 
 
 def bind(host: str, port: int) -> socket.socket:
+    """A listening socket. Raises `UsageError` if the address cannot be used."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -50,7 +52,7 @@ def address(host: str, port: int) -> str:
 
 
 class _Server(ThreadingTCPServer):
-    """Not `HTTPServer`, which asks DNS for its own name."""
+    """A plain HTTP server. The standard `HTTPServer` would ask DNS for its own name."""
 
     daemon_threads = True
 
@@ -65,7 +67,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def handle(self) -> None:
-        with suppress(ConnectionError):  # A probe that has given up is no news.
+        with suppress(ConnectionError):  # A probe that has given up is not worth a traceback.
             super().handle()
 
     def do_GET(self) -> None:
@@ -79,4 +81,4 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(reply.body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Probes come every few seconds, and would drown the log."""
+        """Logs nothing: probes come every few seconds."""

@@ -1,4 +1,4 @@
-"""Tells on stderr what a run is doing, from its log."""
+"""Prints a run's progress on stderr, from its log."""
 
 import asyncio
 import math
@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from outlast._text import brief, count, local_time
-from outlast.cli.attending.asking import Asker
+from outlast.cli.foreground.prompts import Prompter
 from outlast.cli.output import tell
 from outlast.runtime.service import RunRow, RunService, Service
 from outlast.state.call import Call
@@ -40,36 +40,40 @@ _ENDINGS = frozenset({"done", "failed", "parked", "paused", "cancelled", "queued
 
 @contextmanager
 def showing_progress(service: Service, run: RunService, row: RunRow) -> Iterator[None]:
-    """Reads on a thread of its own, since a step may hold up the task's event loop."""
-    follower = _Follower(service, run, row)
+    """Shows progress and prompts during the block, from a thread: a step may block the loop."""
+    follower = _LogFollower(service, run, row)
     thread = threading.Thread(target=lambda: asyncio.run(follower.follow()), daemon=True)
     thread.start()
     try:
         yield
     finally:
-        follower.over.set()
+        follower.stopped.set()
         thread.join()
 
 
-class _Follower:
+class _LogFollower:
+    """Polls the run and its descendants, and feeds the progress lines and the prompts."""
+
     def __init__(self, service: Service, run: RunService, row: RunRow) -> None:
-        self.over = threading.Event()
+        self.stopped = threading.Event()
         self._service, self._run, self._row, self._after = service, run, row, row.seq
         self._progress = Progress(run.id, service.settings.flags)
-        self._family, self._asker = run.monitor_family(), Asker(service)
-        self._look_at = 0.0
+        self._family, self._prompter = run.monitor_family(), Prompter(service)
+        self._next_refresh_at = 0.0
         self._warned = False
 
     async def follow(self) -> None:
         # Reading the history takes as long as replaying it, so the replay goes first.
-        self.over.wait(min(self._row.seq * HEAD_START_PER_ENTRY_S, 2.0))
+        self.stopped.wait(min(self._row.seq * HEAD_START_PER_ENTRY_S, 2.0))
         with suppress(StoreError):  # The run itself reports what is wrong with the store.
-            self._progress.recall((await self._run.report(self._row)).history.calls.values())
-        while not self.over.wait(POLL_S):
+            self._progress.remember_open_calls(
+                (await self._run.report(self._row)).history.calls.values()
+            )
+        while not self.stopped.wait(POLL_S):
             with suppress(StoreError):
                 await self._read_log()
-                self._look_at_family()
-            await self._asker.attend_to(self._family.questions)
+                self._refresh_family()
+            await self._prompter.poll(self._family.questions)
             self._progress.show_running_calls(longer_than=SLOW)
             self._warn_if_draining()
         with suppress(StoreError):
@@ -81,12 +85,12 @@ class _Follower:
             self._after = line.seq
             self._progress.read(line)
 
-    def _look_at_family(self) -> None:
-        if time.monotonic() >= self._look_at:
+    def _refresh_family(self) -> None:
+        if time.monotonic() >= self._next_refresh_at:
             began = time.thread_time()
             self._family.refresh()
-            # A large family is looked at less often: a twentieth of the time at most.
-            self._look_at = time.monotonic() + 20 * (time.thread_time() - began)
+            # A large family is read less often: a twentieth of the time at most.
+            self._next_refresh_at = time.monotonic() + 20 * (time.thread_time() - began)
             self._progress.show_children(self._family.child_statuses())
 
     def _warn_if_draining(self) -> None:
@@ -96,14 +100,16 @@ class _Follower:
 
 
 class Progress:
+    """Turns a run's log lines into progress lines for a person."""
+
     def __init__(self, id: str, flags: str) -> None:
         self._id, self._flags = id, flags
         self._labels: dict[str, str] = {}
-        """Of calls that have not ended. Only a call's first line has its arguments."""
-        self._unshown: dict[str, datetime] = {}
+        """The label of each open call. Only a call's first line has its arguments."""
+        self._unshown_since: dict[str, datetime] = {}
         """When each call in flight began, until it has been shown as running."""
         self._queries: set[str] = set()
-        """Those that have not ended. They only read the run, so they are not shown."""
+        """The open calls that only read the run, and so are not shown."""
         self._waits: dict[str, str] = {}
         """What each wait that has not ended is for."""
         self._children, self._children_at = "", -math.inf
@@ -111,7 +117,8 @@ class Progress:
         self._allowance, self._allowance_at = float(BURST), time.monotonic()
         self._left_out = 0
 
-    def recall(self, earlier: Iterable[Call]) -> None:
+    def remember_open_calls(self, earlier: Iterable[Call]) -> None:
+        """Learns the labels and waits of calls that began before the log is followed."""
         for call in earlier:
             if not call.result and call.role == "query":
                 self._queries.add(call_id(call.number))
@@ -121,8 +128,9 @@ class Progress:
                     self._note_wait(call_id(call.number), call.wait, datetime.now(UTC))
 
     def read(self, line: LogLine) -> None:
+        """Prints whatever the next log line calls for."""
         if line.emitted:
-            self._routine("", f"{line.name}: {brief(as_json_text(line.value))}")
+            self._tell_rate_limited("", f"{line.name}: {brief(as_json_text(line.value))}")
         elif line.call and (line.call in self._queries or line.value.get("role") == "query"):
             self._queries.add(line.call)
             if line.name == "checkpoint":
@@ -133,20 +141,25 @@ class Progress:
             self._read_beginning(line)
         elif line.name == "run.half_done":
             command = f"outlast files {shlex.quote(self._id)} DIR --half-done{self._flags}"
-            self._routine("", f"Rolled back {line.value['name']}. What it left: {command}")
+            self._tell_rate_limited(
+                "", f"Rolled back {line.value['name']}. What it left: {command}"
+            )
         elif line.name == "checkpoint" and line.value["kind"] == "rewound":
             note = f": {brief(line.value['note'], 160)}" if line.value.get("note") else "."
             self._tell(f"Run {self._id!r} was rewound to checkpoint {line.value['to']}{note}")
         elif line.name in _ENDINGS:
             waits = self._waits if line.name == "queued" else ()
-            self._unshown = {call: since for call, since in self._unshown.items() if call in waits}
+            self._unshown_since = {
+                call: since for call, since in self._unshown_since.items() if call in waits
+            }
             self._tell(f"Run {self._id!r} is done." if line.name == "done" else "")
 
     def show_running_calls(self, longer_than: timedelta) -> None:
-        for call, since in list(self._unshown.items()):
+        """Prints, once each, the calls and waits that have lasted this long."""
+        for call, since in list(self._unshown_since.items()):
             if datetime.now(UTC) - since > longer_than:
-                del self._unshown[call]
-                self._routine("…", self._waits.get(call) or self._labels[call])
+                del self._unshown_since[call]
+                self._tell_rate_limited("…", self._waits.get(call) or self._labels[call])
 
     def show_children(self, counts: Mapping[Status, int]) -> None:
         statuses = ", ".join(f"{number:,} {status}" for status, number in sorted(counts.items()))
@@ -155,7 +168,7 @@ class Progress:
             self._tell(f"{'':6}  Children: {statuses}")
 
     def _note_wait(self, call: str, wait: WaitFor, since: datetime) -> None:
-        """Children are counted instead, and an approval is put as a question."""
+        """Remembers what a call waits for. Children and approvals are shown elsewhere."""
         until = f" until {local_time(moment(wait.until))}" if wait.until else ""
         if wait.signal:
             self._waits[call] = f"Waiting for the signal {wait.signal!r}{until}"
@@ -165,7 +178,7 @@ class Progress:
             self._waits[call] = f"Sleeping{until}"
         else:
             return
-        self._unshown[call] = since
+        self._unshown_since[call] = since
 
     def _read_beginning(self, line: LogLine) -> None:
         self._awaits_first_action = line.name == "resumed"
@@ -185,24 +198,25 @@ class Progress:
         if self._awaits_first_action:
             self._awaits_first_action = False
             self._tell(f"First action: {label}")
-        self._unshown.pop(call, None)
+        self._unshown_since.pop(call, None)
         if line.name == "checkpoint":
             del self._labels[call]
             self._waits.pop(call, None)
-            self._routine(value["checkpoint"], label + _outcome(value))
+            self._tell_rate_limited(value["checkpoint"], label + _outcome(value))
         elif line.name == "call.retrying":
             wait = max(0, value["at"] - line.time.timestamp())
-            self._routine(
+            self._tell_rate_limited(
                 "!", f"{label}{_outcome(value)} (attempt {line.attempt}; next in {wait:.1f} s)"
             )
         elif "wait" in value:
             self._note_wait(call, WaitFor(**value["wait"]), line.time)
         elif line.name == "call.in_doubt":
-            self._routine("?", f"{label} is in doubt")
+            self._tell_rate_limited("?", f"{label} is in doubt")
         elif line.name in ("call.started", "call.intent"):
-            self._unshown[call] = line.time
+            self._unshown_since[call] = line.time
 
-    def _routine(self, mark: object, text: str) -> None:
+    def _tell_rate_limited(self, mark: object, text: str) -> None:
+        """Prints a routine line, or only counts it if too many have come lately."""
         now = time.monotonic()
         self._allowance = min(BURST, self._allowance + (now - self._allowance_at) * LINES_PER_S)
         self._allowance_at = now
@@ -226,7 +240,7 @@ def _label(name: str, arguments: str) -> str:
 
 def _outcome(value: dict[str, Any]) -> str:
     if error := value.get("error"):
-        # No fault: it is how a poll ends, and so every run of the agent.
+        # Not a failure to report: a poll ends this way, and so does every run of the agent.
         if (value["name"], error["type"]) == ("receive", "TimeoutError"):
             return " got nothing"
         return " failed: " + brief(f"{error['type']}: {error['message']}", 160)

@@ -1,4 +1,4 @@
-"""Starts or resumes a run, and stays with it until it comes to rest."""
+"""Starts or resumes the run that a command describes, and executes or queues it."""
 
 import asyncio
 import math
@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from outlast.cli.attending.progress import showing_progress
 from outlast.cli.connection import with_service
+from outlast.cli.foreground.progress import showing_progress
 from outlast.cli.output import tell
 from outlast.cli.tracebacks import describe
 from outlast.runtime.service import Deadline, Options, RunRow, RunService, Service, Task, command_of
@@ -21,8 +21,8 @@ from outlast.state.task_state import TaskState
 
 
 @dataclass
-class Attendant:
-    """One run, as a command asks for it."""
+class ForegroundRun:
+    """The run that `outlast run` or `outlast agent` describes."""
 
     settings: Settings
     id: str
@@ -31,11 +31,12 @@ class Attendant:
     """None stands for the input that the run already has, or else for no arguments."""
     options: Options
 
-    def attend(self) -> Any:
-        """The run's result, in its JSON form."""
-        return with_service(self.settings, self._attend)
+    def execute(self) -> Any:
+        """Executes the run until it is at rest, and returns its result in JSON form."""
+        return with_service(self.settings, self._execute)
 
     def queue(self) -> TaskState:
+        """Queues the run for a worker, and returns its state."""
         return with_service(self.settings, self._queue)
 
     async def _queue(self, service: Service) -> TaskState:
@@ -57,25 +58,27 @@ class Attendant:
             await service.check_task(self.id, self.task)
         else:
             await service.start_task(self.task, self.input, self.id)
-        await self._tell_of_ignored_limits(run)
+        await self._warn_of_ignored_limits(run)
         if await run.update_task_settings(self.task) and await run.is_held():
             tell(f"Run {self.id!r} is on a worker. The new settings apply once it resumes.")
         return run
 
-    async def _tell_of_ignored_limits(self, run: RunService) -> None:
+    async def _warn_of_ignored_limits(self, run: RunService) -> None:
         budget, deadline = self.options.get("budget"), self.options.get("deadline")
         row = await run.row()
         if row.status == "done" or (not budget and deadline is None):
             return
         report = await run.report(row)
         history = report.history
-        if flags := _other_budget(history, budget) + _other_deadline(history, deadline):
+        if flags := _changed_budget_flags(history, budget) + _changed_deadline_flags(
+            history, deadline
+        ):
             tell(
                 f"--budget and --deadline apply only when a run is created, so {self.id!r} keeps "
                 f"its own. To change them: {report.command('resume', *flags)}"
             )
 
-    async def _attend(self, service: Service) -> Any:
+    async def _execute(self, service: Service) -> Any:
         run = await self._start(service)
         row = await run.row()
         if row.status == "done":
@@ -83,10 +86,10 @@ class Attendant:
         else:
             if await run.is_held():
                 tell(f"Another worker holds run {self.id!r}. Following, to take over if it dies.")
-            await self._execute(service, run, row)
+            await self._execute_with_progress(service, run, row)
         return as_json(await run.result())  # The stored data, which `show` prints too.
 
-    async def _execute(self, service: Service, run: RunService, row: RunRow) -> None:
+    async def _execute_with_progress(self, service: Service, run: RunService, row: RunRow) -> None:
         try:
             with showing_progress(service, run, row):
                 await service.run_existing(self.id, self.task)
@@ -97,9 +100,9 @@ class Attendant:
         except StoreError:
             raise
         except (Exception, SystemExit) as error:
-            raise await self._explained(run, error) from None
+            raise await self._exit_error(run, error) from None
 
-    async def _explained(self, run: RunService, error: BaseException) -> OutlastError:
+    async def _exit_error(self, run: RunService, error: BaseException) -> OutlastError:
         """The error to exit with. The run's status decides, since a task may raise any class."""
         row = await run.row()
         if isinstance(error, RunParked) and row.status != "failed":
@@ -116,8 +119,11 @@ class Attendant:
         )
 
 
-def _other_budget(history: History, budget: Mapping[str, float] | None) -> list[str]:
-    """As flags. The first command may be typed again, even after `resume` has raised a limit."""
+def _changed_budget_flags(history: History, budget: Mapping[str, float] | None) -> list[str]:
+    """The flags for amounts that are neither the run's first nor its current ones.
+
+    The first command may be typed again, even after `resume` has raised a limit.
+    """
     first = history.created.budget or {}
     return [
         word
@@ -127,7 +133,8 @@ def _other_budget(history: History, budget: Mapping[str, float] | None) -> list[
     ]
 
 
-def _other_deadline(history: History, deadline: Deadline | None) -> list[str]:
+def _changed_deadline_flags(history: History, deadline: Deadline | None) -> list[str]:
+    """The flag for a deadline that differs from the run's own."""
     first = history.created.deadline
     if isinstance(deadline, datetime):
         same = deadline.timestamp() in (first, history.deadline)

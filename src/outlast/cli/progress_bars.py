@@ -1,4 +1,4 @@
-"""A progress bar for long work: on stderr, and only if that is a terminal."""
+"""Progress bars for long work. They go to stderr, and only if that is a terminal."""
 
 import sys
 from collections.abc import Callable, Iterator
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def progress_bar() -> Iterator["Progress | None"]:
+    """A bar for the phases of maintenance, or None without a terminal."""
     if not sys.stderr.isatty():
         yield None
         return
@@ -31,7 +32,7 @@ def progress_bar() -> Iterator["Progress | None"]:
 
 @contextmanager
 def trials_bar() -> Iterator[Callable[[int, int], None] | None]:
-    """A drill forks, so this has no thread to refresh it, and leaves the streams as they are."""
+    """A bar for a drill's trials. A drill forks, so it uses no thread and redirects no stream."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -1,4 +1,4 @@
-"""A run's status and lists in words, for the several verbs that print them."""
+"""Formats a run's status and lists, for the several verbs that print them."""
 
 import textwrap
 from collections.abc import Sequence
@@ -13,12 +13,13 @@ if TYPE_CHECKING:
     from outlast.state.task_state import Effect, Output, Recovery, TaskState
 
 LATEST = 10
-"""The rows that a person is shown of a list that may be long."""
+"""How many rows of a long list are shown."""
 
 Row = Sequence[object]
 
 
 def report_status(state: "TaskState", json: bool) -> None:
+    """Prints one line on the run's status, or with `json` its whole state."""
     if json:
         output.show_json(state)
     else:
@@ -31,7 +32,7 @@ def status_line(state: "TaskState") -> str:
     return " ".join(filter(None, words))
 
 
-def status_words(status: str, reason: str | None, abandoned: bool) -> str:
+def status_text(status: str, reason: str | None, abandoned: bool) -> str:
     why = "its worker has gone" if abandoned else reason
     return f"{status} ({why})" if why else status
 
@@ -75,6 +76,7 @@ def file_changes(changes: "list[FileChange]") -> str:
 
 
 def section(title: str, heading: Row, rows: Sequence[Row], total: int = 0) -> str:
+    """A titled table, or nothing if it has no rows. `total` counts the rows left out too."""
     if total > len(rows):
         title += f" (the last {len(rows)} of {total:,}; --json has them all)"
     return f"{title}\n{textwrap.indent(table([heading, *rows]), '  ')}" if rows else ""
