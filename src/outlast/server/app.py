@@ -1,5 +1,6 @@
 """Builds the ASGI application from the routes, the console and the guard."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
 from importlib.metadata import version
@@ -16,10 +17,13 @@ from outlast.runtime.service import Service, Task
 from outlast.runtime.service.endpoints import Reply
 from outlast.server import control_routes, read_routes
 from outlast.server.bodies import Refusal
+from outlast.server.dependencies import READS_AT_ONCE
 from outlast.server.guard import Access, Guard
 from outlast.server.replies import add_error_handlers
 
 CONSOLE = Path(__file__).with_name("console")
+ROUTERS = control_routes.signals, control_routes.router, read_routes.streams, read_routes.router
+"""In the order of matching. An ID may hold slashes, so the more specific paths come first."""
 
 Probes = Mapping[str, Callable[[], Reply]]
 
@@ -38,8 +42,9 @@ def make_app(
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service, app.state.tasks = service, tasks
+    app.state.read_slots = asyncio.Semaphore(READS_AT_ONCE)
     add_error_handlers(app)
-    for router in control_routes.signals, control_routes.router, read_routes.router:
+    for router in ROUTERS:
         app.include_router(
             router,
             prefix="/v1",

@@ -1,5 +1,6 @@
 """The parameters that routes share, as FastAPI dependencies."""
 
+from collections.abc import AsyncIterator
 from typing import Annotated
 from urllib.parse import unquote
 
@@ -7,6 +8,18 @@ from fastapi import Depends, Header, Path, Query, Request
 
 from outlast.runtime.service import RunService, Service
 from outlast.server.bodies import LARGEST
+
+READS_AT_ONCE = 6
+"""Reading a long history keeps a thread busy, and many such threads would starve the worker's."""
+
+
+async def _read_slot(request: Request) -> AsyncIterator[None]:
+    async with request.app.state.read_slots:
+        yield
+
+
+READ_SLOT = Depends(_read_slot, scope="function")
+"""Has a route wait its turn. The slot is free again before the response is sent."""
 
 
 async def _service(request: Request) -> Service:

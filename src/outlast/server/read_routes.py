@@ -11,7 +11,7 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from outlast.runtime.service import Diff, Filter, Timeline
 from outlast.server.bodies import LARGEST, About, File, Page
-from outlast.server.dependencies import At, CurrentService, Number, Run
+from outlast.server.dependencies import READ_SLOT, At, CurrentService, Number, Run
 from outlast.server.replies import Json
 from outlast.state.conversation import Message
 from outlast.state.entries import Status
@@ -19,7 +19,9 @@ from outlast.state.errors import RunNotFound
 from outlast.state.json_text import as_json_text
 from outlast.state.task_state import TaskState
 
-router = APIRouter()
+router = APIRouter(dependencies=[READ_SLOT])
+streams = APIRouter()
+"""The routes that may stay open for as long as a run lasts, and so take no slot."""
 
 
 class Download(StreamingResponse):
@@ -58,7 +60,7 @@ async def ls(
     return Json(Page(runs=runs, next=following))
 
 
-@router.get("/runs/{id:path}/log", response_class=EventSourceResponse)
+@streams.get("/runs/{id:path}/log", response_class=EventSourceResponse)
 async def log(
     run: Run,
     after: Number = 0,
