@@ -1,4 +1,4 @@
-"""A run's journal as a person reads it: a row for each call, and for each turn in its fortunes."""
+"""Builds the console's timeline: a row for each call of a run, and for each notable event."""
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -51,11 +51,12 @@ from outlast.state.task_state import Effect, TaskState
 from outlast.store.store import Store
 
 BRIEF = 200
+"""The most characters in a row's `outcome`."""
 
-_ENDS = {Result: "done", Failure: "failed", Cancellation: "cancelled"}
-_UNREMARKABLE = (Queued, Waiting, Resumed, Idle, ChildChanged, Refused, HalfDone)
-_TOLD = ("cause", "reason", "error", "to", "note", "fork_of", "budget", "recovery")
-_TOLD_OF_CALLS = ("wait", "verdict", "key")
+_STATUS_OF_RECORD = {Result: "done", Failure: "failed", Cancellation: "cancelled"}
+_WITHOUT_ROW = (Queued, Waiting, Resumed, Idle, ChildChanged, Refused, HalfDone)
+_RUN_DETAILS = ("cause", "reason", "error", "to", "note", "fork_of", "budget", "recovery")
+_CALL_DETAILS = ("wait", "verdict", "key")
 """The stored keys that a row's `details` shows as they are."""
 
 
@@ -72,9 +73,9 @@ class Row(BaseModel, defer_build=True):
     depth: int = 0
     arguments: str = ""
     outcome: str = ""
-    """The start of its result or its error."""
+    """The start of the call's result or error."""
     seconds: float | None = None
-    """A quick step is recorded only as it ends, so it has none."""
+    """The duration. None for a quick step, which is recorded only as it ends."""
     attempts: int = 1
     spent: dict[str, float] = {}
     details: dict[str, Any] = {}
@@ -89,7 +90,7 @@ class Asked(BaseModel, defer_build=True):
 class Doubt(BaseModel, defer_build=True):
     effect: Effect
     sent: list[datetime]
-    """Each time that its body was begun."""
+    """Each time at which the effect's body began."""
 
 
 class Timeline(BaseModel, defer_build=True):
@@ -97,9 +98,9 @@ class Timeline(BaseModel, defer_build=True):
     """Without `outputs` and `effects`."""
     abandoned: bool
     why: str
-    """What stopped it, if it is parked, failed or cancelled."""
+    """What stopped the run, if it is parked, failed or cancelled."""
     blocker: str | None
-    """The child, or the owner of a limit, that it is parked for."""
+    """The child, or the owner of a limit, that the run is parked for."""
     questions: list[Asked]
     doubts: list[Doubt]
     compared: list[Any] | None
@@ -113,34 +114,37 @@ class Timeline(BaseModel, defer_build=True):
 
 
 def version_of(view: RunView) -> str:
-    """Changes whenever the timeline would, and needs no history."""
+    """A tag that changes whenever the timeline does. Reads no history."""
     store, run = view.store, view.row_now()
     facts = store.is_free(run), store.queue.is_served(run), store.families.spent(run.key)
-    below = list(_resting_below(store, run.id)) if run.status in ("running", "waiting") else []
+    below = (
+        list(_resting_descendants(store, run.id)) if run.status in ("running", "waiting") else []
+    )
     return f"{run.key}-{run.seq}-{digest([facts, below]).hex()[:8]}"
 
 
-def _resting_below(store: Store, id: str) -> Iterator[tuple[int, int]]:
+def _resting_descendants(store: Store, id: str) -> Iterator[tuple[int, int]]:
     """The descendants whose needs may be the run's `next`, and how far each has got."""
     for child in map(store.run, store.families.children(id)):
         if child and child.status in ("waiting", "paused"):
             yield child.key, child.seq
-            yield from _resting_below(store, child.id)
+            yield from _resting_descendants(store, child.id)
 
 
 def timeline_of(view: RunView, before: int, limit: int) -> Timeline:
+    """The last `limit` rows before the `seq` `before`, with the run's present state."""
     store, run = view.store, view.row_now()
     report = with_childs_fix(store, view.report(run))
     older = 1 < before <= report.history.base  # These rows precede a `continue_with`.
     shown = History(store.history(run, before - 1)) if older else report.history
-    # They may have been left behind by a rewind that is in neither history.
+    # Those rows may have been left behind by a rewind that is in neither history.
     branch = Branch(store.rewinds(run) if older else shown.entries)
     return _timeline(report, shown, branch, before, limit)
 
 
 def _timeline(report: Report, shown: History, branch: Branch, before: int, limit: int) -> Timeline:
     history, state = report.history, report.task_state(outputs=False, effects=False)
-    every = [group for group in _groups(shown.entries) if not _is_query(group[0], shown)]
+    every = [group for group in _group_by_row(shown.entries) if not _is_query(group[0], shown)]
     page = [group for group in every if group[0].seq < before][-limit:] if limit else []
     pending = {call.call: call.status for call in state.pending}
     latest = {call_of(group[0]): group for group in every}
@@ -181,12 +185,12 @@ def _doubt(report: Report, effect: LedgerEntry) -> Doubt:
 
 
 def _is_query(entry: Entry, history: History) -> bool:
-    """Reading the clock or the run is no part of its story."""
+    """Whether the entry is of a call that only reads the clock or the run, and so gets no row."""
     return isinstance(entry, CallEntry) and history.every_call[entry.call].role == "query"
 
 
-def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
-    """The entries of each row, in the order of their first. They are whole only at the end.
+def _group_by_row(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+    """Yields each row's entries, by first entry. The lists grow until iteration ends.
 
     A call that a stop or a rewind cut short gets another row when it goes on.
     """
@@ -206,12 +210,12 @@ def _groups(entries: Sequence[Entry]) -> Iterator[list[Entry]]:
 
 
 def _kind_of_row(entry: Entry) -> str | None:
-    """For an entry about the run as a whole. None if it gets no row."""
+    """The `kind` of the row for an entry that belongs to no call, or None if it gets no row."""
     if isinstance(entry, Queued) and entry.cause:
         return "stopped"
     if isinstance(entry, Began) and entry.recovery:
         return "recovered"
-    return None if isinstance(entry, _UNREMARKABLE) else entry.kind
+    return None if isinstance(entry, _WITHOUT_ROW) else entry.kind
 
 
 def _details(entry: Entry, keys: Sequence[str]) -> dict[str, Any]:
@@ -219,9 +223,11 @@ def _details(entry: Entry, keys: Sequence[str]) -> dict[str, Any]:
     return {key: stored[key] for key in keys if stored.get(key) is not None}
 
 
-def _row(group: list[Entry], history: History, pending: dict[str, Any], left: bool) -> Row:
+def _row(group: list[Entry], history: History, pending: dict[str, Any], left_behind: bool) -> Row:
     first = group[0]
-    row = Row(seq=first.seq, time=moment(first.time), kind="", name=first.name, left_behind=left)
+    row = Row(
+        seq=first.seq, time=moment(first.time), kind="", name=first.name, left_behind=left_behind
+    )
     if isinstance(first, CallEntry):
         entries = [entry for entry in group if isinstance(entry, CallEntry)]
         _describe_call(row, entries, history.every_call[first.call], pending)
@@ -229,9 +235,9 @@ def _row(group: list[Entry], history: History, pending: dict[str, Any], left: bo
     row.kind, row.checkpoint = _kind_of_row(first) or "", first.checkpoint
     if isinstance(first, Queued) and first.seen_at is not None:
         row.time = moment(first.seen_at)
-    row.details = _details(first, _TOLD)
+    row.details = _details(first, _RUN_DETAILS)
     if isinstance(first, (FirstEntry, Signal, Done)):
-        row.outcome = _briefly(thaw(first.value))
+        row.outcome = _excerpt(thaw(first.value))
     return row
 
 
@@ -241,34 +247,35 @@ def _describe_call(row: Row, group: list[CallEntry], call: Call, pending: dict[s
     row.depth = sum(1 for _ in call.ancestors())
     for entry in group:
         row.attempts = max(row.attempts, entry.attempt)
-        row.details |= _details(entry, _TOLD_OF_CALLS)
+        row.details |= _details(entry, _CALL_DETAILS)
         for unit, amount in (entry.spent or {}).items():
             row.spent[unit] = round(row.spent.get(unit, 0) + amount, 9)
     if call.role == "effect" and isinstance(last, Result):
         row.details["sent"] = any(isinstance(entry, Intent) for entry in group)
     if not isinstance(last, Record):
         if isinstance(last, Retrying):
-            row.outcome = _briefly(f"{last.error.type}: {last.error.message}")
+            row.outcome = _excerpt(f"{last.error.type}: {last.error.message}")
         row.status = (
             "resolved" if isinstance(last, Resolved) else pending.get(row.call, "interrupted")
         )
         return
-    row.status, row.checkpoint = _ENDS[type(last)], last.checkpoint
+    row.status, row.checkpoint = _STATUS_OF_RECORD[type(last)], last.checkpoint
     if first is not last:
         ago = first.ago if isinstance(first, Started) else 0
         row.seconds = round(last.time - first.time + ago, 3)
     if isinstance(last, Failure) and last.missed:
         row.status = "timed_out"
     elif isinstance(last, Failure):
-        row.outcome = _briefly(f"{last.error.type}: {last.error.message}")
-    elif reply := _reply_in(last):
+        row.outcome = _excerpt(f"{last.error.type}: {last.error.message}")
+    elif reply := _model_reply(last):
         tools = ", ".join(asked.name for asked in reply.tool_calls)
-        row.kind, row.outcome = "model", _briefly(reply.text or (tools and f"Asks for {tools}"))
+        row.kind, row.outcome = "model", _excerpt(reply.text or (tools and f"Asks for {tools}"))
     elif isinstance(last, Result):
-        row.outcome = _briefly(thaw(last.value))
+        row.outcome = _excerpt(thaw(last.value))
 
 
-def _reply_in(record: Entry) -> Message | None:
+def _model_reply(record: Entry) -> Message | None:
+    """The model's message, if the record is the result of a model call."""
     if not isinstance(record, Result) or record.type != MODEL_TURN:
         return None
     try:
@@ -277,6 +284,6 @@ def _reply_in(record: Entry) -> Message | None:
         return None
 
 
-def _briefly(data: Any) -> str:
+def _excerpt(data: Any) -> str:
     text = "" if data is None else data if isinstance(data, str) else as_json_text(as_json(data))
     return text if len(text) <= BRIEF else text[: BRIEF - 1] + "…"
