@@ -125,3 +125,12 @@ def test_a_steps_child_has_none_of_the_workers_signal_handlers(outlast):
     outlast("run forks.py:look --id a --detach")
     outlast.worker("forks.py")
     assert outlast.until("a", "done")["result"] == []
+
+
+@pytest.mark.parametrize("verb", ["worker", "serve --port 0", "check"])
+def test_an_app_with_two_modules_tasks_of_one_name_is_refused(outlast, verb):
+    for name in ("sales", "stock"):
+        Path(f"{name}.py").write_text("import outlast\n@outlast.task\ndef report(): ...\n")
+    Path("both.py").write_text("import sales, stock\n")
+    assert outlast("run sales.py:report --id a").code == 0
+    outlast.in_a_process(f"{verb} both.py").refused("'report'", "sales.py", "stock.py")

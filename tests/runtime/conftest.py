@@ -9,6 +9,8 @@ import pytest
 
 import outlast
 from outlast.runtime.calls import admission
+from outlast.runtime.declaring import task as task_module
+from outlast.runtime.declaring.task import defined_tasks
 from outlast.runtime.execution import delivery
 from outlast.store.store import Store
 
@@ -123,7 +125,10 @@ class Fleet(ExitStack):
 
 
 @pytest.fixture
-def fleet(store_location, monkeypatch):
+def fleet(store_location, monkeypatch, request):
+    # `work()` takes every defined task, and would refuse the names that test modules share.
+    own = [task for task in defined_tasks() if task.__module__ == request.module.__name__]
+    monkeypatch.setattr(task_module, "_defined", {task.name: [task] for task in own})
     with Fleet(store_location) as fleet:
         monkeypatch.setattr(Store, "now", lambda _: fleet.now())
         yield fleet

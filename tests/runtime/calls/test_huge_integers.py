@@ -50,3 +50,13 @@ def test_a_huge_integer_is_an_input_and_a_result(here):
     here.run_to_crash(task(Key(HUGE), [HUGE]))
     assert here.run(task(Key(HUGE), [HUGE])) - 3 * HUGE == 1
     assert int(here.state().result, 16) - 3 * HUGE == 1
+
+
+@pytest.mark.xfail(strict=True, raises=ValueError, reason="Its words are made with str().")
+def test_a_huge_integer_is_kept_in_memory(here):
+    @outlast.task
+    def task():
+        outlast.sync.memory("keys").put("modulus", [HUGE])
+        return outlast.sync.memory("keys").get("modulus") == [HUGE]
+
+    assert here.run(task())

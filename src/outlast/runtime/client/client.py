@@ -182,7 +182,7 @@ class Client:
         await self._verify_blobs()
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
-        registry = TaskRegistry([*defined_tasks(), task])
+        registry = TaskRegistry.for_one_run(task)
         async with Dispatcher(self._worker, registry, CONCURRENCY, family=run.id) as children:
 
             def look() -> tuple[bool, RunRow, bool]:

@@ -44,6 +44,8 @@ _brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
 
 @dataclass(slots=True)
 class Definition:
+    """The options of a step, an effect or one of outlast's built-in calls."""
+
     function: Function
     match: Sequence[str] | None = None
     retry: Retry = ONCE
@@ -55,7 +57,7 @@ class Definition:
     undo: Callable[..., Any] | None = None
     in_doubt: Literal["park", "raise"] = "park"
     query: bool = False
-    """It only reads the clock or the run, so it is never held back and costs nothing."""
+    """The call only reads the clock or the run, so neither replay nor a budget holds it back."""
     network: bool = False
     waits: bool = False
     spawns: bool = False
@@ -64,9 +66,9 @@ class Definition:
     undoes: str | None = None
     """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
-    """Gives the result for a call that must not run twice, if the first run was cut short."""
+    """For a call that must not run twice: returns its result if the first attempt was cut short."""
     rematch: Callable[["Definition", dict[str, Any], dict[str, Any]], dict[str, Any]] | None = None
-    """Is given a call's arguments and those that would identify it, and has the last word."""
+    """Given a call's arguments and the matched ones, returns those that identify the call."""
     name: str = field(init=False)
     role: str = field(init=False)
     by_order: bool = field(init=False)
@@ -101,7 +103,10 @@ class Definition:
         return "workspace" if self.workspace else "query" if self.query else "step"
 
     def matched(self, named: dict[str, Any]) -> dict[str, Any]:
-        """The arguments that identify a call. New code may add a parameter with a default."""
+        """Return the arguments that identify a call, as plain data.
+
+        An argument equal to its default is left out, so that new code may add a parameter.
+        """
         as_they_are = self._matches_all and EXACT_SCALARS.issuperset(map(type, named.values()))
         matched = named if as_they_are else self._as_data(named)
         return self.rematch(self, named, matched) if self.rematch else matched
@@ -128,7 +133,7 @@ class Definition:
         return matched
 
     def store_arguments(self, named: Mapping[str, Any]) -> bytes:
-        """An effect's arguments for the ledger, without those that are not data."""
+        """Encode an effect's arguments for the ledger, leaving out those that are not data."""
         data = {}
         for name, value in {**self.function.bound(with_self=False), **named}.items():
             with suppress(*NOT_DATA):
@@ -140,18 +145,19 @@ class Definition:
 
 
 def _with_class(value: Any) -> Any:
-    """A refund and a charge with the same fields are not the same effect."""
+    """Convert a value with its class's name, so a Refund differs from a Charge of equal fields."""
     data = by_inference(value)
     return {type(value).__name__: data} if is_model(value) else data
 
 
 def definition_of(fn: object) -> Definition | None:
-    """What `step` or `effect` declared about `fn`, if either did."""
+    """Return the definition that `step` or `effect` attached to `fn`, if either did."""
     definition = getattr(fn, MARK, None)
     return definition if isinstance(definition, Definition) else None
 
 
 def digest(data: Any) -> bytes:
+    """Hash plain data, ignoring the order of its keys. Stored call identities depend on this."""
     return blake3(pack(ordered(data))).digest(DIGEST_BYTES)
 
 
@@ -160,7 +166,11 @@ def short_hash(packed: bytes) -> bytes:
 
 
 def preview(matched: Mapping[str, Any]) -> str:
-    """Short, since keeping a step's whole arguments would make a conversation grow as a square."""
+    """Describe a call's arguments in at most 240 characters, for the journal.
+
+    Each turn of a conversation is passed all earlier ones, so whole arguments would take
+    quadratic space.
+    """
     parts = []
     for name, data in matched.items():
         if type(data) is str:

@@ -1,4 +1,4 @@
-"""A user's function, seen through its signature and annotations."""
+"""Reads a user's function: binds its arguments by name, and stores its results by annotation."""
 
 import functools
 import inspect
@@ -23,6 +23,7 @@ MAX_NAME_LENGTH = 512
 
 
 def checked_name(what: str, name: str) -> str:
+    """Return `name` if it can be stored and shown. `what` is the subject of the error otherwise."""
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
         raise UsageError(f"{what} must be text of 1 to {MAX_NAME_LENGTH} characters.")
     if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
@@ -31,6 +32,7 @@ def checked_name(what: str, name: str) -> str:
 
 
 def checked_amount(unit: str, amount: float) -> float:
+    """Return a budget's amount as an int or a float, if it is finite and not negative."""
     checked_name("A budget's unit", unit)
     if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
         raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
@@ -48,14 +50,18 @@ def is_required(parameter: inspect.Parameter) -> bool:
 
 @dataclass(slots=True)
 class StoredResult:
+    """A function's result, in its stored form and as the task is to see it."""
+
     frozen: bytes
     type: str | None
     """The classes in the value that plain data alone cannot bring back."""
     value: Any
-    """What any replay will get from the stored form."""
+    """The value decoded from the stored form, so that it equals what a replay gets."""
 
 
 class Function:
+    """The function behind a task, step or effect, with its name and signature."""
+
     def __init__(self, fn: Callable[..., Any], name: str | None) -> None:
         if not callable(fn):
             raise TypeError(f"Expected a function, not {fn!r}. Give options by keyword.")
@@ -75,10 +81,10 @@ class Function:
         self._count = len(parameters)
         self.defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self.is_plain = inspect.isfunction(fn)
-        """It has no arguments that were fixed before it was wrapped."""
+        """False for a partial, a bound method or another object that holds arguments itself."""
 
     def named(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        """The arguments by name, so that it does not matter how they were passed."""
+        """Return a call's arguments by name, whether they were passed by position or keyword."""
         if not kwargs and len(args) == len(self._positional) == self._count:
             return dict(zip(self._positional, args))  # noqa: B905 (they are of one length)
         named = {}
@@ -90,7 +96,7 @@ class Function:
         return named
 
     def bind(self, named: Mapping[str, Any]) -> inspect.BoundArguments:
-        """The reverse of `named`."""
+        """Turn the result of `named` back into positional and keyword arguments."""
         bound, rest = self.signature.bind_partial(), dict(named)
         for name, parameter in self.signature.parameters.items():
             if parameter.kind is parameter.VAR_KEYWORD:
@@ -112,7 +118,7 @@ class Function:
         return self.codec(annotation)
 
     def load_arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        """An effect's stored arguments. Those that were not data are None."""
+        """Decode an effect's stored arguments. A required one that was not stored is None."""
         named = {n: None for n, p in self.signature.parameters.items() if is_required(p)}
         for name, value in data.items():
             with suppress(BadValue):
@@ -124,7 +130,7 @@ class Function:
         return module_name(getattr(self._source, "__module__", None) or "")
 
     def bound(self, *, with_self: bool) -> dict[str, Any]:
-        """The arguments that were fixed before the function was wrapped."""
+        """Return the arguments that a partial holds and, if `with_self`, a method's `self`."""
         fn, fixed = self.fn, {}
         if isinstance(fn, functools.partial):
             fixed = {f"#{place}": value for place, value in enumerate(fn.args)} | fn.keywords
@@ -146,15 +152,17 @@ class Function:
             ) from error
 
     def codec(self, annotation: Any) -> Codec:
+        """Return the codec for one of the function's annotations, which may be a string."""
         # One annotation at a time, since another may name a type that is never imported.
         holder = SimpleNamespace(__annotations__={"it": annotation})
         try:
-            hints = typing.get_type_hints(holder, self._globals(), self._closure(), True)
+            hints = typing.get_type_hints(holder, self.namespace, self._closure(), True)
         except NameError as error:
             raise BadValue(f"its type {annotation} cannot be found ({error})") from error
         return codec_for(hints["it"])
 
     def store_result(self, value: Any) -> StoredResult:
+        """Encode what the function returned. Raises `BadValue` if that cannot be stored."""
         try:
             if type(value) in self.returns.as_they_are:
                 return StoredResult(freeze(value), None, value)
@@ -169,6 +177,7 @@ class Function:
             ) from error
 
     def load_result(self, entry: Result | Resolved | Done) -> Any:
+        """Decode a recorded result. Raises `BadValue` if it no longer fits the annotation."""
         stored_type = None if isinstance(entry, Resolved) else entry.type
         try:
             if stored_type and not self.returns.typed:
@@ -181,12 +190,14 @@ class Function:
                 "Put back a type that fits it, then repeat the command."
             ) from error
 
-    def _globals(self) -> dict[str, Any]:
+    @property
+    def namespace(self) -> dict[str, Any]:
+        """The globals of the module that defines the function, beneath any decorators."""
         module = sys.modules.get(getattr(self._source, "__module__", ""))
         return getattr(self._source, "__globals__", vars(module) if module else {})
 
     def _closure(self) -> dict[str, Any]:
-        """A class defined inside a function is visible only here."""
+        """Return the closure's variables, among which an annotation may name a local class."""
         found = {}
         for index, cell in enumerate(getattr(self._source, "__closure__", None) or ()):
             with suppress(ValueError):

@@ -1,4 +1,4 @@
-"""Tasks, and the jobs that calling them makes."""
+"""The `task` decorator, the `Task` that it returns, and the `Job` that calling a task makes."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import functools
 import inspect
 import os
 import shlex
+import sys
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
@@ -23,7 +24,7 @@ R = TypeVar("R")
 
 @dataclass(frozen=True)
 class Job(Generic[R]):
-    """A task with its input. Nothing happens until it is given to `run`, `start` or `spawn`."""
+    """A task with its input. Nothing runs until the job is given to `run`, `start` or `spawn`."""
 
     _task: Task[..., R]
     _input: Mapping[str, Any]
@@ -38,12 +39,23 @@ class Task(Generic[P, R]):
         self._function = Function(fn, name)
         self.name = self._function.name
         self._command = _command_for(fn)
-        """The command line that resumes its runs, without `--id`."""
+        """The command line that resumes this task's runs, without `--id`."""
         self._settings: dict[str, Any] = {}
-        """What a worker would need to make this task again. Unlike input, it may change."""
+        """What a worker needs to make this task again. Unlike input, a resume may change it."""
         self.reopens_on: str | None = None
         """A signal that queues a finished run again. The task's last call must be a poll for it."""
-        _defined[self.name] = self
+        self._module_name = self._function.namespace.get("__name__", "")
+        self._module = sys.modules.get(self._module_name)
+        file = self._function.namespace.get("__file__")
+        self._origin = os.path.realpath(file) if file else self._module_name
+        """The file that defines the function, or its module's name if there is no file."""
+        others = [task for task in _defined.get(self.name, ()) if not self._redefines(task)]
+        _defined[self.name] = [*others, self]
+
+    def _redefines(self, earlier: Task[..., Any]) -> bool:
+        """Whether this task is a new version of an earlier one of its name, and not a rival."""
+        unloaded = sys.modules.get(earlier._module_name) is not earlier._module
+        return self._origin == earlier._origin or unloaded
 
     def _describe(self) -> dict[str, Any]:
         """The fields that describe this task in a `Created`, `Continued` or `Began` entry."""
@@ -57,7 +69,7 @@ class Task(Generic[P, R]):
         return f"<task {self.name}>"
 
     def _encode_input(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Checks values, or their JSON forms, against the signature, and makes them plain data."""
+        """Check values, or their JSON forms, against the signature, and return plain data."""
         decoded = self._convert(values, Codec.decode)
         return self._convert(decoded, Codec.encode)
 
@@ -65,7 +77,7 @@ class Task(Generic[P, R]):
         return self._digest(one) == self._digest(other)
 
     def _bound_to(self, created: FirstEntry) -> Callable[[], Any]:
-        """The function with the run's stored input, which is all that any execution gets."""
+        """Bind the function to the run's stored input. The first execution gets that input too."""
         bound = self._function.bind(self._convert(thaw(created.value), Codec.decode))
         return functools.partial(self.fn, *bound.args, **bound.kwargs)
 
@@ -87,13 +99,13 @@ class Task(Generic[P, R]):
                     None if unchanged else how(self._function.parameter_codec(name), value)
                 )
             except BadValue as error:
-                raise self._misfit(f"{name!r} cannot be used: {error}") from None
+                raise self._bad_input(f"{name!r} cannot be used: {error}") from None
         for name, parameter in self._function.signature.parameters.items():
             if is_required(parameter) and name not in values:
-                raise self._misfit(f"{name!r} is missing")
+                raise self._bad_input(f"{name!r} is missing")
         return converted
 
-    def _misfit(self, why: str) -> UsageError:
+    def _bad_input(self, why: str) -> UsageError:
         signature = self._function.signature.replace(return_annotation=inspect.Signature.empty)
         return UsageError(
             f"The input does not fit {self.name}{signature}: {why}. "
@@ -101,12 +113,15 @@ class Task(Generic[P, R]):
         )
 
 
-_defined: dict[str, Task[..., Any]] = {}
+_defined: dict[str, list[Task[..., Any]]] = {}
 
 
 def defined_tasks() -> list[Task[..., Any]]:
-    """The latest task of each name in this process. One with settings suits only its own run."""
-    return [task for task in _defined.values() if not task._settings]
+    """Return the tasks that this process has defined: for each name, the latest in each module.
+
+    A task with settings is left out, since it suits only the run that it was made for.
+    """
+    return [task for tasks in _defined.values() for task in tasks if not task._settings]
 
 
 def _command_for(fn: Callable[..., Any]) -> str:
@@ -130,5 +145,5 @@ def task(fn: Callable[P, R], *, name: str | None = None) -> Task[P, R]: ...
 @overload
 def task(*, name: str | None = None) -> _Decorator: ...
 def task(fn: Any = None, *, name: str | None = None) -> Any:
-    """Marks a function as a task. A run resumes by calling it again from the top."""
+    """Mark a function as a task. A run resumes by calling it again from the top."""
     return functools.partial(Task, name=name) if fn is None else Task(fn, name)
