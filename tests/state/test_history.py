@@ -1,9 +1,5 @@
 from outlast.state.entries import (
-    Began,
-    CallEntry,
-    CallHeader,
     CallPreview,
-    Created,
     Divergence,
     Parked,
     Queued,
@@ -11,33 +7,8 @@ from outlast.state.entries import (
     Resumed,
     Started,
 )
-from outlast.state.history import History
 from outlast.state.report import Report
-
-
-def append(history, *entries):
-    """As a journal does. An entry's time is ten times its `seq`."""
-    for entry in entries:
-        entry.seq = history.latest.seq + 1
-        entry.time = entry.seq * 10
-        if isinstance(entry, CallEntry) and entry.call == 0:
-            entry.call = entry.seq
-        if entry.is_checkpoint:
-            entry.checkpoint = history.checkpoint + (entry.seq > 1)
-        history.apply(entry)
-    return history
-
-
-def begun(cls=Began):
-    return cls(from_checkpoint=0, worker="w", command="outlast run app.py:task")
-
-
-def running():
-    return append(History(()), Created(name="task"), begun())
-
-
-def header(role="step", parent=None):
-    return CallHeader(b"address", role, "", parent)
+from tests.state.journals import append, begun, header, running
 
 
 def test_a_call_knows_when_it_and_its_first_execution_began():

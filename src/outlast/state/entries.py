@@ -3,8 +3,10 @@
 `stored_entries.py` maps them to and from their stored form, which docs/storage.md describes.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from outlast.state.snapshot import Snapshot
@@ -26,9 +28,16 @@ EffectStatus = Literal[
 QUESTION, ANSWER = "question", "message"
 """A run asks in words by emitting this event, and then waiting for that signal."""
 
+_CALL_ID = re.compile(r"c[1-9][0-9]{0,18}")
+
 
 def call_id(number: int) -> str:
     return f"c{number}"
+
+
+def call_number(id: str) -> int | None:
+    """The reverse of `call_id`. None if that could not have given this text."""
+    return int(id[1:]) if _CALL_ID.fullmatch(id) else None
 
 
 # The parts of entries.
@@ -304,15 +313,30 @@ class Created(FirstEntry):
     kind = "created"
 
 
+class SignalRange(NamedTuple):
+    """All of a run's signals of one name, from the `seq` `first` to `last`."""
+
+    name: str
+    first: int
+    last: int
+    size: int
+
+
+_EMPTY: Mapping[str, Any] = MappingProxyType({})
+
+
 class Carried(NamedTuple):
     """What `continue_with` keeps, so that a history can be read from its entry onward."""
 
     epoch: int = 0
-    budget: Mapping[str, float] = {}
-    spent: Mapping[str, float] = {}
+    budget: Mapping[str, float] = _EMPTY
+    spent: Mapping[str, float] = _EMPTY
     deadline: float | None = None
-    signals: "Sequence[Signal]" = ()
-    """The unread ones."""
+    unread: Sequence[SignalRange] = ()
+    """Where the unread signals are, earlier in the journal."""
+    signals: "Mapping[str, Sequence[Signal]]" = _EMPTY
+    """Those signals by name, once `Store.history` has read them. An entry that was written by
+    0.1.0 has no ranges, and holds copies here."""
     events: "Sequence[Event]" = ()
     """The latest of each name."""
 

@@ -46,6 +46,8 @@ from outlast.state.entries import (
     snapshot_of,
 )
 from outlast.state.ledger import Ledger, LedgerEntry
+from outlast.state.marks import Marks
+from outlast.state.open_calls import OpenCalls
 from outlast.state.signals import Signals
 from outlast.state.snapshot import Snapshot
 from outlast.state.stored_entries import thaw_events
@@ -107,8 +109,11 @@ class History:
         self.calls: dict[int, Call] = {}
         """Those on the present branch."""
         self.by_address: dict[bytes, Call] = {}
-        self.asking: dict[int, Call] = {}
-        """The waits and doubts that only a person may end. Some may be over by now."""
+        self.open = OpenCalls()
+        self._in_flight: set[Call] = set()
+        self._marks = Marks(self.entries)
+        self.answered_at = 0
+        """The `seq` at which the task last received a person's answer in words."""
         self.ledger = Ledger()
         self.expected: dict[bytes, tuple[Result, list[str]]] = {}
         """For each scope, a model's latest reply and the calls in it that have not begun."""
@@ -134,7 +139,7 @@ class History:
             budget=dict(self.budget),
             spent=dict(self.spent),
             deadline=self.deadline,
-            signals=list(self.signals),
+            unread=self.signals.ranges(),
             events=[Event(name=event.name, value=event.value) for event in self.events.values()],
         )
 
@@ -160,12 +165,22 @@ class History:
         last = self.status_entry
         return last.error if isinstance(last, (Failed, Cancelled)) else None
 
+    @property
+    def asking(self) -> bool:
+        """Whether any open call is a wait or a doubt that only a person may end."""
+        return bool(self.open.questions() or self.open.in_doubt())
+
     def open_calls(self) -> Iterator[Call]:
-        return (call for call in self.calls.values() if call.is_open)
+        return iter(self.open)
+
+    def mark(self, subject: str) -> str:
+        """The mark of a call's ID, of `signal NAME`, or of the verb `resume` or `rewind`."""
+        seq = self.status_entry.seq if subject == "resume" else self._marks.changed_at(subject)
+        return f"{self.uid}.{self.epoch}.{seq}"
 
     def doubts(self) -> list[LedgerEntry]:
         """The effects that only a person can settle."""
-        effects = (self.ledger.of(c) for c in self.asking.values() if c.asks and c.is_open)
+        effects = map(self.ledger.of, self.open.in_doubt())
         return [effect for effect in effects if effect and not effect.settled]
 
     def to_undo(self) -> list[LedgerEntry]:
@@ -236,9 +251,9 @@ class History:
     def _continue(self, carried: Carried) -> None:
         self.epoch, self.deadline = carried.epoch, carried.deadline
         self.budget, self.spent = dict(carried.budget), dict(carried.spent)
-        self.signals, self.word_of_children = Signals(), {}
-        for signal in carried.signals:
-            self.signals.add(signal)
+        if not self.entries:  # Otherwise the fold has come past the signals themselves.
+            self.signals = Signals.carried_by(carried)
+        self.word_of_children = {}
         self.events = {event.name: event for event in carried.events}
         self._start_afresh()
 
@@ -251,8 +266,9 @@ class History:
     def _begin_execution(self, entry: Began) -> None:
         self.command, self.settings = entry.command or self.command, entry.settings or self.settings
         self.has_begun, self.idle, self._execution_began_at = True, False, entry.time
-        for call in self.calls.values():
+        for call in self._in_flight:
             call.in_flight = False
+        self._in_flight.clear()
         if entry.recovery:
             self.recoveries.append({**entry.recovery._asdict(), "first_action": None})
 
@@ -266,7 +282,7 @@ class History:
             case Began():
                 self.stop = None
             case Queued(cause="crash" | "lease_expired"):
-                at_work = any(call.in_flight and not call.children for call in self.open_calls())
+                at_work = any(call in self.open and not call.children for call in self._in_flight)
                 self.crashes, self.suspect = self.crashes + (at_work or not self.idle), True
             case Parked() | Waiting():
                 self.crashes = 0
@@ -275,10 +291,21 @@ class History:
     def _forget(self, calls: Sequence[int]) -> None:
         for number in calls:
             self.every_call[number].reopen()
+            self._index(self.every_call[number])
 
     def _accept(self, calls: Sequence[int]) -> None:
         for number in calls:
             self.every_call[number].accepted = True
+            self._index(self.every_call[number])
+
+    def _index(self, call: Call) -> None:
+        """Brings the indexes up to date after a change to a call."""
+        if call.number in self.calls:
+            self.open.update(call)
+            if call.in_flight:
+                self._in_flight.add(call)
+            else:
+                self._in_flight.discard(call)
 
     # Entries about one call.
 
@@ -291,6 +318,7 @@ class History:
         self._apply_to_world(entry, call, present)
         if present and not call.left_behind:
             self._apply_to_call(entry, call)
+            self._index(call)
 
     def _new_call(self, entry: CallEntry, header: CallHeader, present: bool) -> Call:
         parent = self.every_call[header.parent] if header.parent else None
@@ -306,10 +334,12 @@ class History:
         return call
 
     def _no_longer_expect(self, name: str) -> None:
-        for _, names in self.expected.values():
+        for scope, (_, names) in self.expected.items():
             if name in names:
-                return names.remove(name)
-        return None
+                names.remove(name)
+                if not names:
+                    del self.expected[scope]
+                return
 
     def _apply_to_world(self, entry: CallEntry, call: Call, present: bool) -> None:
         """Applies what no rewind takes back."""
@@ -346,23 +376,22 @@ class History:
             case Intent():
                 call.in_flight, call.since = True, entry.time
                 call.intended, call.resolution = True, None
-            case WaitBegan(wait=wait):
-                call.wait = wait
-                if wait.question is not None or wait.signal == ANSWER:
-                    self.asking[call.number] = call
+            case WaitBegan():
+                call.wait = entry.wait
             case Retrying():
                 call.attempts, call.retry = entry.attempt, entry
             case Doubted():
-                call.asks, self.asking[call.number] = True, call
+                call.asks = True
             case Reopened():
                 call.resolution = call.wait = None
 
     def _record_outcome(self, call: Call, entry: Result | Failure) -> None:
         call.outcome, call.cancellation, call.intended, call.wait = entry, None, False, None
         call.cleared = True
-        self.asking.pop(call.number, None)
         if entry.signal:
             call.signal = self.signals.take(*entry.signal)
+            if entry.signal.name == ANSWER:
+                self.answered_at = entry.seq
         self._end(call)
         if isinstance(entry, Result) and entry.expects:
             scope, names = entry.expects

@@ -19,35 +19,47 @@ class Question(NamedTuple):
 
 
 def questions(history: History) -> Iterator[Question]:
-    if history.cancelling or history.status in ("done", "cancelled", "failed"):
+    if _has_stopped_asking(history):
         return
-    for call in history.asking.values():
-        if not (call.wait and call.is_open) or call.accepted or call.resolution:
-            continue
-        if call.wait.question is not None:
+    in_words = open_question(history)
+    for call in history.open.questions():
+        if call.wait and call.wait.question is not None:
             yield Question(call, call.wait.question, True)
-        elif text := open_question(history):
-            yield Question(call, text, False)
+        elif in_words:
+            yield Question(call, in_words, False)
 
 
 def needs_person(history: History) -> bool:
+    """Whether the run is parked, has an effect in doubt, or waits for an approval or an answer."""
     parked = history.parked
     # Where a child is stuck, that is the run to see to. A limit may be its parent's own.
     stuck = parked is not None and (parked.child is None or parked.reason in _LIMITS)
-    waits = (question.call.wait for question in questions(history))
-    # This is stored, and nothing writes to a paused run when the time for an answer runs out.
-    lasting = any(history.status != "paused" or wait.until is None for wait in waits if wait)
-    return stuck or bool(history.doubts()) or lasting
+    return stuck or bool(history.doubts()) or _asks(history)
+
+
+def _asks(history: History) -> bool:
+    if history.status == "paused":
+        # The answer is stored, and nothing writes to a paused run when a wait's time runs out.
+        waits = (question.call.wait for question in questions(history))
+        return any(wait and wait.until is None for wait in waits)
+    asks_approval = bool(history.open.approvals()) and not _has_stopped_asking(history)
+    return asks_approval or awaits_answer(history)
+
+
+def awaits_answer(history: History) -> bool:
+    """Whether the run has asked a question in words, and is waiting for the answer."""
+    waits = history.open.waiting_for_signal(ANSWER) and not _has_stopped_asking(history)
+    return bool(waits and open_question(history))
+
+
+def _has_stopped_asking(history: History) -> bool:
+    return bool(history.cancelling) or history.status in ("done", "cancelled", "failed")
 
 
 def open_question(history: History) -> str | None:
     """The latest question in words, unless a message has come for it."""
     event = history.events.get(QUESTION)
-    if event is None or history.signals.next(ANSWER):
-        return None
-    calls = history.calls.values()
-    answers = (call.record for call in calls if call.signal and call.signal.name == ANSWER)
-    if any(answer and answer.seq > event.seq for answer in answers):
+    if event is None or history.signals.next(ANSWER) or history.answered_at > event.seq:
         return None
     value = as_json(thaw(event.value))
     return value if isinstance(value, str) else as_json_text(value)

@@ -133,8 +133,7 @@ class Report:
 
     def waits(self) -> list[Call]:
         """Those that nothing has answered yet."""
-        calls = self.history.open_calls()
-        return [call for call in calls if call.wait and not (call.accepted or call.resolution)]
+        return sorted(self.history.open.waits(), key=lambda call: call.number)
 
     def failed_children(self) -> set[str]:
         """Those whose failures ended the run."""

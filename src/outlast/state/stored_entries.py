@@ -6,6 +6,7 @@ stored under its own name unless `_KEYS` says otherwise, and is left out while i
 
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, fields
+from itertools import chain
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from outlast.state.entries import (
     Expected,
     Recovery,
     Signal,
+    SignalRange,
     SignalRef,
     WaitFor,
 )
@@ -142,22 +144,24 @@ def _write_divergence(divergence: Divergence) -> dict[str, Any]:
 
 def _read_carried(data: dict[str, Any]) -> Carried:
     budget, spent, deadline = data["limits"]
-    return Carried(
-        epoch=data["epoch"],
-        budget=budget,
-        spent=spent,
-        deadline=deadline,
-        signals=[Signal(name=name, value=value, seq=seq) for name, value, seq in data["signals"]],
-        events=[Event(name=name, value=value) for name, value in data["events"]],
-    )
+    unread = [SignalRange(*span) for span in data.get("unread", ())]
+    if any([*map(type, span)] != [str, int, int, int] or span.size < 1 for span in unread):
+        raise ValueError("'unread' has the wrong type")
+    copies: dict[str, list[Signal]] = {}
+    for name, value, seq in data["signals"]:
+        copies.setdefault(name, []).append(Signal(name=name, value=value, seq=seq))
+    events = [Event(name=name, value=value) for name, value in data["events"]]
+    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events)
 
 
 def _write_carried(carried: Carried) -> dict[str, Any]:
+    copies = () if carried.unread else chain.from_iterable(carried.signals.values())
     return {
         "epoch": carried.epoch,
-        "limits": [carried.budget, carried.spent, carried.deadline],
-        "signals": [[signal.name, signal.value, signal.seq] for signal in carried.signals],
+        "limits": [dict(carried.budget), dict(carried.spent), carried.deadline],
+        "signals": [[signal.name, signal.value, signal.seq] for signal in copies],
         "events": [[event.name, event.value] for event in carried.events],
+        **({"unread": carried.unread} if carried.unread else {}),
     }
 
 

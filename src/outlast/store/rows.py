@@ -18,11 +18,14 @@ from outlast.state.entries import (
 )
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
-from outlast.state.questions import needs_person, questions
+from outlast.state.questions import awaits_answer, needs_person
 from outlast.state.stored_entries import MalformedEntry, from_stored, packed_meta
 from outlast.store.blobs import Staged
 from outlast.store.database import Row, Transaction
 from outlast.store.families import account
+
+MOST_AWAITED_SIGNALS = 100
+"""A run's row lists no more names than this, so that its size has a bound."""
 
 
 class RunRow(NamedTuple):
@@ -121,11 +124,10 @@ class RunStatusRow(NamedTuple):
 
 
 def _awaited_signals(history: History) -> str | None:
-    if history.status == "running":
+    waking = history.open.awaited_signals() if history.status == "waiting" else ()
+    if history.status == "running" or len(waking) > MOST_AWAITED_SIGNALS:
         return None
-    names = {ANSWER for question in questions(history) if not question.is_approval}
-    if history.status == "waiting":
-        names.update(c.wait.signal for c in history.open_calls() if c.wait and c.wait.signal)
+    names = {*waking, ANSWER} if awaits_answer(history) else {*waking}
     if history.status in ("done", "cancelled") and history.created.reopens_on:
         names.add(history.created.reopens_on)
     return "\n".join(sorted(names))

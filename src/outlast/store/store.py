@@ -7,10 +7,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from outlast.state.entries import Entry, Rewound, Status
+from outlast.state.entries import Continued, Entry, Rewound, Status
 from outlast.state.errors import UsageError
 from outlast.state.limits import Limits
 from outlast.state.url import DatabaseURL
+from outlast.store.backlogs import Backlogs
 from outlast.store.blobs import Blobs, Staged
 from outlast.store.changes import RunWatcher
 from outlast.store.commits import commit_all, confirm
@@ -91,6 +92,7 @@ class Store:
         self.queue = Queue(
             self.database, self.writer, self.inbox, self.presence, lambda: self.now()
         )
+        self._backlogs = Backlogs(self.database)
         self.families = Families(self.database)
         self.facts = Facts(self.database)
         self.threads = Threads(self.database, self.writer)
@@ -141,7 +143,10 @@ class Store:
         if count != until - base + 1:
             raise damaged(run.id, f"it has {count} of its entries {base} to {until}")
         rows = self.database.read("history", run=run.key, base=base, until=until)
-        return [from_row(run.id, row) for row in rows]
+        entries = [from_row(run.id, row) for row in rows]
+        if entries and isinstance(entries[0], Continued):
+            self._backlogs.load(run, entries[0])
+        return entries
 
     def rewinds(self, run: RunRow) -> list[Entry]:
         rows = self.database.read("rewinds", run=run.key, until=run.seq)

@@ -62,3 +62,20 @@ def test_a_rewind_may_go_behind_it(here, counter, keys):
     assert (here.state().task, here.state().input) == ("counter", {"turn": 2})
     assert here.run(counter(0)) == "abc!"
     assert len(keys) == 3
+
+
+def test_a_backlog_of_signals_survives_a_fork_gc_and_an_archive(here, counter, tmp_path):
+    with outlast.sync.connect(here.store) as client:
+        run = client.start(counter(0), id="r")
+        for letter in "abc":
+            run.signal("letter", letter)
+        client.run(counter(0), "r")
+        continued = (line.value for line in run.log() if line.name == "checkpoint")
+        checkpoint = next(line["checkpoint"] for line in continued if line["kind"] == "continued")
+        fork = run.fork(checkpoint, "fork")
+        run.rm()
+        client.gc(keep=100)
+        fork.export(tmp_path / "archive")
+        fork.rm()
+        client.import_(tmp_path / "archive")
+    assert here.run(counter(0), "fork") == "abc!"

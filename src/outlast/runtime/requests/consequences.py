@@ -1,6 +1,5 @@
 """What follows by itself from the state that a run is in, when no worker is executing it."""
 
-from outlast.state.call import Call
 from outlast.state.entries import Entry, Failure, Parked, Queued, Resolved
 from outlast.state.history import MAX_CRASHES, History
 
@@ -9,18 +8,19 @@ def consequences(history: History) -> list[Entry]:
     if history.status == "queued" and history.crashes >= MAX_CRASHES:
         return [Parked(reason="crash_loop")]
     name = history.created.reopens_on
-    if not name or history.status not in ("done", "cancelled") or not history.signals.next(name):
+    if not name or history.status not in ("done", "cancelled"):
+        return []
+    if (newest := history.signals.newest(name)) is None:
         return []
     if history.status == "done":
         return _reopen_after_answer(history, name)
-    newest = max(signal.seq for signal in history.signals if signal.name == name)
     cancelled_at = (history.cancelling or history.status_entry).seq
-    return _reopen_after_cancel(history) if newest > cancelled_at else []
+    return _reopen_after_cancel(history) if newest.seq > cancelled_at else []
 
 
 def _reopen_after_answer(history: History, name: str) -> list[Entry]:
     """The task ended because its last poll found nothing. Without that record, it polls again."""
-    last = next(reversed(_top_level(history)), None)
+    last = next((call for call in reversed(history.calls.values()) if call.parent is None), None)
     if last and isinstance(last.outcome, Failure) and last.outcome.missed == name:
         return [Queued(forget=[last.number], reopened=True)]
     return []
@@ -29,7 +29,7 @@ def _reopen_after_answer(history: History, name: str) -> list[Entry]:
 def _reopen_after_cancel(history: History) -> list[Entry]:
     """The calls that the cancel cut off are not run again. They raise `Interrupted`."""
     since = history.cancelling.seq if history.cancelling else history.latest.seq
-    top = _top_level(history)
+    top = [call for call in history.calls.values() if call.parent is None]
     forget = [call for call in top if call.cancellation and call.cancellation.seq > since]
     # Forgetting a cancellation also forgets a failure that it overtook, but not a result.
     cut_off = [call for call in top if not call.result and (call in forget or not call.record)]
@@ -43,7 +43,3 @@ def _reopen_after_cancel(history: History) -> list[Entry]:
         ):
             entries.append(Resolved(name=call.name, call=call.number, verdict="interrupt"))
     return entries
-
-
-def _top_level(history: History) -> list[Call]:
-    return [call for call in history.calls.values() if call.parent is None]

@@ -7,7 +7,6 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from outlast.runtime.declaring.function import checked_amount
-from outlast.runtime.requests.seen import refuse_if_stale
 from outlast.state import failure
 from outlast.state.call import Call
 from outlast.state.data import freeze
@@ -24,8 +23,7 @@ from outlast.state.entries import (
     Resolved,
     Rewound,
     Signal,
-    WaitFor,
-    call_id,
+    call_number,
 )
 from outlast.state.errors import RunCancelled, UsageError
 from outlast.state.history import History
@@ -49,7 +47,7 @@ def answer(run: Report, request: Request) -> list[Entry]:
     """Raises `UsageError` if the run is in no state for the request."""
     arguments = dict(request.arguments)
     if seen := arguments.pop("seen", None):
-        refuse_if_stale(run.history, request, seen)
+        _refuse_if_stale(run.history, request, seen)
     return _VERBS[request.verb](run, request.value, **arguments)
 
 
@@ -137,7 +135,7 @@ def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
 def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> list[Entry]:
     history, found = run.history, _call(run, call)
     effect, see = history.ledger.of(found), f"See: {run.command('show')}"
-    pending = found in history.open_calls() and history.status not in ("done", "cancelled")
+    pending = found in history.open and history.status not in ("done", "cancelled")
     if effect and effect.status == "started":
         raise UsageError(f"{call} of run {run.id!r} is an effect that is still running. {see}")
     if (effect and effect.status == "done") or not (pending or (effect and not effect.settled)):
@@ -155,7 +153,7 @@ def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> l
 
 def _approve(run: Report, _: bytes | None, call: str, granted: bool) -> list[Entry]:
     found, see = _call(run, call), f"See: {run.command('show')}"
-    if found not in run.waits() or not found.wait or found.wait.question is None:
+    if found not in run.history.open.approvals() or not found.wait:
         raise UsageError(f"{call} of run {run.id!r} is not an approval that is waiting. {see}")
     if (found.wait.until or math.inf) < run.now:
         raise UsageError(f"The approval {call} of run {run.id!r} has timed out. {see}")
@@ -169,19 +167,14 @@ def _may_signal(run: Report, _: bytes | None, name: str, **_rest: Any) -> list[E
 
 
 def _signal(run: Report, value: bytes | None, name: str, key: str | None) -> list[Entry]:
-    awaited = any(wait.signal == name for wait in _waits(run))
+    awaited = bool(run.history.open.waiting_for_signal(name))
     return [Signal(name=name, value=value, signal_key=key), *_wake_if(run, awaited)]
 
 
 def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
     if run.history.parked and run.history.parked.child == id:
         return [ChildChanged(name=id), Queued()]
-    return [ChildChanged(name=id), *_wake_if(run, any(wait.child == id for wait in _waits(run)))]
-
-
-def _waits(run: Report) -> list[WaitFor]:
-    calls = run.waits() if run.history.status == "waiting" else ()
-    return [call.wait for call in calls if call.wait]
+    return [ChildChanged(name=id), *_wake_if(run, bool(run.history.open.waiting_for_child(id)))]
 
 
 def _wake_if(run: Report, reason: bool) -> list[Entry]:
@@ -212,15 +205,22 @@ def _rewind(
     return [entry]
 
 
+def _refuse_if_stale(history: History, request: Request, seen: str) -> None:
+    """Refuses a decision whose subject has changed since the person saw it."""
+    name = request.arguments.get("name")
+    subject = request.arguments.get("call") or (f"signal {name}" if name else request.verb)
+    if history.mark(subject) != seen:
+        raise UsageError("That has changed since you saw it, so nothing was done. Look again.")
+
+
 def _refuse_if(run: Report, *statuses: str) -> None:
     if run.history.status in statuses:
         raise UsageError(f"Run {run.id!r} is {run.history.status}. See: {run.command('show')}")
 
 
 def _call(run: Report, call: str) -> Call:
-    for found in run.history.every_call.values():
-        if call_id(found.number) == call:
-            return found
+    if found := run.history.every_call.get(call_number(str(call)) or 0):
+        return found
     raise UsageError(f"Run {run.id!r} has no call {call!r}. See: {run.command('show')}")
 
 

@@ -68,9 +68,8 @@ def preview(store: Store, run: RunRow, now: Report, request: Request) -> Rewind:
 
 def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> None:
     reach_back(store, run, now.history, request.arguments["seq"])
-    unfinished = set(now.history.open_calls())
     for effect in now.history.ledger.entries.values():
-        to_be_sent = effect.call in unfinished and effect.status != "done"
+        to_be_sent = effect.call in now.history.open and effect.status != "done"
         if effect.status in ("started", "in_doubt", "undoing") or to_be_sent:
             raise UsageError(
                 f"Run {now.id!r} cannot be forked while its effect {effect.call.name} "

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from outlast.runtime.client.view import RunView
 from outlast.runtime.declaring.definition import digest
 from outlast.runtime.requests.reports import with_childs_fix
-from outlast.runtime.requests.seen import marks
 from outlast.state.branches import Branch
 from outlast.state.call import Call
 from outlast.state.conversation import MODEL_TURN, Message
@@ -149,7 +148,7 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
     pending = {call.call: call.status for call in state.pending}
     latest = {call_of(group[0]): group for group in every}
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
-    mark, compared = marks(history), history.parked.compared if history.parked else None
+    compared = history.parked.compared if history.parked else None
     return Timeline(
         state=state,
         abandoned=report.abandoned and history.status == "running",
@@ -161,7 +160,9 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
         blocker=_blocker(report),
         doubts=[_doubt(report, effect) for effect in history.doubts()],
         compared=[as_json(thaw(arguments)) for arguments in compared] if compared else None,
-        seen={subject: mark(subject) for subject in (*pending, *signals, "resume", "rewind")},
+        seen={
+            subject: history.mark(subject) for subject in (*pending, *signals, "resume", "rewind")
+        },
         calls=len(history.calls),
         rows=[
             _row(g, shown, pending if latest[call_of(g[0])] is g else {}, not branch.has(g[0]))

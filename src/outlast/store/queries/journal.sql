@@ -21,6 +21,11 @@ WHERE run = :run AND seq BETWEEN :base AND :until AND (kind <> 'event' OR seq IN
 ))
 ORDER BY seq
 
+-- name: signals_between
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND kind = 'signal' AND name = :name AND seq BETWEEN :first AND :last
+ORDER BY seq
+
 -- name: count_entries
 SELECT count(*) FROM journal WHERE run = :run AND seq BETWEEN :base AND :until
 

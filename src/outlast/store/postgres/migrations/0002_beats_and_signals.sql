@@ -111,3 +111,6 @@ BEGIN
     ORDER BY depth, unit;
 END
 $$;
+
+-- Finds the unread signals that a `continued` entry refers to.
+CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';

@@ -14,3 +14,6 @@ UPDATE runs SET token = NULL WHERE token IS NOT NULL;
 ALTER TABLE runs ADD COLUMN awaited_signals TEXT;
 UPDATE runs SET awaited_signals = ''
 WHERE status IN ('queued', 'paused', 'parked', 'failed') AND NOT needs_person;
+
+-- Finds the unread signals that a `continued` entry refers to.
+CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';
