@@ -261,7 +261,8 @@ class Store:
 
     def commit(self, commit: Commit, then: Then) -> None:
         """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
-        self.writer.put(Write(self._commits, commit, then, True, commit.size(), time.monotonic()))
+        size, run = commit.size(), commit.lease.run.key
+        self.writer.put(Write(self._commits, commit, then, True, size, time.monotonic(), run))
 
     def _commit(self, commits: list[Commit]) -> list[Limits | None]:
         return commit_all(self.database, commits, self.now)

@@ -20,8 +20,10 @@ T = TypeVar("T")
 RETRY_S = 0.25
 MAX_BATCH_BYTES = 32 << 20
 
-BUSY_RATE, GATHER_S = 4000, 0.0015
-"""Above so many writes a second, batches are this far apart, since each costs ten writes' CPU."""
+BUSY_RATE = 2000
+"""Writes a second above which batches are spaced out."""
+MAX_SPACING_S = 0.004
+PACING_WINDOW_S = 0.05
 
 log = logging.getLogger("outlast")
 
@@ -48,6 +50,8 @@ class Write:
     patient: bool
     size: int
     since: float
+    sender: int | None = None
+    """The run that waits for this write before it sends another."""
     ended: bool = False
 
     def end(self, result: Any, error: BaseException | None) -> None:
@@ -58,17 +62,38 @@ class Write:
             log.exception("A commit's callback failed.")
 
 
+class _Pacing:
+    """Spaces a busy worker's batches out, since a batch costs the CPU of some twenty writes.
+
+    The spacing is the time in which half of the active runs send a write. The other half works
+    while that batch is synced, so the waiting costs no throughput.
+    """
+
+    def __init__(self) -> None:
+        self.spacing = 0.0
+        self._senders: set[int | None] = set()
+        self._writes, self._since = 0, time.monotonic()
+
+    def count(self, writes: list[Write], now: float) -> None:
+        self._senders.update([write.sender for write in writes])
+        self._writes += len(writes)
+        if now - self._since > PACING_WINDOW_S:
+            rate, senders = self._writes / (now - self._since), len(self._senders)
+            is_busy = rate > BUSY_RATE and senders > 4
+            self.spacing = min(MAX_SPACING_S, senders / 2 / rate) if is_busy else 0.0
+            self._senders, self._writes, self._since = set(), 0, now
+
+
 class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._began = 0.0
         self._functions = Kind(self._apply_all)
         self._warned = self._stopped = False
         self.on_commit: Callable[[float], None] | None = None
         """Is told how many seconds each write took to become durable."""
-        self._taken: list[Write | None] = []
+        self._taken: list[Write] = []
         self._thread = database.background.start("outlast-writer", self._work)
 
     def submit(self, apply: Callable[[Transaction], T], *, patient: bool = False) -> Future[T]:
@@ -111,22 +136,22 @@ class Writer:
             self._turn_away()
 
     def _commit_until_closed(self) -> None:
-        held: list[Write] = []
+        pacing = _Pacing()
         while True:
-            arrived = [] if held else [self._queue.get()]
+            arrived = [] if self._taken else [self._queue.get()]
             arrived += [self._queue.get() for _ in range(self._queue.qsize())]
-            before, self._began = self._began, time.monotonic()
-            self._taken = [*held, *arrived]
-            held = self._commit_by_kind(filter(None, self._taken))
-            self._taken = [*held]
+            began = time.monotonic()
+            self._taken += filter(None, arrived)
+            pacing.count(self._taken, began)
+            self._taken = self._commit_by_kind(self._taken)  # What is left is to be sent again.
             if None in arrived:
                 return
-            if held:
+            if self._taken:
                 self._closing.wait(RETRY_S)
                 continue
             self._warned = False
-            if len(arrived) > max(2, BUSY_RATE * (self._began - before)):
-                time.sleep(max(0, self._began + GATHER_S - time.monotonic()))
+            if (early := began + pacing.spacing - time.monotonic()) > 0:
+                time.sleep(early)
 
     def _commit_by_kind(self, writes: Iterable[Write]) -> list[Write]:
         kinds: dict[Kind, list[Write]] = defaultdict(list)

@@ -24,7 +24,7 @@ these positions."""
 COLUMNS = "/* columns */"
 """In a query that has this, each parameter is an array with the values of all rows."""
 
-_NUMBERS = {frozenset([int]): "bigint", frozenset([float]): "float8"}
+_NUMBERS = frozenset([int, float, NoneType])
 
 
 class Message:
@@ -106,8 +106,8 @@ def _statements(text: str, rows: Sequence[Params], quote: Quote) -> bytes:
             selected.append(_literal(column[0], quote))
         else:
             selected.append(b"c%d" % number)
-            arrays[selected[-1]] = _array(column, quote)
-    arrays = arrays or {b"copy": _array([0] * len(rows), quote)}
+            arrays[selected[-1]] = _typed_array(column, quote)
+    arrays = arrays or {b"copy": _typed_array([0] * len(rows), quote)}
     return b"%bSELECT %b FROM unnest(%b) AS given (%b)%b" % (
         text[: values.start()].encode(),
         pattern % tuple(selected),
@@ -124,13 +124,21 @@ def _literal(value: Any, quote: Quote) -> bytes:
     return rb" E'\\x%b'::bytea" % hexlify(value) if kind is bytes else quote(value)
 
 
+def _typed_array(column: Sequence[Any], quote: Quote) -> bytes:
+    array, types = _array(column, quote), set(map(type, column))
+    if types <= _NUMBERS:
+        return array + (b"::float8[]" if float in types else b"::bigint[]")
+    return array
+
+
 def _array(column: Sequence[Any], quote: Quote) -> bytes:
-    """Columns of one type, which are the usual ones, take no Python call for each value."""
-    types = frozenset(map(type, column))
-    if number := _NUMBERS.get(types):
-        return f"'{{{','.join(map(repr, column))}}}'::{number}[]".encode()
-    if types <= {NoneType}:  # Without a type, so that it takes the one that the query needs.
-        return b"'{%b}'" % b",".join([b"NULL"] * len(column))
+    """The usual columns take no Python call for each value.
+
+    An array of numbers or of NULLs is left for the query to give it a type.
+    """
+    types = set(map(type, column))
+    if types <= _NUMBERS:
+        return f"'{{{','.join(map(repr, column))}}}'".replace("None", "NULL").encode()
     if types == {bytes}:
         return rb"ARRAY[E'\\x%b']::bytea[]" % rb"',E'\\x".join(map(hexlify, column))
     if types == {str}:

@@ -94,8 +94,8 @@ SELECT 1 FROM runs WHERE key {in_runs} ORDER BY key FOR UPDATE
 
 -- name: append_entries
 SELECT append_entries(
-    :refusal, :token, :run, :seq, CAST(:time AS FLOAT8[]), :kind, :name, CAST(:call AS BIGINT[]),
-    CAST(:checkpoint AS BIGINT[]), :snapshot, :signal_key, :checksum, :meta, :value
+    :refusal, :token, :run, :seq, :time, :kind, :name, :call, :checkpoint, :snapshot, :signal_key,
+    :checksum, :meta, :value
 )
 
 -- name: charge
