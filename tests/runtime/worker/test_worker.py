@@ -21,20 +21,41 @@ async def nap():
     return "awake"
 
 
-@pytest.mark.stores("postgres")
-def test_an_idle_worker_makes_no_query_and_still_wakes_a_run_on_time(fleet, monkeypatch):
-    run = fleet.start(nap())
-    fleet.until(run, "waiting")
-    queries = record_queries(Postgres, monkeypatch)
-
+def wait_until_quiet(queries):
     def is_quiet():
         queries.clear()
         wait_for_calls(Worker, "_tick", 20)
         return not queries
 
     wait_until(is_quiet, "the queries to stop")
+
+
+@pytest.mark.stores("postgres")
+def test_an_idle_worker_makes_no_query_and_still_wakes_a_run_on_time(fleet, monkeypatch):
+    run = fleet.start(nap())
+    fleet.until(run, "waiting")
+    wait_until_quiet(record_queries(Postgres, monkeypatch))
     fleet.advance(3600)
     assert run.result() == "awake"
+
+
+@pytest.mark.stores("postgres")
+def test_those_who_wait_for_a_run_make_no_query_until_it_moves(fleet, monkeypatch):
+    queries = record_queries(Postgres, monkeypatch)
+
+    async def follow(run):
+        return [line.name async for line in run.log(follow=True)]
+
+    async def main():
+        async with outlast.connect(fleet.store, lease=10**9) as client:
+            run = await client.start(nap(), id="r")
+            waiting = asyncio.gather(client.run(nap(), "r"), run.result(), follow(run))
+            await asyncio.to_thread(wait_until_quiet, queries)
+            assert (await run.state()).status == "waiting"
+            fleet.advance(3600)
+            assert await waiting == ["awake", "awake", await follow(run)]
+
+    asyncio.run(main())
 
 
 @pytest.mark.stores("pgbouncer")

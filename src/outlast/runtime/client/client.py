@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Unpack
 
 from outlast.runtime.client.handle import AT_REST, Handle
-from outlast.runtime.client.view import POLL_S, RunView
+from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.function import checked_name
@@ -33,7 +33,7 @@ from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
 from outlast.runtime.upkeep.meter import Progress, metered
-from outlast.runtime.worker.dispatcher import CONCURRENCY, Dispatcher
+from outlast.runtime.worker.dispatcher import CONCURRENCY, RETRY_S, Dispatcher
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
@@ -199,7 +199,7 @@ class Client:
                 elif run.status in AT_REST and (run.status == "failed" or not busy):
                     return await handle._outcome(run)
                 else:
-                    await asyncio.sleep(POLL_S)
+                    await children.wait_for_change(run)
 
     async def _advance(self, run: RunRow, registry: TaskRegistry) -> None:
         """Executes the run once, if its lease can be had, and raises the task's error if any."""
@@ -213,6 +213,6 @@ class Client:
         except StoreAway:
             execution = None
         if execution is None:
-            await asyncio.sleep(POLL_S)
+            await asyncio.sleep(RETRY_S)
         elif execution.error:
             raise execution.error

@@ -63,7 +63,7 @@ class Handle(Generic[R]):
             run = await once_back(self._view.row_now)
             if run.status in AT_REST:
                 return await self._outcome(run)
-            await self._view.wait_for_change(run)
+            await self._view.wait_for_status(run)
 
     async def state(self, at: int | None = None) -> TaskState:
         """The task state now, or as it was at a checkpoint."""
@@ -88,7 +88,7 @@ class Handle(Generic[R]):
             if len(entries) < LOG_PAGE:
                 if not follow or run.status in AT_REST:
                     return
-                await self._view.wait_for_change(run)
+                await self._view.wait_for_entries(run)
 
     async def diff(self, a: int = 0, b: int | None = None) -> Diff:
         """What changed in state and files between two checkpoints: by default, first and last."""

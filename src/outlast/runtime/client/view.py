@@ -22,8 +22,6 @@ from outlast.workspace import patch, write_files
 
 T = TypeVar("T")
 
-POLL_S = 0.03
-
 
 class RunView:
     """Read-only access to a run. The `def` methods block; the `async` ones read on a thread.
@@ -43,9 +41,13 @@ class RunView:
     async def row(self) -> RunRow:
         return await to_thread(self.row_now)
 
-    async def wait_for_change(self, seen: RunRow) -> None:
-        """Waits until the run may have moved on from `seen`. The caller must read it again."""
-        await asyncio.sleep(POLL_S)
+    async def wait_for_entries(self, seen: RunRow) -> None:
+        """Waits until the run may have entries after `seen`. The caller must read it again."""
+        await asyncio.wrap_future(self.store.watcher.new_entries(seen))
+
+    async def wait_for_status(self, seen: RunRow) -> None:
+        """Waits until the run may have come to rest. The caller must read it again."""
+        await asyncio.wrap_future(self.store.watcher.new_status(seen))
 
     def report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self.store, run, self._settings.flags, at)

@@ -18,6 +18,7 @@ from outlast.state.history import MAX_CRASHES
 from outlast.store.changes import ChangePoller
 from outlast.store.liveness import Beat
 from outlast.store.queue import Due, Offer
+from outlast.store.rows import RunRow
 
 CONCURRENCY = 32
 SET_ASIDE_S = 30.0
@@ -59,6 +60,8 @@ class Dispatcher:
         """By the monotonic clock."""
         self._search_lock = threading.Lock()
         self._fill_pending = self._search_pending = False
+        self._served_count = 0
+        self._family_state: object = None
         self._open = True
         self.looking = family is None
         """A run with no children need not pay for looking for them."""
@@ -89,6 +92,23 @@ class Dispatcher:
     async def serve_forever(self) -> NoReturn:
         """Ends only when it is cancelled, or when the worker has lost a thread."""
         raise await result_of(self._store.background.failure)
+
+    async def wait_for_change(self, root: RunRow) -> None:
+        """Waits until the family's root run may be due or at rest, or `has_work` may differ."""
+        store = self._store
+
+        def has_changed() -> bool:
+            # The caller read the store after the previous state was taken, so nothing is missed.
+            before = self._family_state
+            self._family_state = (
+                (store.database.change_count(), store.background.failure.done()),
+                (root.token, store.is_claimable(root), store.liveness.gone()),
+                (root.wake_at, store.now() >= (root.wake_at or math.inf)),
+                self._served_count,
+            )
+            return self._family_state != before
+
+        await asyncio.wrap_future(store.watcher.new_status(root, unless=has_changed))
 
     def has_work(self) -> bool:
         """Whether any descendant is queued or running."""
@@ -207,6 +227,7 @@ class Dispatcher:
 
     def _served(self, id: str, _: object) -> None:
         del self._active[id], self._crashes[id]
+        self._served_count += 1
         self._search_soon()
 
 
