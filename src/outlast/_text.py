@@ -1,4 +1,4 @@
-"""Text for people, the same from the command line and from a drill."""
+"""Formats text for people, for both the command line and the drill."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,17 +11,18 @@ _NOT_TEXT = re.compile(
 
 
 def visible(text: str) -> str:
-    """With an escape for each of those. It is JSON's own, so JSON keeps its meaning."""
+    """Replace the characters of `_NOT_TEXT` by JSON's escapes, so that JSON keeps its meaning."""
     return _NOT_TEXT.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def brief(text: str, width: int = 100) -> str:
-    """The start of a text, on one line."""
+    """Return the start of a text, on one line."""
     line = " ".join(text[: 10 * width].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """Return a number with its noun, as in "1 run" and "2,000 runs"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
@@ -30,7 +31,7 @@ def local_time(moment: datetime) -> str:
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    """Aligned columns. Nothing is cut or wrapped, so an ID can be copied from it."""
+    """Lay rows out in aligned columns. Nothing is cut or wrapped, so an ID can be copied."""
     from rich.cells import cell_len
 
     cells = [[str(cell) for cell in row] for row in rows]

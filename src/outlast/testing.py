@@ -1,4 +1,4 @@
-"""The drill, for a test suite."""
+"""The drill as a function, for use in a test suite."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -6,8 +6,8 @@ from typing import Any
 
 from outlast.drill.drill import run_drill
 from outlast.drill.plan import DEFAULT_SCENARIOS, Plan, World, seed_or_new
+from outlast.drill.reports import describe_failures
 from outlast.drill.results import DrillReport
-from outlast.drill.words import describe_failures
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.service import task_and_input
 from outlast.runtime.settings import Place
@@ -16,7 +16,7 @@ __all__ = ["DrillFailed", "drill"]
 
 
 class DrillFailed(AssertionError):
-    """A trial failed. `report` has them all."""
+    """A trial failed. `report` has every trial."""
 
     def __init__(self, report: DrillReport) -> None:
         super().__init__(describe_failures(report))
@@ -39,7 +39,7 @@ def drill(
     seed: int | None = None,
     strict: bool = False,
 ) -> DrillReport:
-    """Stops a real worker at each boundary of the job, in each scenario, and checks its recovery.
+    """Stop a real worker at each boundary of the job, in each scenario, and check the recovery.
 
     Returns the report, or raises `DrillFailed`. The options are those of `outlast drill`.
     """

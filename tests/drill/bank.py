@@ -15,7 +15,7 @@ from outlast.testing import DrillFailed, drill
 
 @pytest.fixture(autouse=True)
 def no_idle_waits(monkeypatch):
-    monkeypatch.setattr("outlast.drill.drill.APART_S", 0)
+    monkeypatch.setattr("outlast.drill.drill.BETWEEN_CLEAN_RUNS_S", 0)
 
 
 @contextmanager

@@ -32,7 +32,7 @@ def task():
     serve()
     pay_once(1)
 
-outlast.drill.drill.APART_S = 0
+outlast.drill.drill.BETWEEN_CLEAN_RUNS_S = 0
 drill(task(), bank, scenarios=sys.argv[1], boundary="after-body serve#1", seed=1)
 """
 

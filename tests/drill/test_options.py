@@ -121,13 +121,13 @@ def test_a_worker_that_cannot_take_the_run_says_why():
 
 @pytest.mark.parametrize("command", ["kill -KILL", 'sleep 0.7; kill -TERM "$1"'])
 def test_the_users_own_trigger_stops_the_worker_at_its_boundary(command, monkeypatch):
-    monkeypatch.setattr("outlast.drill.trial.TRIGGER_S", 0.5)
+    monkeypatch.setattr("outlast.drill.trial.STOP_COMMAND_S", 0.5)
     stopped = trial(careless(), "before double#1", "stop", stop=command)
     assert (stopped.outcome, stopped.first_action) == ("resumed", "double")
 
 
 def test_a_trigger_that_stops_nothing_fails(monkeypatch):
-    monkeypatch.setattr("outlast.drill.trial.TRIGGER_S", 0.05)
+    monkeypatch.setattr("outlast.drill.trial.STOP_COMMAND_S", 0.05)
     found = failure(careless(), "before double#1", "stop", stop="false")
     assert found.problems == ["The stop command (exit code 1) did not stop the worker."]
 
@@ -146,7 +146,7 @@ def takes_a_lock():
 
 @pytest.mark.long
 def test_a_run_that_hangs_fails(monkeypatch):
-    monkeypatch.setattr("outlast.drill.trial.LEAST_PATIENCE_S", 1)
+    monkeypatch.setattr("outlast.drill.trial.MIN_TIMEOUT_S", 1)
     [problem] = failure(takes_a_lock(), "after-body lock#1").problems
     assert problem.startswith("The run hung")
 

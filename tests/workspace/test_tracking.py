@@ -107,7 +107,7 @@ def test_running_out_of_watches_gives_them_all_back_and_misses_nothing(bench, co
     for text in ("one", "two"):
         write(copy.path, {"new/file": text})
         assert_captured(bench, copy)
-    assert not copy._mirror.events.working
+    assert not copy._mirror.events.is_open
 
 
 @pytest.mark.parametrize(("watches", "instances"), [(40, 100), (1000, 2)])
@@ -118,7 +118,7 @@ def test_copies_past_a_workers_share_walk(bench, copy, monkeypatch, tmp_path, wa
     for text in ("one", "two"):
         write(other.path, {"dir0/file0": text})
         assert_captured(bench, other)
-    assert (copy._mirror.events.working, other._mirror.events.working) == (True, False)
+    assert (copy._mirror.events.is_open, other._mirror.events.is_open) == (True, False)
 
 
 def test_a_scan_that_fails_loses_no_change(bench, copy, monkeypatch):

@@ -40,7 +40,7 @@ def test_random_edits_are_captured_rolled_back_and_restored_exactly(bench, seed,
         files, choice = both(copy), rng.random()
         if choice < 0.6:
             history.append(current := (bench.checkpoint(copy), files))
-            assert copy._mirror.events.working == (either_mode == "events")
+            assert copy._mirror.events.is_open == (either_mode == "events")
             if rng.random() < 0.5:
                 save_index(copy._mirror, copy._index)
         elif choice < 0.85:

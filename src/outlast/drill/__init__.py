@@ -1,1 +1,1 @@
-"""The deploy gate: stops a real worker at each boundary of a task, and checks the recovery."""
+"""The drill, which stops a real worker at each boundary of a task and checks the recovery."""

@@ -1,4 +1,4 @@
-"""What two clean runs agree on. A trial is held to that, and to nothing else."""
+"""Finds what two clean runs, in which no worker is stopped, agree on."""
 
 import json
 import re
@@ -11,20 +11,27 @@ VARIES = "<varies>"
 
 
 class Baseline:
+    """What a trial is compared with. Whatever differs between the two clean runs is ignored."""
+
     def __init__(self, one: Outcome, other: Outcome) -> None:
         self.seconds = max(one.seconds, other.seconds)
         names = one.facts.keys() | other.facts.keys()
-        self._noisy = {name for name in names if one.facts.get(name) != other.facts.get(name)}
+        self._varying_facts = {
+            name for name in names if one.facts.get(name) != other.facts.get(name)
+        }
         self._facts = one.facts
-        self._loose = (
-            *_loose_places(one.facts, other.facts),
-            *_loose_places(other.facts, one.facts),
+        self._varying_prefixes = (
+            *_prefixes_of_varying_names(one.facts, other.facts),
+            *_prefixes_of_varying_names(other.facts, one.facts),
         )
         self._exact = {_text(item) for item in one.world} & {_text(item) for item in other.world}
-        self._noisy_fields = _differing_fields(*(self._inexact(run.world) for run in (one, other)))
+        self._varying_fields = _differing_fields(
+            *(self._inexact(run.world) for run in (one, other))
+        )
         counts = self._tally(one.world), self._tally(other.world)
         self._least, self._most = counts[0] & counts[1], counts[0] | counts[1]
         bodies = bodies_by_name(one.marks), bodies_by_name(other.marks)
+        """How many calls of each name ran their body, where the clean runs agree."""
         self.bodies = {name: count for name, count in bodies[0].items() if bodies[1][name] == count}
         self.calls = len({mark.call for mark in one.marks if mark.kind == "kept"})
         met_again = _boundaries(other.marks)
@@ -35,24 +42,28 @@ class Baseline:
 
     @property
     def ignored(self) -> list[str]:
+        """Descriptions of what differs between the clean runs."""
         world = [
-            f"the world's {name or 'entries, but for their number'}" for name in self._noisy_fields
+            f"the world's {name or 'entries, but for their number'}"
+            for name in self._varying_fields
         ]
         if self._least != self._most:
             world.append("how many entries the world has, within what the clean runs made")
-        return sorted(self._noisy) + sorted(world)
+        return sorted(self._varying_facts) + sorted(world)
 
     def differences(self, facts: Facts) -> list[tuple[str, str | None, str | None]]:
-        """Each fact's name, with what the clean runs had and what this one has."""
-        found_names = {name for name in facts if not name.startswith(self._loose)}
-        names = sorted((self._facts.keys() | found_names) - self._noisy)
+        """Return each differing fact's name, its value in the clean runs, and its value here."""
+        found_names = {name for name in facts if not name.startswith(self._varying_prefixes)}
+        names = sorted((self._facts.keys() | found_names) - self._varying_facts)
         pairs = ((name, self._facts.get(name), facts.get(name)) for name in names)
         return [(name, clean, found) for name, clean, found in pairs if clean != found]
 
     def extra(self, world: list[Facts]) -> Counter[str]:
+        """Count the world's entries beyond those that either clean run made."""
         return self._tally(world) - self._most
 
     def missing(self, world: list[Facts]) -> Counter[str]:
+        """Count the entries that both clean runs made, and that this world lacks."""
         return self._least - self._tally(world)
 
     def expects(self, item: str) -> bool:
@@ -63,12 +74,13 @@ class Baseline:
 
     def _tally(self, world: list[Facts]) -> Counter[str]:
         def masked(item: Facts) -> Facts:
-            return {name: VARIES if name in self._noisy_fields else v for name, v in item.items()}
+            return {name: VARIES if name in self._varying_fields else v for name, v in item.items()}
 
         return Counter(_text(i) if _text(i) in self._exact else _text(masked(i)) for i in world)
 
 
 def bodies_by_name(marks: list[Mark]) -> Counter[str]:
+    """Count the distinct calls of each name whose body began."""
     calls = {
         mark.call: mark.name for mark in marks if mark.kind == "began" and mark.role != "query"
     }
@@ -76,7 +88,7 @@ def bodies_by_name(marks: list[Mark]) -> Counter[str]:
 
 
 def _boundaries(marks: list[Mark]) -> dict[str, None]:
-    """In the order that a run meets them."""
+    """Return the boundaries that a run passed, in order, as the keys of a dict."""
     changes = {mark.call: mark.detail for mark in marks if mark.kind == "kept" and mark.detail}
     found: dict[str, None] = {}
     for mark in marks:
@@ -87,16 +99,16 @@ def _boundaries(marks: list[Mark]) -> dict[str, None]:
     return found
 
 
-def _loose_places(one: Facts, other: Facts) -> set[str]:
-    """Where names themselves vary, as in a directory of files that are named after the time."""
-    shared = {place for name in other for place in _places(name)}
+def _prefixes_of_varying_names(one: Facts, other: Facts) -> set[str]:
+    """Find where facts' names themselves vary, as in a directory of files named after the time."""
+    shared = {prefix for name in other for prefix in _prefixes(name)}
     return {
-        max((place for place in _places(name) if place in shared), key=len, default=name)
+        max((prefix for prefix in _prefixes(name) if prefix in shared), key=len, default=name)
         for name in one.keys() - other.keys()
     }
 
 
-def _places(name: str) -> list[str]:
+def _prefixes(name: str) -> list[str]:
     return [name[: found.end()] for found in re.finditer(r"[ ./\[]", name)]
 
 

@@ -1,4 +1,4 @@
-"""Answers that a drill gives in place of a call's body, so that a model is paid for once."""
+"""Recorded results that a drill returns without running a body, so a model is paid for once."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -15,7 +15,7 @@ CLOCK = "outlast.now"
 
 
 class Position(NamedTuple):
-    """Where a call stands, whatever its arguments."""
+    """Identifies a call by its name and order, whatever its arguments."""
 
     run: str
     epoch: int
@@ -25,11 +25,13 @@ class Position(NamedTuple):
 
 
 class Answers:
+    """The canned results and failures, which are found by a call's address or else its position."""
+
     def __init__(self) -> None:
         self._by_address: dict[tuple[str, int, bytes], Result | Failure] = {}
         self._by_position: dict[Position, Result | Failure] = {}
         self.closed = False
-        """It holds every answer that there is to be, so no model is to be asked."""
+        """All answers have been collected, so a model must not be asked for another."""
 
     @property
     def has_a_model(self) -> bool:
@@ -41,7 +43,7 @@ class Answers:
         return exact or self._by_position.get(position)
 
     def learn(self, store: Store, root: str, names: Collection[str]) -> None:
-        """Takes the records of these names, and of model steps, from a run and its descendants."""
+        """Collect the records of model steps and of these names, in a run and its descendants."""
         for run in store.runs():
             for history in _epochs(store, run):
                 self._learn(RUN + run.id.removeprefix(root), history, names)
@@ -61,7 +63,7 @@ class Answers:
 
 
 def _epochs(store: Store, run: RunRow) -> list[History]:
-    """The run's history up to each `continue_with`, latest first."""
+    """Return the run's history up to each `continue_with`, latest first."""
     histories = [History(store.history(run))]
     while histories[-1].base > 1:
         histories.append(History(store.history(run, histories[-1].base - 1)))

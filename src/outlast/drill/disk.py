@@ -10,11 +10,12 @@ from pathlib import Path
 from outlast.state.errors import UsageError
 
 SIZE = 16 << 30
-"""The image is sparse."""
+"""The size of the disk's image, which is a sparse file."""
 SHUTDOWN, NO_LOG_FLUSH = 0x8004587D, 2
 
 
 def power_problem() -> str | None:
+    """Return why the power scenario cannot run on this machine, or None if it can."""
     if os.geteuid() != 0:
         return "it mounts a filesystem, which needs root"
     missing = [program for program in ("mkfs.ext4", "mount", "umount") if not shutil.which(program)]
@@ -24,6 +25,8 @@ def power_problem() -> str | None:
 
 
 class Disk:
+    """A new filesystem, mounted at `path`."""
+
     def __init__(self, directory: Path) -> None:
         self._image, self.path = directory / "disk.img", directory / "disk"
         self.path.mkdir()
@@ -40,7 +43,7 @@ class Disk:
         _run("sync", "-f", self.path)
 
     def cut(self) -> None:
-        """Nothing that has not been synced reaches the image after this."""
+        """Cut the power: whatever has not been synced never reaches the image."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.ioctl(descriptor, SHUTDOWN, struct.pack("I", NO_LOG_FLUSH))
@@ -48,6 +51,7 @@ class Disk:
             os.close(descriptor)
 
     def restart(self) -> None:
+        """Mount the filesystem again after `cut`."""
         # From a copy, since any sandbox on the machine may still hold the old mount, and mounting
         # the same image would bring back the filesystem that was shut down.
         _unmount(self.path)
@@ -60,7 +64,7 @@ class Disk:
 
 
 def unmount_all(top: Path) -> None:
-    """For the disks of trials that were ended before they could do it themselves."""
+    """Unmount the disks of trials that were ended before they could do so themselves."""
     for image in top.glob("*/disk.img"):
         _unmount(image.with_name("disk"))
 

@@ -1,4 +1,4 @@
-"""A whole drill: the clean runs, then the trials."""
+"""Runs a whole drill: first the clean runs, then a trial for each boundary and scenario."""
 
 import gc
 import os
@@ -19,28 +19,28 @@ from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, RUN, SCENARIOS, Plan
 from outlast.drill.pool import in_a_process, in_processes
 from outlast.drill.results import DrillReport, Trial, fails
-from outlast.drill.stage import Stage, finish
+from outlast.drill.scratch import ScratchRun, wait_for_finish
 from outlast.drill.trial import TrialRun
 from outlast.runtime.declaring.task import Job, Task
 from outlast.state.errors import OutlastError, UsageError
 from outlast.store.store import Store
 
-APART_S = 1.05
-"""Between the clean runs, so that a timestamp in whole seconds shows as varying."""
+BETWEEN_CLEAN_RUNS_S = 1.05
+"""Long enough that a timestamp in whole seconds differs between the clean runs."""
 
 Progress = Callable[[int, int], None]
-"""Told how many trials have ended, and how many there are."""
+"""A function that is told how many trials have ended, and how many there are."""
 
 
 def run_drill(plan: Plan, task: Task[..., object], progress: Progress | None = None) -> DrillReport:
-    """`task` is the plan's, already loaded, so that what it imports is warm in every worker."""
+    """Run the drill. `task` is the plan's, already loaded, so no worker repeats its imports."""
     began, scenarios = time.monotonic(), _scenarios(plan)
     with tempfile.TemporaryDirectory(prefix="outlast-drill-", ignore_cleanup_errors=True) as name:
         top = Path(name).resolve()
         answers = in_a_process(partial(_prepare, plan, Job(task, plan.input), top))
         gc.freeze()  # Or each fork would copy every page that the collector visits.
         try:
-            answers, baseline = _learn(plan, answers, top)
+            answers, baseline = _run_clean_twice(plan, answers, top)
             trials = _run_trials(plan, answers, baseline, scenarios, top, progress)
         finally:
             gc.unfreeze()
@@ -57,6 +57,7 @@ def run_drill(plan: Plan, task: Task[..., object], progress: Progress | None = N
 
 
 def _scenarios(plan: Plan) -> list[str]:
+    """Check the plan's options, and return the scenarios to run."""
     known = (*SCENARIOS, CUSTOM) if plan.stop else SCENARIOS
     if unknown := [name for name in plan.scenarios if name not in known]:
         raise UsageError(f"There is no scenario {unknown[0]!r}. Choose from: {', '.join(known)}")
@@ -74,7 +75,7 @@ def _scenarios(plan: Plan) -> list[str]:
 
 
 def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
-    """Makes the store that every run starts from, and reads the recording."""
+    """Make the store that every run starts from, and read the answers in the recording."""
     # Whatever OUTLAST_BLOBS says: a scratch store must leave nothing in the user's bucket.
     connect = partial(sync.connect, blobs="", workdir=top / "work")
     with connect(top / "template") as client:
@@ -91,7 +92,9 @@ def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
     return answers
 
 
-def _learn(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
+def _run_clean_twice(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
+    """Make the baseline from two clean runs, after one that collects models' answers if needed."""
+
     def clean(number: int) -> tuple[Outcome, Answers]:
         return in_a_process(partial(_clean_run, plan, answers, top / f"clean-{number}"))
 
@@ -101,32 +104,33 @@ def _learn(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
         raise UsageError(f"--canned names {min(unused)!r}, which the task never calls.")
     if answers.has_a_model and not had_answers:
         first, _ = clean(2)  # A canned step emits nothing, so only like is compared with like.
-    time.sleep(APART_S)
+    time.sleep(BETWEEN_CLEAN_RUNS_S)
     return answers, Baseline(first, clean(3)[0])
 
 
 def _clean_run(plan: Plan, answers: Answers, directory: Path) -> tuple[Outcome, Answers]:
-    with Stage(plan, answers, directory, workers=1) as stage:
-        stage.workers[0].start(stage.orders)
-        outcome = stage.outcome(finish(stage.workers[0], None))
+    with ScratchRun(plan, answers, directory, workers=1) as scratch:
+        scratch.workers[0].start(scratch.orders)
+        outcome = scratch.outcome(wait_for_finish(scratch.workers[0], None))
         if any(mark.kind == "refused" for mark in outcome.marks):
             raise UsageError(outcome.why)
-        if outcome.trouble or outcome.status != "done":
-            raise OutlastError(_unclean(outcome))
-        with closing(Store(stage.store)) as store:
+        if outcome.worker_problem or outcome.status != "done":
+            raise OutlastError(_why_unfinished(outcome))
+        with closing(Store(scratch.store)) as store:
             answers.learn(store, RUN, [CLOCK, *plan.canned])
     answers.closed = True
     return outcome, answers
 
 
-def _unclean(outcome: Outcome) -> str:
-    why = outcome.trouble or f"It ended {outcome.status}. {outcome.why}"
+def _why_unfinished(outcome: Outcome) -> str:
+    why = outcome.worker_problem or f"It ended {outcome.status}. {outcome.why}"
     if "waits for the signal" in why:
         return f"The task does not finish even with no stop. {why} Send it: --signal NAME=JSON"
     return f"The task does not finish even with no stop. {why} Put that right first."
 
 
 def _boundaries(plan: Plan, baseline: Baseline) -> list[str]:
+    """Return the boundaries to stop at: the one that the plan names, a sample, or all."""
     found = baseline.boundaries
     if not found:
         raise UsageError("The task makes no calls, so it has no boundary to stop at.")
@@ -153,14 +157,14 @@ def _run_trials(
         for boundary in _boundaries(plan, baseline)
         for scenario in scenarios
     ]
-    works = [partial(_run_trial, run, top / f"trial-{place}") for place, run in enumerate(runs)]
+    works = [partial(_run_trial, run, top / f"trial-{index}") for index, run in enumerate(runs)]
     trials: dict[int, Trial] = {}
     # A trial spends part of its time waiting, for a sync or for a signal to land.
-    for place, trial in in_processes(works, 2 * (os.cpu_count() or 1)):
-        trials[place] = trial
+    for index, trial in in_processes(works, 2 * (os.cpu_count() or 1)):
+        trials[index] = trial
         if progress:
             progress(len(trials), len(works))
-    return [trials[place] for place in sorted(trials)]
+    return [trials[index] for index in sorted(trials)]
 
 
 def _run_trial(run: TrialRun, directory: Path) -> Trial:

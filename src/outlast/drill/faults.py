@@ -1,4 +1,4 @@
-"""The faults that a drilled worker brings on itself."""
+"""The faults that are injected inside a drilled worker's process."""
 
 import re
 import resource
@@ -13,21 +13,21 @@ HEADROOM = 16 << 20
 
 
 def exhaust_memory() -> NoReturn:
-    """Caps the process a little above what it has, and allocates until that fails."""
+    """Limit the process to a little more memory than it has, and allocate until that fails."""
     used = int(re.findall(r"VmData:\s+(\d+)", Path("/proc/self/status").read_text())[0]) << 10
     before = resource.getrlimit(resource.RLIMIT_DATA)
     resource.setrlimit(resource.RLIMIT_DATA, (used + HEADROOM, before[1]))
-    hoard = []
+    allocated = []
     try:
         while True:
-            hoard.append(bytes(4 << 20))
+            allocated.append(bytes(4 << 20))
     finally:
-        hoard.clear()
+        allocated.clear()
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def lose_next_reply(store: Store) -> None:
-    """The next transaction that holds a commit lands, and its writer is told that it failed."""
+    """Let the next transaction with a commit land, but tell its writer that it failed."""
     commit = store._commit
 
     def losing(commits: list[Commit]) -> NoReturn:

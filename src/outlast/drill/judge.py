@@ -1,4 +1,4 @@
-"""Compares a trial with the clean runs, and says what is likely to be wrong."""
+"""Compares a trial with the clean runs, and names the likely cause of each difference."""
 
 from collections import Counter
 from typing import Literal
@@ -7,7 +7,7 @@ from outlast.drill.baseline import Baseline, bodies_by_name
 from outlast.drill.outcome import Facts, Outcome
 from outlast.drill.trace import EFFECTS, Mark
 
-MOST_DIFFERENCES = 10
+MAX_DIFFERENCES = 10
 WIDTH = 200
 
 STATE_OUTSIDE = (
@@ -44,6 +44,8 @@ ASKS = (
 
 
 class Judge:
+    """Checks one trial's outcome, and holds the problems and the advice that it found."""
+
     def __init__(self, baseline: Baseline, outcome: Outcome, *, upgraded: bool) -> None:
         self._baseline, self._outcome = baseline, outcome
         self.problems: list[str] = []
@@ -87,12 +89,14 @@ class Judge:
         for item, times in self._baseline.extra(self._outcome.world).items():
             if self._baseline.expects(item):
                 self._problem(
-                    f"Duplicate in the world{_times(times)}: {_brief(item)}", *self._repeaters()
+                    f"Duplicate in the world{_times(times)}: {_brief(item)}",
+                    *self._advice_on_duplicates(),
                 )
             else:
                 self._problem(f"Not in the clean run's world: {_brief(item)}", STATE_OUTSIDE)
 
-    def _repeaters(self) -> list[str]:
+    def _advice_on_duplicates(self) -> list[str]:
+        """Advise on each call whose body ran in more than one worker."""
         bodies = [mark for mark in self._marks if mark.kind == "began" and mark.role != "query"]
         workers = Counter(call for call, _ in {(mark.call, mark.worker) for mark in bodies})
         twice = {(m.name, m.role) for m in bodies if workers[m.call] > 1}
@@ -105,8 +109,8 @@ class Judge:
 
     def _check_ending(self) -> None:
         outcome = self._outcome
-        if outcome.trouble:
-            self._problem(outcome.trouble)
+        if outcome.worker_problem:
+            self._problem(outcome.worker_problem)
         elif outcome.reason == "diverged":
             self._problem(f"The run diverged. {outcome.why}", UNSTABLE_ARGUMENTS, STATE_OUTSIDE)
         elif outcome.status == "lost":
@@ -127,14 +131,14 @@ class Judge:
 
     def _check_facts(self) -> None:
         differences = self._baseline.differences(self._outcome.facts)
-        for name, clean, found in differences[:MOST_DIFFERENCES]:
+        for name, clean, found in differences[:MAX_DIFFERENCES]:
             text = f"{name} is {_brief(found)}, and was {_brief(clean)} in the clean run."
             self._problem(text, *self._advice or [STATE_OUTSIDE])
-        if more := differences[MOST_DIFFERENCES:]:
+        if more := differences[MAX_DIFFERENCES:]:
             self._problem(f"And {len(more)} more differences.")
 
     def check_thawed(self, world: list[Facts], committed: bool) -> None:
-        """What the frozen worker did once it ran again, after another had finished the run."""
+        """Check what a frozen worker did when it ran again, after another had finished the run."""
         ended = {mark.call for mark in self._late if mark.kind in ("began", "thawed")}
         if committed or any(mark.kind == "kept" and mark.call in ended for mark in self._late):
             self._problem("A worker that had lost its lease committed.", OUTLAST_ITSELF)
@@ -152,6 +156,7 @@ class Judge:
 
 
 def _had_an_effect_in_flight(marks: list[Mark]) -> bool:
+    """Whether the first worker may have been stopped between an effect's intent and its end."""
     first = [mark for mark in marks if mark.worker == 1 and mark.role in EFFECTS]
     ended = {mark.call for mark in first if mark.kind == "after-body"}
     ended |= {mark.call for mark in first if (mark.kind, mark.detail) == ("stopped", "before")}

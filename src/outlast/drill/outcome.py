@@ -1,4 +1,4 @@
-"""How a run came out, in a form that can be compared with another's."""
+"""Reads how a run ended, in a form that can be compared with another run's."""
 
 import json
 import stat
@@ -17,28 +17,31 @@ from outlast.state.history import History
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 from outlast.workspace.changes import differences
-from outlast.workspace.disk import readable
+from outlast.workspace.disk import display_path
 
 Facts = dict[str, str]
-"""A value taken apart, so that one field which always varies does not hide the rest."""
+"""A value flattened to paths and JSON, so that a field which always varies hides no other."""
 
 
 @dataclass
 class Outcome:
+    """How one run of the task ended, and what its workers and its world saw."""
+
     status: str = "lost"
     reason: str | None = None
     why: str = "The store no longer has it."
     asked: bool = False
-    """It parked in doubt, or its task was told that something may or may not have happened."""
+    """The run parked in doubt, or its task was told that a call may or may not have happened."""
     facts: Facts = field(default_factory=dict)
     """The result, the `values` and the files, of the run and of each descendant."""
     world: list[Facts] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
-    trouble: str | None = None
-    """What its last worker did, if that was not to finish."""
+    worker_problem: str | None = None
+    """Why the last worker did not finish, if it hung or died."""
     seconds: float = 0.0
 
     def read(self, store: Store) -> None:
+        """Fill in the status and the facts from the run's store."""
         for run in store.runs():
             report = report_on(store, run)
             history = report.history
@@ -58,12 +61,13 @@ def world_facts(items: Iterable[Any]) -> list[Facts]:
 
 
 def flatten(name: str, data: Any) -> Iterator[tuple[str, str]]:
+    """Yield the path and the JSON of each leaf of the data."""
     if data and isinstance(data, dict):
         for key, item in data.items():
             yield from flatten(f"{name}.{key}" if name else key, item)
     elif data and isinstance(data, list):
-        for place, item in enumerate(data):
-            yield from flatten(f"{name}[{place}]", item)
+        for index, item in enumerate(data):
+            yield from flatten(f"{name}[{index}]", item)
     else:
         yield name, json.dumps(data, ensure_ascii=False)
 
@@ -81,7 +85,7 @@ def _facts(store: Store, run: RunRow, history: History) -> Iterator[tuple[str, s
         content = (
             f"{kind} of {entry.size} bytes, {entry.content.hex()[:12]}" if entry else "deleted"
         )
-        yield f"file {readable(path)}", content
+        yield f"file {display_path(path)}", content
 
 
 def _with_type(history: History, why: str) -> str:

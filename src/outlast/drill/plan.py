@@ -1,4 +1,4 @@
-"""What a drill is asked to do."""
+"""The options of a drill."""
 
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,14 +18,16 @@ CUSTOM = "stop"
 """The scenario that `--stop` adds."""
 
 World = Callable[[], AbstractContextManager[Callable[[], Iterable[Any]]]]
-"""Sets up the outside world, and yields a function that lists what has happened in it."""
+"""A context manager that sets up the outside world, and yields a function to list its entries."""
 
 Loader = Callable[[], Task[..., Any]]
-"""Called in each worker, once the world's environment is in place."""
+"""A function that loads the task. Each worker calls it once the world's variables are set."""
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The task to drill, and the options of `outlast drill`."""
+
     load: Loader
     input: Mapping[str, Any]
     source: Path | None = None
@@ -42,9 +44,9 @@ class Plan:
     strict: bool = False
     sandbox: str | None = None
     repeat: Callable[[str, str], str] = field(default=lambda scenario, boundary: "")
-    """How to run just one trial again."""
+    """Given a scenario and a boundary, says how to run just that trial again."""
 
 
 def seed_or_new(seed: int | None) -> int:
-    """Short enough to type again."""
+    """Return the seed, or else a random one that is short enough to type again."""
     return random.randrange(1_000_000) if seed is None else seed

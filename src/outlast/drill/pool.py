@@ -1,4 +1,4 @@
-"""Runs functions in forked processes, a few at a time, so that each starts warm and alone."""
+"""Runs each function in a forked process of its own, a few at a time."""
 
 import signal
 import traceback
@@ -8,7 +8,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
 from outlast.drill.process import FORK
-from outlast.drill.signals import follow_parent, leave, put_off
+from outlast.drill.signals import deferred, exit_on_signal, signal_on_parent_death
 from outlast.runtime.client import signal_handlers
 from outlast.state.errors import OutlastError, UsageError
 
@@ -21,23 +21,23 @@ def in_a_process(work: Callable[[], T]) -> T:
 
 
 def in_processes(works: Sequence[Callable[[], T]], at_once: int) -> Iterator[tuple[int, T]]:
-    """Each result with the place of its function, as they finish."""
+    """Yield each function's index and result, in the order that they finish."""
     waiting = list(enumerate(works))[::-1]
     running: dict[Any, tuple[int, BaseProcess]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < at_once:
-                place, work = waiting.pop()
+                index, work = waiting.pop()
                 ours, theirs = FORK.Pipe(duplex=False)
                 process = FORK.Process(target=_main, args=(work, theirs))
-                with put_off(signal.SIGINT), theirs:
+                with deferred(signal.SIGINT), theirs:
                     process.start()
-                    running[ours] = place, process
-            for line in wait(running):
-                place, child = running[line]
-                result = _result(line, child)
-                del running[line]
-                yield place, result
+                    running[ours] = index, process
+            for pipe in wait(running):
+                index, child = running[pipe]
+                result = _result(pipe, child)
+                del running[pipe]
+                yield index, result
     finally:
         for _, child in running.values():
             child.terminate()
@@ -45,10 +45,10 @@ def in_processes(works: Sequence[Callable[[], T]], at_once: int) -> Iterator[tup
             child.join()
 
 
-def _result(line: Any, process: BaseProcess) -> Any:
+def _result(pipe: Any, process: BaseProcess) -> Any:
     try:
-        with line:
-            result = line.recv()
+        with pipe:
+            result = pipe.recv()
     except EOFError:
         result = OutlastError("A process of the drill's died. Repeat the command.")
     process.join()
@@ -57,11 +57,11 @@ def _result(line: Any, process: BaseProcess) -> Any:
     return result
 
 
-def _main(work: Callable[[], Any], line: Connection) -> None:
+def _main(work: Callable[[], Any], pipe: Connection) -> None:
     # The drill passes Ctrl-C on, as one signal that lets this end its workers and its world.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal_handlers.install(signal.SIGTERM, leave)
-    follow_parent(signal.SIGTERM)
+    signal_handlers.install(signal.SIGTERM, exit_on_signal)
+    signal_on_parent_death(signal.SIGTERM)
     try:
         result = work()
     except OutlastError as error:
@@ -71,4 +71,4 @@ def _main(work: Callable[[], Any], line: Connection) -> None:
         result = UsageError(
             f"{words}The world, or the drill around it, raised that. Put it right first."
         )
-    line.send(result)
+    pipe.send(result)

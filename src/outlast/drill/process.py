@@ -21,7 +21,7 @@ from outlast.drill.clock import Clock
 from outlast.drill.files import WATCHER
 from outlast.drill.instrument import Instrument
 from outlast.drill.plan import RUN, Plan
-from outlast.drill.signals import follow_parent, kill_group
+from outlast.drill.signals import kill_group, signal_on_parent_death
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.client import signal_handlers
@@ -138,7 +138,7 @@ class _Inside:
 
     def _settle_in(self) -> None:
         os.setsid()  # Ctrl-C is for the drill, which then ends its workers.
-        follow_parent(signal.SIGKILL)
+        signal_on_parent_death(signal.SIGKILL)
         log = os.open(self._directory / "output", os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         for descriptor in (1, 2):
             os.dup2(log, descriptor)

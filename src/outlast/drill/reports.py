@@ -1,4 +1,4 @@
-"""The recovery report as text, JSON, JUnit XML and a page. Whatever a task wrote stays text."""
+"""Formats the recovery report as text, JSON, JUnit XML or HTML, escaping what a task wrote."""
 
 import html
 import json
@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 
 from outlast._text import count, table, visible
 from outlast.drill.results import DrillReport, Trial, fails, failures
-from outlast.drill.words import describe, describe_failures
 
-MOST_LISTED = 10
+MAX_REMARKS = 10
+MAX_FAILURE_KINDS = 5
 OUTCOMES = ("resumed", "asked", "failed")
 
 
@@ -23,12 +23,12 @@ def as_json(report: DrillReport) -> str:
 
 
 def as_text(report: DrillReport) -> str:
-    """A row for each scenario, so that it stays short however many trials there are."""
+    """Format the report with one row for each scenario, so that it stays short."""
     parts = [table(_summary(report))]
     parts += [_list(title, lines) for title, lines in _remarks(report).items()]
     if failures(report):
         parts.append(describe_failures(report))
-    return visible("\n\n".join([*parts, f"{_verdict(report)} {_extent(report)}"]))
+    return visible("\n\n".join([*parts, f"{_verdict(report)} {_totals(report)}"]))
 
 
 def as_junit(report: DrillReport) -> str:
@@ -56,12 +56,32 @@ def as_html(report: DrillReport) -> str:
         task=_escape(report.task),
         outcome="resumed" if report.passed else "failed",
         verdict=_escape(_verdict(report)),
-        extent=_escape(_extent(report)),
+        extent=_escape(_totals(report)),
         summary=_summary_table(report),
         remarks="\n".join(remarks),
         grid=_grid(report),
         details=_details(report),
     ).rstrip()
+
+
+def _describe(trial: Trial) -> str:
+    problems = trial.problems or ["The run had to ask, which --strict does not allow."]
+    lines = [*problems, *(f"Likely cause: {advice}" for advice in trial.advice)]
+    return "\n".join([*lines, f"Repeat it: {trial.repeat}"])
+
+
+def describe_failures(report: DrillReport) -> str:
+    """Describe one trial for each kind of failure, since one fault usually fails many."""
+    kinds: dict[tuple[str, ...], list[Trial]] = {}
+    failed = failures(report)
+    for trial in failed:
+        kinds.setdefault(tuple(trial.advice or trial.problems), []).append(trial)
+    parts = [f"{len(failed)} of {len(report.trials)} trials failed."]
+    for first, *rest in [*kinds.values()][:MAX_FAILURE_KINDS]:
+        more = f" (and {len(rest)} more like it)" if rest else ""
+        body = _describe(first).replace("\n", "\n  ")
+        parts.append(f"{first.scenario} at {first.boundary}{more}:\n  {body}")
+    return "\n\n".join(parts)
 
 
 def _escape(text: object) -> str:
@@ -72,7 +92,7 @@ def _verdict(report: DrillReport) -> str:
     return f"{report.task} {'passed' if report.passed else 'failed'} the drill."
 
 
-def _extent(report: DrillReport) -> str:
+def _totals(report: DrillReport) -> str:
     trials = count(len(report.trials), "trial")
     boundaries = count(len({t.boundary for t in report.trials}), "boundary", "boundaries")
     return f"{trials} at {boundaries} took {report.seconds:.1f} s, with seed {report.seed}."
@@ -98,7 +118,7 @@ def _summary(report: DrillReport) -> list[list[object]]:
 
 
 def _remarks(report: DrillReport) -> dict[str, list[str]]:
-    """What is no failure, but should be known."""
+    """Return what the reader should know besides the failures, by heading."""
     asked = [trial for trial in report.trials if trial.outcome == "asked" and not report.strict]
     remarks = {
         "Asked, which is safe but fails under --strict": _grouped(asked, lambda t: t.advice),
@@ -109,6 +129,7 @@ def _remarks(report: DrillReport) -> dict[str, list[str]]:
 
 
 def _grouped(trials: list[Trial], texts: Callable[[Trial], list[str]]) -> list[str]:
+    """Return each distinct text once, with the first trial that has it and a count of the rest."""
     groups: dict[str, list[Trial]] = {}
     for trial in trials:
         for text in dict.fromkeys(texts(trial)):
@@ -124,13 +145,13 @@ def _title(trial: Trial) -> str:
 
 
 def _list(title: str, lines: list[str]) -> str:
-    shown = lines[:MOST_LISTED]
-    if rest := lines[MOST_LISTED:]:
+    shown = lines[:MAX_REMARKS]
+    if rest := lines[MAX_REMARKS:]:
         shown.append(f"And {len(rest):,} more, which --report has.")
     return "\n  ".join([f"{title}:", *shown])
 
 
-def _measures(trial: Trial) -> str:
+def _measurements(trial: Trial) -> str:
     if trial.checkpoint is None:
         return "It was not stopped."
     by = f" by {trial.signal}" if trial.signal else ""
@@ -144,10 +165,10 @@ def _test_case(report: DrillReport, trial: Trial) -> ElementTree.Element:
     group = visible(f"{report.task}.{trial.scenario}")
     case = ElementTree.Element("testcase", classname=group, name=visible(trial.boundary))
     if fails(trial, report.strict):
-        words = visible(describe(trial))
+        words = visible(_describe(trial))
         headline = words.partition("\n")[0]
         ElementTree.SubElement(case, "failure", message=headline, type=trial.outcome).text = words
-    lines = [f"Outcome: {trial.outcome}.", _measures(trial), *trial.notes]
+    lines = [f"Outcome: {trial.outcome}.", _measurements(trial), *trial.notes]
     ElementTree.SubElement(case, "system-out").text = visible("\n".join(lines))
     return case
 
@@ -157,7 +178,7 @@ def _bullets(lines: Iterable[str]) -> str:
 
 
 def _table(kind: str, headings: Sequence[object], rows: Iterable[tuple[object, str]]) -> str:
-    """Each row is its heading, as text, and its cells, as HTML."""
+    """Build an HTML table. Each row is its heading, as text, and its cells, as HTML."""
     head = "".join(f'<th scope="col">{_escape(heading)}</th>' for heading in headings)
     body = "\n".join(f'<tr><th scope="row">{_escape(name)}</th>{row}</tr>' for name, row in rows)
     return f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>\n{body}\n</tbody></table>'
@@ -177,7 +198,7 @@ def _grid(report: DrillReport) -> str:
         words = f"{trial.outcome}{'*' if trial.notes else ''}"
         link = f'<a href="#trial-{number}">{words}</a>' if _has_details(trial) else words
         row[trial.scenario] = (
-            f'<td class="{trial.outcome}" title="{_escape(_measures(trial))}">{link}</td>'
+            f'<td class="{trial.outcome}" title="{_escape(_measurements(trial))}">{link}</td>'
         )
     cells = ((boundary, "".join(row.values())) for boundary, row in rows.items())
     return _table("grid", ["boundary", *scenarios], cells)
@@ -199,7 +220,7 @@ def _card(number: int, trial: Trial) -> str:
     lines = [*trial.problems, *trial.notes]
     parts = [
         f'<h3><span class="{trial.outcome}">{trial.outcome}</span> {_escape(_title(trial))}</h3>',
-        f'<p class="quiet">{_escape(_measures(trial))}</p>',
+        f'<p class="quiet">{_escape(_measurements(trial))}</p>',
         _bullets(lines) if lines else "",
         *(f"<p><b>{label}:</b> {_escape(advice)}</p>" for advice in trial.advice),
         f"<pre>{_escape(trial.repeat)}</pre>",

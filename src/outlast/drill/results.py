@@ -9,7 +9,7 @@ class Trial(BaseModel):
     scenario: str
     boundary: str
     checkpoint: int | None
-    """The run's latest when its worker was stopped."""
+    """The run's latest checkpoint when its worker was stopped."""
     signal: str | None
     restart_delay_s: float
     first_action: str | None
@@ -38,6 +38,7 @@ class DrillReport(BaseModel):
 
 
 def fails(trial: Trial, strict: bool) -> bool:
+    """Whether this trial fails the drill. Under `strict`, having to ask is a failure too."""
     return trial.outcome == "failed" or (strict and trial.outcome == "asked")
 
 

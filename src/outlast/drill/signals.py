@@ -1,4 +1,4 @@
-"""How the drill's processes end without leaving anything behind."""
+"""Signal handling that lets the drill's processes end without leaving anything behind."""
 
 import ctypes
 import os
@@ -13,8 +13,8 @@ from outlast.runtime.client import signal_handlers
 PR_SET_PDEATHSIG = 1
 
 
-def follow_parent(number: int) -> None:
-    """Has this signal sent here when the parent dies, where the system can."""
+def signal_on_parent_death(number: int) -> None:
+    """Have the system send this process the signal when its parent dies. Only Linux can."""
     with suppress(AttributeError):
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, number)
 
@@ -25,8 +25,8 @@ def kill_group(leader: int) -> None:
 
 
 @contextmanager
-def put_off(number: int) -> Iterator[None]:
-    """The signal takes effect after the block. A mask would only pass it to another thread."""
+def deferred(number: int) -> Iterator[None]:
+    """Delay a signal's effect until after the block. A mask would pass it to another thread."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
@@ -40,11 +40,11 @@ def put_off(number: int) -> Iterator[None]:
             signal.raise_signal(number)
 
 
-def leave(number: int, _frame: object) -> NoReturn:
-    """A signal handler that unwinds the stack, so that whatever was started is ended."""
+def exit_on_signal(number: int, _frame: object) -> NoReturn:
+    """Handle a signal by unwinding the stack, so that whatever was started is ended."""
     raise SystemExit(128 + number)
 
 
-def leaving_on_sigterm() -> AbstractContextManager[None]:
-    """So that a cancelled CI job ends its workers, and leaves no world or scratch store behind."""
-    return signal_handlers.installed(signal.SIGTERM, leave)
+def exiting_on_sigterm() -> AbstractContextManager[None]:
+    """Unwind on SIGTERM, so that a cancelled CI job leaves no worker, world or store behind."""
+    return signal_handlers.installed(signal.SIGTERM, exit_on_signal)

@@ -1,4 +1,4 @@
-"""What the workers of one trial really did. It is kept apart from the journal that it checks."""
+"""A log of what one trial's workers did, kept apart from the journal that it is used to check."""
 
 import json
 import os
@@ -11,8 +11,10 @@ EFFECTS = ("effect", "idempotent", "reconciled")
 
 
 class Mark(NamedTuple):
+    """A line of the trace: something that a worker did, or that was done to it."""
+
     kind: str
-    """A boundary's name for passing it, `began` for a body, or something else that was seen."""
+    """The boundary that was passed, `began` for a body, `kept` for a commit, or another event."""
     worker: int
     time: float
     call: str = ""
@@ -23,6 +25,8 @@ class Mark(NamedTuple):
 
 
 class Trace:
+    """An append-only file of marks, which all the processes of a trial share."""
+
     def __init__(self, path: Path, worker: int = 0) -> None:
         self._path, self._worker = path, worker
         self._descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
@@ -39,5 +43,5 @@ class Trace:
         return [Mark(*json.loads(line)) for line in lines]
 
     def skipped_s(self) -> float:
-        """How far the trial's clock is ahead."""
+        """Return how many seconds the trial's clock is ahead of the real one."""
         return max((float(m.detail) for m in self.marks() if m.kind == "skipped"), default=0.0)

@@ -15,8 +15,8 @@ from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, Plan
 from outlast.drill.process import LEASE_S, Orders, WorkerProcess
 from outlast.drill.results import Trial
+from outlast.drill.scratch import ScratchRun, wait_for_finish
 from outlast.drill.signals import kill_group
-from outlast.drill.stage import Stage, finish
 from outlast.store.store import Store
 
 SIGNALS = {
@@ -28,45 +28,48 @@ SIGNALS = {
     "reload": signal.SIGHUP,
     "zombie": signal.SIGSTOP,
 }
-LEAST_PATIENCE_S = 60
-TRIGGER_S = 2.0
+MIN_TIMEOUT_S = 60
+STOP_COMMAND_S = 2.0
 """How long a worker stays at its boundary once the user's stop command has ended."""
 
 
 class TrialRun:
+    """Carries out the trial of one scenario at one boundary."""
+
     def __init__(
         self, plan: Plan, answers: Answers, baseline: Baseline, scenario: str, boundary: str
     ) -> None:
         self._plan, self._answers, self._baseline = plan, answers, baseline
         self._scenario, self._boundary = scenario, boundary
-        self._patience = LEAST_PATIENCE_S + 10 * baseline.seconds
+        self._timeout = MIN_TIMEOUT_S + 10 * baseline.seconds
         self._checkpoint: int | None = None
         self._stopped_at = 0.0
 
     def run(self, directory: Path) -> Trial:
         workers, power = 2 + (self._scenario == "double"), self._scenario == "power"
-        with Stage(self._plan, self._answers, directory, workers, power) as self._stage:
-            outcome = self._stage.outcome(self._stop_and_resume())
+        with ScratchRun(self._plan, self._answers, directory, workers, power) as self._scratch:
+            outcome = self._scratch.outcome(self._stop_and_resume())
             upgraded = self._scenario == "deploy" and self._plan.upgrade is not None
             if self._scenario == "zombie" and self._checkpoint is not None:
                 return self._report(outcome, self._judge_with_thaw(outcome))
             return self._report(outcome, Judge(self._baseline, outcome, upgraded=upgraded))
 
     def _stop_and_resume(self) -> str | None:
-        stage, first = self._stage, self._stage.workers[0]
-        first.start(replace(stage.orders, boundary=self._boundary, scenario=self._scenario))
-        word, detail = first.listen(self._patience)
+        """Take the run to its end, with one stop. Return what went wrong with a worker, if any."""
+        scratch, first = self._scratch, self._scratch.workers[0]
+        first.start(replace(scratch.orders, boundary=self._boundary, scenario=self._scenario))
+        word, detail = first.listen(self._timeout)
         if word != "reached":
             return None if word == "exited" else f"The run hung before its boundary. {detail or ''}"
         self._checkpoint, self._stopped_at = detail, time.time()
-        if trouble := self._stop(first):
-            return trouble
+        if worker_problem := self._stop(first):
+            return worker_problem
         if self._scenario == "lost-commit":
-            return finish(first, self._patience)
+            return wait_for_finish(first, self._timeout)
         if self._scenario == "double":
-            self._kill_during_recovery(stage.workers[1])
-        stage.workers[-1].start(self._next_orders())
-        return finish(stage.workers[-1], self._patience)
+            self._kill_during_recovery(scratch.workers[1])
+        scratch.workers[-1].start(self._next_orders())
+        return wait_for_finish(scratch.workers[-1], self._timeout)
 
     def _stop(self, worker: WorkerProcess) -> str | None:
         number = SIGNALS.get(self._scenario)
@@ -74,31 +77,31 @@ class TrialRun:
             self._kill(worker)
         elif number == signal.SIGSTOP:
             # Not inside a commit, where it would hold SQLite's lock against the next worker.
-            with closing(Store(self._stage.store)) as store, store.database.transaction():
+            with closing(Store(self._scratch.store)) as store, store.database.transaction():
                 worker.freeze()
         elif self._scenario == "lost-commit":
             worker.go_on()
         elif self._scenario == CUSTOM:
-            return self._run_trigger(worker)
+            return self._run_stop_command(worker)
         else:
             if number:
                 worker.signal(number)
-            worker.go_on(self._patience if number else 0)
-            return finish(worker, self._patience)
+            worker.go_on(self._timeout if number else 0)
+            return wait_for_finish(worker, self._timeout)
         return None
 
     def _kill(self, worker: WorkerProcess) -> None:
-        if disk := self._stage.disk:
+        if disk := self._scratch.disk:
             worker.freeze()  # Or it would see its disk fail, which no worker does in a power cut.
             disk.cut()
         worker.kill()
         if disk:
             disk.restart()
 
-    def _run_trigger(self, worker: WorkerProcess) -> str | None:
+    def _run_stop_command(self, worker: WorkerProcess) -> str | None:
         command = self._plan.stop or ""
         script = command if "$1" in command else f'{command} "$1"'
-        trigger = subprocess.Popen(
+        stopping = subprocess.Popen(
             ["sh", "-c", script, "sh", str(worker.pid)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -106,56 +109,58 @@ class TrialRun:
             start_new_session=True,
         )
         try:
-            self._hold_for(trigger, worker)
-            word, error = worker.listen(self._patience)
+            self._hold_for(stopping, worker)
+            word, error = worker.listen(self._timeout)
             with suppress(subprocess.TimeoutExpired):
-                trigger.wait(TRIGGER_S)
+                stopping.wait(STOP_COMMAND_S)
         finally:
-            kill_group(trigger.pid)
-            trigger.wait()
+            kill_group(stopping.pid)
+            stopping.wait()
         if word == "exited" and (error or worker.exit_code):
             return None
-        return f"The stop command (exit code {trigger.returncode}) did not stop the worker."
+        return f"The stop command (exit code {stopping.returncode}) did not stop the worker."
 
-    def _hold_for(self, trigger: subprocess.Popen[bytes], worker: WorkerProcess) -> None:
+    def _hold_for(self, stopping: subprocess.Popen[bytes], worker: WorkerProcess) -> None:
         # The command may wait for the worker to exit, so the worker leaves as soon as it drains.
-        worker.go_on(self._patience)
-        while trigger.poll() is None and not worker.has_word(0.01):
-            if time.time() > self._stopped_at + self._patience:
+        worker.go_on(self._timeout)
+        while stopping.poll() is None and not worker.has_word(0.01):
+            if time.time() > self._stopped_at + self._timeout:
                 break
-        if not worker.has_word(TRIGGER_S):
+        if not worker.has_word(STOP_COMMAND_S):
             worker.go_on()
 
     def _kill_during_recovery(self, worker: WorkerProcess) -> None:
         rng = random.Random(f"{self._plan.seed} {self._boundary}")
         point = rng.choice(["before", "after-body", "after-commit"])
-        worker.start(replace(self._stage.orders, boundary=point))
-        worker.listen(self._patience)
+        worker.start(replace(self._scratch.orders, boundary=point))
+        worker.listen(self._timeout)
         worker.kill()
 
     def _next_orders(self) -> Orders:
-        stage = self._stage
+        scratch = self._scratch
         if self._scenario in ("zombie", "power"):
-            # Nothing says that it died, so its lease must end.
-            stage.trace.add("skipped", detail=str(stage.trace.skipped_s() + 2 * LEASE_S))
+            # Nothing shows that the worker died, so its lease has to run out.
+            scratch.trace.add("skipped", detail=str(scratch.trace.skipped_s() + 2 * LEASE_S))
         if self._scenario == "drain":
-            return stage.on_another_machine()
-        return replace(stage.orders, upgraded=self._scenario == "deploy")
+            return scratch.on_another_machine()
+        return replace(scratch.orders, upgraded=self._scenario == "deploy")
 
     def _judge_with_thaw(self, outcome: Outcome) -> Judge:
-        stage, zombie, before = self._stage, self._stage.workers[0], self._positions()
+        """Thaw the frozen first worker, and judge what it then does along with the rest."""
+        scratch, zombie, before = self._scratch, self._scratch.workers[0], self._positions()
         held = next(mark for mark in outcome.marks if mark.kind == "stopped")
-        stage.trace.add("thawed", "" if held.detail == "after-commit" else held.call)
+        scratch.trace.add("thawed", "" if held.detail == "after-commit" else held.call)
         zombie.signal(signal.SIGCONT)
         zombie.go_on()
-        outcome.trouble = outcome.trouble or finish(zombie, self._patience)
-        outcome.marks = stage.trace.marks()
+        outcome.worker_problem = outcome.worker_problem or wait_for_finish(zombie, self._timeout)
+        outcome.marks = scratch.trace.marks()
         judge = Judge(self._baseline, outcome, upgraded=False)
-        judge.check_thawed(stage.world(), committed=self._positions() != before)
+        judge.check_thawed(scratch.world(), committed=self._positions() != before)
         return judge
 
     def _positions(self) -> dict[str, int]:
-        with closing(Store(self._stage.store)) as store:
+        """Return the number of the latest entry in each run's journal."""
+        with closing(Store(self._scratch.store)) as store:
             return {run.id: run.seq for run in store.runs()}
 
     def _report(self, outcome: Outcome, judge: Judge) -> Trial:

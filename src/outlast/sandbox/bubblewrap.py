@@ -1,4 +1,4 @@
-"""The sandbox: what a command can see, and how it is started there."""
+"""Starts a command under bubblewrap, and decides what it can see there."""
 
 import json
 import os
@@ -25,16 +25,16 @@ SUPERVISOR = 'echo >&0 && read -r go && "$@" </dev/null; exit $?'
 
 
 def sandbox_problem() -> str | None:
-    """Why bubblewrap does not work here, and what to do. None if it does."""
+    """Try the sandbox. Return None if it works here, or else the reason and the cure."""
     try:
-        with _supervisor(_system(), ["true"], []) as supervisor:
+        with _supervisor(_system_options(), ["true"], []) as supervisor:
             supervise(supervisor, None, Stop())
     except (NotStarted, OSError) as error:
-        return explain(error)
+        return explain_start_failure(error)
     return None
 
 
-def explain(error: Exception) -> str:
+def explain_start_failure(error: Exception) -> str:
     return (
         f"The sandbox cannot start: {str(error).rstrip('.')}. It needs bubblewrap "
         "(sudo apt install bubblewrap, or sudo dnf install bubblewrap) on a Linux that allows "
@@ -51,7 +51,12 @@ def sandboxed(
     network: bool,
     hide: Sequence[Path],
 ) -> Iterator[Supervisor]:
-    options = [*_system(), *_masks([*hide, copy.workdir]), *(_network() if network else [])]
+    """Prepare the supervisor of a command that can write only to the copy and to scratch space."""
+    options = [
+        *_system_options(),
+        *_hiding_options([*hide, copy.workdir]),
+        *(_network_options() if network else []),
+    ]
     options += ["--bind", str(copy.path), WORKSPACE, "--bind", str(copy.home), HOME]
     options += ["--remount-ro", "/", "--chdir", WORKSPACE]
     for name, value in {"HOME": HOME, "PATH": _search_path(), **env}.items():
@@ -78,7 +83,7 @@ def _supervisor(
         yield Supervisor([*start, *inside], {}, [options_fd, info.fileno(), *fds], kill, IN_MEMORY)
 
 
-def _system() -> list[str]:
+def _system_options() -> list[str]:
     options = [*ISOLATION.split(), *SCRATCH.split()]
     for directory in SYSTEM:
         if os.path.islink(directory):
@@ -88,8 +93,11 @@ def _system() -> list[str]:
     return options
 
 
-def _masks(hide: Sequence[Path]) -> Iterator[str]:
-    """Covers what should be hidden but lies in a system directory. The rest is never mounted."""
+def _hiding_options(hide: Sequence[Path]) -> Iterator[str]:
+    """Yield the options that cover private paths inside the system directories.
+
+    A path outside those directories needs no cover, since it is never mounted.
+    """
     secrets = [Path("/etc", name) for name in SECRETS]
     paths = {Path(os.path.realpath(path)) for path in (*hide, *secrets)}
     # Some service accounts have a directory of programs for a home.
@@ -104,7 +112,7 @@ def _masks(hide: Sequence[Path]) -> Iterator[str]:
                 yield from ("--ro-bind", os.devnull, str(path))
 
 
-def _network() -> list[str]:
+def _network_options() -> list[str]:
     resolver = os.path.realpath("/etc/resolv.conf")  # Often a symlink into /run.
     if _is_in_system(Path(resolver)):
         return ["--share-net"]
@@ -112,6 +120,7 @@ def _network() -> list[str]:
 
 
 def _search_path() -> str:
+    """Return the command's `PATH`: the worker's directories that it can see, and the usual ones."""
     visible = [entry for entry in os.get_exec_path() if _is_in_system(Path(entry))]
     return ":".join(dict.fromkeys([f"{HOME}/.local/bin", *visible, *PATH]))
 

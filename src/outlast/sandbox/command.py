@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from outlast.sandbox.bubblewrap import explain, sandboxed
+from outlast.sandbox.bubblewrap import explain_start_failure, sandboxed
 from outlast.sandbox.process import NotStarted, Stop, Supervisor, hidden_arguments, supervise
 from outlast.state.errors import SandboxError, UsageError
 from outlast.state.shell import ShellResult
 from outlast.workspace import WorkingCopy
-from outlast.workspace.disk import unlock
+from outlast.workspace.disk import grant_access
 
 MAX_COMMAND = 1 << 20
 MAX_ARGUMENT = 120 << 10
@@ -34,19 +34,19 @@ def run_command(
     stop: Stop,
     memory: int = 0,
 ) -> ShellResult:
-    """Blocks until every process that the command started is gone.
+    """Run a shell command, and block until every process that it started is gone.
 
-    `memory` is in bytes, and 0 is no limit.
+    `memory` is a limit in bytes, or 0 for none. `hide` lists paths that the sandbox must not show.
     """
-    argv = _shell(command)
-    _check(env)
+    argv = _shell_argv(command)
+    _check_environment(env)
     if sandbox == "none":
         prepared = _unsandboxed(argv, copy, {**ENV, **env})
     else:
         prepared = sandboxed(argv, copy, {**ENV, **env}, network=network, hide=hide)
     try:
         # Otherwise one `chmod 0 .` would keep every later command from starting.
-        unlock(os.fsencode(copy.path), copy.path.lstat().st_mode, stat.S_IXUSR)
+        grant_access(os.fsencode(copy.path), copy.path.lstat().st_mode, stat.S_IXUSR)
         with prepared as supervisor:
             return supervise(supervisor, timeout, stop, memory)
     except (NotStarted, OSError) as error:
@@ -54,10 +54,11 @@ def run_command(
             raise SandboxError(
                 f"Cannot start a shell: {error}. Put that right, then repeat the command."
             ) from error
-        raise SandboxError(explain(error)) from error
+        raise SandboxError(explain_start_failure(error)) from error
 
 
-def _shell(command: str) -> list[bytes]:
+def _shell_argv(command: str) -> list[bytes]:
+    """Return the shell's arguments. A script too long for one argument is passed in several."""
     script = _encoded(command, "A shell command", MAX_COMMAND)
     shell = b"/bin/bash" if os.path.exists("/bin/bash") else b"/bin/sh"
     if len(script) <= MAX_ARGUMENT:
@@ -67,7 +68,7 @@ def _shell(command: str) -> list[bytes]:
     return [shell, b"-c", b'eval "set --; %s"' % joined, shell, *parts]
 
 
-def _check(env: Mapping[str, str]) -> None:
+def _check_environment(env: Mapping[str, str]) -> None:
     for name, value in env.items():
         if not name or "=" in name:
             raise UsageError(f"{name!r} cannot name an environment variable. Correct `env`.")
@@ -75,6 +76,7 @@ def _check(env: Mapping[str, str]) -> None:
 
 
 def _encoded(text: str, what: str, limit: int) -> bytes:
+    """Encode text for `exec`, or refuse it. `what` is the subject of the error's sentence."""
     try:
         data = os.fsencode(text)
     except UnicodeEncodeError as error:
@@ -90,6 +92,7 @@ def _encoded(text: str, what: str, limit: int) -> bytes:
 def _unsandboxed(
     argv: Sequence[bytes], copy: WorkingCopy, env: Mapping[str, str]
 ) -> Iterator[Supervisor]:
+    """Prepare reaper.py as the supervisor of a command that has no isolation."""
     search_path = os.pathsep.join([f"{copy.home}/.local/bin", *os.get_exec_path()])
     env = {"HOME": str(copy.home), "PATH": search_path, **env}
     with hidden_arguments(f"{name}={value}" for name, value in env.items()) as env_fd:

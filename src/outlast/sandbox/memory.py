@@ -9,21 +9,24 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from outlast.workspace.processes import family, read
+from outlast.workspace.processes import process_tree, read
 
 RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
 OWN_SHARE = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+) kB", re.MULTILINE)
 
 
-def exceeds(limit: int, supervisor: int, scratch: Sequence[str]) -> bool:
-    """`scratch` names the command's directories that are held in memory. 0 is no limit."""
+def exceeds_limit(limit: int, supervisor: int, scratch: Sequence[str]) -> bool:
+    """Whether the supervisor's descendants hold more than `limit` bytes. 0 is no limit.
+
+    Files count too if they are in `scratch`, the command's directories that are held in memory.
+    """
     if not limit:
         return False
-    _, *pids = list(family(supervisor)) or [supervisor]
+    _, *pids = list(process_tree(supervisor)) or [supervisor]
     room = limit - sum(_used(f"/proc/{pid}/root{path}") for pid in pids[:1] for path in scratch)
     if sum(_total(RESIDENT, read(pid, "status")) for pid in pids) <= room:
         return False
-    # That counted what forks share once for each. This does not, but is slow to work out.
+    # That sum counted shared pages once for each process. Proportional sizes are exact, but slow.
     shares = {pid: read(pid, "smaps_rollup") for pid in pids}
     return room < sum(
         _total(OWN_SHARE, text) if text else _total(RESIDENT, read(pid, "status"))
@@ -31,7 +34,7 @@ def exceeds(limit: int, supervisor: int, scratch: Sequence[str]) -> bool:
     )
 
 
-def notice(limit: int) -> str:
+def out_of_memory_notice(limit: int) -> str:
     return (
         f"\n[outlast killed this command: it used more than {limit >> 20:,} MiB of memory. "
         "Use less, or start the worker with a higher OUTLAST_MEMORY.]\n"

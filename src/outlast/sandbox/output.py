@@ -1,11 +1,13 @@
 """Holds a command's output in bounded memory."""
 
 MAX_OUTPUT = 8 << 20
-"""For each stream. Past it, the start and the end are kept."""
+"""The bytes kept of each stream. Of a longer stream, the start and the end are kept."""
 HALF = MAX_OUTPUT // 2
 
 
 class Output:
+    """Collects one output stream of a command."""
+
     def __init__(self) -> None:
         self._start = bytearray()
         self._end = bytearray()
@@ -29,5 +31,5 @@ class Output:
 
 
 def was_cut(*texts: str) -> bool:
-    """Whether any of these, from `Output.text`, has had its middle left out."""
+    """Whether any of these results of `Output.text` has had its middle left out."""
     return any(len(text.encode()) > MAX_OUTPUT for text in texts)

@@ -1,4 +1,4 @@
-"""The supervisor of a command that has no sandbox. A program of its own, kept quick to start.
+"""Supervises a command that has no sandbox. This script imports little, so that it starts quickly.
 
 Usage: reaper.py WORKER_PID ENVIRONMENT_FD DIRECTORY PROGRAM [ARGUMENT ...]
 """
@@ -11,7 +11,7 @@ import sys
 import threading
 from contextlib import suppress
 
-LIFELINE = 0
+CONTROL_SOCKET = 0
 PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -22,8 +22,8 @@ def main(worker: str, environment_fd: str, directory: str, *argv: str) -> int:
     if sys.platform == "linux":
         # Daemons leave their process group, but orphans now become our children.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    os.write(LIFELINE, b"\n")
-    if not os.read(LIFELINE, 1):
+    os.write(CONTROL_SOCKET, b"\n")
+    if not os.read(CONTROL_SOCKET, 1):
         return 1
     shell = os.posix_spawn(
         argv[0],
@@ -44,13 +44,15 @@ def main(worker: str, environment_fd: str, directory: str, *argv: str) -> int:
 
 
 def _watch(worker: int, shell: int) -> None:
-    # A fork of the worker can hold the lifeline open after the worker itself has died.
-    while os.getppid() == worker and not select.select([LIFELINE], [], [], 0.1)[0]:
+    """Kill the shell once the worker has died or closed the control socket."""
+    # A fork of the worker can hold the socket open after the worker itself has died.
+    while os.getppid() == worker and not select.select([CONTROL_SOCKET], [], [], 0.1)[0]:
         pass
     _kill(shell)
 
 
 def _kill_orphans() -> None:
+    """Kill and reap what the command left running, including processes that those leave."""
     with suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

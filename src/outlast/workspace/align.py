@@ -1,4 +1,4 @@
-"""Compares a mirror with a snapshot, passing over directories that have the same digest."""
+"""Compares a mirror with a snapshot, skipping directories that have the same digest."""
 
 import stat
 from contextlib import suppress
@@ -7,19 +7,19 @@ from outlast.store.blobs import Blobs, digest_of
 from outlast.workspace.capture import read_leaf
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import Node
-from outlast.workspace.tree import Entry, read_directory
+from outlast.workspace.tree import TreeEntry, read_directory
 
 
-def align(blobs: Blobs, mirror: Mirror, tops: tuple[Entry, Entry]) -> bool:
-    """Leaves content on just those nodes that are as in the snapshot. True if all of them are.
+def align(blobs: Blobs, mirror: Mirror, tops: tuple[TreeEntry, TreeEntry]) -> bool:
+    """Return whether the mirror equals the snapshot, and invalidate each node that differs.
 
-    So what still has content needs neither storing nor restoring.
+    Afterwards a node that still has its `content` needs neither storing nor restoring.
     """
 
-    def matches(node: Node | None, entry: Entry | None, path: bytes, depth: int) -> bool:
+    def matches(node: Node | None, entry: TreeEntry | None, path: bytes, depth: int) -> bool:
         if node is None:
             return False
-        if entry is None or node in mirror.unkept or node.is_directory != stat.S_ISDIR(entry.mode):
+        if entry is None or node in mirror.skipped or node.is_directory != stat.S_ISDIR(entry.mode):
             for other in node.subtree():
                 other.content = None
             return False
@@ -31,7 +31,7 @@ def align(blobs: Blobs, mirror: Mirror, tops: tuple[Entry, Entry]) -> bool:
         node.content = entry.content if same else None
         return same and same_status
 
-    def lists_match(node: Node, entry: Entry, path: bytes, depth: int) -> bool:
+    def lists_match(node: Node, entry: TreeEntry, path: bytes, depth: int) -> bool:
         wanted = {child.name: child for child in read_directory(blobs, entry.content, depth)}
         with mirror.access(node, path):
             verdicts = [
@@ -46,8 +46,9 @@ def align(blobs: Blobs, mirror: Mirror, tops: tuple[Entry, Entry]) -> bool:
 
 
 def _content(mirror: Mirror, node: Node, path: bytes) -> bytes | None:
+    """Return a file's digest, hashing the file only if the mirror does not have it."""
     if node.content is None:
         with suppress(OSError):  # A file that cannot be read counts as different.
-            mirror.note_read(node)
+            mirror.count_unindexed(node)
             return read_leaf(digest_of, mirror, node, path)
     return node.content

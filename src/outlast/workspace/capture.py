@@ -1,4 +1,4 @@
-"""Turns a mirror into a snapshot, reading and storing only what it has forgotten."""
+"""Turns a mirror into a snapshot, reading and storing only the nodes that were invalidated."""
 
 import errno
 import os
@@ -8,21 +8,24 @@ from typing import NamedTuple
 from outlast.state.snapshot import Snapshot
 from outlast.store.staging import Staged
 from outlast.workspace.content import put_content
-from outlast.workspace.disk import readable
+from outlast.workspace.disk import display_path
 from outlast.workspace.lists import EMPTY, Put, put_list
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import MODE, SIZE, Node
-from outlast.workspace.tree import HOME, WORKSPACE, Entry, empty_directory
+from outlast.workspace.tree import HOME, WORKSPACE, TreeEntry, empty_directory
 
 
 class Capture(NamedTuple):
+    """A snapshot, with the blobs that have been staged for it but not yet committed."""
+
     snapshot: Snapshot
     staged: Staged
     skipped: list[str]
-    """What the snapshot cannot hold, each as `path (why)`."""
+    """The files that a snapshot cannot hold, each as `path (reason)`."""
 
 
 def build(staged: Staged, mirror: Mirror) -> Capture:
+    """Stage the content of each invalidated node of a freshly scanned mirror."""
     tops = {HOME: empty_directory(HOME)}
     for name, path in mirror.tops.items():
         top = mirror.root.children.get(name)
@@ -32,31 +35,31 @@ def build(staged: Staged, mirror: Mirror) -> Capture:
         tops[name] = _entry(staged.put, mirror, top, path)
     digest = mirror.root.content = put_list(staged.put, [tops[HOME], tops[WORKSPACE]])
     files, size = mirror.totals(mirror.root.children[WORKSPACE])
-    return Capture(Snapshot(digest, files, size), staged, _skipped(mirror))
+    return Capture(Snapshot(digest, files, size), staged, _describe_skipped(mirror))
 
 
 def read_leaf(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
-    """The `content` of anything but a directory."""
+    """Return the `content` of a file, symlink or FIFO, passing any new blobs to `put`."""
     if stat.S_ISREG(node.status[MODE]):
         with mirror.access(node, path):
             return put_content(put, path, node.status[SIZE])
     return os.readlink(path) if stat.S_ISLNK(node.status[MODE]) else EMPTY
 
 
-def _entry(put: Put, mirror: Mirror, node: Node, path: bytes) -> Entry:
+def _entry(put: Put, mirror: Mirror, node: Node, path: bytes) -> TreeEntry:
     if node.content is None:
         read = _read_directory if node.is_directory else read_leaf
         node.content = read(put, mirror, node, path)
-        mirror.note_read(node)
+        mirror.count_unindexed(node)
     return node.entry(node.content)
 
 
 def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
-    entries, unkept = [], mirror.unkept
+    entries, skipped = [], mirror.skipped
     with mirror.access(node, path):
         for name in sorted(node.children):
             child = node.children[name]
-            if child in unkept:
+            if child in skipped:
                 continue
             if child.content is None:
                 _entry(put, mirror, child, path + b"/" + name)
@@ -64,9 +67,9 @@ def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
     return put_list(put, entries)
 
 
-def _skipped(mirror: Mirror) -> list[str]:
-    paths = ((node.names(), why) for node, why in mirror.unkept.items())
+def _describe_skipped(mirror: Mirror) -> list[str]:
+    paths = ((node.names(), why) for node, why in mirror.skipped.items())
     return sorted(
-        f"{'~/' if top == HOME else ''}{readable(b'/'.join(below))} ({why})"
+        f"{'~/' if top == HOME else ''}{display_path(b'/'.join(below))} ({why})"
         for (top, *below), why in paths
     )

@@ -1,4 +1,4 @@
-"""What differs between the workspaces of two snapshots."""
+"""Finds the files that differ between the workspaces of two snapshots."""
 
 import stat
 from collections.abc import Iterator
@@ -6,27 +6,31 @@ from typing import Literal, NamedTuple
 
 from outlast.state.snapshot import Snapshot
 from outlast.store.blobs import Blobs
-from outlast.workspace.disk import readable
+from outlast.workspace.disk import display_path
 from outlast.workspace.lists import EMPTY, unshared_items
-from outlast.workspace.tree import Entry, as_entries, tops_of
+from outlast.workspace.tree import TreeEntry, as_entries, top_directories
 
 
 class Change(NamedTuple):
+    """A changed file, as `diff` reports it."""
+
     path: str
     """Bytes that are not UTF-8 are shown as `\\xff`."""
     change: Literal["added", "modified", "deleted"]
 
 
 class Difference(NamedTuple):
+    """A changed file, with its entry in each snapshot that has one."""
+
     path: bytes
-    old: Entry | None
-    new: Entry | None
+    old: TreeEntry | None
+    new: TreeEntry | None
 
 
 def changes(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> list[Change]:
-    """Files whose content, kind or permissions differ. Times and directories do not count."""
+    """List files whose content, kind or permissions differ. Times and directories do not count."""
     return [
-        Change(readable(path), "modified" if old and new else "added" if new else "deleted")
+        Change(display_path(path), "modified" if old and new else "added" if new else "deleted")
         for path, old, new in differences(blobs, before, after)
     ]
 
@@ -38,7 +42,8 @@ def differences(
 
 
 def workspace_list(blobs: Blobs, snapshot: Snapshot | None) -> bytes:
-    return tops_of(blobs, snapshot)[1].content
+    """Return the digest of the list of entries at the top of a snapshot's workspace."""
+    return top_directories(blobs, snapshot)[1].content
 
 
 def _compare(blobs: Blobs, prefix: bytes, before: bytes, after: bytes) -> Iterator[Difference]:
@@ -55,6 +60,6 @@ def _compare(blobs: Blobs, prefix: bytes, before: bytes, after: bytes) -> Iterat
         yield from _compare(blobs, prefix + name + b"/", old_list, new_list)
 
 
-def _split(entry: Entry | None) -> tuple[Entry | None, bytes]:
-    """What is at a name as a file, and what is there as a directory."""
+def _split(entry: TreeEntry | None) -> tuple[TreeEntry | None, bytes]:
+    """Return the entry if it is not a directory, and the digest of its list if it is one."""
     return (None, entry.content) if entry and stat.S_ISDIR(entry.mode) else (entry, EMPTY)

@@ -1,4 +1,4 @@
-"""A file's bytes: one blob if it is small, and otherwise a list of chunks and holes."""
+"""Stores a file's bytes: a small file as one blob, and any other as a list of chunks and holes."""
 
 import errno
 import os
@@ -11,19 +11,20 @@ from pyfastcdc import FastCDC
 from outlast.store.blobs import Blobs
 from outlast.store.packs import damaged
 from outlast.workspace.lists import Item, Put, has_shape, put_list, read_list
-from outlast.workspace.tree import Entry
+from outlast.workspace.tree import TreeEntry
 
 BLOCK = 64 << 10
 """The size of the largest small file, of the smallest hole, and roughly of a chunk."""
 ZEROS = bytes(BLOCK)
 HOLE = b""
-"""Stands for the digest in a piece that is all zeros."""
+"""The digest recorded for a piece that is all zeros, which is not stored."""
 WINDOW = 4 << 20
 BATCH = 512
 """How many small files are fetched together."""
 
 
 def put_content(put: Put, path: bytes, size: int) -> bytes:
+    """Store a regular file's bytes through `put`, and return their digest."""
     # Without O_NONBLOCK, a file that has just been replaced by a FIFO would hang the open.
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     try:
@@ -37,8 +38,8 @@ def put_content(put: Put, path: bytes, size: int) -> bytes:
         os.close(descriptor)
 
 
-def read_content(blobs: Blobs, entry: Entry) -> Iterator[bytes | int]:
-    """A file's chunks, and the lengths of the holes between them."""
+def read_content(blobs: Blobs, entry: TreeEntry) -> Iterator[bytes | int]:
+    """Yield a file's chunks, and the lengths of the holes between them."""
     whole = [(entry.content, entry.size)]
     left = entry.size
     for piece in whole if entry.size <= BLOCK else read_list(blobs, entry.content):
@@ -52,9 +53,12 @@ def read_content(blobs: Blobs, entry: Entry) -> Iterator[bytes | int]:
 
 
 def read_contents(
-    blobs: Blobs, entries: Sequence[Entry]
-) -> Iterator[tuple[Entry, Iterable[bytes | int]]]:
-    """Each entry with its `read_content`, which only a regular file has."""
+    blobs: Blobs, entries: Sequence[TreeEntry]
+) -> Iterator[tuple[TreeEntry, Iterable[bytes | int]]]:
+    """Yield each entry with its `read_content`, fetching small files in batches.
+
+    The content is lazy, and may be read only for a regular file.
+    """
     for start in range(0, len(entries), BATCH):
         batch = entries[start : start + BATCH]
         small = blobs.get_many(e.content for e in batch if stat.S_ISREG(e.mode) and e.size <= BLOCK)
@@ -65,6 +69,7 @@ def read_contents(
 
 
 def read_piece(blobs: Blobs, piece: Item) -> bytes | int:
+    """Return the bytes of one piece of a large file, or its length if it is a hole."""
     if has_shape(piece, bytes, int) and piece[1] >= 0:
         if piece[0] == HOLE:
             return int(piece[1])
@@ -73,8 +78,8 @@ def read_piece(blobs: Blobs, piece: Item) -> bytes | int:
     raise damaged("part of a file is not the size that was recorded")
 
 
-def read_bytes(blobs: Blobs, entry: Entry) -> Iterator[bytes]:
-    """A file's bytes, with its holes filled in."""
+def read_bytes(blobs: Blobs, entry: TreeEntry) -> Iterator[bytes]:
+    """Yield a file's bytes, with its holes filled in."""
     for part in read_content(blobs, entry):
         if isinstance(part, bytes):
             yield part
@@ -91,7 +96,7 @@ def _pieces(put: Put, descriptor: int, size: int) -> Iterator[Item]:
 
 
 def _blocks(descriptor: int, size: int) -> Iterator[tuple[bytes, int]]:
-    """Each block and its length; no bytes for zeros.
+    """Yield each block with its length. A run of zeros is yielded as empty bytes.
 
     Holes are defined by content, so that equal files have equal digests on any filesystem.
     """
@@ -113,6 +118,7 @@ def _next_data(descriptor: int, start: int, size: int) -> int:
 
 
 def _chunks(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Cut a stream of blocks into chunks whose boundaries depend on their content."""
     cutter = FastCDC(BLOCK)
     window = bytearray()
     for block in blocks:

@@ -1,4 +1,4 @@
-"""Opens and removes real directories, whatever their permissions and depth."""
+"""Opens and removes directories on disk, whatever their permissions and depth."""
 
 import os
 import secrets
@@ -13,8 +13,8 @@ def inode(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
-def unlock(path: bytes, mode: int, needed: int) -> bool:
-    """Gives the owner the `S_I?USR` permissions that we lack. True if the mode had to change."""
+def grant_access(path: bytes, mode: int, needed: int) -> bool:
+    """Add the owner's `S_I?USR` permissions if they are lacking. Return whether they were."""
     if mode & needed == needed or os.access(path, needed >> 6):
         return False
     os.chmod(path, stat.S_IMODE(mode) | needed)
@@ -22,8 +22,9 @@ def unlock(path: bytes, mode: int, needed: int) -> bool:
 
 
 @contextmanager
-def borrowed(path: bytes, mode: int, needed: int) -> Iterator[None]:
-    changed = unlock(path, mode, needed)
+def temporary_access(path: bytes, mode: int, needed: int) -> Iterator[None]:
+    """Like `grant_access`, but put the mode back after the block."""
+    changed = grant_access(path, mode, needed)
     try:
         yield
     finally:
@@ -32,10 +33,11 @@ def borrowed(path: bytes, mode: int, needed: int) -> Iterator[None]:
 
 
 def remove(top: bytes) -> None:
+    """Delete a file or a whole directory, without following symlinks."""
     if not stat.S_ISDIR((status := os.lstat(top)).st_mode):
         os.unlink(top)
         return
-    unlock(top, status.st_mode, stat.S_IRWXU)
+    grant_access(top, status.st_mode, stat.S_IRWXU)
     # Directories are moved up to the top before they are emptied, so no path grows too long.
     while names := os.listdir(top):
         for name in names:
@@ -47,28 +49,30 @@ def _remove_one_level(top: bytes, path: bytes) -> None:
     if not stat.S_ISDIR((status := os.lstat(path)).st_mode):
         os.unlink(path)
         return
-    unlock(path, status.st_mode, stat.S_IRWXU)
+    grant_access(path, status.st_mode, stat.S_IRWXU)
     for name in os.listdir(path):
         child = path + b"/" + name
         if stat.S_ISDIR((status := os.lstat(child)).st_mode):
-            unlock(child, status.st_mode, stat.S_IRWXU)
+            grant_access(child, status.st_mode, stat.S_IRWXU)
             os.rename(child, top + b"/" + secrets.token_hex(8).encode())
         else:
             os.unlink(child)
     os.rmdir(path)
 
 
-def readable(path: bytes) -> str:
+def display_path(path: bytes) -> str:
+    """Decode a path for people to read, with an escape for each byte that is not UTF-8."""
     return path.decode(errors="backslashreplace")
 
 
 @contextmanager
-def explained(doing: str) -> Iterator[None]:
+def as_workspace_error(doing: str) -> Iterator[None]:
+    """Turn an `OSError` into a `WorkspaceError` that begins "Cannot {doing}"."""
     try:
         yield
     except OSError as error:
         path = error.filename
-        where = f" at {readable(os.fsencode(path))}" if isinstance(path, str | bytes) else ""
+        where = f" at {display_path(os.fsencode(path))}" if isinstance(path, str | bytes) else ""
         raise WorkspaceError(
             f"Cannot {doing}: {error.strerror}{where}. Every checkpoint is intact. "
             "Put that right, then repeat the command."

@@ -1,6 +1,6 @@
-"""Asks Linux which files have changed.
+"""Asks Linux, through inotify, which files have changed.
 
-Every file has a watch of its own, since its directory is not told of a write through a hard link.
+Every file has a watch of its own, since a directory's watch misses a write through a hard link.
 """
 
 import os
@@ -25,45 +25,54 @@ if sys.platform == "linux":
 
 LIMITS = Path("/proc/sys/fs/inotify")
 SHARE = 0.75
-"""Of the user's watches and instances. An editor or a build tool needs some too."""
+"""The fraction of the user's watches and instances to take. Other programs need some too."""
 
 
-class Event(NamedTuple):
+class FileEvent(NamedTuple):
+    """A change to a watched node, or to a name inside it."""
+
     node: Node
     name: bytes
-    """Of something in the directory `node`, or empty for the node itself."""
+    """A name in the directory `node`, or empty if the event is about the node itself."""
     renamed: bool
-    """Something else, or nothing, may have the name now."""
+    """The name may now belong to another file, or to none."""
     written: bool
 
 
-class Events:
-    """Once it has missed a file it is closed for good, and holds nothing of the kernel's."""
+class ChangeWatcher:
+    """Watches every file of one mirror.
 
-    _open: ClassVar[WeakSet["Events"]] = WeakSet()
+    If any file cannot be watched, the watcher closes for good and frees its kernel resources. Scans
+    then walk the whole tree.
+    """
+
+    _open: ClassVar[WeakSet["ChangeWatcher"]] = WeakSet()
     _lock = threading.Lock()
 
     def __init__(self, files: int) -> None:
         self._inotify: INotify | None = None
         self._nodes: dict[int, list[Node]] = {}
         self._unused: set[int] = set()
-        self._room = self._expected = files
+        self._watch_limit = self._expected = files
         if sys.platform == "linux":
             with suppress(OSError), self._lock:
-                others = [events for events in self._open if events.working]
+                others = [events for events in self._open if events.is_open]
                 taken = sum(max(other._expected, len(other._nodes)) for other in others)
-                self._room = _limit("max_user_watches") - taken
-                if files <= self._room and len(others) < _limit("max_user_instances"):
+                self._watch_limit = _limit("max_user_watches") - taken
+                if files <= self._watch_limit and len(others) < _limit("max_user_instances"):
                     self._inotify = INotify()
                     self._open.add(self)
 
     @property
-    def working(self) -> bool:
+    def is_open(self) -> bool:
         return self._inotify is not None
 
     def watch(self, path: bytes) -> int:
-        """Call this before looking at the file, so that no change falls between the two."""
-        if self._inotify and len(self._nodes) < self._room:
+        """Watch a path, and return the watch's descriptor, or 0 if that failed.
+
+        Call this before reading the file's status, so that no change falls between the two.
+        """
+        if self._inotify and len(self._nodes) < self._watch_limit:
             try:
                 watch: int = self._inotify.add_watch(path, MASK)
             except FileNotFoundError:
@@ -77,7 +86,7 @@ class Events:
         return 0
 
     def assign(self, node: Node, watch: int) -> None:
-        """Routes a watch's events to the node, in place of any earlier watch's. 0 is for none."""
+        """Route a watch's events to the node, in place of its earlier watch. 0 means no watch."""
         if node.watch == watch or not self._inotify:
             return
         if node.watch:
@@ -87,21 +96,21 @@ class Events:
             self._nodes[watch].append(node)
         node.watch = watch
 
-    def tidy(self) -> None:
-        """Gives back the watches of files that have left the tree, not just moved within it."""
+    def remove_unused_watches(self) -> None:
+        """Remove the watches of files that have left the tree, and not just moved within it."""
         while self._inotify and self._unused:
             if not self._nodes[watch := self._unused.pop()]:
                 del self._nodes[watch]
                 with suppress(OSError):  # A deleted file's watch went with it.
                     self._inotify.rm_watch(watch)
 
-    def drain(self) -> tuple[list[Event], bool]:
-        """What has happened up to now, and whether that is all of it."""
+    def drain(self) -> tuple[list[FileEvent], bool]:
+        """Return the events since the last call, and whether none was missed."""
         if not self._inotify:
             return [], False
         found = set(self._inotify.read(timeout=0))
         events = [
-            Event(node, os.fsencode(name), bool(mask & RENAMED), bool(mask & WRITTEN))
+            FileEvent(node, os.fsencode(name), bool(mask & RENAMED), bool(mask & WRITTEN))
             for watch, mask, _, name in found
             for node in self._nodes.get(watch, ())
         ]
@@ -110,7 +119,7 @@ class Events:
     def close(self) -> None:
         inotify, self._inotify, self._nodes = self._inotify, None, {}
         if inotify:
-            # The kernel takes its time over each watch, and a pause should not wait for that.
+            # The kernel is slow to remove each watch, and a pause should not wait for that.
             threading.Thread(target=inotify.close, name="outlast", daemon=True).start()
 
 

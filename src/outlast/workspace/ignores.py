@@ -1,4 +1,4 @@
-"""What git would ignore in a snapshot, going by the rules that the snapshot holds."""
+"""Decides which paths git would ignore, by the ignore files in a snapshot."""
 
 from __future__ import annotations
 
@@ -11,23 +11,26 @@ from typing import TYPE_CHECKING
 from outlast.store.blobs import Blobs
 from outlast.workspace.content import read_bytes
 from outlast.workspace.lists import EMPTY
-from outlast.workspace.tree import Entry, read_directory
+from outlast.workspace.tree import TreeEntry, read_directory
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 MAX_RULES_SIZE = 1 << 20
-ALWAYS = b"__pycache__/"
-"""Running the tests leaves these behind, also in a project that has no rules."""
+ALWAYS_IGNORED = b"__pycache__/"
+"""Running Python tests leaves these behind, even in a project that has no ignore rules."""
 
 
 class Ignores:
-    """Directories are given as prefixes: `b""`, `b"src/"` and so on."""
+    """The ignored paths of one snapshot, to be tested with `in`.
+
+    Its methods name a directory by its prefix: `b""`, `b"src/"` and so on.
+    """
 
     def __init__(self, blobs: Blobs, workspace_list: bytes) -> None:
         self._blobs = blobs
         self._top = workspace_list
-        self._directories: dict[bytes, dict[bytes, Entry]] = {}
+        self._directories: dict[bytes, dict[bytes, TreeEntry]] = {}
         self._rules: dict[bytes, GitIgnoreSpec] = {}
 
     def __contains__(self, path: bytes) -> bool:
@@ -50,10 +53,10 @@ class Ignores:
 
         if prefix not in self._rules:
             texts = [self._text(prefix + name) for name in (b".git/info/exclude", b".gitignore")]
-            lines = b"\n".join(texts if prefix else [ALWAYS, *texts]).splitlines()
+            lines = b"\n".join(texts if prefix else [ALWAYS_IGNORED, *texts]).splitlines()
             rules = GitIgnoreSpec([])
             for line in lines:
-                with suppress(ValueError):  # git, too, passes over a rule that it cannot read.
+                with suppress(ValueError):  # git, too, skips a rule that it cannot read.
                     rules += GitIgnoreSpec.from_lines([os.fsdecode(line)])
             self._rules[prefix] = rules
         return self._rules[prefix]
@@ -61,11 +64,11 @@ class Ignores:
     def _text(self, path: bytes) -> bytes:
         entry = self._find(path)
         if entry and stat.S_ISREG(entry.mode) and entry.size <= MAX_RULES_SIZE:
-            # git passes over the mark that some editors put first.
+            # git skips the byte order mark that some editors put first.
             return b"".join(read_bytes(self._blobs, entry)).removeprefix(codecs.BOM_UTF8)
         return b""
 
-    def _find(self, path: bytes) -> Entry | None:
+    def _find(self, path: bytes) -> TreeEntry | None:
         parent, _, name = path.rpartition(b"/")
         if parent not in self._directories:
             digest = self._top

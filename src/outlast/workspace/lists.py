@@ -17,21 +17,24 @@ from outlast.store.packs import damaged
 
 Item = tuple[Any, ...]
 Put = Callable[[bytes], bytes]
-"""Takes a blob and returns its digest."""
+"""A function that stores a blob and returns its digest."""
 
 EMPTY = b""
-"""Stands for the digest of a list with no items, which is not stored."""
+"""The digest recorded for a list with no items, which is not stored."""
 MIN_ITEMS, CUT_ODDS, MAX_ITEMS = 8, 32, 256
 MAX_LEVEL = 16
 
 
-class Node(NamedTuple):
+class ListNode(NamedTuple):
+    """A blob of a stored list. The nodes at level 0 hold the list's own items."""
+
     level: int
     items: tuple[Item, ...]
     """Above level 0, the last key and the digest of each node on the level below."""
 
 
 def put_list(put: Put, items: Iterable[Item], level: int = 0) -> bytes:
+    """Store the items through `put`, and return the digest of the list's top node."""
     nodes = [(group[-1][0], put(msgpack.packb((level, group)))) for group in _cut(items, level)]
     if len(nodes) > 1:
         return put_list(put, nodes, level + 1)
@@ -39,6 +42,7 @@ def put_list(put: Put, items: Iterable[Item], level: int = 0) -> bytes:
 
 
 def read_list(blobs: Blobs, digest: bytes, below: int = MAX_LEVEL) -> Iterator[Item]:
+    """Yield a stored list's items. The level of its top node must be less than `below`."""
     node = read_node(blobs, digest, below)
     if node.level == 0:
         yield from node.items
@@ -48,7 +52,7 @@ def read_list(blobs: Blobs, digest: bytes, below: int = MAX_LEVEL) -> Iterator[I
 
 
 def unshared_items(blobs: Blobs, *digests: bytes) -> list[list[Item]]:
-    """The items of each list, in order, without those in nodes that all the lists share."""
+    """Return the items of each list, in order, except those in nodes that all the lists share."""
     sides = [[(digest, MAX_LEVEL)] for digest in digests]
     for level in range(MAX_LEVEL, 0, -1):
         shared = set.intersection(*({digest for digest, _ in side} for side in sides))
@@ -56,14 +60,15 @@ def unshared_items(blobs: Blobs, *digests: bytes) -> list[list[Item]]:
     return [[item for leaf, _ in side for item in read_list(blobs, leaf, 1)] for side in sides]
 
 
-def read_node(blobs: Blobs, digest: bytes, below: int = MAX_LEVEL) -> Node:
+def read_node(blobs: Blobs, digest: bytes, below: int = MAX_LEVEL) -> ListNode:
+    """Fetch one node of a list, and check that it is well formed."""
     if digest == EMPTY:
-        return Node(0, ())
+        return ListNode(0, ())
     data = blobs.get(digest)
     with suppress(ValueError, TypeError, msgpack.UnpackException):
         level, items = msgpack.unpackb(data, use_list=False)
         if type(level) is int and 0 <= level < below and _are_items(items, level):
-            return Node(level, items)
+            return ListNode(level, items)
     raise damaged(f"blob {digest.hex()[:16]} is not part of a snapshot")
 
 
@@ -78,7 +83,7 @@ def _are_items(items: object, level: int) -> bool:
 
 
 _key_hash = lru_cache(maxsize=4096)(digest_of)
-"""Each edit cuts the same directories again."""
+"""Cached, since each edit hashes the names in the same directories again."""
 
 
 def _cut(items: Iterable[Item], level: int) -> Iterator[list[Item]]:
@@ -97,7 +102,10 @@ def _cut(items: Iterable[Item], level: int) -> Iterator[list[Item]]:
 def _descend(
     blobs: Blobs, side: list[tuple[bytes, int]], level: int, shared: set[bytes]
 ) -> Iterator[tuple[bytes, int]]:
-    """Opens the nodes that lie just below `level`. Each comes with a level that it is below."""
+    """Drop the shared nodes, and replace each node at `level - 1` by its children.
+
+    Each digest is paired with an exclusive upper bound on its node's level.
+    """
     for digest, below in side:
         if digest in shared:
             continue

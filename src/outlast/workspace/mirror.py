@@ -1,4 +1,4 @@
-"""A picture in memory of real directories, which remembers what need not be read again."""
+"""A tree in memory of the status and digest of each file on disk, so that few are read twice."""
 
 import os
 import stat
@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from outlast.store.blobs import digest_of
-from outlast.workspace.disk import borrowed
-from outlast.workspace.events import Events
-from outlast.workspace.node import DEVICE, LINKS, MODE, SIZE, Node, Status
+from outlast.workspace.disk import temporary_access
+from outlast.workspace.events import ChangeWatcher
+from outlast.workspace.node import DEVICE, LINKS, MODE, SIZE, FileStatus, Node
 from outlast.workspace.tree import KINDS, MAX_DEPTH
 
 MAX_PATH = 3072
@@ -19,31 +19,32 @@ SMALL_FILE, ENTRIES_PER_FILE = 16 << 10, 16
 
 
 class Mirror:
-    """`tops` has the path of the workspace and perhaps the home.
+    """The nodes of a workspace, and perhaps a home directory, as they were last scanned.
 
-    Only if they are `ours` may a mode that shuts us out be changed for a moment.
+    `tops` maps the names of those top directories to their paths. If outlast made them, they are
+    `owned`, and a mode that denies access may be changed for a moment. `names` lists a directory.
     """
 
     def __init__(
         self,
         tops: Mapping[bytes, bytes],
         *,
-        ours: bool,
+        owned: bool,
         names: Callable[[bytes], list[bytes]] = os.listdir,
     ) -> None:
-        self.tops, self.names, self._ours = tops, names, ours
+        self.tops, self.names, self._owned = tops, names, owned
         self.root = Node(b"", None, (stat.S_IFDIR | 0o700, 0, 0, 0, 0, 0, 0))
-        self.events: Events | None = None
+        self.events: ChangeWatcher | None = None
         self.count = 0
         self.unindexed = 0
-        """The work that the index on disk would not spare a new worker, in small files' worth."""
-        self.unkept: dict[Node, str] = {}
-        """What a snapshot cannot hold, and why."""
-        self.doubted: set[Node] = set()
-        """Files that could change and keep their status."""
-        self.links: defaultdict[Status, set[Node]] = defaultdict(set)
-        """The names of each file that has several."""
-        self._relinked: set[Status] = set()
+        """The reading that the index on disk would not spare a new worker, in small files."""
+        self.skipped: dict[Node, str] = {}
+        """The nodes that a snapshot cannot hold, each with the reason."""
+        self.racy: set[Node] = set()
+        """Files that could change and keep their status, so the next scan invalidates them."""
+        self.links: defaultdict[FileStatus, set[Node]] = defaultdict(set)
+        """The nodes of each file that has several hard links, by device and inode."""
+        self._relinked: set[FileStatus] = set()
 
     def path(self, node: Node) -> bytes:
         top, *below = node.names()
@@ -59,20 +60,27 @@ class Mirror:
         return None
 
     def access(self, node: Node, path: bytes) -> AbstractContextManager[None]:
+        """Make the node readable for the length of a block, if the mirror is `owned`."""
         needed = stat.S_IRUSR | stat.S_IXUSR if node.is_directory else stat.S_IRUSR
         mode = node.status[MODE]
-        return borrowed(path, mode, needed) if self._ours and ~mode & needed else nullcontext()
+        return (
+            temporary_access(path, mode, needed)
+            if self._owned and ~mode & needed
+            else nullcontext()
+        )
 
-    def add(self, parent: Node, name: bytes, status: Status, content: bytes | None = None) -> Node:
+    def add(
+        self, parent: Node, name: bytes, status: FileStatus, content: bytes | None = None
+    ) -> Node:
         node = parent.children[name] = Node(name, parent, status, content)
         self.count += 1
         if status[LINKS] > 1:
-            self._join(node)
+            self._add_link(node)
         return node
 
     def totals(self, node: Node) -> tuple[int, int]:
-        """How many files there are, and their bytes."""
-        if node in self.unkept:
+        """Return the number of files at or below a node, and their total size."""
+        if node in self.skipped:
             return 0, 0
         if not node.is_directory:
             return 1, node.status[SIZE] if stat.S_ISREG(node.status[MODE]) else 0
@@ -84,57 +92,62 @@ class Mirror:
             node.totals = files, size
         return node.totals
 
-    def check_kept(self, node: Node) -> None:
+    def skip_if_unstorable(self, node: Node) -> None:
         _, *below = node.names()
         mode = node.status[MODE]
         if len(below) > MAX_DEPTH or len(below) + sum(map(len, below)) > MAX_PATH:
-            self.unkept[node] = "nested too deeply"
+            self.skipped[node] = "nested too deeply"
         elif stat.S_IFMT(mode) not in KINDS:
-            self.unkept[node] = "socket" if stat.S_ISSOCK(mode) else "device"
+            self.skipped[node] = "socket" if stat.S_ISSOCK(mode) else "device"
 
-    def note_read(self, node: Node) -> None:
+    def count_unindexed(self, node: Node) -> None:
+        """Add the cost of reading this node again to `unindexed`."""
         if node.parent and not node.is_directory:
             # The file would be read again, and so would the stored list of its directory.
             siblings = len(node.parent.children)
             self.unindexed += 1 + node.status[SIZE] // SMALL_FILE + siblings // ENTRIES_PER_FILE
 
-    def update(self, node: Node, status: Status) -> None:
-        self._leave(node)
+    def update(self, node: Node, status: FileStatus) -> None:
+        self._remove_link(node)
         node.status = status
-        self._join(node)
+        self._add_link(node)
 
     def drop(self, node: Node) -> None:
+        """Remove a node and everything below it from the mirror."""
         assert node.parent
-        node.parent.forget()
+        node.parent.invalidate()
         del node.parent.children[node.name]
         for gone in node.subtree():
             self.count -= 1
-            self._leave(gone)
-            self.unkept.pop(gone, None)
-            self.doubted.discard(gone)
+            self._remove_link(gone)
+            self.skipped.pop(gone, None)
+            self.racy.discard(gone)
             if self.events:
                 self.events.assign(gone, 0)
 
     def label_links(self) -> None:
-        """Labels come from paths, not inode numbers, so a restored tree has the same snapshot."""
+        """Give the hard links to each file a shared label, wherever they have changed.
+
+        Labels come from paths and not inode numbers, so a restored tree has the same snapshot.
+        """
         for file in self._relinked:
-            group = [node for node in self.links[file] if node not in self.unkept]
+            group = [node for node in self.links[file] if node not in self.skipped]
             paths = [b"/".join(node.names()) for node in group]
             label = digest_of(min(paths))[:16] if len(group) > 1 else b""
             for node in group:
                 if node.link != label:
                     node.link = label
-                    node.forget()
+                    node.invalidate()
             if not self.links[file]:
                 del self.links[file]
         self._relinked.clear()
 
-    def _join(self, node: Node) -> None:
+    def _add_link(self, node: Node) -> None:
         if node.status[LINKS] > 1 and not node.is_directory:
             self.links[node.status[DEVICE:]].add(node)
             self._relinked.add(node.status[DEVICE:])
 
-    def _leave(self, node: Node) -> None:
+    def _remove_link(self, node: Node) -> None:
         if node.status[LINKS] > 1 and not node.is_directory:
             self.links[node.status[DEVICE:]].discard(node)
             self._relinked.add(node.status[DEVICE:])

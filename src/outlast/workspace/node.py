@@ -1,4 +1,4 @@
-"""One file or directory as it was last seen on disk."""
+"""The node of a mirror: one file or directory, as it was last seen on disk."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import msgpack
 
-from outlast.workspace.tree import Entry
+from outlast.workspace.tree import TreeEntry
 
 TIME_LIMIT = (1 << 63) - 1
 
-Status = tuple[int, ...]
-"""A plain tuple, since a walk makes and compares one for every file."""
+FileStatus = tuple[int, ...]
+"""The fields of `lstat` below. A plain tuple, since a walk makes one for every file."""
 MODE, SIZE, MTIME, CTIME, LINKS, DEVICE, INODE = range(7)
-status_of: Callable[[os.stat_result], Status] = attrgetter(
+status_of: Callable[[os.stat_result], FileStatus] = attrgetter(
     "st_mode", "st_size", "st_mtime_ns", "st_ctime_ns", "st_nlink", "st_dev", "st_ino"
 )
 
@@ -26,14 +26,15 @@ status_of: Callable[[os.stat_result], Status] = attrgetter(
 _unpack = partial(msgpack.unpackb, use_list=False)
 
 
-class Folded(NamedTuple):
-    """A directory of nothing but ordinary files, as an index has it.
+class PackedFiles(NamedTuple):
+    """The children of a directory that holds only ordinary files, as the index stores them.
 
-    Most are found unchanged, and making a node for each file would take longer than finding that.
+    Most such directories are unchanged, and checking that is quicker than making a node for each
+    file.
     """
 
     names: bytes
-    """In order, with slashes between."""
+    """The names in order, separated by slashes."""
     statuses: bytes
     contents: bytes
 
@@ -42,9 +43,9 @@ class Node:
     __slots__ = (
         "children",
         "content",
-        "folded",
         "link",
         "name",
+        "packed",
         "parent",
         "status",
         "totals",
@@ -52,28 +53,28 @@ class Node:
     )
 
     def __init__(
-        self, name: bytes, parent: Node | None, status: Status, content: bytes | None = None
+        self, name: bytes, parent: Node | None, status: FileStatus, content: bytes | None = None
     ) -> None:
         self.name, self.parent, self.status = name, parent, status
         self.content = content
-        """As in an `Entry`. None if it has to be read, and then so is that of all above it."""
+        """As in a `TreeEntry`. None if it must be read again, and then its ancestors' is too."""
         self.link = b""
         self.children: dict[bytes, Node] = {} if stat.S_ISDIR(status[MODE]) else _NO_CHILDREN
         self.totals: tuple[int, int] | None = None
         self.watch = 0
-        self.folded: Folded | None = None
+        self.packed: PackedFiles | None = None
 
-    def fold(self, folded: Folded) -> None:
-        """Leaves `children` to be made when it is first used."""
-        self.folded = folded
+    def set_packed(self, packed: PackedFiles) -> None:
+        """Keep the children packed until `children` is first used."""
+        self.packed = packed
         del self.children
 
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> dict[bytes, Node]:
-            if name != "children" or self.folded is None:
+            if name != "children" or self.packed is None:
                 raise AttributeError(name)
-            (names, statuses, contents), self.folded = self.folded, None
+            (names, statuses, contents), self.packed = self.packed, None
             rows = zip(names.split(b"/"), _unpack(statuses), _unpack(contents), strict=True)
             self.children = {name: Node(name, self, *rest) for name, *rest in rows}
             return self.children
@@ -82,29 +83,31 @@ class Node:
     def is_directory(self) -> bool:
         return stat.S_ISDIR(self.status[MODE])
 
-    def entry(self, content: bytes) -> Entry:
+    def entry(self, content: bytes) -> TreeEntry:
+        """Return this node as a snapshot stores it."""
         mode, size, mtime = self.status[:CTIME]
         if not stat.S_ISREG(mode):
             mode, size = stat.S_IFLNK | 0o777 if stat.S_ISLNK(mode) else mode, 0
         if abs(mtime) > TIME_LIMIT:
             mtime = TIME_LIMIT if mtime > 0 else -TIME_LIMIT
-        return Entry(self.name, mode, mtime, size, content, self.link)
+        return TreeEntry(self.name, mode, mtime, size, content, self.link)
 
     def item(self) -> tuple[object, ...]:
-        """Its `entry` as a plain tuple. An edit takes one for each sibling, all the way up."""
+        """Return `entry` as a plain tuple, which is quicker. A capture makes one per sibling."""
         mode, size, mtime, _, _, _, _ = self.status
         if stat.S_ISLNK(mode) or not -TIME_LIMIT < mtime < TIME_LIMIT:
             return self.entry(self.content or b"")
         return self.name, mode, mtime, size if stat.S_ISREG(mode) else 0, self.content, self.link
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
+        """Mark this node, and the directories above it, as needing to be read again."""
         node: Node | None = self
         while node:
             node.content = node.totals = None
             node = node.parent
 
     def names(self) -> list[bytes]:
-        """Its path from the root of the snapshot."""
+        """Return the node's path from the root of the snapshot."""
         return [*self.parent.names(), self.name] if self.parent else []
 
     def subtree(self) -> Iterator[Node]:

@@ -1,4 +1,4 @@
-"""The difference between two snapshots, in the form that `git apply` takes."""
+"""Writes the difference between two snapshots in the form that `git apply` takes."""
 
 import base64
 import difflib
@@ -15,7 +15,7 @@ from outlast.store.blobs import Blobs
 from outlast.workspace.changes import differences, workspace_list
 from outlast.workspace.content import read_bytes
 from outlast.workspace.ignores import Ignores
-from outlast.workspace.tree import Entry
+from outlast.workspace.tree import TreeEntry
 
 MAX_TEXT = 2 << 20
 """A larger file is sent whole, as binary, since comparing lines needs both sides in memory."""
@@ -24,7 +24,7 @@ LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 
 
 def patch(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> Iterator[bytes]:
-    """Leaves out `.git`, what git cannot hold, and new files that git would ignore."""
+    """Yield the patch. It omits `.git`, what git cannot hold, and new files that git ignores."""
     ignored = Ignores(blobs, workspace_list(blobs, after))
     for path, *entries in differences(blobs, before, after):
         old, new = (None if entry and stat.S_ISFIFO(entry.mode) else entry for entry in entries)
@@ -37,7 +37,9 @@ def patch(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> Iter
             yield from _file(blobs, path, old, new)
 
 
-def _file(blobs: Blobs, path: bytes, old: Entry | None, new: Entry | None) -> Iterator[bytes]:
+def _file(
+    blobs: Blobs, path: bytes, old: TreeEntry | None, new: TreeEntry | None
+) -> Iterator[bytes]:
     a, b = _quoted(b"a/" + path), _quoted(b"b/" + path)
     yield b"diff --git %s %s\n" % (a, b)
     if not old:
@@ -60,7 +62,7 @@ def _file(blobs: Blobs, path: bytes, old: Entry | None, new: Entry | None) -> It
             yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
 
 
-def _mode(entry: Entry | None) -> bytes:
+def _mode(entry: TreeEntry | None) -> bytes:
     if not entry:
         return b""
     if stat.S_ISLNK(entry.mode):
@@ -73,26 +75,26 @@ def _quoted(path: bytes) -> bytes:
     return path if escaped == path and b" " not in path else b'"%s"' % escaped
 
 
-def _size(entry: Entry | None) -> int:
+def _size(entry: TreeEntry | None) -> int:
     if not entry:
         return 0
     return len(entry.content) if stat.S_ISLNK(entry.mode) else entry.size
 
 
-def _bytes(blobs: Blobs, entry: Entry | None) -> Iterable[bytes]:
+def _bytes(blobs: Blobs, entry: TreeEntry | None) -> Iterable[bytes]:
     if not entry:
         return []
     return [entry.content] if stat.S_ISLNK(entry.mode) else read_bytes(blobs, entry)
 
 
-def _lines(blobs: Blobs, entry: Entry | None) -> list[bytes] | None:
-    """None for a file that is not text."""
+def _lines(blobs: Blobs, entry: TreeEntry | None) -> list[bytes] | None:
+    """Return a file's lines, or None if it is binary or too large to compare."""
     if _size(entry) > MAX_TEXT or b"\0" in (data := b"".join(_bytes(blobs, entry))):
         return None
     return io.BytesIO(data).readlines()
 
 
-def _object_id(blobs: Blobs, entry: Entry | None) -> bytes:
+def _object_id(blobs: Blobs, entry: TreeEntry | None) -> bytes:
     if not entry:
         return b"0" * 40
     sha = hashlib.sha1(b"blob %d\0" % _size(entry), usedforsecurity=False)

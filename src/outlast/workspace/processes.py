@@ -1,4 +1,4 @@
-"""What Linux's /proc tells about processes. Elsewhere it all comes back empty."""
+"""Reads facts about processes from Linux's /proc. On other systems the results are empty."""
 
 import os
 import re
@@ -9,8 +9,8 @@ LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 SHARED_MAP = re.compile(rb"s \w+ \w+:\w+ \d+ +(/.*)")
 
 
-def family(pid: int, *, session: int | None = None) -> Iterator[int]:
-    """A process and its descendants, leaving out those that are not in `session`, if given."""
+def process_tree(pid: int, *, session: int | None = None) -> Iterator[int]:
+    """Yield a process and its descendants. With `session`, yield only those in that session."""
     waiting = [pid]
     while waiting:
         pid = waiting.pop()
@@ -21,15 +21,17 @@ def family(pid: int, *, session: int | None = None) -> Iterator[int]:
 
 
 def mapped_files() -> set[bytes]:
-    """Those that this process or a child could write through memory, which leaves no trace.
+    """Return the files that this process or a child has mapped as shared memory.
 
-    Shell commands have sessions of their own, and are gone before their files are captured.
+    A write through such a map raises no event, and may leave the file's status unchanged. Shell
+    commands are left out: they have sessions of their own, and are gone before any capture.
     """
-    maps = (read(pid, "maps") for pid in family(os.getpid(), session=os.getsid(0)))
+    maps = (read(pid, "maps") for pid in process_tree(os.getpid(), session=os.getsid(0)))
     return {path.replace(b"\\012", b"\n") for text in maps for path in SHARED_MAP.findall(text)}
 
 
 def read(pid: int | str, name: str) -> bytes:
+    """Return the contents of `/proc/PID/NAME`, or nothing if that cannot be read."""
     try:
         with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
             return file.read()

@@ -1,4 +1,4 @@
-"""Makes real directories match a snapshot, touching only what differs."""
+"""Makes directories on disk match a snapshot, touching only what differs."""
 
 import os
 import stat
@@ -10,16 +10,16 @@ from outlast.state.errors import UsageError
 from outlast.state.snapshot import Snapshot
 from outlast.store.blobs import Blobs
 from outlast.workspace.content import BATCH, read_contents
-from outlast.workspace.disk import explained, remove, unlock
+from outlast.workspace.disk import as_workspace_error, grant_access, remove
 from outlast.workspace.lists import Item
 from outlast.workspace.mirror import Mirror
-from outlast.workspace.node import MODE, Node, Status, status_of
-from outlast.workspace.tree import WORKSPACE, Entry, read_directory, tops_of
+from outlast.workspace.node import MODE, FileStatus, Node, status_of
+from outlast.workspace.tree import WORKSPACE, TreeEntry, read_directory, top_directories
 
 
 def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> None:
-    """Writes a snapshot's workspace into a new or empty directory."""
-    _, workspace = tops_of(blobs, snapshot)
+    """Write a snapshot's workspace into a new or empty directory."""
+    _, workspace = top_directories(blobs, snapshot)
     advice = "Name a new or empty directory."
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -27,9 +27,9 @@ def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> Non
             raise UsageError(f"{directory} is not empty. {advice}")
     except OSError as error:
         raise UsageError(f"Cannot write into {directory}: {error.strerror}. {advice}") from error
-    with explained(f"write the files into {directory}"):
+    with as_workspace_error(f"write the files into {directory}"):
         path = os.fsencode(directory)
-        mirror = Mirror({WORKSPACE: path}, ours=False)
+        mirror = Mirror({WORKSPACE: path}, owned=False)
         # Other users may reach this directory, and must not get to run its programs as us.
         restore = Restore(blobs, mirror, permissions=0o1777)
         top = mirror.add(mirror.root, WORKSPACE, status_of(os.stat(path)))
@@ -38,27 +38,29 @@ def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> Non
 
 
 class Restore:
-    """One pass over a mirror that is aligned with the snapshot. It keeps the mirror up to date.
+    """Rewrites the files that `align` found to differ, and keeps the mirror up to date.
 
-    Nothing is written through a link of either kind: a file that differs is removed, and each
-    new name is made by a call that fails if the name exists.
+    Nothing is written through a link of either kind: a file that differs is removed, and each new
+    name is made by a call that fails if the name exists.
     """
 
     def __init__(self, blobs: Blobs, mirror: Mirror, permissions: int = 0o7777) -> None:
         self.written: list[Node] = []
         self._blobs, self._mirror, self._permissions = blobs, mirror, permissions
-        self._links: defaultdict[Item, list[tuple[Node, Entry]]] = defaultdict(list)
-        self._opened: dict[Node, Entry] = {}
-        """Directories that are to get their modes and times, each after those above it."""
-        self._missing: list[tuple[Node, bytes, Entry]] = []
-        """Files to make, with their directories and paths. One query serves many directories."""
+        self._links: defaultdict[Item, list[tuple[Node, TreeEntry]]] = defaultdict(list)
+        self._opened: dict[Node, TreeEntry] = {}
+        """Directories whose modes and times are still to be set, parents before children."""
+        self._missing: list[tuple[Node, bytes, TreeEntry]] = []
+        """Files still to be created, batched so that one query serves many directories."""
 
-    def tops(self, entries: Iterable[Entry]) -> None:
+    def tops(self, entries: Iterable[TreeEntry]) -> None:
+        """Restore the top directories: the home and the workspace."""
         for entry in entries:
             self._directory(self._mirror.root, self._mirror.tops[entry.name], entry, depth=0)
         self.finish()
 
-    def fill(self, directory: Node, path: bytes, entry: Entry, depth: int) -> None:
+    def fill(self, directory: Node, path: bytes, entry: TreeEntry, depth: int) -> None:
+        """Make a directory's contents match `entry`. Some of the work is left to `finish`."""
         wanted = {child.name: child for child in read_directory(self._blobs, entry.content, depth)}
         path += b"/"
         for name, node in list(directory.children.items()):
@@ -75,23 +77,27 @@ class Restore:
                     self._create_missing()
 
     def finish(self) -> None:
-        """Hard links wait until all that differs has gone: what has their label then is right."""
+        """Create the remaining files and hard links, then set the directories' modes and times.
+
+        Hard links wait until every differing file has been removed, since any file that then has
+        their label is the right one to link to.
+        """
         self._create_missing()
         groups = list(self._mirror.links.values()) if self._links else []
         kept = {n.entry(n.content or b"")[1:]: n for group in groups for n in group if n.link}
         for key, names in self._links.items():
             self._link(kept.get(key), names)
-        # Deepest first, since a mode may shut us out.
+        # Deepest first, since a mode may deny access to what is below.
         for node, entry in reversed(self._opened.items()):
             path = self._mirror.path(node)
             self._set_status(path, entry)
             node.status, node.content, node.totals = status_of(os.lstat(path)), entry.content, None
 
-    def _directory(self, parent: Node, path: bytes, entry: Entry, depth: int) -> None:
+    def _directory(self, parent: Node, path: bytes, entry: TreeEntry, depth: int) -> None:
         node = parent.children.get(entry.name)
         if node and node.content is not None and node.entry(node.content) == entry:
             return
-        if node and (not node.is_directory or node in self._mirror.unkept):
+        if node and (not node.is_directory or node in self._mirror.skipped):
             self._remove(node, path)
             node = None
         if node is None:
@@ -101,25 +107,26 @@ class Restore:
         if node.content is None:
             self.fill(node, path, entry, depth + 1)
 
-    def _open(self, directory: Node, path: bytes, entry: Entry) -> None:
-        unlock(path, directory.status[MODE], stat.S_IRWXU)
+    def _open(self, directory: Node, path: bytes, entry: TreeEntry) -> None:
+        grant_access(path, directory.status[MODE], stat.S_IRWXU)
         self._opened[directory] = entry
 
-    def _reach(self, node: Node) -> bytes:
-        """The path of a file that was kept, perhaps in directories that were not opened."""
+    def _accessible_path(self, node: Node) -> bytes:
+        """Return an unchanged file's path, after granting access to the directories above it."""
         above = node.parent
         if above and above.parent and above not in self._opened and above.content is not None:
-            self._open(above, self._reach(above), above.entry(above.content))
+            self._open(above, self._accessible_path(above), above.entry(above.content))
         return self._mirror.path(node)
 
-    def _link(self, first: Node | None, names: list[tuple[Node, Entry]]) -> None:
+    def _link(self, first: Node | None, names: list[tuple[Node, TreeEntry]]) -> None:
+        """Make each name a hard link to `first`, or to a new file if there is no `first`."""
         if first is None:
             directory, entry = names.pop()
             path = self._mirror.path(directory) + b"/" + entry.name
             for _, parts in read_contents(self._blobs, [entry]):
                 first = self._add(directory, entry, self._create(path, entry, parts))
         assert first
-        source = self._reach(first)
+        source = self._accessible_path(first)
         for directory, entry in names:
             path = self._mirror.path(directory) + b"/" + entry.name
             os.link(source, path, follow_symlinks=False)
@@ -133,10 +140,10 @@ class Restore:
         remove(path)
         self._mirror.drop(node)
 
-    def _add(self, directory: Node, entry: Entry, status: Status) -> Node:
+    def _add(self, directory: Node, entry: TreeEntry, status: FileStatus) -> Node:
         node = self._mirror.add(directory, entry.name, status, entry.content)
         node.link = entry.link
-        self._mirror.note_read(node)
+        self._mirror.count_unindexed(node)
         self.written.append(node)
         return node
 
@@ -146,7 +153,7 @@ class Restore:
         for (directory, path, _), (entry, parts) in zip(missing, contents, strict=True):
             self._add(directory, entry, self._create(path, entry, parts))
 
-    def _create(self, path: bytes, entry: Entry, parts: Iterable[bytes | int]) -> Status:
+    def _create(self, path: bytes, entry: TreeEntry, parts: Iterable[bytes | int]) -> FileStatus:
         if stat.S_ISREG(entry.mode):
             return _create_file(path, entry.mode & self._permissions, entry.mtime, parts)
         if stat.S_ISLNK(entry.mode):
@@ -157,12 +164,12 @@ class Restore:
             self._set_status(path, entry)
         return status_of(os.lstat(path))
 
-    def _set_status(self, path: bytes, entry: Entry) -> None:
+    def _set_status(self, path: bytes, entry: TreeEntry) -> None:
         os.chmod(path, entry.mode & self._permissions)
         os.utime(path, ns=(entry.mtime, entry.mtime))
 
 
-def _create_file(path: bytes, mode: int, mtime: int, parts: Iterable[bytes | int]) -> Status:
+def _create_file(path: bytes, mode: int, mtime: int, parts: Iterable[bytes | int]) -> FileStatus:
     # Nobody else may write to it, and it has no special bits, until it is whole.
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode & 0o755)
     try:

@@ -1,4 +1,4 @@
-"""Brings a mirror up to date: where events point, or everywhere if they cannot be trusted."""
+"""Brings a mirror up to date, by following change events or, if any were missed, by a walk."""
 
 import os
 import stat
@@ -9,14 +9,14 @@ from contextlib import contextmanager, suppress
 import msgpack
 
 from outlast.workspace.mirror import Mirror
-from outlast.workspace.node import CTIME, DEVICE, MODE, Node, Status, status_of
+from outlast.workspace.node import CTIME, DEVICE, MODE, FileStatus, Node, status_of
 from outlast.workspace.processes import mapped_files
 
 
 class Scan:
-    """One pass. It reads no file, but forgets the content of each that may have changed.
+    """A single update of a mirror. It reads no file, but invalidates each that may have changed.
 
-    `now` is the filesystem's time before the pass.
+    `now` is the filesystem's time before the scan.
     """
 
     def __init__(self, mirror: Mirror, now: int) -> None:
@@ -24,15 +24,16 @@ class Scan:
         self._marks: defaultdict[Node, dict[bytes, bool]] = defaultdict(dict)
         """The names to look at in each directory, and whether to walk all that is below them."""
         self._added: list[Node] = []
-        self._departed: dict[Status, bytes] = {}
+        self._removed_contents: dict[FileStatus, bytes] = {}
 
     def run(self, *, walk: bool) -> None:
+        """Update the mirror. With `walk`, visit every file, whatever the events say."""
         mirror = self._mirror
         # Maps come before events: one that is closed in between then shows as an event.
         mapped = mapped_files()
-        for node in [*mirror.doubted, *self._names_of(mapped)]:
+        for node in [*mirror.racy, *self._nodes_at(mapped)]:
             self._mark_written(node)
-        mirror.doubted.clear()
+        mirror.racy.clear()
         walk |= not self._mark_events()
         for name, path in mirror.tops.items():
             # Nothing watches the directory above a top, so no event tells that one was made anew.
@@ -46,18 +47,20 @@ class Scan:
             )
         for node in self._added:
             # The files of a directory that was moved keep their status.
-            node.content = self._departed.get(node.status)
+            node.content = self._removed_contents.get(node.status)
         mirror.label_links()
-        mirror.doubted.update(self._names_of(mapped))
+        mirror.racy.update(self._nodes_at(mapped))
         if self._events:
-            self._events.tidy()
+            self._events.remove_unused_watches()
 
-    def _names_of(self, paths: set[bytes]) -> list[Node]:
+    def _nodes_at(self, paths: set[bytes]) -> list[Node]:
+        """Return the nodes of these files, and of every hard link to them."""
         nodes = filter(None, map(self._mirror.find, paths))
         links = self._mirror.links
         return [name for node in nodes for name in links.get(node.status[DEVICE:]) or [node]]
 
     def _mark_events(self) -> bool:
+        """Mark the names that the events point to. Return False if any event was missed."""
         events, complete = self._events.drain() if self._events else ([], False)
         for node, name, renamed, written in events:
             if name:
@@ -65,12 +68,12 @@ class Scan:
             elif node.parent:
                 self._mark(node.parent, node.name, renamed)
                 if written:
-                    node.forget()
+                    node.invalidate()
         return complete
 
     def _mark_written(self, node: Node) -> None:
         assert node.parent
-        node.forget()
+        node.invalidate()
         self._mark(node.parent, node.name, walk=False)
 
     def _mark(self, directory: Node, name: bytes, walk: bool) -> None:
@@ -99,41 +102,44 @@ class Scan:
             self._enter(node, path, walk)
         elif status[CTIME] >= self._now:
             # Another change in this tick of the clock would leave its status the same.
-            self._mirror.doubted.add(node)
+            self._mirror.racy.add(node)
 
     def _enter(self, directory: Node, path: bytes, walk: bool) -> None:
-        if directory in self._mirror.unkept:
+        if directory in self._mirror.skipped:
             return
         with self._mirror.access(directory, path):
-            if walk and self._is_as_folded(directory, path):
+            if walk and self._packed_files_are_unchanged(directory, path):
                 return
             if walk:
                 names = dict.fromkeys(self._mirror.names(path), True)
                 for name in directory.children.keys() - names.keys():
                     self._drop(directory.children[name])
-                if directory.children and not (self._events and self._events.working):
-                    self._pass_over_unchanged(directory, path, names)
+                if directory.children and not (self._events and self._events.is_open):
+                    self._skip_unchanged(directory, path, names)
             else:
                 names = self._marks.get(directory, {})
             path += b"/"
             for name, below in names.items():
                 self._visit(directory, name, path + name, below)
 
-    def _is_as_folded(self, directory: Node, path: bytes) -> bool:
-        """Stats every file, but makes no node. With events, each needs one for its watch."""
-        if directory.folded is None or (self._events and self._events.working):
+    def _packed_files_are_unchanged(self, directory: Node, path: bytes) -> bool:
+        """Compare a packed directory with the disk, without making a node for each file.
+
+        This is False while a watcher is open, since each file then needs a node for its watch.
+        """
+        if directory.packed is None or (self._events and self._events.is_open):
             return False
         with suppress(OSError, OverflowError), _opened(path) as descriptor:
             names = sorted(self._mirror.names(path))
-            if b"/".join(names) == directory.folded.names:
+            if b"/".join(names) == directory.packed.names:
                 statuses = [status_of(os.lstat(name, dir_fd=descriptor)) for name in names]
-                return bool(msgpack.packb(statuses) == directory.folded.statuses)
+                return bool(msgpack.packb(statuses) == directory.packed.statuses)
         return False
 
-    def _pass_over_unchanged(self, directory: Node, path: bytes, names: dict[bytes, bool]) -> None:
-        """Takes from `names` the files that a visit would only stat, and stats them more cheaply.
+    def _skip_unchanged(self, directory: Node, path: bytes, names: dict[bytes, bool]) -> None:
+        """Remove unchanged files from `names`, which is cheaper than a visit to each.
 
-        An error leaves the rest to be visited, which deals with it.
+        After an error the rest are left to be visited, and the visit handles the error.
         """
         with suppress(OSError), _opened(path) as descriptor:
             for name, node in directory.children.items():
@@ -142,7 +148,7 @@ class Scan:
                 if settled and not stat.S_ISDIR(status[MODE]):
                     del names[name]
 
-    def _change(self, parent: Node, name: bytes, node: Node | None, status: Status) -> Node:
+    def _change(self, parent: Node, name: bytes, node: Node | None, status: FileStatus) -> Node:
         if node and _same_file(node.status, status):
             self._mirror.update(node, status)
             node.link = b""
@@ -150,15 +156,15 @@ class Scan:
             if node:
                 self._drop(node)
             node = self._mirror.add(parent, name, status)
-            self._mirror.check_kept(node)
+            self._mirror.skip_if_unstorable(node)
             self._added.append(node)
-        node.forget()
+        node.invalidate()
         return node
 
     def _drop(self, node: Node) -> None:
         for gone in node.subtree():
             if gone.content and not gone.is_directory:
-                self._departed[gone.status] = gone.content
+                self._removed_contents[gone.status] = gone.content
         self._mirror.drop(node)
 
 
@@ -171,5 +177,5 @@ def _opened(directory: bytes) -> Iterator[int]:
         os.close(descriptor)
 
 
-def _same_file(old: Status, new: Status) -> bool:
+def _same_file(old: FileStatus, new: FileStatus) -> bool:
     return old[DEVICE:] == new[DEVICE:] and stat.S_IFMT(old[MODE]) == stat.S_IFMT(new[MODE])

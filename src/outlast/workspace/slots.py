@@ -15,16 +15,19 @@ from typing import NamedTuple
 from outlast.workspace.disk import inode, remove
 
 LOCK = "outlast.lock"
-"""Also the mark of a directory that outlast made."""
+"""The lock file's name. Its presence also shows that outlast made the directory."""
 MAX_SLOTS = 1000
 
 
 class Slot(NamedTuple):
+    """A directory for one working copy, and the descriptor that holds its lock."""
+
     directory: Path
     lock_fd: int
 
 
 def take_slot(parent: Path) -> Slot:
+    """Lock the first free slot in `parent`, and create it if it is new."""
     for number in range(MAX_SLOTS):
         directory = parent / str(number)
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -36,6 +39,7 @@ def take_slot(parent: Path) -> Slot:
 
 
 def delete_free_slots(parent: Path) -> None:
+    """Delete the slots in `parent` that nobody has locked, and then `parent` if it is empty."""
     with suppress(FileNotFoundError):
         for directory in parent.iterdir():
             if directory.name.isdigit() and (slot := _lock(directory)):
@@ -46,7 +50,7 @@ def delete_free_slots(parent: Path) -> None:
 
 def _lock(directory: Path) -> Slot | None:
     try:
-        if not _is_ours(directory):
+        if not _is_slot(directory):
             return None
         lock_fd = os.open(directory / LOCK, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except (FileNotFoundError, PermissionError):
@@ -63,7 +67,8 @@ def _lock(directory: Path) -> Slot | None:
     return None
 
 
-def _is_ours(directory: Path) -> bool:
+def _is_slot(directory: Path) -> bool:
+    """Whether this is an empty directory, or one that outlast made as the current user."""
     status = directory.lstat()
     if not stat.S_ISDIR(status.st_mode):
         return False
@@ -73,7 +78,7 @@ def _is_ours(directory: Path) -> bool:
 
 def _delete(slot: Slot) -> None:
     try:
-        # The mark goes last, so a deletion that is cut short can be finished later.
+        # The lock file goes last, so a deletion that is cut short can be finished later.
         for path in sorted(slot.directory.iterdir(), key=lambda path: path.name == LOCK):
             remove(os.fsencode(path))
         with suppress(OSError):

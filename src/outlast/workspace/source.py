@@ -1,4 +1,4 @@
-"""A run's first snapshot, read from a directory of the user's that is never written to."""
+"""Captures a run's first snapshot from a directory of the user's, without writing to it."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from pathlib import Path
 from outlast.state.errors import UsageError
 from outlast.store.blobs import Blobs
 from outlast.workspace.capture import Capture, build
-from outlast.workspace.disk import explained, readable
+from outlast.workspace.disk import as_workspace_error, display_path
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.scan import Scan
 from outlast.workspace.tree import WORKSPACE
@@ -23,7 +23,7 @@ LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard",
 def capture_source(
     source: Path, blobs: Blobs, *, with_ignored: bool, exclude: Sequence[Path]
 ) -> Capture:
-    """Stages `source` without `exclude`, and without what git ignores unless `with_ignored`."""
+    """Stage `source` without `exclude`, and without what git ignores unless `with_ignored`."""
     if not os.path.isdir(source):
         problem = "is not a directory" if os.path.exists(source) else "does not exist"
         raise UsageError(f"The source {source} {problem}. Name a directory with --source.")
@@ -38,14 +38,14 @@ def capture_source(
             left_out.update(_ignored(path))
         return [name for name in present if path + b"/" + name not in left_out]
 
-    with explained(f"copy the source {source}"), blobs.stage() as staged:
-        mirror = Mirror({WORKSPACE: top}, ours=False, names=names)
+    with as_workspace_error(f"copy the source {source}"), blobs.stage() as staged:
+        mirror = Mirror({WORKSPACE: top}, owned=False, names=names)
         Scan(mirror, time.time_ns()).run(walk=True)
         return build(staged, mirror)
 
 
 def _is_part_of_repository(top: bytes) -> bool:
-    """Whether a repository further up has a say. One that ignores all of `top` has none."""
+    """Whether `top` lies inside a repository that does not ignore it as a whole."""
     if os.path.lexists(top + b"/.git"):
         return False
     if not any(os.path.lexists(above / ".git") for above in Path(os.fsdecode(top)).parents):
@@ -71,11 +71,11 @@ def _git(directory: bytes, *arguments: str) -> bytes:
     except OSError as error:
         problem = str(error)
     else:
-        problem = readable(done.stderr).strip()
+        problem = display_path(done.stderr).strip()
         if done.returncode in (0, 1) or "not a git repo" in problem or "gitfile" in problem:
             return done.stdout
     # Ignored files are where secrets are kept, so they are never copied for want of an answer.
     raise UsageError(
-        f"Cannot ask git what it ignores in {readable(directory)}: {problem}\n"
+        f"Cannot ask git what it ignores in {display_path(directory)}: {problem}\n"
         "Put that right, or copy everything with --with-ignored."
     )

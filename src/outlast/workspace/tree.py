@@ -1,4 +1,4 @@
-"""A snapshot's directories. What comes from the store is untrusted, and is checked here."""
+"""Reads a snapshot's directories. What comes from the store is untrusted, and is checked here."""
 
 import stat
 from collections.abc import Iterable
@@ -14,15 +14,17 @@ HOME, WORKSPACE = b"home", b"workspace"
 KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO}
 MAX_DEPTH = 128
 SLASH, NUL = b"/\0"
-"""As numbers, which `in` finds several times faster than it finds bytes."""
+"""These are integers, which `in` finds several times faster than it finds bytes."""
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
+    """A file or directory as a snapshot stores it, in the list of its parent directory."""
+
     name: bytes
     mode: int
     """`st_mode`: the kind and the permissions."""
     mtime: int
-    """In nanoseconds."""
+    """The modification time, in nanoseconds."""
     size: int
     content: bytes
     """The digest of a file's content or a directory's list, or the target of a symlink."""
@@ -30,12 +32,12 @@ class Entry(NamedTuple):
     """A label that hard links to one file share."""
 
 
-def empty_directory(name: bytes) -> Entry:
-    return Entry(name, stat.S_IFDIR | 0o755, 0, 0, EMPTY)
+def empty_directory(name: bytes) -> TreeEntry:
+    return TreeEntry(name, stat.S_IFDIR | 0o755, 0, 0, EMPTY)
 
 
-def read_root(blobs: Blobs, digest: bytes) -> tuple[Entry, Entry]:
-    """The home and the workspace of a snapshot."""
+def read_root(blobs: Blobs, digest: bytes) -> tuple[TreeEntry, TreeEntry]:
+    """Return the entries of a snapshot's home and workspace."""
     entries = read_directory(blobs, digest, depth=0)
     if [entry.name for entry in entries if stat.S_ISDIR(entry.mode)] != [HOME, WORKSPACE] or (
         len(entries) != 2
@@ -44,18 +46,19 @@ def read_root(blobs: Blobs, digest: bytes) -> tuple[Entry, Entry]:
     return entries[0], entries[1]
 
 
-def tops_of(blobs: Blobs, snapshot: Snapshot | None) -> tuple[Entry, Entry]:
-    """As `read_root`. A run that has no snapshot yet has two empty directories."""
+def top_directories(blobs: Blobs, snapshot: Snapshot | None) -> tuple[TreeEntry, TreeEntry]:
+    """Like `read_root`. A run that has no snapshot yet has two empty directories."""
     if snapshot is None:
         return empty_directory(HOME), empty_directory(WORKSPACE)
     return read_root(blobs, snapshot.digest)
 
 
-def read_directory(blobs: Blobs, digest: bytes, depth: int) -> list[Entry]:
+def read_directory(blobs: Blobs, digest: bytes, depth: int) -> list[TreeEntry]:
     return as_entries(read_list(blobs, digest), depth)
 
 
-def as_entries(items: Iterable[Item], depth: int) -> list[Entry]:
+def as_entries(items: Iterable[Item], depth: int) -> list[TreeEntry]:
+    """Check a directory's stored items, and return them as entries."""
     entries = [_as_entry(item) for item in items]
     # A name that came twice could be a symlink first, and then a directory to write through it.
     if any(first.name >= second.name for first, second in pairwise(entries)):
@@ -65,7 +68,7 @@ def as_entries(items: Iterable[Item], depth: int) -> list[Entry]:
     return entries
 
 
-def _as_entry(item: Item) -> Entry:
+def _as_entry(item: Item) -> TreeEntry:
     if not has_shape(item, bytes, int, int, int, bytes, bytes):
         raise damaged("a directory holds something that is not an entry")
     name, mode, _, size, content, _ = item
@@ -75,4 +78,4 @@ def _as_entry(item: Item) -> Entry:
         raise damaged(f"{name!r} has an impossible mode or size")
     if stat.S_ISLNK(mode) and (not content or NUL in content):
         raise damaged(f"the symlink {name!r} has an impossible target")
-    return Entry._make(item)
+    return TreeEntry._make(item)

@@ -14,28 +14,30 @@ from outlast.store.blobs import Blobs
 from outlast.store.staging import Staged
 from outlast.workspace.align import align
 from outlast.workspace.capture import Capture, build
-from outlast.workspace.disk import explained
-from outlast.workspace.events import Events
+from outlast.workspace.disk import as_workspace_error
+from outlast.workspace.events import ChangeWatcher
 from outlast.workspace.index import load_index, save_index
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME
 from outlast.workspace.restore import Restore
 from outlast.workspace.scan import Scan
 from outlast.workspace.slots import Slot, delete_free_slots, take_slot
-from outlast.workspace.tree import HOME, WORKSPACE, Entry, tops_of
+from outlast.workspace.tree import HOME, WORKSPACE, TreeEntry, top_directories
 
 SMALL_TREE = 200
-"""Up to this many files a walk is as quick as events, and reading them as quick as an index."""
+"""A tree of fewer files than this is quick enough to scan without a watcher or an index."""
 INDEX_LAG = 0.02
 """The share of a tree that may change before its index is written again."""
 
-Save = Callable[[bytes, Capture], None]
-"""Commits half-done files, given the label of the call that left them."""
+SaveHalfDone = Callable[[bytes, Capture], None]
+"""A function that commits half-done files, given the label of the call that left them."""
 
 log = logging.getLogger("outlast")
 
 
 class WorkingCopy:
+    """A locked directory in which a run's calls work, and which can be captured or rolled back."""
+
     def __init__(self, slot: Slot, blobs: Blobs, snapshot: Snapshot | None) -> None:
         self.path = slot.directory / WORKSPACE.decode()
         self.home = slot.directory / HOME.decode()
@@ -45,7 +47,7 @@ class WorkingCopy:
         self._index, self._label = slot.directory / "outlast.index", slot.directory / "outlast.call"
         self._blobs, self._snapshot = blobs, snapshot
         tops = {HOME: os.fsencode(self.home), WORKSPACE: os.fsencode(self.path)}
-        self._mirror = Mirror(tops, ours=True)
+        self._mirror = Mirror(tops, owned=True)
         self._must_walk = True
         # Content in the mirror is not stored again, and gc spares only the latest snapshot.
         self._only_committed_content = False
@@ -59,12 +61,12 @@ class WorkingCopy:
         uid: str,
         blobs: Blobs,
         snapshot: Snapshot | None,
-        save: Save | None = None,
+        save: SaveHalfDone | None = None,
     ) -> "WorkingCopy":
-        """Locks a directory for the run named `uid`, and rolls it back to `snapshot`."""
+        """Lock a directory for the run named `uid`, and roll it back to `snapshot`."""
         if not uid.isalnum():
             raise WorkspaceError(f"{uid!r} cannot name a working copy. Type: outlast check")
-        with explained(f"make a working copy in {workdir} (--workdir)"):
+        with as_workspace_error(f"make a working copy in {workdir} (--workdir)"):
             copy = cls(take_slot(workdir.resolve() / uid), blobs, snapshot)
         try:
             load_index(copy._mirror, copy._index)
@@ -75,13 +77,13 @@ class WorkingCopy:
         return copy
 
     def begin(self, label: bytes) -> None:
-        """Notes whose changes follow, for a rollback by this worker or the next."""
+        """Record which call is about to change the files, for a rollback by any worker."""
         with suppress(OSError):
             self._label.write_bytes(label)
 
     def capture(self) -> Capture:
-        """Stages a snapshot of the files as they are. It counts only once it is `committed`."""
-        with self._lock, explained("capture the workspace"):
+        """Stage a snapshot of the files as they are. Call `committed` once it is durable."""
+        with self._lock, as_workspace_error("capture the workspace"):
             self._watch()
             self._scan()
             if not self._only_committed_content:
@@ -89,21 +91,22 @@ class WorkingCopy:
             return self._build()
 
     def committed(self, capture: Capture) -> None:
+        """Make this capture the snapshot that `rollback` returns to."""
         with self._lock:
             self._snapshot = capture.snapshot
             self._only_committed_content = self._mirror.root.content == capture.snapshot.digest
             self._end_call()
 
-    def rollback(self, save: Save | None = None) -> None:
-        """Puts the files back to the snapshot that was last committed or opened.
+    def rollback(self, save: SaveHalfDone | None = None) -> None:
+        """Put the files back to the snapshot that was last committed or opened.
 
-        What a call has changed since `begin` goes to `save` first.
+        If a call has changed them since `begin`, they are first captured and passed to `save`.
         """
-        with explained("restore the workspace"):
+        with as_workspace_error("restore the workspace"):
             with self._lock:
                 self._scan()
-                for node in self._mirror.unkept:
-                    node.forget()
+                for node in self._mirror.skipped:
+                    node.invalidate()
                 differs = not self._align()
             if differs and save:
                 self._save_half_done(save)
@@ -114,7 +117,7 @@ class WorkingCopy:
                     self._restore()
 
     def update_index(self) -> None:
-        """Writes the index if that would spare the next worker more than it costs this one."""
+        """Write the index if that would spare the next worker more than it costs this one."""
         with self._lock:
             if self.index_is_due:
                 save_index(self._mirror, self._index)
@@ -124,7 +127,7 @@ class WorkingCopy:
         return self._mirror.unindexed > SMALL_TREE + INDEX_LAG * self._mirror.count
 
     def close(self, *, delete: bool = False) -> None:
-        """Gives up the lock. `delete` removes every copy of this run that is not in use."""
+        """Release the lock. With `delete`, remove every copy of this run that is not in use."""
         with self._lock:
             if self._mirror.events:
                 self._mirror.events.close()
@@ -132,25 +135,25 @@ class WorkingCopy:
                 os.close(self.lock_fd)
                 self.lock_fd = -1
         if delete:
-            with explained("delete the working copy"):
+            with as_workspace_error("delete the working copy"):
                 delete_free_slots(self._directory.parent)
 
     def _watch(self) -> None:
-        """Left to the first capture, since a watch on each file would double the time to resume."""
+        """Start watching a large tree. Doing so in `open` would double the time to resume."""
         if self._mirror.events is None and self._mirror.count >= SMALL_TREE:
-            self._mirror.events, self._must_walk = Events(self._mirror.count), True
+            self._mirror.events, self._must_walk = ChangeWatcher(self._mirror.count), True
 
     def _scan(self) -> None:
         for top in (self.path, self.home):
-            if not os.path.lexists(top):  # A call may remove it. It is then simply empty.
+            if not os.path.lexists(top):  # A call may remove it. It then counts as empty.
                 top.mkdir()
         # A scan that fails has used up its events.
         walk, self._must_walk = self._must_walk, True
         Scan(self._mirror, self._now()).run(walk=walk)
         self._must_walk = False
 
-    def _tops(self) -> tuple[Entry, Entry]:
-        return tops_of(self._blobs, self._snapshot)
+    def _tops(self) -> tuple[TreeEntry, TreeEntry]:
+        return top_directories(self._blobs, self._snapshot)
 
     def _align(self) -> bool:
         self._only_committed_content = False
@@ -166,6 +169,7 @@ class WorkingCopy:
         return capture
 
     def _capture_again(self, snapshot: Snapshot) -> Staged:
+        """Stage the same snapshot again, after `gc` has dropped a blob that its commit needed."""
         capture = self.capture()
         if capture.snapshot != snapshot:
             capture.staged.discard()
@@ -175,9 +179,9 @@ class WorkingCopy:
             )
         return capture.staged
 
-    def _save_half_done(self, save: Save) -> None:
+    def _save_half_done(self, save: SaveHalfDone) -> None:
         try:
-            # The label is not synced, so a power cut can leave it blank. That is no damage.
+            # The label is not synced, so a power cut can leave it blank. That is not damage.
             if self._label.exists() and any(label := self._label.read_bytes()):
                 with self._lock:
                     capture = self._build()
@@ -195,13 +199,13 @@ class WorkingCopy:
         restore.tops(self._tops())
         self._must_walk = walk
         now = self._now()
-        self._mirror.doubted.update(n for n in restore.written if n.status[CTIME] >= now)
+        self._mirror.racy.update(n for n in restore.written if n.status[CTIME] >= now)
 
     def _end_call(self) -> None:
         with suppress(OSError):
             self._label.unlink()
 
     def _now(self) -> int:
-        """The time on the filesystem's clock, which can be coarser than ours."""
+        """Return the time on the filesystem's clock, which can be coarser than the system's."""
         os.utime(self.lock_fd)
         return os.fstat(self.lock_fd).st_ctime_ns

@@ -123,9 +123,9 @@ def _load_and_drill(
     from outlast.cli.drill.loading import load_drill_code
     from outlast.drill.drill import run_drill
     from outlast.drill.plan import Plan
-    from outlast.drill.signals import leaving_on_sigterm
+    from outlast.drill.signals import exiting_on_sigterm
 
-    with output.stdout_to_stderr(), leaving_on_sigterm():
+    with output.stdout_to_stderr(), exiting_on_sigterm():
         code = load_drill_code(target, upgrade, world)
         plan = Plan(load=code.load, upgrade=code.upgrade, world=code.world, **options)
         with trials_bar() as progress:

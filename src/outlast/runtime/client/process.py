@@ -23,21 +23,27 @@ from outlast.state.errors import UsageError
 T = TypeVar("T")
 
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
-LEAVE_S = 4.0
+DATABASE_WAIT_S = 4.0
 """How long past the grace period a process waits for a database that does not answer."""
 
 
 def run(
     job: Job[T], id: str | None = None, store: Place | None = None, **options: Unpack[Options]
 ) -> T:
-    """Like `asyncio.run`: runs the job here and returns its result. The same line resumes it."""
+    """Run the job in this process and return its result, like `asyncio.run`.
+
+    Calling this again with the same `id` resumes the run.
+    """
     return as_main(Settings.load(store), lambda worker: Client(worker).run(job, id, **options))
 
 
 def as_main(
     settings: Settings, main: Callable[[Worker], Awaitable[T]], stopper: "Stopper | None" = None
 ) -> T:
-    """After a clean stop, raises `KeyboardInterrupt`, or `SystemExit` with 128 + the signal."""
+    """Run `main` with a worker in a new event loop, and drain the worker on SIGTERM or Ctrl-C.
+
+    After a drain this raises `KeyboardInterrupt`, or `SystemExit` with 128 + the signal's number.
+    """
     if running_loop():
         raise UsageError(
             "outlast.run() cannot be called from a running event loop. "
@@ -51,8 +57,8 @@ def as_main(
                 with stopper.listening(worker):
                     return await main(worker)
         finally:
-            if stopper.last_resort:
-                stopper.last_resort.cancel()
+            if stopper.disconnect_timer:
+                stopper.disconnect_timer.cancel()
             leave_threads(asyncio.get_running_loop())
 
     stopper.note_application_handlers()
@@ -66,30 +72,35 @@ def as_main(
 
 @contextmanager
 def _woken_by_signals(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
-    """The kernel may give a signal to any thread, and its handler waits for the main one to run."""
-    heard, told = socket.socketpair()
-    with heard, told:
-        told.setblocking(False)
-        loop.add_reader(heard, heard.recv, 4096)
+    """Wake the loop on each signal, whichever thread the kernel gave it to.
+
+    Python runs a handler only when the main thread next executes.
+    """
+    reader, writer = socket.socketpair()
+    with reader, writer:
+        writer.setblocking(False)
+        loop.add_reader(reader, reader.recv, 4096)
         try:
-            with signal_handlers.wakeup_fd(told.fileno()):
+            with signal_handlers.wakeup_fd(writer.fileno()):
                 yield
         finally:
-            loop.remove_reader(heard)
+            loop.remove_reader(reader)
 
 
 class Stopper:
-    """Drains on the first signal, and stops waiting on the second.
+    """Drains a worker on the first signal, and ends the grace period on the second.
 
-    A `def` step may be holding the main thread, and a handler may interrupt code that holds a
-    lock. So the handler only passes the word to a thread.
+    A `def` step may be holding the main thread, and a handler may interrupt code that holds a lock.
+    So the handler only queues a request, and a thread does the work.
     """
 
     def __init__(self) -> None:
         self.signal: int | None = None
-        self._words: queue.SimpleQueue[bool] = queue.SimpleQueue()
-        self.last_resort: threading.Timer | None = None
-        self._overdue = self._nudged = False
+        self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        """True for each request to stop, and False once the worker has finished."""
+        self.disconnect_timer: threading.Timer | None = None
+        """Closes the database's connections if a drain lasts well beyond the grace period."""
+        self._grace_is_over = self._signalled_self = False
         self._cancel: Callable[[], None] = lambda: None
         self._application_handlers: dict[int, signal_handlers.Disposition] = {}
 
@@ -103,29 +114,30 @@ class Stopper:
         return self.signal == signal.SIGHUP
 
     def hand_over(self) -> None:
-        """Drains for a successor, from any thread. A signal meanwhile makes it a plain stop."""
+        """Drain for a reload, from any thread. A signal meanwhile turns that into a plain stop."""
         if self.signal is None:
-            self._begin(signal.SIGHUP)
+            self._begin_stop(signal.SIGHUP)
 
-    def _begin(self, number: int) -> None:
+    def _begin_stop(self, number: int) -> None:
         self.signal = number
         self._cancel()
-        self._words.put(True)
+        self._requests.put(True)
 
     def _handle(self, number: int, _frame: object) -> None:
-        if self._nudged:
-            self._nudged = False
+        if self._signalled_self:
+            self._signalled_self = False
         elif self.signal is None:
-            self._begin(number)
+            self._begin_stop(number)
         elif self.is_handing_over:
             self.signal = number
         else:
-            self._words.put(True)
-        if self._overdue and in_run():
+            self._requests.put(True)
+        if self._grace_is_over and in_run():
             raise Unwind
 
     @contextmanager
     def listening(self, worker: Worker) -> Iterator[None]:
+        """Handle the stop signals for the length of the block, if this is the main thread."""
         if threading.current_thread() is not threading.main_thread():
             yield
             return
@@ -138,34 +150,36 @@ class Stopper:
                 loop.call_soon_threadsafe(task.cancel)
 
         self._cancel = cancel
-        thread = threading.Thread(target=self._stop, args=(worker,), daemon=True)
+        thread = threading.Thread(target=self._drain, args=(worker,), daemon=True)
         thread.start()
         with ExitStack() as stack:
             for number, handler in self._application_handlers.items():
                 stack.enter_context(signal_handlers.installed(number, self._handle, handler))
             stack.callback(thread.join)
-            stack.callback(self._words.put, False)
+            stack.callback(self._requests.put, False)
             with _woken_by_signals(loop):
                 yield
 
-    def _stop(self, worker: Worker) -> None:
-        if not self._words.get():
+    def _drain(self, worker: Worker) -> None:
+        """Wait for a request to stop, then drain the worker. This runs on its own thread."""
+        if not self._requests.get():
             return
-        # It outlives this thread, since closing the store can wait for the database too.
-        patience = worker.settings.grace + LEAVE_S
-        self.last_resort = threading.Timer(patience, worker.store.database.hang_up)
-        self.last_resort.daemon = True
-        self.last_resort.start()
+        # The timer outlives this thread, since closing the store can wait for the database too.
+        delay = worker.settings.grace + DATABASE_WAIT_S
+        self.disconnect_timer = threading.Timer(delay, worker.store.database.hang_up)
+        self.disconnect_timer.daemon = True
+        self.disconnect_timer.start()
         worker.draining = True
         for execution in list(worker.executions):
             execution.drain()
         with suppress(queue.Empty):
-            if not self._words.get(timeout=worker.settings.grace):
+            if not self._requests.get(timeout=worker.settings.grace):
                 return
-        self._overdue = True
+        self._grace_is_over = True
         if executions := list(worker.executions):
             for execution in executions:
                 execution.force()
             self._cancel()
-            self._nudged = True
+            # Interrupt a `def` step that is holding the main thread.
+            self._signalled_self = True
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

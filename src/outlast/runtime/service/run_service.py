@@ -18,7 +18,7 @@ from outlast.state.snapshot import Snapshot
 from outlast.state.task_state import RunSummary, TaskState
 from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow
-from outlast.workspace.browse import Listed, content, listing
+from outlast.workspace.browse import ListedFile, content, listing
 
 T = TypeVar("T")
 
@@ -64,7 +64,7 @@ class RunService(Handle[Any]):
     def monitor_family(self) -> FamilyMonitor:
         return FamilyMonitor(self._view)
 
-    async def list_directory(self, path: str, at: int | None) -> list[Listed]:
+    async def list_directory(self, path: str, at: int | None) -> list[ListedFile]:
         """The entries of one directory in the workspace."""
         return await self._browse(listing, path, at)
 

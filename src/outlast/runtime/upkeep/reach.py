@@ -8,7 +8,7 @@ from outlast.store.blobs import Blobs
 from outlast.store.packs import damaged
 from outlast.workspace.content import BLOCK, HOLE
 from outlast.workspace.lists import EMPTY, MAX_LEVEL, Item, has_shape, read_node
-from outlast.workspace.tree import Entry, as_entries, read_root
+from outlast.workspace.tree import TreeEntry, as_entries, read_root
 
 Kind = Literal["entries", "pieces"]
 
@@ -60,7 +60,7 @@ class Reach:
         extent = self._nodes[kind, digest] = _sum(extents)
         return extent
 
-    def _entry(self, entry: Entry, depth: int) -> Extent:
+    def _entry(self, entry: TreeEntry, depth: int) -> Extent:
         if stat.S_ISDIR(entry.mode):
             return self._node("entries", entry.content, MAX_LEVEL, depth + 1)
         if not stat.S_ISREG(entry.mode):

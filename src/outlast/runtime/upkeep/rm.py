@@ -13,7 +13,7 @@ from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
-from outlast.workspace.disk import explained
+from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.slots import delete_free_slots
 
 UID = re.compile(r"[0-9a-f]{32}")
@@ -55,7 +55,7 @@ def _uids(store: Store, runs: Iterable[RunRow]) -> set[str]:
 
 
 def _drop_copies(settings: Settings, uids: Iterable[str]) -> None:
-    with explained(f"delete working copies in {settings.workdir}"):
+    with as_workspace_error(f"delete working copies in {settings.workdir}"):
         for uid in filter(UID.fullmatch, uids):
             if (path := settings.workdir / uid).is_dir() and not path.is_symlink():
                 delete_free_slots(path)

@@ -1,4 +1,4 @@
-"""One run of the task in a scratch store, with its own world and workers."""
+"""Sets up one run of the task in a scratch store, with its own world and workers."""
 
 import os
 import shutil
@@ -16,14 +16,17 @@ from outlast.drill.files import files_opened, places_named_in
 from outlast.drill.outcome import Facts, Outcome, world_facts
 from outlast.drill.plan import Plan
 from outlast.drill.process import Orders, WorkerProcess
-from outlast.drill.signals import put_off
+from outlast.drill.signals import deferred
 from outlast.drill.trace import Mark, Trace
 from outlast.state.errors import StoreError, UsageError
 from outlast.store.store import Store
 
 
-class Stage(ExitStack):
-    """For a process of its own, since the world may change its environment."""
+class ScratchRun(ExitStack):
+    """The store, world and worker processes of one clean run or trial, as a context manager.
+
+    Use this in a process of its own, since the world may change the environment.
+    """
 
     def __init__(
         self, plan: Plan, answers: Answers, directory: Path, workers: int, power: bool = False
@@ -33,7 +36,7 @@ class Stage(ExitStack):
         self._count, self._power = workers, power
         self.disk: Disk | None = None
 
-    def __enter__(self) -> "Stage":
+    def __enter__(self) -> "ScratchRun":
         with ExitStack() as stack:
             self.directory.mkdir()
             self._began = time.monotonic()
@@ -53,7 +56,7 @@ class Stage(ExitStack):
         return self
 
     def __exit__(self, *error: Any) -> Any:
-        with put_off(signal.SIGTERM):
+        with deferred(signal.SIGTERM):
             return super().__exit__(*error)
 
     def _set_up(self, stack: ExitStack) -> None:
@@ -74,6 +77,7 @@ class Stage(ExitStack):
         )
 
     def on_another_machine(self) -> Orders:
+        """Return orders for a worker that lacks the files which committed steps wrote locally."""
         marks = self.trace.marks()
         kept = {mark.call for mark in marks if mark.kind == "kept"}
         lost = {mark.detail for mark in marks if mark.kind == "wrote" and mark.call in kept}
@@ -82,9 +86,10 @@ class Stage(ExitStack):
     def world(self) -> list[Facts]:
         return world_facts(self._list())
 
-    def outcome(self, trouble: str | None) -> Outcome:
+    def outcome(self, worker_problem: str | None) -> Outcome:
+        """Collect the run's outcome from its store, its trace and its world."""
         with files_opened() as listed:
-            outcome = Outcome(world=self.world(), trouble=trouble)
+            outcome = Outcome(world=self.world(), worker_problem=worker_problem)
         outcome.marks = [m for m in self.trace.marks() if not _reads_the_world(m, listed)]
         outcome.seconds = time.monotonic() - self._began
         refusals = [mark.detail for mark in outcome.marks if mark.kind == "refused"]
@@ -96,21 +101,26 @@ class Stage(ExitStack):
         if refusals:
             outcome.why = refusals[0]
         elif outcome.status in ("queued", "running", "waiting") and self.workers[-1].error:
-            outcome.trouble = trouble or f"Its worker gave up. {self.workers[-1].error}"
+            outcome.worker_problem = (
+                worker_problem or f"Its worker gave up. {self.workers[-1].error}"
+            )
         return outcome
 
 
 def _reads_the_world(mark: Mark, listed: set[str]) -> bool:
-    """A file that the world lists stands in for a service, which every machine can reach."""
+    """Whether the file that was read is one that the world lists.
+
+    Such a file stands in for a service, which every machine can reach.
+    """
     return mark.kind == "read lost" and bool({mark.detail, os.path.dirname(mark.detail)} & listed)
 
 
-def finish(worker: WorkerProcess, patience: float | None) -> str | None:
-    """Waits for a worker that is to see the run through. Gives its trouble, if it had any."""
-    word, detail = worker.listen(patience)
+def wait_for_finish(worker: WorkerProcess, timeout: float | None) -> str | None:
+    """Wait for a worker to finish the run. Return what went wrong with it, if anything did."""
+    word, detail = worker.listen(timeout)
     if word == "hung":
         worker.kill()
-        return f"The run hung: its worker had not finished after {patience:.0f} s."
+        return f"The run hung: its worker had not finished after {timeout:.0f} s."
     if word == "stuck":
         return f"The run hung. {detail}"
     if worker.exit_code:
