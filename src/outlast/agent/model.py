@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model, infer_model
 
+from outlast.agent import _compat
 from outlast.agent.compaction import overflowed
 from outlast.state.errors import OutlastError, UsageError
 
@@ -23,9 +24,7 @@ def load_model(model: Model | str) -> Model:
     except (exceptions.UserError, ImportError, ValueError) as error:
         raise UsageError(f"Cannot use the model {model!r}. {_why(error)}") from None
     # The step retries, where the wait is on record. The provider's client must not do it too.
-    client = getattr(loaded, "client", None)
-    if client is not None and hasattr(client, "max_retries"):
-        client.max_retries = 0
+    _compat.turn_off_client_retries(loaded)
     return loaded
 
 
@@ -62,15 +61,13 @@ def _is_url(text: str) -> bool:
 
 
 def _why(error: Exception) -> str:
-    reason = str(error)
-    if reason.startswith("Unknown"):
+    if _compat.is_unknown_model(error):
         return (
-            f"{reason}\nName one as provider:model, such as anthropic:claude-sonnet-5-5 or "
+            f"{error}\nName one as provider:model, such as anthropic:claude-sonnet-5-5 or "
             "openai:gpt-6.2-sol. For an OpenAI-compatible server, set OPENAI_BASE_URL and use "
             "openai-chat:NAME."
         )
-    # What follows is advice for the framework's Python API.
-    return reason.partition(" or pass it via")[0].rstrip(".") + "."
+    return _compat.without_python_advice(error)
 
 
 def explain(error: exceptions.AgentRunError) -> ModelFailed:

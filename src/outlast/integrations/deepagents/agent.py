@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import deepagents
-from deepagents._models import resolve_model
 from deepagents.backends import CompositeBackend, StateBackend
 from deepagents.middleware.filesystem import FilesystemMiddleware
 from deepagents.middleware.subagents import GENERAL_PURPOSE_SUBAGENT
@@ -19,6 +18,7 @@ from langgraph.graph.state import CompiledStateGraph
 
 import outlast
 from outlast.integrations._common.tools import UNMARKED, Mark
+from outlast.integrations.deepagents._compat import resolve_model
 from outlast.integrations.deepagents.middleware import Durability
 from outlast.integrations.deepagents.sandbox import Workspace
 from outlast.integrations.deepagents.summaries import Summaries
@@ -83,7 +83,7 @@ class _Builder:
         given: list[Any] = [files, summaries, *(spec.get("middleware") or ())]
         by_name = {each.name: each for each in given}  # The user's own replace these two.
         middleware: list[Any] = [
-            Summaries.like(each, self.retry) if type(each) is SummarizationMiddleware else each
+            Summaries.replacing(each, self.retry) if type(each) is SummarizationMiddleware else each
             for each in by_name.values()
         ]
         middleware.append(Durability(self.opaque, unmarked=self.unmarked, retry=self.retry))

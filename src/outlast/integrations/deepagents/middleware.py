@@ -2,18 +2,22 @@
 
 from typing import Any
 
-from deepagents.middleware._utils import append_to_system_message
 from langchain.agents.middleware import ModelRequest, ToolCallRequest
 from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 
 import outlast
 from outlast.integrations._common.tools import Mark
+from outlast.integrations.deepagents._compat import (
+    FILE_TOOLS,
+    SUBAGENT_TOOLS,
+    TODO_TOOLS,
+    append_to_system_message,
+)
 from outlast.integrations.langgraph import middleware
-from outlast.integrations.langgraph.tools import function_of
+from outlast.integrations.langgraph._compat import function_of
 from outlast.sandbox.bubblewrap import WORKSPACE
 
-_FILES, _TASKS = "deepagents.middleware.filesystem", "deepagents.middleware.subagents"
 _WHERE = (
     f"Your files are in {WORKSPACE}, where commands start. Nothing written elsewhere is kept, and "
     "no process outlives the command that started it."
@@ -31,7 +35,7 @@ class Durability(middleware.Durability):
         return await super()._ask(request.override(system_message=system), handler, blocks=blocks)
 
     async def _use(self, request: ToolCallRequest, handler: Any, *, blocks: bool) -> Any:
-        if not request.tool or _module_of(request.tool) != _TASKS:
+        if not request.tool or _module_of(request.tool) != SUBAGENT_TOOLS:
             return await super()._use(request, handler, blocks=blocks)
         with outlast.scope(f"task {_position(request)}"):
             return await super()._use(request, handler, blocks=blocks)
@@ -39,13 +43,13 @@ class Durability(middleware.Durability):
     def _mark(self, tool: BaseTool, arguments: dict[str, Any], *, blocks: bool) -> Mark | None:
         # By where the code is from: a tool of the user's may have the same name.
         module = _module_of(tool)
-        if module == _TASKS and arguments.get("subagent_type") in self._opaque:
+        if module == SUBAGENT_TOOLS and arguments.get("subagent_type") in self._opaque:
             return self._unmarked
-        if module == _TASKS or (module, tool.name) == (_FILES, "execute"):
+        if module == SUBAGENT_TOOLS or (module, tool.name) == (FILE_TOOLS, "execute"):
             return None  # The sub-agent's calls, and the shell's, record themselves.
-        if module == _FILES:
+        if module == FILE_TOOLS:
             return outlast.step(workspace=True)
-        if module == "langchain.agents.middleware.todo":
+        if module == TODO_TOOLS:
             return outlast.step
         return super()._mark(tool, arguments, blocks=blocks)
 

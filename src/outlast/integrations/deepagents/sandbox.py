@@ -5,17 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from deepagents.backends.protocol import (
-    EditResult,
     ExecuteResponse,
     FileDownloadResponse,
     FileUploadResponse,
     GlobResult,
     GrepResult,
 )
-from deepagents.backends.sandbox import BaseSandbox
 
 import outlast
 from outlast.integrations._common import files
+from outlast.integrations.deepagents._compat import InlineEditSandbox
 from outlast.runtime.integration import block, in_workspace_call, required_frame
 from outlast.sandbox.bubblewrap import WORKSPACE
 from outlast.sandbox.command import MAX_COMMAND
@@ -29,7 +28,7 @@ _ERRORS = {
 }
 
 
-class Workspace(BaseSandbox):
+class Workspace(InlineEditSandbox):
     """The files and the sandbox of whichever run calls it. The options are `outlast.shell`'s."""
 
     def __init__(
@@ -86,13 +85,6 @@ class Workspace(BaseSandbox):
         self, pattern: str, path: str | None = None, *args: Any, **kwargs: Any
     ) -> GrepResult:
         return await super().agrep(pattern, _searched(path), *args, **kwargs)
-
-    # A long edit would pass through /tmp, which lasts for only one command.
-    def _edit_via_upload(self, *args: Any, **kwargs: Any) -> EditResult:
-        return self._edit_inline(*args, **kwargs)
-
-    async def _aedit_via_upload(self, *args: Any, **kwargs: Any) -> EditResult:
-        return await self._aedit_inline(*args, **kwargs)
 
 
 def _searched(path: str | None) -> str:

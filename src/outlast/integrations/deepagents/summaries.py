@@ -15,7 +15,8 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
 
 import outlast
-from outlast.integrations._common.either import at_once, of_kind, outcome_of
+from outlast.integrations._common.either import of_kind, outcome_of
+from outlast.integrations.deepagents._compat import SummarizationHooks
 from outlast.integrations.langgraph.models import metered, model_step_name
 from outlast.integrations.langgraph.places import subgraph_scope
 from outlast.runtime.integration import in_run, next_is_recorded, query
@@ -34,18 +35,16 @@ class _Turn:
 _turn: ContextVar[_Turn | None] = ContextVar("outlast_summary_turn", default=None)
 
 
-class Summaries(SummarizationMiddleware):
-    _retry: outlast.Retry
+class Summaries(SummarizationHooks):
+    """The summarization middleware, with its decisions and its I/O as recorded calls."""
+
+    retry: outlast.Retry
 
     @classmethod
-    def like(cls, original: SummarizationMiddleware, retry: outlast.Retry) -> Self:
-        durable = cls.__new__(cls)
-        vars(durable).update(vars(original), _retry=retry)
+    def replacing(cls, original: SummarizationMiddleware, retry: outlast.Retry) -> Self:
+        durable = cls.like(original)
+        durable.retry = retry
         return durable
-
-    @property
-    def name(self) -> str:
-        return "SummarizationMiddleware"  # It replaces the one of this name.
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
         with _taking(request):
@@ -55,8 +54,7 @@ class Summaries(SummarizationMiddleware):
         with _taking(request):
             return await super().awrap_model_call(request, handler)
 
-    def _should_summarize(self, messages: Any, total_tokens: int) -> bool:
-        due = super()._should_summarize(messages, total_tokens)
+    def summary_is_due(self, due: bool, is_too_long: Callable[[ModelRequest[Any]], bool]) -> bool:
         if (turn := _turn.get()) is None:
             return due
         with _place():
@@ -65,63 +63,44 @@ class Summaries(SummarizationMiddleware):
             turn.answered_as_it_was = not decided and next_is_recorded(model_step_name())
         if turn.answered_as_it_was:
             return False
-        due = decided or due or self._over_budget(turn.request, total_tokens)
-        return due and _fixed("summary_due", True)
+        return (decided or due or is_too_long(turn.request)) and _fixed("summary_due", True)
 
-    def _over_budget(self, *args: Any, **kwargs: Any) -> bool:
+    def checks_request_size(self) -> bool:
         turn = _turn.get()
-        return not (turn and turn.answered_as_it_was) and super()._over_budget(*args, **kwargs)
+        return not (turn and turn.answered_as_it_was)
 
-    def _check_reduction(self, *args: Any, **kwargs: Any) -> None:
+    def checks_summary_size(self) -> bool:
         with subgraph_scope():
-            if not (in_run() and next_is_recorded(model_step_name())):
-                super()._check_reduction(*args, **kwargs)
+            return not (in_run() and next_is_recorded(model_step_name()))
 
-    def _determine_cutoff_index(self, messages: Any) -> int:
-        return _fixed("summary_cutoff", super()._determine_cutoff_index(messages))
+    def choose_cutoff(self, index: int) -> int:
+        return _fixed("summary_cutoff", index)
 
-    def _get_session_id(self, state: Any) -> str:
-        return _fixed("summary_file", super()._get_session_id(state))
+    def choose_history_file(self, name: str) -> str:
+        return _fixed("summary_file", name)
 
-    def _offload_to_backend(self, *args: Any, **kwargs: Any) -> str | None:
-        offload = super()._offload_to_backend
-        return at_once(_offloaded(lambda: offload(*args, **kwargs), blocks=True))
+    async def keep_history(self, write: Callable[[], Any], *, blocks: bool) -> str | None:
+        async def keep() -> str | None:
+            path: str | None = await outcome_of(write())
+            return path
 
-    async def _aoffload_to_backend(self, *args: Any, **kwargs: Any) -> str | None:
-        offload = super()._aoffload_to_backend
-        return await _offloaded(lambda: offload(*args, **kwargs), blocks=False)
-
-    def _create_summary(self, messages_to_summarize: Any) -> str:
-        create = super()._create_summary
-        return at_once(self._summary(lambda: create(messages_to_summarize), blocks=True))
-
-    async def _acreate_summary(self, messages_to_summarize: Any) -> str:
-        create = super()._acreate_summary
-        return await self._summary(lambda: create(messages_to_summarize), blocks=False)
-
-    async def _summary(self, create: Callable[[], Any], *, blocks: bool) -> str:
-        async def summarise() -> ModelTurn:
-            with metered(shown=False):
-                text = await outcome_of(create())
-            return ModelTurn(added=[], reply=Message(role="user", text=text))
-
-        body = of_kind(summarise, blocks=blocks)
+        body = of_kind(keep, blocks=blocks)
         with _place():
-            step = outlast.step(body, name="summary", match=(), retry=self._retry)
-            turn: ModelTurn = await outcome_of(step())
-        return turn.reply.text
-
-
-async def _offloaded(offload: Callable[[], Any], *, blocks: bool) -> str | None:
-    async def keep() -> str | None:
-        path: str | None = await outcome_of(offload())
+            step = outlast.step(body, name="keep_history", match=(), workspace=True)
+            path: str | None = await outcome_of(step())
         return path
 
-    body = of_kind(keep, blocks=blocks)
-    with _place():
-        step = outlast.step(body, name="keep_history", match=(), workspace=True)
-        path: str | None = await outcome_of(step())
-    return path
+    async def summarise(self, ask: Callable[[], Any], *, blocks: bool) -> str:
+        async def take_turn() -> ModelTurn:
+            with metered(shown=False):
+                text = await outcome_of(ask())
+            return ModelTurn(added=[], reply=Message(role="user", text=text))
+
+        body = of_kind(take_turn, blocks=blocks)
+        with _place():
+            step = outlast.step(body, name="summary", match=(), retry=self.retry)
+            turn: ModelTurn = await outcome_of(step())
+        return turn.reply.text
 
 
 def _fixed(name: str, value: T) -> T:

@@ -17,7 +17,7 @@ from langchain_core.runnables.config import ensure_config, merge_configs, var_ch
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
 
-from outlast.integrations.langgraph.places import loop_of
+from outlast.integrations.langgraph._compat import loop_of
 from outlast.runtime.integration import Frame, current_scope, failed_call_name, set_addressing
 from outlast.state.errors import UsageError
 

@@ -7,17 +7,16 @@ the one call is run again, so it needs no checkpointer, and the calls beside it 
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 import outlast
 from outlast.integrations._common.either import outcome_of
-
-_SCRATCHPAD = "__pregel_scratchpad"
+from outlast.integrations.langgraph._compat import with_interrupt_answers
 
 
 class Paused(GraphBubbleUp, outlast.NotDone):
@@ -71,14 +70,11 @@ class Grants:
 def _answering(
     config: RunnableConfig | None, answers: list[Any], pause: type[Paused]
 ) -> RunnableConfig:
-    config, numbers = ensure_config(config), itertools.count()
+    numbers = itertools.count()
 
     def count() -> int:
         if (number := next(numbers)) >= len(answers):
             raise pause("It waits for an approval.")
         return number
 
-    if shared := config["configurable"].get(_SCRATCHPAD):
-        own = replace(shared, resume=answers, interrupt_counter=count)
-        config["configurable"] = {**config["configurable"], _SCRATCHPAD: own}
-    return config
+    return with_interrupt_answers(config, answers, count)

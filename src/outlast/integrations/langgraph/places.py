@@ -1,34 +1,12 @@
 """Where in a graph the present code is, in terms that are the same on every replay."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
 
 import outlast
-
-TOOLS = "tools"
-
-
-def loop_of(config: RunnableConfig) -> Any:
-    """LangGraph's object for the one invocation that a node is part of, or None.
-
-    Middleware has no public way to see the graph around it.
-    """
-    call = config.get("configurable", {}).get("__pregel_call")
-    while inspect.isfunction(call):  # A node's `timeout` puts a guard around it.
-        call = inspect.getclosurevars(call).nonlocals.get("call")
-    return getattr(getattr(call, "keywords", {}).get("schedule_task"), "__self__", None)
-
-
-def send_number(config: RunnableConfig) -> int | None:
-    """Which of its step's `Send`s started a node, if one did."""
-    match config.get("metadata", {}).get("langgraph_path"):
-        case ("__pregel_push", int(number), *_):
-            return number
-    return None
+from outlast.integrations.langgraph._compat import TOOLS_NODE, loop_of, send_number
 
 
 def subgraph_scope() -> AbstractContextManager[None]:
@@ -44,7 +22,7 @@ def subgraph_scope() -> AbstractContextManager[None]:
 def _sends(config: RunnableConfig) -> Iterator[str]:
     """Tool calls are `Send`s too, but are known by their arguments, and equal ones may swap."""
     number = send_number(config)
-    if number is not None and config["metadata"].get("langgraph_node") != TOOLS:
+    if number is not None and config["metadata"].get("langgraph_node") != TOOLS_NODE:
         yield f"send {number}"
     if loop := loop_of(config):
         yield from _sends(loop.config)

@@ -5,7 +5,6 @@ copies of that node, which then does nothing, and of the tools node, which asks 
 The agent itself is not changed, and outside a run it pauses as it always does.
 """
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -17,49 +16,37 @@ from langgraph.prebuilt import ToolNode
 
 import outlast
 from outlast.integrations._common.either import of_kind, outcome_of
+from outlast.integrations.langgraph import _compat
 from outlast.integrations.langgraph.pauses import Grants, Paused
-from outlast.integrations.langgraph.places import TOOLS, loop_of, send_number, subgraph_scope
+from outlast.integrations.langgraph.places import subgraph_scope
 from outlast.integrations.langgraph.tools import refusal
 
 Reviewer = HumanInTheLoopMiddleware[Any, Any, Any]
 
 
 def review_each_call() -> None:
-    """From an agent's model node, which runs before both of the others."""
-    loop = loop_of(ensure_config())
-    nodes = dict(loop.nodes) if loop else {}
-    found = {name: owner for name, node in nodes.items() if (owner := _reviewer_in(name, node))}
-    tools: Any = getattr(nodes.get(TOOLS), "bound", None)
+    """Replaces the two nodes in this invocation. Call it from the model node, which runs first."""
+    if (loop := _compat.loop_of(ensure_config())) is None:
+        return
+    nodes = dict(loop.nodes)
+    owners = {name: _compat.after_model_middleware(name, node) for name, node in nodes.items()}
+    found = {n: owner for n, owner in owners.items() if isinstance(owner, HumanInTheLoopMiddleware)}
+    tools = getattr(nodes.get(_compat.TOOLS_NODE), "bound", None)
     if not found or not isinstance(tools, ToolNode) or hasattr(tools, "reviewed"):
         return
     batched = {name: copy(each) for name, each in found.items() if each.interrupt_mode == "batched"}
     for name, each in batched.items():
         each.interrupt_mode = "per_call"
-        nodes[name] = _calling(nodes[name], each.after_model, each.aafter_model)
-    tools = _reviewed(tools, [*batched.values()])
-    nodes[TOOLS] = _calling(nodes[TOOLS].copy({"bound": tools}), tools._func, tools._afunc)
+        nodes[name] = _compat.with_functions(nodes[name], each.after_model, each.aafter_model)
+
+    def reviewing(chain: Any, blocks: bool) -> Any:
+        return of_kind(_Review([*batched.values()], chain, blocks).outcome, blocks=blocks)
+
+    nodes[_compat.TOOLS_NODE] = reviewed = _compat.with_tool_wrapper(
+        nodes[_compat.TOOLS_NODE], reviewing
+    )
+    vars(reviewed.bound)["reviewed"] = True
     loop.nodes = nodes
-
-
-def _reviewer_in(name: str, node: Any) -> Reviewer | None:
-    owner = getattr(getattr(node.bound, "func", None), "__self__", None)
-    reviews = isinstance(owner, HumanInTheLoopMiddleware) and name.endswith(".after_model")
-    return owner if reviews else None
-
-
-def _calling(node: Any, func: Callable[..., Any], afunc: Callable[..., Any]) -> Any:
-    bound = copy(node.bound)
-    bound.func, bound.afunc = func, afunc
-    return node.copy({"bound": bound})
-
-
-def _reviewed(original: ToolNode, reviewers: list[Reviewer]) -> Any:
-    tools: Any = copy(original)
-    tools.reviewed = True
-    blocking = _Review(reviewers, original._wrap_tool_call, blocks=True)
-    tools._wrap_tool_call = of_kind(blocking.outcome, blocks=True)
-    tools._awrap_tool_call = _Review(reviewers, original._awrap_tool_call, blocks=False).outcome
-    return tools
 
 
 @dataclass
@@ -88,6 +75,6 @@ class _Review:
                     return await outcome_of(handler(request))
             except Paused as pause:
                 grants.add(pause)
-            with subgraph_scope(), outlast.scope(f"call {send_number(ensure_config())}"):
+            with subgraph_scope(), outlast.scope(f"call {_compat.send_number(ensure_config())}"):
                 if refused := await refusal(request.tool_call, blocks=self.blocks):
                     return refused

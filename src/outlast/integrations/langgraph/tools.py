@@ -22,6 +22,11 @@ import outlast.sync
 from outlast.integrations._common import tools
 from outlast.integrations._common.either import of_kind, outcome_of
 from outlast.integrations._common.requests import requested
+from outlast.integrations.langgraph._compat import (
+    function_of,
+    says_unknown_tool,
+    validate_arguments,
+)
 from outlast.integrations.langgraph.pauses import Grants, Paused
 from outlast.integrations.langgraph.results import error_message, from_data, to_data
 from outlast.runtime.integration import Definition, definition_of
@@ -37,14 +42,6 @@ class _Failed(Exception):
 
 class _Refused(_Failed, outlast.NotDone):
     """The tool's body never began."""
-
-
-def function_of(tool: BaseTool, *, blocks: bool) -> Any:
-    """The user's code behind a tool."""
-    plain = getattr(tool, "func", None) or tool._run
-    overridden = type(tool)._arun is not BaseTool._arun and not hasattr(tool, "coroutine")
-    awaitable = tool._arun if overridden else getattr(tool, "coroutine", None)
-    return plain if blocks else awaitable or plain
 
 
 def marked(tool: BaseTool, *, blocks: bool) -> Definition | None:
@@ -101,7 +98,7 @@ class ToolUse:
         """Other middleware may supply the tool. If none does, a later worker's must not run."""
         outcome = await outcome_of(self.handler(self.request))
         call = self.request.tool_call
-        unknown = _is_error(outcome) and f"{call['name']} is not a valid tool" in outcome.text
+        unknown = _is_error(outcome) and says_unknown_tool(outcome, call["name"])
         return _checked(outcome, call, refused=unknown)
 
     async def _invoke(self, tool: BaseTool, given: Any, config: RunnableConfig | None) -> Any:
@@ -173,7 +170,7 @@ def _checked(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
 def _complaint(tool: BaseTool, call: ToolCall) -> str | None:
     """What is wrong with the arguments. A `ValidationError` may as well come from the body."""
     try:
-        tool._parse_input(dict(call["args"]), call["id"])
+        validate_arguments(tool, call)
     except ValidationError as error:
         return tools.complaint_about(error)
     return None

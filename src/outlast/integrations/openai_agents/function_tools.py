@@ -1,8 +1,8 @@
 """Function tools, which include MCP servers' tools and agents that are used as tools."""
 
-import copy
 import json
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from agents import (
@@ -15,17 +15,7 @@ from agents import (
     ToolTimeoutError,
     UserError,
 )
-from agents.tool import (
-    _DEFAULT_FAILURE_HANDLED_ATTR,
-    ToolOriginType,
-    default_tool_timeout_error_message,
-    get_function_tool_origin,
-    invoke_function_tool,
-    maybe_invoke_function_tool_failure_error_function,
-    set_function_tool_failure_error_function,
-)
 from agents.tool_context import ToolContext
-from agents.util._approvals import evaluate_function_tool_approval
 
 import outlast
 from outlast.integrations._common.either import outcome_of
@@ -33,6 +23,7 @@ from outlast.integrations._common.requests import requested
 from outlast.integrations._common.sendable import sendable
 from outlast.integrations._common.tools import record, words_for
 from outlast.integrations.mcp import mark_for
+from outlast.integrations.openai_agents import _compat
 from outlast.integrations.openai_agents.approvals import had_a_rule, must_ask, refusal
 from outlast.integrations.openai_agents.mcp_servers import McpToolError
 from outlast.integrations.openai_agents.progress import Progress
@@ -48,24 +39,12 @@ def recorded_names(tools: Iterable[Tool]) -> dict[str, str]:
     return {
         tool.name: definition.name if (definition := _marked(tool)) else tool.qualified_name
         for tool in tools
-        if isinstance(tool, FunctionTool) and not _is_agent(tool)
+        if isinstance(tool, FunctionTool) and not _compat.is_agent(tool)
     }
 
 
 def _marked(tool: FunctionTool) -> Definition | None:
-    return definition_of(getattr(tool, "__wrapped__", tool.on_invoke_tool))
-
-
-def _is_agent(tool: FunctionTool) -> bool:
-    origin = get_function_tool_origin(tool)
-    return origin is not None and origin.type is ToolOriginType.AGENT_AS_TOOL
-
-
-def _raising(tool: FunctionTool) -> FunctionTool:
-    """A copy that raises. `@function_tool` turns an error, or a cancel, into a result."""
-    duplicate = set_function_tool_failure_error_function(copy.copy(tool), None)
-    duplicate.timeout_behavior = "raise_exception"
-    return duplicate
+    return definition_of(_compat.decorated_function(tool) or tool.on_invoke_tool)
 
 
 def _arguments(text: str) -> dict[str, Any]:
@@ -81,7 +60,7 @@ class RecordedFunction:
         self._tool, self._progress, self._agent = tool, progress, progress.agent
 
     def as_tool(self) -> FunctionTool:
-        tool = _raising(self._tool)
+        tool = _compat.raising_copy(self._tool)
         tool.on_invoke_tool, tool.timeout_seconds = self._invoke, None
         if tool.needs_approval is not False:
             # A guardrail holds up only its own call, and comes before the hooks and the timeout.
@@ -99,20 +78,17 @@ class RecordedFunction:
         return f"{self._progress.turn} {context.tool_call_id}"
 
     async def _refusal(self, context: ToolContext[Any]) -> str | None:
-        tool, text = self._tool, context.tool_arguments
-
-        async def rule() -> bool:
-            need = await evaluate_function_tool_approval(tool, context, text, context.tool_call_id)
-            return need.outcome != "invoke"
-
-        if await must_ask(self._place(context), rule):
-            return await refusal(self._agent, tool.qualified_name, _arguments(text))
+        tool = self._tool
+        if await must_ask(self._place(context), partial(_compat.needs_approval, tool, context)):
+            return await refusal(
+                self._agent, tool.qualified_name, _arguments(context.tool_arguments)
+            )
         return None
 
     async def _invoke(self, context: ToolContext[Any], text: str) -> Any:
         rule_is_gone = self._tool.needs_approval is False and had_a_rule(self._place(context))
         if rule_is_gone and (refused := await self._refusal(context)):
-            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)
+            _compat.skip_output_schema(context)
             return refused
         try:
             with outlast.scope(self._agent):
@@ -120,18 +96,18 @@ class RecordedFunction:
         except Exception as error:
             if (words := await self._words(context, error)) is None:
                 raise
-            setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # No output schema applies.
+            _compat.skip_output_schema(context)
             return sendable(words)
 
     async def _call(self, context: ToolContext[Any], text: str) -> Any:
         tool = self._tool
-        if _is_agent(tool):
+        if _compat.is_agent(tool):
             position = self._progress.positions.get(context.tool_call_id, 0)
             with outlast.scope(f"{tool.qualified_name}#{position + 1}"):
                 return await self._body(context, text)
         if definition := _marked(tool):
             # A tool that was built by hand gets the text itself, which nothing has validated.
-            by_hand = not hasattr(tool, "__wrapped__")
+            by_hand = _compat.decorated_function(tool) is None
             sent, schema = _arguments(text), tool.params_json_schema
             with requested(tool.name, sent, schema, None if by_hand else definition):
                 return await self._body(context, text)
@@ -143,12 +119,12 @@ class RecordedFunction:
         return await record(tool.qualified_name, mark, body, _arguments(text))
 
     async def _body(self, context: ToolContext[Any], text: str) -> Any:
-        tool = _raising(self._tool)
+        tool = _compat.raising_copy(self._tool)
         try:
-            return await invoke_function_tool(function_tool=tool, context=context, arguments=text)
+            return await _compat.call_tool(tool, context, text)
         except ModelBehaviorError as error:
             # Any other comes from inside the function, which may have done something by then.
-            if error.message.startswith(f"Invalid JSON input for tool {tool.name}"):
+            if _compat.refused_arguments(tool, error):
                 raise BadArguments(error.message) from None
             raise
 
@@ -162,12 +138,9 @@ class RecordedFunction:
             return await self._timeout_words(context, error)
         cause = error.__cause__ if isinstance(error, UserError) else error
         # A tool that was built by hand has no handler, and outlast's errors are for its author.
-        handles = hasattr(self._tool.on_invoke_tool, "__agents_bind_function_tool__")
-        if not handles or isinstance(cause, outlast.OutlastError):
+        if not _compat.handles_failures(self._tool) or isinstance(cause, outlast.OutlastError):
             return None
-        return await maybe_invoke_function_tool_failure_error_function(
-            function_tool=self._tool, context=context, error=error
-        )
+        return await _compat.failure_message(self._tool, context, error)
 
     async def _timeout_words(self, context: ToolContext[Any], error: ToolTimeoutError) -> Any:
         tool = self._tool
@@ -175,5 +148,7 @@ class RecordedFunction:
             return None
         if tool.timeout_error_function is None:
             seconds = error.timeout_seconds
-            return default_tool_timeout_error_message(tool_name=tool.name, timeout_seconds=seconds)
+            return _compat.default_tool_timeout_error_message(
+                tool_name=tool.name, timeout_seconds=seconds
+            )
         return await outcome_of(tool.timeout_error_function(context, error))

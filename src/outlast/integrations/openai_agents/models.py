@@ -10,6 +10,7 @@ import outlast
 from outlast.integrations._common.interruptions import again_if_interrupted
 from outlast.integrations._common.models import charge, price_of
 from outlast.integrations._common.sendable import sendable
+from outlast.integrations.openai_agents._compat import model_hooks
 from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.streams import events_of, gathered
 from outlast.integrations.openai_agents.turns import added_since_reply, as_items, from_turn, to_turn
@@ -22,11 +23,11 @@ Request = Callable[[], Awaitable[ModelResponse]]
 class DurableProvider(ModelProvider):
     def __init__(self, inner: ModelProvider, progress: Progress) -> None:
         # An agent that is used as a tool inherits its caller's.
-        self._inner: ModelProvider = inner._inner if isinstance(inner, DurableProvider) else inner
+        self.inner: ModelProvider = inner.inner if isinstance(inner, DurableProvider) else inner
         self._progress = progress
 
     def get_model(self, model_name: str | None) -> Model:
-        return durable_model(self._inner.get_model(model_name), self._progress)
+        return durable_model(self.inner.get_model(model_name), self._progress)
 
 
 def durable_model(model: Model, progress: Progress) -> Model:
@@ -36,11 +37,7 @@ def durable_model(model: Model, progress: Progress) -> Model:
 class _DurableModel(Model):
     def __init__(self, inner: Model, progress: Progress) -> None:
         self.inner, self._progress = inner, progress
-        # The base class has defaults for these, which would hide the inner model's own.
-        hooks = (name for name in vars(Model) if not name.startswith(("__", "_abc")))
-        vars(self).update(
-            {n: getattr(inner, n) for n in hooks if n not in Model.__abstractmethods__}
-        )
+        vars(self).update(model_hooks(inner))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "inner"), name)

@@ -8,11 +8,15 @@ from contextvars import ContextVar
 from typing import Any
 
 from agents import Agent, Model, RunConfig, RunResult, RunResultStreaming, RunState
-from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 
 import outlast
 from outlast.integrations._common.models import CLIENT_RETRY
 from outlast.integrations._common.tools import UNMARKED, Mark
+from outlast.integrations.openai_agents._compat import (
+    AgentRunner,
+    get_default_agent_runner,
+    set_default_agent_runner,
+)
 from outlast.integrations.openai_agents.models import DurableProvider, durable_model
 from outlast.integrations.openai_agents.progress import Options, Progress
 from outlast.integrations.openai_agents.sessions import RecordedSession

@@ -21,13 +21,13 @@ from agents import (
     Tool,
     ToolApprovalItem,
 )
-from agents.util._approvals import evaluate_needs_approval_setting
 from pydantic import TypeAdapter
 
 import outlast
 from outlast.integrations._common.either import outcome_of
 from outlast.integrations._common.sendable import sendable
 from outlast.integrations._common.tools import record, words_for
+from outlast.integrations.openai_agents._compat import evaluate_needs_approval_setting
 from outlast.integrations.openai_agents.approvals import decision, had_a_rule, must_ask
 from outlast.integrations.openai_agents.function_tools import RecordedFunction
 from outlast.integrations.openai_agents.progress import Progress

@@ -18,7 +18,7 @@ from pydantic_ai import (
     ToolFailed,
 )
 from pydantic_ai.agent import EventStreamHandler
-from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.durable_exec import JSON_CODEC, DurabilityEngineSpec
 from pydantic_ai.models import Model
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import DynamicToolset
@@ -27,6 +27,7 @@ import outlast
 from outlast.integrations._common.requests import requested
 from outlast.integrations._common.sendable import sendable
 from outlast.integrations._common.tools import UNMARKED, Mark, words_for
+from outlast.integrations.pydantic_ai._compat import DurabilityHooks
 from outlast.integrations.pydantic_ai.approvals import ask_for, was_denied
 from outlast.integrations.pydantic_ai.backend import Backend
 from outlast.integrations.pydantic_ai.delegation import delegate_scope, delegating
@@ -37,7 +38,7 @@ from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
 from outlast.runtime.integration import in_run
 
 
-class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
+class OutlastDurability(DurabilityHooks[AgentDepsT]):
     """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
 
     A model call is a step, charged to the budget and retried by `retry`. A tool marked with
@@ -75,15 +76,11 @@ class OutlastDurability(BaseDurabilityCapability[AgentDepsT]):
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, self._retry, self._unmarked)
 
-    def _build_dynamic_toolset(self, toolset: DynamicToolset[AgentDepsT]) -> Any:
-        # No public hook sees the tools that a dynamic toolset makes.
-        durable = super()._build_dynamic_toolset(labelling(toolset))
-        durable.wrapped = toolset  # The framework knows it by this, and uses this outside a run.
-        return durable
+    def _toolset_to_record(self, toolset: DynamicToolset[Any]) -> DynamicToolset[Any]:
+        return labelling(toolset)
 
-    def _model_stream_event_handler(self) -> EventStreamHandler[AgentDepsT]:
-        # The public `event_stream_handler` would make every request a streamed one.
-        return showing_tokens(super()._model_stream_event_handler())
+    def _watch_stream(self, handler: EventStreamHandler[Any] | None) -> EventStreamHandler[Any]:
+        return showing_tokens(handler)
 
     async def wrap_run(
         self, ctx: RunContext[AgentDepsT], *, handler: Callable[[], Awaitable[AgentRunResult[Any]]]

@@ -1,6 +1,5 @@
 """The rule for tools, applied to Pydantic AI's: which are marked, and how the rest end."""
 
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +9,9 @@ from pydantic_ai import (
     CallDeferred,
     FunctionToolset,
     ModelRetry,
-    Tool,
     ToolDefinition,
     ToolsetTool,
 )
-from pydantic_ai.toolsets.function import FunctionToolsetTool
 
 import outlast
 from outlast.integrations._common.requests import (
@@ -25,26 +22,16 @@ from outlast.integrations._common.requests import (
 )
 from outlast.integrations._common.tools import Mark, record
 from outlast.integrations.mcp import mark_for
+from outlast.integrations.pydantic_ai import _compat
 from outlast.runtime.integration import Definition, definition_of
 from outlast.state.errors import UsageError
 
 for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
     outlast.NotDone.register(_control_flow)
 
-# The framework hands over an unmarked tool's exceptions as values, under these stored names.
-_DEFERRED = {"approval_required", "call_deferred"}
-_NOT_DONE = {"model_retry", *_DEFERRED}
-_RETURNED = ("tool_return", "tool_content_result", "tool_return_with_raw_content")
-
-# The framework makes a `ModelRetry` of a tool's timeout, whatever the tool had done by then.
-_TIMED_OUT = re.compile(r"Timed out after \S+ seconds\.")
-
-# How an MCP tool is known, even when a dynamic toolset gives it.
-_MCP_METADATA = {"meta", "annotations"}
-
 
 class _Raised(Exception):
-    """Carries such a value through the ledger, which must not take it for a success."""
+    """A tool's exception, which the framework gives as a value. The ledger must see a failure."""
 
 
 class _RaisedNotDone(_Raised, outlast.NotDone):
@@ -60,17 +47,7 @@ class Unstorable:
 
 def marked(tool: object) -> Definition | None:
     """The step or effect behind one of the framework's tools, if it is one."""
-    tool = _source_of(tool)
-    if isinstance(tool, FunctionToolsetTool):
-        # Not by its `toolset` and name, which a wrapper replaces with its own.
-        return definition_of(getattr(getattr(tool.call_func, "__self__", None), "function", None))
-    return definition_of(tool.function) if isinstance(tool, Tool) else None
-
-
-def _source_of(tool: object) -> object:
-    """A combined toolset's tool only stands for another."""
-    source = getattr(tool, "source_tool", None)
-    return tool if source is None else _source_of(source)
+    return definition_of(_compat.function_of(tool))
 
 
 def prepare_marked(tool: object, definition: Definition) -> None:
@@ -106,19 +83,20 @@ async def call_unmarked(
     arguments: dict[str, Any],
 ) -> Any:
     """Records a call to a tool that does not record itself."""
-    mark, not_done = unmarked, _NOT_DONE
-    if tool.metadata and tool.metadata.keys() >= _MCP_METADATA:
+    mark, not_done = unmarked, _compat.DEFERRED | {_compat.MODEL_RETRY}
+    if _compat.is_mcp_tool(tool):
         # The framework makes a `ModelRetry` of any error of the server's, whatever it had done.
-        mark, not_done = mark_for(tool.metadata["annotations"], unmarked), _DEFERRED
+        mark, not_done = mark_for(_compat.mcp_annotations(tool), unmarked), _compat.DEFERRED
 
     async def call() -> Any:
         outcome = await body()
         if isinstance(outcome, Unstorable):
             # The store refuses this, and names the first part that is not data.
             return [outcome.value, outcome]
-        if outcome["kind"] in _RETURNED:
+        if outcome["kind"] in _compat.RETURNED:
             return outcome
-        if outcome["kind"] in not_done and not _TIMED_OUT.fullmatch(outcome.get("message", "")):
+        # A tool that timed out may have done anything by then.
+        if outcome["kind"] in not_done and not _compat.timed_out(outcome):
             raise _RaisedNotDone(outcome)
         raise _Raised(outcome)
 
@@ -130,8 +108,8 @@ async def call_unmarked(
     except _Raised as raised:
         return raised.args[0]
     # What a person gives to `resolve --done` is the bare result.
-    wrapped = isinstance(outcome, dict) and outcome.get("kind") in _RETURNED
-    return outcome if wrapped else {"kind": "tool_return", "result": outcome}
+    wrapped = isinstance(outcome, dict) and outcome.get("kind") in _compat.RETURNED
+    return outcome if wrapped else _compat.returned(outcome)
 
 
 def _as_asked(request: ToolRequest, validated: dict[str, Any]) -> Any:

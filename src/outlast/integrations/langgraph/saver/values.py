@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.types import Send
 
+from outlast.integrations.langgraph._compat import DeltaSnapshot
 from outlast.integrations.langgraph.saver.lists import Lists
 from outlast.integrations.langgraph.saver.pieces import INLINE_BYTES, Kind, Node, Pieces
 from outlast.state.data import EXACT_SCALARS
@@ -45,7 +45,7 @@ class Codec(NamedTuple):
             emptied = copy.copy(value)
             emptied.arg = None
             return [Kind.SEND, self._whole(emptied), self.encode(value.arg)]
-        if kind is _DeltaSnapshot:
+        if kind is DeltaSnapshot:
             return [Kind.SNAPSHOT, self.encode(value.value, name)]
         return self._whole(value)
 
@@ -77,7 +77,7 @@ class Codec(NamedTuple):
                 send = self.decode(found[1])
                 send.arg = self.decode(found[2])
                 return send
-        return _DeltaSnapshot(self.decode(found[1], name))
+        return DeltaSnapshot(self.decode(found[1], name))
 
 
 def _numbers(values: Iterable[Any]) -> bool:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 
+from outlast.integrations.langgraph._compat import runtime_of
 from outlast.integrations.langgraph.saver.thread import Thread
 from outlast.runtime.integration import (
     Frame,
@@ -75,7 +76,7 @@ def frame_for(config: RunnableConfig) -> Frame | None:
     """LangGraph saves a parallel `def` node's writes from a callback that has lost the context.
     They are known by their invocation's `Runtime`, which its first read has shown.
     """
-    frame, runtime = current_frame(), config["configurable"].get("__pregel_runtime")
+    frame, runtime = current_frame(), runtime_of(config)
     if frame and runtime:
         _runtimes.setdefault(frame, {})[id(runtime)] = runtime
         _frames.setdefault(id(runtime), frame)
