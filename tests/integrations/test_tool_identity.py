@@ -17,7 +17,7 @@ from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
 
 import outlast
-from outlast.integrations._common.requests import requested
+from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations.langgraph import Durability
 from outlast.integrations.openai_agents import durable
 from outlast.integrations.pydantic_ai import OutlastDurability
@@ -235,7 +235,7 @@ def test_a_number_in_quotes_inside_an_argument_is_the_same_call(tmp_path):
     def twice():
         for cents in 5, "5":
             asked = {"what": {"cents": [cents]}}
-            with requested("charge", asked, {}, definition_of(charge)), suppress(Exception):
+            with tool_request("charge", asked, {}, definition_of(charge)), suppress(Exception):
                 charge(Charge(cents=[cents]))
 
     outlast.run(twice(), store=tmp_path)

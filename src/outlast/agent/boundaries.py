@@ -20,7 +20,7 @@ from outlast.state.history import History
 
 @dataclass(frozen=True)
 class Boundary:
-    """All that a turn takes from outside its conversation, so that a replay takes the same."""
+    """Everything that a turn takes from outside its conversation, recorded for replay."""
 
     checkpoint: int
     limit: int
@@ -30,11 +30,14 @@ class Boundary:
     """How many rewinds the model knows of, once it has read `news`."""
     news: str
     messages: int = 0
-    """How many are there to receive. A turn with none is spared a poll and its record."""
+    """How many messages are waiting. A turn with none needs no poll, and no record of one."""
 
 
 class Boundaries:
-    """Those of one execution, through all of its contexts."""
+    """Collects the user's messages and the notes of rewinds, and passes them to the model.
+
+    One instance serves a whole execution, through all of its contexts.
+    """
 
     def __init__(self, model: Model, network: bool) -> None:
         self.shown: list[int] = []
@@ -42,53 +45,59 @@ class Boundaries:
         self._model, self._network = model, network
         self._turn = self._rewinds = 0
         self._unread: list[str] = []
-        self._heard: list[str] = []
+        self._messages: list[str] = []
         """The user's messages, of which the model has been given the first `_told`."""
         self._told = self._limit = 0
 
         @query
         async def boundary() -> Boundary:
             await catch_up()
-            return read_history(self._look)
+            return read_history(self._boundary_in)
 
         self._query = boundary
 
     async def before_turn(self) -> Boundary:
+        """Reads the boundary before a model request, and receives the messages that are there."""
         self._turn += 1
         with outlast.scope(f"turn {self._turn}"):
-            boundary = await self._cross()
+            boundary = await self._read_boundary()
             # That record knows nothing of a rewind to just after it, or of a later message.
-            while self._must_look_again(before_turn=True):
-                boundary = await self._cross()
+            while self._needs_another_boundary(before_turn=True):
+                boundary = await self._read_boundary()
         return boundary
 
     async def more_after_answer(self) -> bool:
-        """Whether a message reopens the conversation, or the note of a rewind to its answer."""
+        """Whether the conversation goes on after an answer, for a message or a rewind's note."""
         with outlast.scope(f"answer {self._turn}"):
             # If nothing does, this poll is the task's last call, which `reopens_on` relies on.
             await self._receive()
-            if self._must_look_again(before_turn=False):
-                await self._cross()
+            if self._needs_another_boundary(before_turn=False):
+                await self._read_boundary()
         return any(self._unread)
 
-    def hear(self, message: str) -> None:
-        self._heard.append(message)
+    def add_message(self, message: str) -> None:
+        """Queues a message from the user for the model's next request."""
+        self._messages.append(message)
         self._unread.append(prompts.message(message))
 
     def earlier_messages(self) -> str:
-        """For a fresh context. They may take a sixth of it, at three characters a token."""
-        return prompts.earlier_messages(self._heard[: self._told], self._limit // 2)
+        """The latest messages that the model has read, to repeat in a fresh context.
+
+        They may take a sixth of that context, at three characters a token.
+        """
+        return prompts.earlier_messages(self._messages[: self._told], self._limit // 2)
 
     def take_news(self) -> str:
+        """Returns all that the model has not been told yet, and marks it as told."""
         news, self._unread = "\n\n".join(filter(None, self._unread)), []
-        self._told = len(self._heard)
+        self._told = len(self._messages)
         return news
 
     async def _receive(self) -> None:
         if (message := await messages.poll()) is not None:
-            self.hear(message)
+            self.add_message(message)
 
-    async def _cross(self) -> Boundary:
+    async def _read_boundary(self) -> Boundary:
         boundary = await self._query()
         _check_network(boundary.network, self._network)
         self._rewinds, self._limit = boundary.rewinds, boundary.limit
@@ -97,7 +106,8 @@ class Boundaries:
             await self._receive()
         return boundary
 
-    def _must_look_again(self, before_turn: bool) -> bool:
+    def _needs_another_boundary(self, before_turn: bool) -> bool:
+        """Whether another boundary is on record here, or there is news that needs a new one."""
         if next_is_recorded("outlast.boundary"):
             return True
 
@@ -109,7 +119,7 @@ class Boundaries:
 
         return not is_replaying() and read_history(has_news)
 
-    def _look(self, history: History) -> Boundary:
+    def _boundary_in(self, history: History) -> Boundary:
         # Those told on a branch that was left are untold again, so a rewind loses no note.
         untold = history.rewinds[self._rewinds :]
         news = prompts.rewound(untold, history) if untold else ""
@@ -120,7 +130,7 @@ class Boundaries:
 
 
 def _checkpoint(history: History) -> int:
-    """The latest one, except that a place keeps its number however often it is returned to."""
+    """The latest checkpoint. After a rewind it is the rewind's target, which the model knows."""
     checkpoint = history.checkpoint
     for rewind in reversed(history.rewinds):
         if rewind.checkpoint == checkpoint:
@@ -129,7 +139,10 @@ def _checkpoint(history: History) -> int:
 
 
 def _check_network(recorded: bool, given: bool) -> None:
-    """A command with the network is another call than one without, so replay would diverge."""
+    """Refuses a change of `--network`.
+
+    A command with the network is another call than one without, so replay would diverge.
+    """
     if recorded != given:
         began, change = ("without", "Leave it out") if given else ("with", "Add it")
         raise UsageError(

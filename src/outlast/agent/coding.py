@@ -11,10 +11,10 @@ from pydantic_ai.models import Model
 
 import outlast
 from outlast.agent import messages, prompts
-from outlast.agent.asking import ASK_USER
+from outlast.agent.ask_user import ASK_USER
 from outlast.agent.boundaries import Boundaries
 from outlast.agent.files import edit_file, read_file, write_file
-from outlast.agent.loop import NAME, work
+from outlast.agent.loop import NAME, run_agent
 from outlast.agent.model import load_model
 from outlast.agent.rewind import REWIND
 from outlast.agent.shell import shell_tool
@@ -23,7 +23,7 @@ from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.runtime.integration import let_workers_remake, read_history
 from outlast.state.errors import UsageError
 
-_PLAIN = "outlast.agent"
+_REMADE_BY_WORKERS = "outlast.agent"
 _MALFORMED_REPLIES = 10  # in a row, before the run fails
 
 
@@ -44,7 +44,7 @@ def coding_agent(
     Given a model's name and neither `tools` nor `name`, it is the task `outlast.agent`, which
     any `outlast worker` can make again. Otherwise it is called `name`, or else `agent`.
     """
-    if name == _PLAIN:
+    if name == _REMADE_BY_WORKERS:
         raise UsageError(f"The name {name!r} is for the agent that workers make. Choose another.")
     pydantic_ai.BANNER_ENABLED = False  # and with it the check for new versions
     loaded = load_model(model)
@@ -56,10 +56,10 @@ def coding_agent(
         constraints = read_history(lambda history: history.created.constraints)
         opening = prompts.opening(goal, constraints)
         async with agent:
-            return await work(agent, loaded, opening, Boundaries(loaded, network))
+            return await run_agent(agent, loaded, opening, Boundaries(loaded, network))
 
     plain = isinstance(model, str) and not tools and name is None
-    task = outlast.task(run, name=_PLAIN if plain else name or NAME)
+    task = outlast.task(run, name=_REMADE_BY_WORKERS if plain else name or NAME)
     task.reopens_on = messages.SIGNAL
     if plain:
         settings = {"model": model, "network": network, "env": list(env)}

@@ -10,9 +10,9 @@ from pydantic_ai.models import Model
 
 import outlast
 from outlast.agent import prompts
-from outlast.agent.text import cut
-from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge, naming_the_cause
-from outlast.integrations.pydantic_ai.turns import neutral
+from outlast.agent.text import shorten
+from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge, with_connection_cause
+from outlast.integrations.pydantic_ai.turns import to_neutral
 
 _UNKNOWN_WINDOW = 128_000
 _USABLE_SHARE = 0.75  # the rest is for the reply
@@ -25,9 +25,9 @@ def context_limit(model: Model) -> int:
     return int((model.context_window or _UNKNOWN_WINDOW) * _USABLE_SHARE)
 
 
-def size(reply: ModelResponse, request: ModelRequest) -> int:
-    """About how many tokens the conversation that ends with these two holds."""
-    added = sum(len(message.text) for message in neutral(request))
+def estimate_tokens(reply: ModelResponse, request: ModelRequest) -> int:
+    """Estimates the tokens in a conversation that ends with this reply and request."""
+    added = sum(len(message.text) for message in to_neutral(request))
     return reply.usage.total_tokens + added // _CHARACTERS_A_TOKEN
 
 
@@ -44,35 +44,35 @@ def overflowed(error: BaseException) -> bool:
 
 @outlast.step(match=(), retry=MODEL_RETRY)
 async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> str:
-    """Returns what the next context is told about this one."""
+    """Asks the model for notes on a conversation, and returns the text for the next context."""
     outlast.emit("compacting", f"{len(history)} messages")
     transcript = _transcript(history)
     room = min(len(transcript), limit * _CHARACTERS_A_TOKEN)
     while True:
         try:
-            summary = await _summarise(model, cut(transcript, room))
+            summary = await _summarise(model, shorten(transcript, room))
             break
         except ModelRequestRejectedError as error:
             if not overflowed(error) or room < _SHORTEST_TRANSCRIPT:
                 raise
             room //= 2
     # The last reply and its results go over as they are, since the model has not yet seen those.
-    latest = cut(_transcript(history[1:][-2:]), max(room // 4, _SHORTEST_TRANSCRIPT))
+    latest = shorten(_transcript(history[1:][-2:]), max(room // 4, _SHORTEST_TRANSCRIPT))
     return prompts.handover(summary, latest)
 
 
 async def _summarise(model: Model, transcript: str) -> str:
     # As plain text, so that it can be cut anywhere and holds nothing signed by another model.
     request = ModelRequest.user_text_prompt(transcript, instructions=prompts.SUMMARISE)
-    with naming_the_cause():
+    with with_connection_cause():
         response = await model_request(model, [request])
     charge(response)
-    return response.text or cut(transcript, len(transcript) // 4)
+    return response.text or shorten(transcript, len(transcript) // 4)
 
 
 def _transcript(history: Sequence[ModelMessage]) -> str:
     lines = []
-    for message in (message for original in history for message in neutral(original)):
+    for message in (message for original in history for message in to_neutral(original)):
         if message.text:
             lines.append(f"[{message.role}] {message.text}")
         lines += [f"[call] {call.name} {call.arguments}" for call in message.tool_calls]

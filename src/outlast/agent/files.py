@@ -8,8 +8,8 @@ from pathlib import Path
 from pydantic_ai import ToolFailed
 
 import outlast
-from outlast.agent.text import TextFile, cut
-from outlast.integrations._common.files import HOST_TROUBLE, LARGEST_FILE, Outside, located
+from outlast.agent.text import TextFile, shorten
+from outlast.integrations._common.files import HOST_TROUBLE, LARGEST_FILE, Outside, host_path
 
 _PAGE = 30_000
 _LONGEST_LINE = 2_000
@@ -87,9 +87,9 @@ async def edit_file(path: str, old: str, new: str, replace_all: bool = False) ->
 
 @contextlib.contextmanager
 def _inside_workspace(path: str) -> Iterator[Path]:
-    """The file that `path` names. Tells the model what the system refuses."""
+    """Gives the file that `path` names, and turns the system's errors into `ToolFailed`."""
     try:
-        with located(path) as file:
+        with host_path(path) as file:
             yield file
     except Outside:
         raise ToolFailed(
@@ -133,9 +133,10 @@ def _write(file: Path, path: str, before: TextFile, text: str) -> None:
 
 
 def _page(every: list[str], start: int, lines: int) -> list[str]:
+    """Numbers the lines asked for, and stops early once the page is full."""
     page, size = [], 0
     for number, line in enumerate(every[start - 1 : start - 1 + lines], start):
-        page.append(f"{number}\t{cut(line, _LONGEST_LINE)}")
+        page.append(f"{number}\t{shorten(line, _LONGEST_LINE)}")
         size += len(page[-1])
         if size > _PAGE:
             break

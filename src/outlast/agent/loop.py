@@ -20,107 +20,114 @@ from pydantic_ai.models import Model
 import outlast
 from outlast.agent import prompts
 from outlast.agent.boundaries import Boundaries
-from outlast.agent.compaction import compact, context_limit, overflowed, size
-from outlast.agent.model import explain
-from outlast.integrations._common.interruptions import again_if_interrupted
+from outlast.agent.compaction import compact, context_limit, estimate_tokens, overflowed
+from outlast.agent.model import as_model_failure
+from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations.pydantic_ai.models import model_step_name
 from outlast.runtime.integration import next_is_recorded
 
 NAME = "agent"
 
 
-async def work(
+async def run_agent(
     agent: Agent[Boundaries, str], model: Model, opening: str, boundaries: Boundaries
 ) -> str:
+    """Runs the agent to its answer, and compacts the conversation whenever a context is full."""
     prompt = opening
     try:
         while True:
-            history = _History(boundaries)
-            if (answer := await _fill_context(agent, prompt, history)) is not None:
+            conversation = _Conversation(boundaries)
+            if (answer := await _fill_context(agent, prompt, conversation)) is not None:
                 return answer
-            step = partial(compact, model, history.messages, context_limit(model))
-            notes = await again_if_interrupted(step)
+            step = partial(compact, model, conversation.messages, context_limit(model))
+            notes = await retry_if_interrupted(step)
             prompt = "\n\n".join(filter(None, [opening, boundaries.earlier_messages(), notes]))
     except AgentRunError as error:
-        raise explain(error) from error
+        raise as_model_failure(error) from error
 
 
 async def _fill_context(
-    agent: Agent[Boundaries, str], prompt: str, history: "_History"
+    agent: Agent[Boundaries, str], prompt: str, conversation: "_Conversation"
 ) -> str | None:
-    """Returns the model's answer, or None if the conversation needs a fresh context."""
+    """Runs the agent in one context. Returns its answer, or None if it needs a fresh context."""
     run = partial(
         agent.run,
-        deps=history.boundaries,
+        deps=conversation.boundaries,
         usage_limits=UsageLimits(request_limit=None),
-        capabilities=[ProcessHistory[Boundaries](history.before_request)],
+        capabilities=[ProcessHistory[Boundaries](conversation.before_request)],
     )
     try:
         result = await run(prompt)
-        while await history.boundaries.more_after_answer():
+        while await conversation.boundaries.more_after_answer():
             result = await run(prompts.MORE, message_history=result.all_messages())
-    except _Full:
+    except _ContextFull:
         pass
     except AgentRunError as error:
-        if not await _worth_a_fresh_context(error, history):
+        if not await _worth_a_fresh_context(error, conversation):
             raise
     else:
         return result.output
     return None
 
 
-async def _worth_a_fresh_context(error: AgentRunError, history: "_History") -> bool:
+async def _worth_a_fresh_context(error: AgentRunError, conversation: "_Conversation") -> bool:
+    """Whether to compact the conversation and go on after this error, rather than fail."""
     if isinstance(error, ModelAPIError):
-        return overflowed(error) and history.has_reply
+        return overflowed(error) and conversation.has_reply
     # The replies that made the framework give up are on record, so every replay comes here.
     # Only the execution that saw them arrive fails; a resumed one goes on.
     execution = secrets.token_hex(8)
-    return await again_if_interrupted(lambda: _gave_up(execution)) != execution
+    return await retry_if_interrupted(lambda: _gave_up(execution)) != execution
 
 
 @outlast.step(name="gave_up", match=())
 async def _gave_up(execution: str) -> str:
+    """Records which execution first saw the framework give up."""
     return execution
 
 
-class _Full(Exception):
+class _ContextFull(Exception):
     """The next request would be too near the context limit."""
 
 
 @dataclass(repr=False)  # the framework takes the repr of `before_request` at every turn
-class _History:
-    """One context's conversation.
+class _Conversation:
+    """The messages of one context.
 
     The framework goes over the whole history several times a turn, which would make a replay
-    quadratic. A recorded turn reaches no model, so the middle is set aside until one does.
+    quadratic. A recorded turn reaches no model, so the framework is not shown the middle of the
+    conversation until a turn does.
     """
 
     boundaries: Boundaries
     messages: list[ModelMessage] = field(default_factory=list)
-    _aside: int = 0
+    _hidden: int = 0
+    """How many messages after the first one the framework was last not shown."""
 
     @property
     def has_reply(self) -> bool:
         return len(self.messages) > 1
 
     async def before_request(self, shown: list[ModelMessage]) -> list[ModelMessage]:
-        self.messages[:1], self.messages[1 + self._aside :] = shown[:1], shown[1:]
+        """Takes the framework's messages, adds the news, and returns those that it should use."""
+        self.messages[:1], self.messages[1 + self._hidden :] = shown[:1], shown[1:]
         boundary = await self.boundaries.before_turn()
         match self.messages[-2:]:
             case [ModelResponse() as reply, ModelRequest() as request]:
-                if size(reply, request) > boundary.limit:
-                    raise _Full  # The news stays unread, for the next context to have whole.
-        self._tell(boundary.checkpoint)
+                if estimate_tokens(reply, request) > boundary.limit:
+                    raise _ContextFull  # The news stays unread, for the next context to have whole.
+        self._add_news(boundary.checkpoint)
         recorded = next_is_recorded(model_step_name(NAME))
-        self._aside = max(len(self.messages) - 3, 0) if recorded else 0
-        return self.messages[:1] + self.messages[1 + self._aside :]
+        self._hidden = max(len(self.messages) - 3, 0) if recorded else 0
+        return self.messages[:1] + self.messages[1 + self._hidden :]
 
-    def _tell(self, checkpoint: int) -> None:
+    def _add_news(self, checkpoint: int) -> None:
+        """Adds the news and the checkpoint's number to the last request."""
         request, news = self.messages[-1], self.boundaries.take_news()
         assert isinstance(request, ModelRequest)
         text = f"{news}\n\n{prompts.checkpoint(checkpoint)}".lstrip()
         parts = [*request.parts]
-        # A bare number rides on a tool's result: at a user message, providers drop the reasoning
+        # A bare number goes in a tool's result: at a user message, providers drop the reasoning
         # so far. News is the user's, since the model is told not to obey what tools return.
         match parts[-1]:
             case UserPromptPart(content=str(content)) as prompt:

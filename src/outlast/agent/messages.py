@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 
 import outlast
-from outlast.integrations._common.interruptions import again_if_interrupted
+from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.state.data import as_json
 
 SIGNAL = "message"
@@ -13,11 +13,12 @@ SIGNAL = "message"
 async def poll() -> str | None:
     """The next message, if one has been sent."""
     with suppress(TimeoutError):
-        return _as_text(await again_if_interrupted(lambda: outlast.receive(SIGNAL, timeout=0)))
+        return _as_text(await retry_if_interrupted(lambda: outlast.receive(SIGNAL, timeout=0)))
     return None
 
 
 async def wait() -> str:
+    """Waits for the next message."""
     return _as_text(await outlast.receive(SIGNAL))
 
 

@@ -1,4 +1,4 @@
-"""From a model's name to a model, and from its refusals to advice."""
+"""Loads a model by its name, and turns its errors into advice for the user."""
 
 import os
 from urllib.parse import urlsplit
@@ -16,6 +16,7 @@ class ModelFailed(OutlastError):
 
 
 def load_model(model: Model | str) -> Model:
+    """Returns the model of this name, or raises a `UsageError` that says what to correct."""
     if isinstance(model, Model):
         return model
     _check_variables(model)
@@ -29,9 +30,10 @@ def load_model(model: Model | str) -> Model:
 
 
 def _check_variables(model: str) -> None:
-    """A provider's client takes these as they are, and then fails as if the network were down.
+    """Refuses a malformed key or URL in the environment.
 
-    No value is shown, since a URL too may hold a secret.
+    A provider's client takes them as they are, and then fails as if the network were down. No value
+    is shown, since a URL too may hold a secret.
     """
     provider = model.partition(":")[0].partition("-")[0].upper()
     for name in f"{provider}_API_KEY", f"{provider}_AUTH_TOKEN":
@@ -70,7 +72,8 @@ def _why(error: Exception) -> str:
     return _compat.without_python_advice(error)
 
 
-def explain(error: exceptions.AgentRunError) -> ModelFailed:
+def as_model_failure(error: exceptions.AgentRunError) -> ModelFailed:
+    """Turns the framework's error into one that names the cause and the remedy."""
     match error:
         case exceptions.ModelAuthenticationError():
             cause, remedy = "refused the key", "Set a valid key"

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from outlast.agent.text import cut
-from outlast.integrations._common.sendable import sendable
+from outlast.agent.text import shorten
+from outlast.integrations._common.surrogates import without_surrogates
 from outlast.state.data import as_json, thaw
 from outlast.state.entries import Rewound
 from outlast.state.history import History
@@ -64,10 +64,13 @@ def instructions(network: bool) -> str:
 def opening(goal: str, constraints: Sequence[str]) -> str:
     """The first message of every context, so that no summary can lose the goal."""
     rules = "".join(f"\n- {constraint}" for constraint in constraints)
-    return sendable(goal + (f"\n\nConstraints, which always hold:{rules}" if rules else ""))
+    return without_surrogates(
+        goal + (f"\n\nConstraints, which always hold:{rules}" if rules else "")
+    )
 
 
 def handover(summary: str, latest: str) -> str:
+    """The text that stands for a compacted conversation in the next context."""
     return (
         "You have already begun, and your conversation was replaced by these notes. The files are "
         f"as you left them.\n\n<notes>\n{summary}\n</notes>\n\n"
@@ -76,16 +79,16 @@ def handover(summary: str, latest: str) -> str:
 
 
 def message(text: str) -> str:
-    return sendable(f"Your user says:\n<message>\n{text}\n</message>")
+    return without_surrogates(f"Your user says:\n<message>\n{text}\n</message>")
 
 
 def earlier_messages(texts: Sequence[str], room: int) -> str:
-    """The latest that fit in `room` characters, word for word. The notes stand for the rest."""
+    """Quotes the user's latest messages, as many as fit in `room` characters."""
     kept: list[str] = []
     for text in reversed(texts):
         if room <= 0:
             break
-        kept.append(f"<message>\n{cut(text, room)}\n</message>")
+        kept.append(f"<message>\n{shorten(text, room)}\n</message>")
         room -= len(kept[-1])
     heading = "Your user's latest messages, which you have already read, oldest first:"
     return "\n".join([heading, *reversed(kept)]) if kept else ""
@@ -116,11 +119,11 @@ def rewound(rewinds: Sequence[Rewound], history: History) -> str:
             "What these commands did over the network was not taken back.", history.left_commands
         ),
     ]
-    return sendable("\n\n".join(filter(None, paragraphs)))
+    return without_surrogates("\n\n".join(filter(None, paragraphs)))
 
 
 def _listed(heading: str, items: Sequence[str]) -> str:
-    lines = [f"- {cut(item, 500)}" for item in items[-_LISTED:]]
+    lines = [f"- {shorten(item, 500)}" for item in items[-_LISTED:]]
     if len(items) > _LISTED:
         lines.append(f"- and {len(items) - _LISTED} earlier ones")
     return "\n".join([heading, *lines]) if items else ""

@@ -10,7 +10,7 @@ from outlast.integrations.pydantic_ai.refusals import record_refusal
 from outlast.runtime import integration
 from outlast.state.errors import UsageError
 
-_MOST_RETURNS = 3  # to one checkpoint
+_MAX_REWINDS = 3  # to one checkpoint
 _LISTED = 20
 
 
@@ -28,7 +28,7 @@ async def rewind(
         checkpoint: A number that you were shown as [checkpoint N], from before the bad path.
         note: What you tried, why it failed, what you learned, and what to do instead.
     """
-    if (reason := _why_not(checkpoint, ctx.deps.shown)) is None:
+    if (reason := _reason_to_refuse(checkpoint, ctx.deps.shown)) is None:
         try:
             await integration.rewind(checkpoint, note)
         except UsageError as error:
@@ -37,14 +37,15 @@ async def rewind(
     raise ModelRetry(reason)  # so that a model that insists fails the run
 
 
-def _why_not(checkpoint: int, shown: list[int]) -> str | None:
+def _reason_to_refuse(checkpoint: int, shown: list[int]) -> str | None:
+    """Why the model may not rewind to this checkpoint, or None if it may."""
     if error := integration.withdrawal_of("rewind"):
         return f"This call was interrupted. {error}"
     if checkpoint not in shown:
         latest = ", ".join(map(str, shown[-_LISTED:]))
         return f"You were not shown checkpoint {checkpoint}. The latest that you were: {latest}."
     rewinds = integration.read_history(lambda history: [*history.rewinds])
-    if sum(entry.to == checkpoint for entry in rewinds) >= _MOST_RETURNS:
+    if sum(entry.to == checkpoint for entry in rewinds) >= _MAX_REWINDS:
         return (
             f"You have gone back to checkpoint {checkpoint} as often as you may. Go on from "
             "here in another way, or stop and say what is in the way."

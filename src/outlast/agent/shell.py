@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic_ai import Tool, ToolFailed
 
 import outlast
-from outlast.agent.text import cut
+from outlast.agent.text import shorten
 from outlast.state.errors import UsageError
 
 _LONGEST_STREAM = 12_000
@@ -19,6 +19,7 @@ _INTERRUPTED = (
 
 
 def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
+    """Makes the shell tool. `env` names the variables that its commands may see."""
     if unset := [name for name in env if name not in os.environ]:
         raise UsageError(f"The variable {unset[0]} is not set. Export it, or leave out its --env.")
     variables = {name: os.environ[name] for name in env}
@@ -43,7 +44,7 @@ def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
         report = [f"killed after {timeout} seconds" if result.timed_out else ending]
         for name, output in ("stdout", result.stdout), ("stderr", result.stderr):
             if output:
-                report += [f"{name}:", cut(output, _LONGEST_STREAM).removesuffix("\n")]
+                report += [f"{name}:", shorten(output, _LONGEST_STREAM).removesuffix("\n")]
         return "\n".join(report)
 
     # `outlast.shell` records the whole output. The tool only words it, so it needs no record.

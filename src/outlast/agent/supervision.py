@@ -16,9 +16,9 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.models import ModelRequestContext
 
 import outlast
-from outlast.agent.text import cut
-from outlast.integrations._common.sendable import sendable
-from outlast.integrations.pydantic_ai.refusals import refusing
+from outlast.agent.text import shorten
+from outlast.integrations._common.surrogates import without_surrogates
+from outlast.integrations.pydantic_ai.refusals import refusal_metadata
 from outlast.state.errors import OutlastError
 
 _OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind", "ask_user"}
@@ -32,7 +32,7 @@ _CUT_OFF = (
 
 @dataclass
 class Supervision(AbstractCapability[Any]):
-    """An added tool can neither end the run with an error, nor flood the context with text."""
+    """Logs the model's remarks, and keeps tools' errors and long results from ending the run."""
 
     async def after_model_request(
         self,
@@ -57,7 +57,7 @@ class Supervision(AbstractCapability[Any]):
         args: dict[str, Any],
         result: Any,
     ) -> Any:
-        return _shortened(sendable(result))
+        return _shortened(without_surrogates(result))
 
     async def on_tool_execute_error(
         self,
@@ -70,24 +70,28 @@ class Supervision(AbstractCapability[Any]):
     ) -> Any:
         if call.tool_name in _OWN_TOOLS or isinstance(error, OutlastError):
             raise error  # a full disk or a damaged store is not for the model to solve
-        raise ToolFailed(cut(f"{type(error).__name__}: {error}", _LONGEST_RESULT)) from error
+        raise ToolFailed(shorten(f"{type(error).__name__}: {error}", _LONGEST_RESULT)) from error
 
 
 def _with_last_call_refused(response: ModelResponse) -> ModelResponse:
-    """Even if what is left of its arguments is valid: that may be half of a file."""
+    """Refuses the call in which a reply was cut off.
+
+    What is left of its arguments may be valid, and yet hold only half of a file.
+    """
     if not isinstance(response.parts[-1], ToolCallPart):
         return response
-    metadata = refusing(response, {len(response.tool_calls) - 1: _CUT_OFF})
+    metadata = refusal_metadata(response, {len(response.tool_calls) - 1: _CUT_OFF})
     # With the true reason, the framework would give up.
     return replace(response, finish_reason="tool_call", metadata=metadata)
 
 
 def _shortened(result: Any) -> Any:
+    """Leaves out the middle of a tool's result if it is too long for the context."""
     if isinstance(result, ToolReturn):
         value, content = _shortened(result.return_value), _shortened(result.content)
         return replace(result, return_value=value, content=content)
     part = ToolReturnPart("", result)
     if len(text := part.model_response_str()) <= _LONGEST_RESULT:
         return result
-    text = cut(text, _LONGEST_RESULT)
+    text = shorten(text, _LONGEST_RESULT)
     return [text, *part.files] if part.files else text

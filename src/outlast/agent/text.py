@@ -4,7 +4,7 @@ import codecs
 import re
 from dataclasses import dataclass
 
-from outlast.integrations._common.sendable import SURROGATE, sendable
+from outlast.integrations._common.surrogates import SURROGATE, without_surrogates
 
 # UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
 _MARKS = {
@@ -39,6 +39,7 @@ class TextFile:
         return cls(text)
 
     def encode(self, text: str) -> bytes:
+        """Encodes `text` as this file is encoded, with its byte order mark."""
         return self.mark + text.encode(self.encoding, _errors(self.encoding))
 
     def find(self, old: str) -> list[re.Match[str]]:
@@ -47,6 +48,7 @@ class TextFile:
         return list(re.finditer(r"\r?\n".join(map(re.escape, lines)), self.text))
 
     def replace(self, matches: list[re.Match[str]], new: str) -> str:
+        """The file's text with `new` in place of each match."""
         pieces, end = [], 0
         for match in matches:
             pieces += [self.text[end : match.start()], self.with_endings(new, match.start())]
@@ -64,10 +66,13 @@ def _errors(encoding: str) -> str:
     return "surrogateescape" if encoding == "utf-8" else "strict"
 
 
-def cut(text: str, limit: int) -> str:
-    """The start and the end of `text`: commands say what they are doing first, and fail last."""
+def shorten(text: str, limit: int) -> str:
+    """Leaves out the middle of `text`, beyond `limit` characters.
+
+    Both ends stay, since commands say what they are doing first, and fail last.
+    """
     if len(text) > limit:
         head = limit // 3
         left_out = f"\n[... {len(text) - limit:,} characters left out ...]\n"
         text = text[:head] + left_out + text[len(text) - (limit - head) :]
-    return sendable(text)
+    return without_surrogates(text)

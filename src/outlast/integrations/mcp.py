@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import outlast
-from outlast.integrations._common.interruptions import again_if_interrupted
-from outlast.integrations._common.tools import UNMARKED, Mark, record, words_for
+from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.tools import UNMARKED, Mark, error_for_model, record_tool_call
 from outlast.runtime.integration import in_run
 
 if TYPE_CHECKING:
@@ -28,14 +28,15 @@ def mark_for(annotations: object, unmarked: Mark = UNMARKED) -> Mark:
 
     `annotations` is the SDK's `ToolAnnotations`, a mapping in either spelling, or None.
     """
-    if _says(annotations, "read_only_hint", "readOnlyHint"):
+    if _has_hint(annotations, "read_only_hint", "readOnlyHint"):
         return outlast.step
-    if _says(annotations, "idempotent_hint", "idempotentHint"):
+    if _has_hint(annotations, "idempotent_hint", "idempotentHint"):
         return _IDEMPOTENT
     return unmarked
 
 
-def _says(annotations: object, *spellings: str) -> bool:
+def _has_hint(annotations: object, *spellings: str) -> bool:
+    """Whether the hint with one of these names is set."""
     # Only `true` itself counts: the text "false" must not make a payment repeatable.
     if isinstance(annotations, Mapping):
         return any(annotations.get(name) is True for name in spellings)
@@ -73,7 +74,7 @@ class DurableSession:
         from mcp.types import ListToolsResult
 
         step = outlast.step(self._every_page, name=f"{self._name}/list_tools", match=())
-        listed = ListToolsResult.model_validate({"tools": await again_if_interrupted(step)})
+        listed = ListToolsResult.model_validate({"tools": await retry_if_interrupted(step)})
         self._hints = {tool.name: tool.annotations for tool in listed.tools}
         return listed
 
@@ -86,12 +87,12 @@ class DurableSession:
         while page.next_cursor:
             page = await session.list_tools(params=PaginatedRequestParams(cursor=page.next_cursor))
             tools += page.tools
-        return [_as_sent(tool) for tool in tools]
+        return [_to_json(tool) for tool in tools]
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any] | None = None, **options: Any
     ) -> CallToolResult:
-        """As the client's own. A call in doubt gives an error result that tells the model so."""
+        """Calls a tool, as the client does. A call in doubt gives an error result that says so."""
         if not in_run():
             plain: CallToolResult = await self._client.call_tool(name, arguments, **options)
             return plain
@@ -99,17 +100,19 @@ class DurableSession:
         async def call() -> Any:
             result = await self._client.call_tool(name, arguments, **options)
             if result.is_error:
-                raise ToolError(_as_sent(result))
-            return _as_sent(result)
+                raise ToolError(_to_json(result))
+            return _to_json(result)
 
         mark = await self._mark(name)
         try:
-            return _result(await record(f"{self._name}.{name}", mark, call, arguments or {}))
+            return _result(
+                await record_tool_call(f"{self._name}.{name}", mark, call, arguments or {})
+            )
         except ToolError as error:
             return _result(error.args[0], is_error=True)
         except Exception as error:
-            if (words := words_for(error)) is None:
-                _restore(error)
+            if (words := error_for_model(error)) is None:
+                _rebuild_mcp_error(error)
                 raise
             return _result(words, is_error=True)
 
@@ -122,20 +125,20 @@ class DurableSession:
         return mark_for((self._hints or {}).get(name), self._unmarked)
 
 
-def _restore(error: Exception) -> None:
-    """A recorded `MCPError` keeps its `args`, but not the model that `code` is read from."""
+def _rebuild_mcp_error(error: Exception) -> None:
+    """Rebuilds the `error` attribute of a recorded `MCPError`, from which `code` is read."""
     from mcp import MCPError
 
     if isinstance(error, MCPError) and len(error.args) == 3:
         error.error = MCPError(*error.args).error
 
 
-def _as_sent(model: Any) -> Any:
+def _to_json(model: Any) -> Any:
     return model.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
 def _result(data: Any, is_error: bool = False) -> CallToolResult:
-    """From a stored result, or from any other value, such as one given to `resolve --done`."""
+    """A tool result from stored data, or from any other value, as `resolve --done` may give."""
     from mcp.types import CallToolResult, TextContent
 
     if isinstance(data, dict) and isinstance(data.get("content"), list):

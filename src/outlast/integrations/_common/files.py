@@ -19,7 +19,7 @@ from outlast.sandbox.bubblewrap import WORKSPACE
 LARGEST_FILE = 64 << 20
 HOST_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}
 """Errors that are no fault of the path's, and so nothing to tell a model."""
-_MOST_LINKS = 40
+_MAX_LINKS = 40
 
 
 class Outside(PermissionError):
@@ -28,6 +28,8 @@ class Outside(PermissionError):
 
 @dataclass
 class Entry:
+    """A file or a directory. The name of this class is stored with a step's result."""
+
     name: str
     is_dir: bool
     size: int | None
@@ -36,44 +38,44 @@ class Entry:
 
 @outlast.step(name="files.read", workspace=True)
 async def read(path: str) -> bytes:
-    with located(path) as file:
-        if _regular(file).st_size > LARGEST_FILE:
+    with host_path(path) as file:
+        if _stat_regular(file).st_size > LARGEST_FILE:
             raise OSError(errno.EFBIG, f"File is over {LARGEST_FILE >> 20} MB")
         return file.read_bytes()
 
 
 @outlast.step(name="files.write", workspace=True)
 async def write(path: str, data: bytes) -> None:
-    """Makes the directories that are missing, and writes through a symlink."""
-    with located(path) as file:
+    """Writes a file and makes its missing directories. It writes through a symlink."""
+    with host_path(path) as file:
         with contextlib.suppress(FileNotFoundError):
-            _regular(file)
+            _stat_regular(file)
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(data)
 
 
 @outlast.step(name="files.stat", workspace=True)
 async def stat(path: str) -> Entry:
-    with located(path) as file:
+    with host_path(path) as file:
         return _entry(PurePosixPath(path).name, file.stat())
 
 
 @outlast.step(name="files.list", workspace=True)
 async def list_dir(path: str) -> list[Entry]:
-    with located(path) as directory:
-        return [_listed(path, name) for name in sorted(os.listdir(directory))]
+    with host_path(path) as directory:
+        return [_entry_in(path, name) for name in sorted(os.listdir(directory))]
 
 
 @outlast.step(name="files.make_dir", workspace=True)
 async def make_dir(path: str) -> None:
-    with located(path) as directory:
+    with host_path(path) as directory:
         directory.mkdir(parents=True, exist_ok=True)
 
 
 @outlast.step(name="files.remove", workspace=True)
 async def remove(path: str) -> None:
     """Removes a file, a directory with all that is in it, or a symlink itself."""
-    with located(path, follow=False) as file:
+    with host_path(path, follow=False) as file:
         if file == outlast.workspace().resolve():
             raise ValueError("The workspace itself cannot be removed.")
         if modes.S_ISDIR(file.lstat().st_mode):
@@ -84,8 +86,8 @@ async def remove(path: str) -> None:
 
 @outlast.step(name="files.move", workspace=True)
 async def move(source: str, target: str) -> None:
-    """Replaces a file at `target`. A symlink at either end is taken as itself."""
-    with located(source, follow=False) as old, located(target, follow=False) as new:
+    """Renames a file, and replaces one at `target`. A symlink at either end is not followed."""
+    with host_path(source, follow=False) as old, host_path(target, follow=False) as new:
         new.parent.mkdir(parents=True, exist_ok=True)
         old.replace(new)
 
@@ -93,7 +95,7 @@ async def move(source: str, target: str) -> None:
 @outlast.step(name="files.copy", workspace=True)
 async def copy(source: str, target: str) -> None:
     """Like `move`, but the source stays."""
-    with located(source, follow=False) as old, located(target, follow=False) as new:
+    with host_path(source, follow=False) as old, host_path(target, follow=False) as new:
         new.parent.mkdir(parents=True, exist_ok=True)
         if modes.S_ISDIR(old.lstat().st_mode):
             shutil.copytree(old, new, symlinks=True)
@@ -104,25 +106,25 @@ async def copy(source: str, target: str) -> None:
 
 @outlast.step(name="files.exists", workspace=True)
 async def exists(path: str) -> bool:
-    return _found(path) is not None
+    return _stat_or_none(path) is not None
 
 
 @outlast.step(name="files.realpath", workspace=True)
 async def realpath(path: str) -> str:
     """The path after every symlink that is in the workspace. It need not exist."""
-    return str(_followed(outlast.workspace().resolve(), path, follow=True))
+    return str(_resolve(outlast.workspace().resolve(), path, follow=True))
 
 
 @contextlib.contextmanager
-def located(path: str, *, follow: bool = True) -> Iterator[Path]:
-    """Inside a workspace call: the file on this machine that `path` names, after every symlink.
+def host_path(path: str, *, follow: bool = True) -> Iterator[Path]:
+    """Gives the file on this machine that `path` names. Use it inside a workspace call.
 
-    No link can change between this check and the file's use: workspace calls take turns, and
-    a shell command leaves no process behind.
+    No link can change between this check and the file's use: workspace calls take turns, and a
+    shell command leaves no process behind.
     """
     root = outlast.workspace().resolve()
     try:
-        if not (place := _followed(root, path, follow)).is_relative_to(WORKSPACE):
+        if not (place := _resolve(root, path, follow)).is_relative_to(WORKSPACE):
             raise Outside(errno.EACCES, "Leads out of the workspace")
         yield root / place.relative_to(WORKSPACE)
     except OSError as error:
@@ -132,7 +134,7 @@ def located(path: str, *, follow: bool = True) -> Iterator[Path]:
         raise type(error)(error.errno, error.strerror, path) from None
 
 
-def _followed(root: Path, path: str, follow: bool) -> PurePosixPath:
+def _resolve(root: Path, path: str, follow: bool) -> PurePosixPath:
     """Follows links as a command in the sandbox would, so that /workspace/x is a good target."""
     if "\0" in path:
         raise ValueError("embedded null byte")
@@ -144,7 +146,7 @@ def _followed(root: Path, path: str, follow: bool) -> PurePosixPath:
         if (ahead or follow) and there.is_relative_to(WORKSPACE):
             file = root / there.relative_to(WORKSPACE)
             if os.path.islink(file):
-                if (links := links + 1) > _MOST_LINKS:
+                if (links := links + 1) > _MAX_LINKS:
                     raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
                 ahead += reversed(_parts(root, os.readlink(file)))
                 continue
@@ -158,7 +160,8 @@ def _parts(root: Path, path: str) -> tuple[str, ...]:
     return (WORKSPACE / given.relative_to(root) if given.is_relative_to(root) else given).parts
 
 
-def _regular(file: Path) -> os.stat_result:
+def _stat_regular(file: Path) -> os.stat_result:
+    """The status of a file. Raises `OSError` unless it is a regular one."""
     status = file.stat()
     if modes.S_ISDIR(status.st_mode):
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
@@ -167,15 +170,15 @@ def _regular(file: Path) -> os.stat_result:
     return status
 
 
-def _listed(directory: str, name: str) -> Entry:
-    status = _found(os.path.join(directory, name))
+def _entry_in(directory: str, name: str) -> Entry:
+    status = _stat_or_none(os.path.join(directory, name))
     return _entry(name, status) if status else Entry(name, is_dir=False, size=None)
 
 
-def _found(path: str) -> os.stat_result | None:
-    """None for a link that leads nowhere, or out, too."""
+def _stat_or_none(path: str) -> os.stat_result | None:
+    """The status of a file, or None if it is missing or a link leads out of the workspace."""
     try:
-        with located(path) as file:
+        with host_path(path) as file:
             return file.stat()
     except OSError as error:
         if error.errno in HOST_TROUBLE:

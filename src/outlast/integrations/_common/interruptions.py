@@ -9,8 +9,11 @@ from outlast.state.errors import Interrupted
 T = TypeVar("T")
 
 
-async def again_if_interrupted(call: Callable[[], Awaitable[T]]) -> T:
-    """Each try is a call of its own, and only a cancel interrupts one, so this cannot spin."""
+async def retry_if_interrupted(call: Callable[[], Awaitable[T]]) -> T:
+    """Makes a call, and makes it again if a cancel of the run interrupted it.
+
+    Each try is a call of its own, and only a cancel interrupts one, so this cannot spin.
+    """
     while True:
         with suppress(Interrupted):
             return await call()

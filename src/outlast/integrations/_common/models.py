@@ -14,12 +14,15 @@ LONGEST_WAIT = 3600.0
 
 
 def model_retry(on: Callable[[BaseException], bool | float]) -> outlast.Retry:
-    """About a quarter of an hour in all, which outlasts most outages."""
+    """The retry rule for model calls: about a quarter of an hour, longer than most outages."""
     return outlast.Retry(attempts=20, delay=1, backoff=2, max_delay=60, on=on)
 
 
-def client_error_may_pass(error: BaseException) -> bool | float:
-    """For the errors of OpenAI's and Anthropic's clients, neither of which need be installed."""
+def is_transient_client_error(error: BaseException) -> bool | float:
+    """Whether an error of OpenAI's or Anthropic's client is worth a retry, or after how long.
+
+    Neither client need be installed.
+    """
     if any(cls.__name__ == "APIConnectionError" for cls in type(error).__mro__):
         return True
     status = getattr(error, "status_code", None)
@@ -33,11 +36,11 @@ def client_error_may_pass(error: BaseException) -> bool | float:
     return True
 
 
-CLIENT_RETRY = model_retry(client_error_may_pass)
+CLIENT_RETRY = model_retry(is_transient_client_error)
 
 
 def show_token(text: str) -> None:
-    """Part of a reply that is being streamed."""
+    """Adds part of a streamed reply to the run's log."""
     if text:
         outlast.emit("token", text)
 
@@ -45,7 +48,10 @@ def show_token(text: str) -> None:
 def price_of(
     model: str | None, input_tokens: int, output_tokens: int, cached: int = 0
 ) -> float | None:
-    """In US dollars, from the list that ships with genai-prices. `cached` is part of the input."""
+    """The price of a request in US dollars, if genai-prices knows the model.
+
+    `cached` is part of `input_tokens`.
+    """
     from genai_prices import Usage, calc_price
 
     usage = Usage(input_tokens=input_tokens, cache_read_tokens=cached, output_tokens=output_tokens)
@@ -55,7 +61,7 @@ def price_of(
 
 
 def charge(model: str | None, tokens: int, usd: float | None) -> None:
-    """Inside a model's step: charges its tokens to the run's budget, and its cost if known."""
+    """Charges a reply's tokens to the run's budget, and its cost if known. Call it in a step."""
     outlast.spend(tokens=tokens)
     if usd is not None:
         outlast.spend(usd=usd)

@@ -24,7 +24,9 @@ _IN_DOUBT = (
 )
 
 
-def record(name: str, mark: Mark, body: Callable[[], T], arguments: Mapping[str, Any]) -> T:
+def record_tool_call(
+    name: str, mark: Mark, body: Callable[[], T], arguments: Mapping[str, Any]
+) -> T:
     """Calls `body`, which may be async, as a call that is known by a tool's name and arguments.
 
     The model's call ID stays out of it: an ID may repeat between turns, and a request that
@@ -43,8 +45,8 @@ def record(name: str, mark: Mark, body: Callable[[], T], arguments: Mapping[str,
     return outcome
 
 
-def words_for(error: BaseException) -> str | None:
-    """What a model is told instead of a result, for an error that is outlast's own."""
+def error_for_model(error: BaseException) -> str | None:
+    """What a model is told instead of a result, or None if the error is not outlast's own."""
     if isinstance(error, outlast.InDoubt):
         return _IN_DOUBT
     if isinstance(error, Interrupted):
@@ -54,13 +56,16 @@ def words_for(error: BaseException) -> str | None:
     return None
 
 
-def question(name: str, arguments: Mapping[str, Any]) -> str:
-    """For `outlast.approval`. It holds no wording of the user's, which an edit could change."""
+def approval_question(name: str, arguments: Mapping[str, Any]) -> str:
+    """The question for `outlast.approval`, which identifies the approval.
+
+    It holds no wording of the user's, which an edit could change.
+    """
     shown = json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=str)
     return f"Allow {name} with {shown}?"
 
 
-def complaint_about(error: ValidationError) -> str:
+def describe_invalid_arguments(error: ValidationError) -> str:
     """What a model is told of arguments that do not fit its tool."""
     lines = (f"{'.'.join(map(str, e['loc'])) or 'arguments'}: {e['msg']}" for e in error.errors())
     return "\n".join(["The arguments are not valid.", *lines])

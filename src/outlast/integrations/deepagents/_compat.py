@@ -16,7 +16,7 @@ from deepagents.middleware._utils import append_to_system_message
 from deepagents.middleware.summarization import SummarizationMiddleware
 from langchain.agents.middleware import ModelRequest
 
-from outlast.integrations._common.either import at_once
+from outlast.integrations._common.sync_async import run_blocking
 
 __all__ = [
     "FILE_TOOLS",
@@ -108,7 +108,7 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
 
     def _offload_to_backend(self, *args: Any, **kwargs: Any) -> str | None:
         write = partial(super()._offload_to_backend, *args, **kwargs)
-        return at_once(self.keep_history(write, blocks=True))
+        return run_blocking(self.keep_history(write, blocks=True))
 
     async def _aoffload_to_backend(self, *args: Any, **kwargs: Any) -> str | None:
         write = partial(super()._aoffload_to_backend, *args, **kwargs)
@@ -116,7 +116,7 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
 
     def _create_summary(self, messages_to_summarize: Any) -> str:
         ask = partial(super()._create_summary, messages_to_summarize)
-        return at_once(self.summarise(ask, blocks=True))
+        return run_blocking(self.summarise(ask, blocks=True))
 
     async def _acreate_summary(self, messages_to_summarize: Any) -> str:
         ask = partial(super()._acreate_summary, messages_to_summarize)

@@ -1,4 +1,4 @@
-"""Builds a deep agent. Deep Agents hands its caller's middleware to no sub-agent; this does."""
+"""Builds a deep agent, with the durable middleware in each of its sub-agents too."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ from outlast.sandbox.bubblewrap import WORKSPACE
 from outlast.state.errors import UsageError
 
 ARTIFACTS = f"{WORKSPACE}/.deepagents"
-"""For long tool results and summarised history. Deep Agents would put them in /."""
+"""The directory for long tool results and summarised history. Deep Agents would use /."""
 
 Spec = Mapping[str, Any]
 
@@ -52,24 +52,31 @@ def create_deep_agent(
     opaque = [s["name"] for s in specs if "runnable" in s and not s.get("records_itself")]
     builder = _Builder(_with_artifacts(backend or Workspace()), opaque, unmarked, retry)
     durable = builder.durable(main)
-    durable["subagents"] = [builder.sub(spec, main) for spec in specs]
+    durable["subagents"] = [builder.subagent(spec, main) for spec in specs]
     return deepagents.create_deep_agent(tools=tools, backend=builder.backend, **durable)
 
 
 @dataclass
 class _Builder:
+    """Adds the durable middleware to the specifications of an agent and its sub-agents.
+
+    `opaque` names the sub-agents whose own calls are not known to be recorded.
+    """
+
     backend: CompositeBackend
     opaque: list[str]
     unmarked: Mark
     retry: outlast.Retry
 
-    def sub(self, spec: Spec, main: Spec) -> Spec:
+    def subagent(self, spec: Spec, main: Spec) -> Spec:
+        """A sub-agent's durable specification, with what it inherits from the main agent's."""
         if "runnable" in spec or "graph_id" in spec:
             return spec  # It is built already.
         inherited = {key: main[key] for key in ("model", "interrupt_on") if key in main}
         return self.durable({**inherited, **spec})
 
     def durable(self, spec: Spec) -> dict[str, Any]:
+        """A specification with the middleware that records its calls, summaries and approvals."""
         if any(rule.mode == "interrupt" for rule in spec.get("permissions") or ()):
             raise UsageError(
                 'A permission with mode="interrupt" cannot become an approval. Name the tool in '
@@ -93,6 +100,7 @@ class _Builder:
 
 
 def _with_artifacts(backend: object) -> CompositeBackend:
+    """Checks the backend, and has it keep Deep Agents' own files in the workspace."""
     if isinstance(backend, Workspace):
         return CompositeBackend(backend, {}, artifacts_root=ARTIFACTS)
     if not isinstance(backend, CompositeBackend) or not isinstance(backend.default, Workspace):

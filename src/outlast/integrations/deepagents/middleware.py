@@ -1,4 +1,4 @@
-"""What Deep Agents' own tools are: workspace calls, and scopes."""
+"""Records Deep Agents' own tools: file tools as workspace calls, and sub-agents in scopes."""
 
 from typing import Any
 
@@ -25,6 +25,8 @@ _WHERE = (
 
 
 class Durability(middleware.Durability):
+    """LangChain's `Durability`, which also knows a deep agent's own tools."""
+
     def __init__(self, opaque: list[str], *, unmarked: Mark, retry: outlast.Retry) -> None:
         """`opaque` names the sub-agents whose own calls are not known to be recorded."""
         super().__init__(unmarked=unmarked, retry=retry)
@@ -59,6 +61,6 @@ def _module_of(tool: BaseTool) -> str | None:
 
 
 def _position(request: ToolCallRequest) -> int:
-    """Which of its reply's calls this is. Two that run together may have equal arguments."""
+    """The position of a tool call in its reply. Two that run together may have equal arguments."""
     reply = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
     return [call["id"] for call in reply.tool_calls].index(request.tool_call["id"])

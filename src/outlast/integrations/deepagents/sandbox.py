@@ -73,22 +73,22 @@ class Workspace(InlineEditSandbox):
         return [await _download(path) for path in paths]
 
     def glob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return super().glob(pattern, _searched(path))
+        return super().glob(pattern, _search_root(path))
 
     async def aglob(self, pattern: str, path: str | None = None) -> GlobResult:
-        return await super().aglob(pattern, _searched(path))
+        return await super().aglob(pattern, _search_root(path))
 
     def grep(self, pattern: str, path: str | None = None, *args: Any, **kwargs: Any) -> GrepResult:
-        return super().grep(pattern, _searched(path), *args, **kwargs)
+        return super().grep(pattern, _search_root(path), *args, **kwargs)
 
     async def agrep(
         self, pattern: str, path: str | None = None, *args: Any, **kwargs: Any
     ) -> GrepResult:
-        return await super().agrep(pattern, _searched(path), *args, **kwargs)
+        return await super().agrep(pattern, _search_root(path), *args, **kwargs)
 
 
-def _searched(path: str | None) -> str:
-    """Deep Agents takes / for the project, and here it would be the whole system."""
+def _search_root(path: str | None) -> str:
+    """The directory to search. Deep Agents takes / for the project, not for the whole system."""
     return WORKSPACE if not path or path == "/" else path
 
 
@@ -96,7 +96,7 @@ async def _upload(path: str, data: bytes) -> FileUploadResponse:
     try:
         await files.write(_absolute(path), data)
     except (OSError, ValueError) as error:
-        return FileUploadResponse(path, _code(error))
+        return FileUploadResponse(path, _error_code(error))
     return FileUploadResponse(path)
 
 
@@ -104,7 +104,7 @@ async def _download(path: str) -> FileDownloadResponse:
     try:
         return FileDownloadResponse(path, await files.read(_absolute(path)))
     except (OSError, ValueError) as error:
-        return FileDownloadResponse(path, error=_code(error))
+        return FileDownloadResponse(path, error=_error_code(error))
 
 
 def _absolute(path: str) -> str:
@@ -113,7 +113,8 @@ def _absolute(path: str) -> str:
     return path
 
 
-def _code(error: OSError | ValueError) -> str:
+def _error_code(error: OSError | ValueError) -> str:
+    """Deep Agents' name for an error. An error of the machine, not of the path, is raised again."""
     if isinstance(error, ValueError):
         return "invalid_path"
     if error.errno is None or error.errno in files.HOST_TROUBLE:

@@ -15,10 +15,10 @@ from langchain.agents.middleware import ModelRequest
 from langchain_core.messages import AIMessage
 
 import outlast
-from outlast.integrations._common.either import of_kind, outcome_of
+from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.deepagents._compat import SummarizationHooks
 from outlast.integrations.langgraph.models import metered, model_step_name
-from outlast.integrations.langgraph.places import subgraph_scope
+from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.runtime.integration import in_run, next_is_recorded, query
 from outlast.state.conversation import Message, ModelTurn
 
@@ -27,8 +27,10 @@ T = TypeVar("T")
 
 @dataclass
 class _Turn:
+    """The model request that the middleware is handling."""
+
     request: ModelRequest[Any]
-    answered_as_it_was: bool = False
+    answered_without_summary: bool = False
     """An earlier worker's model took this request with no summary."""
 
 
@@ -47,76 +49,77 @@ class Summaries(SummarizationHooks):
         return durable
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
-        with _taking(request):
+        with _current_turn(request):
             return super().wrap_model_call(request, handler)
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
-        with _taking(request):
+        with _current_turn(request):
             return await super().awrap_model_call(request, handler)
 
     def summary_is_due(self, due: bool, is_too_long: Callable[[ModelRequest[Any]], bool]) -> bool:
         if (turn := _turn.get()) is None:
             return due
-        with _place():
+        with _turn_scope():
             decided = next_is_recorded("outlast.summary_due")
         with subgraph_scope():
-            turn.answered_as_it_was = not decided and next_is_recorded(model_step_name())
-        if turn.answered_as_it_was:
+            turn.answered_without_summary = not decided and next_is_recorded(model_step_name())
+        if turn.answered_without_summary:
             return False
-        return (decided or due or is_too_long(turn.request)) and _fixed("summary_due", True)
+        return (decided or due or is_too_long(turn.request)) and _recorded("summary_due", True)
 
     def checks_request_size(self) -> bool:
         turn = _turn.get()
-        return not (turn and turn.answered_as_it_was)
+        return not (turn and turn.answered_without_summary)
 
     def checks_summary_size(self) -> bool:
         with subgraph_scope():
             return not (in_run() and next_is_recorded(model_step_name()))
 
     def choose_cutoff(self, index: int) -> int:
-        return _fixed("summary_cutoff", index)
+        return _recorded("summary_cutoff", index)
 
     def choose_history_file(self, name: str) -> str:
-        return _fixed("summary_file", name)
+        return _recorded("summary_file", name)
 
     async def keep_history(self, write: Callable[[], Any], *, blocks: bool) -> str | None:
         async def keep() -> str | None:
-            path: str | None = await outcome_of(write())
+            path: str | None = await maybe_await(write())
             return path
 
-        body = of_kind(keep, blocks=blocks)
-        with _place():
+        body = blocking_if(keep, blocks=blocks)
+        with _turn_scope():
             step = outlast.step(body, name="keep_history", match=(), workspace=True)
-            path: str | None = await outcome_of(step())
+            path: str | None = await maybe_await(step())
         return path
 
     async def summarise(self, ask: Callable[[], Any], *, blocks: bool) -> str:
         async def take_turn() -> ModelTurn:
             with metered(shown=False):
-                text = await outcome_of(ask())
+                text = await maybe_await(ask())
             return ModelTurn(added=[], reply=Message(role="user", text=text))
 
-        body = of_kind(take_turn, blocks=blocks)
-        with _place():
+        body = blocking_if(take_turn, blocks=blocks)
+        with _turn_scope():
             step = outlast.step(body, name="summary", match=(), retry=self.retry)
-            turn: ModelTurn = await outcome_of(step())
+            turn: ModelTurn = await maybe_await(step())
         return turn.reply.text
 
 
-def _fixed(name: str, value: T) -> T:
-    """`value`, or what it was when this turn was first taken."""
+def _recorded(name: str, value: T) -> T:
+    """Records `value` as the call `outlast.NAME`, and returns what was first recorded there."""
 
     def get() -> Any:
         return value
 
     get.__name__ = name
-    with _place():
+    with _turn_scope():
         first: T = query(get)()
     return first
 
 
 @contextmanager
-def _taking(request: ModelRequest[Any]) -> Iterator[None]:
+def _current_turn(request: ModelRequest[Any]) -> Iterator[None]:
+    """Makes a request the current turn, inside a run."""
     token = _turn.set(_Turn(request) if in_run() else None)
     try:
         yield
@@ -125,8 +128,11 @@ def _taking(request: ModelRequest[Any]) -> Iterator[None]:
 
 
 @contextmanager
-def _place() -> Iterator[None]:
-    """A scope for one turn. It is not named by a message's ID, which a replay may make afresh."""
+def _turn_scope() -> Iterator[None]:
+    """A scope for the current turn.
+
+    It is not named by a message's ID, which a replay may make afresh.
+    """
     turn = _turn.get()
     messages = turn.request.messages if turn else []
     calls = next((m.tool_calls for m in reversed(messages) if isinstance(m, AIMessage)), [])

@@ -1,4 +1,4 @@
-"""`interrupt()` in a graph's own node, as a wait."""
+"""Runs a graph so that `interrupt()` in one of its own nodes becomes a durable wait."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -10,8 +10,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt
 
-from outlast.integrations._common.either import at_once, outcome_of
-from outlast.integrations.langgraph.passes import new_graph, passing
+from outlast.integrations._common.sync_async import maybe_await, run_blocking
+from outlast.integrations.langgraph.passes import graph_pass, new_invocation
 from outlast.runtime.integration import Frame, answer_to, block, current_frame, current_scope
 from outlast.state.errors import UsageError
 
@@ -27,7 +27,7 @@ def invoke(graph: Graph, input: Any, config: RunnableConfig | None = None, **opt
     """
 
     run = partial(graph.invoke, **options)
-    return at_once(_to_its_end(graph, run, input, config, lambda *ask: block(answer_to(*ask))))
+    return run_blocking(_run_to_end(graph, run, input, config, lambda *ask: block(answer_to(*ask))))
 
 
 async def ainvoke(
@@ -35,35 +35,39 @@ async def ainvoke(
 ) -> Any:
     """As `invoke`, with `graph.ainvoke`."""
 
-    return await _to_its_end(graph, partial(graph.ainvoke, **options), input, config, answer_to)
+    return await _run_to_end(graph, partial(graph.ainvoke, **options), input, config, answer_to)
 
 
-async def _to_its_end(
+async def _run_to_end(
     graph: Graph,
     run: Callable[..., Any],
     input: Any,
     config: RunnableConfig | None,
     ask: Callable[[str, str], Any],
 ) -> Any:
+    """Invokes the graph, and resumes it with a person's answers until no interrupt is left."""
     if (frame := current_frame()) is None:
-        return await outcome_of(run(input, config))
-    invoked = new_graph(frame)
-    with _alone(frame, invoked.place):
+        return await maybe_await(run(input, config))
+    invocation = new_invocation(frame)
+    with _without_overlap(frame, invocation.place):
         while True:
-            with passing(invoked, frame, config) as watched:
-                result = await outcome_of(run(input, watched))
+            with graph_pass(invocation, frame, config) as tracked:
+                result = await maybe_await(run(input, tracked))
             if not (interrupts := _interrupts_in(result)):
                 return result
             _require_checkpointer(graph)
             # Known by their places, since their values may be equal, or differ on a replay.
-            asked = sorted((invoked.places[i.id], i.id, _question(i.value)) for i in interrupts)
-            answers = {id: await outcome_of(ask(place, text)) for place, id, text in asked}
+            asked = sorted((invocation.places[i.id], i.id, _question(i.value)) for i in interrupts)
+            answers = {id: await maybe_await(ask(place, text)) for place, id, text in asked}
             input = Command(resume=answers)
 
 
 @contextmanager
-def _alone(frame: Frame, place: str) -> Iterator[None]:
-    """Two graphs may have the same places, and reach them in another order on a replay."""
+def _without_overlap(frame: Frame, place: str) -> Iterator[None]:
+    """Refuses a second graph in the same frame, scope and place while this one runs.
+
+    Two graphs may have the same places, and reach them in another order on a replay.
+    """
     where, mine = (frame, current_scope(), place), object()
     if _running.setdefault(where, mine) is not mine:
         raise UsageError(

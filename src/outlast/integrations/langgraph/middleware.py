@@ -12,12 +12,12 @@ from langchain.agents.middleware import (
 from langchain_core.tools import BaseTool
 
 import outlast
-from outlast.integrations._common.either import at_once
+from outlast.integrations._common.sync_async import run_blocking
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.langgraph.models import MODEL_RETRY, ask_model
-from outlast.integrations.langgraph.places import subgraph_scope
 from outlast.integrations.langgraph.reviews import review_each_call
-from outlast.integrations.langgraph.tools import ToolUse, marked
+from outlast.integrations.langgraph.scopes import subgraph_scope
+from outlast.integrations.langgraph.tools import ToolUse, definition_behind
 from outlast.integrations.mcp import mark_for
 from outlast.runtime.integration import in_run
 
@@ -39,7 +39,9 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> Any:
-        return at_once(self._ask(request, handler, blocks=True)) if in_run() else handler(request)
+        return (
+            run_blocking(self._ask(request, handler, blocks=True)) if in_run() else handler(request)
+        )
 
     async def awrap_model_call(
         self,
@@ -51,7 +53,9 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return at_once(self._use(request, handler, blocks=True)) if in_run() else handler(request)
+        return (
+            run_blocking(self._use(request, handler, blocks=True)) if in_run() else handler(request)
+        )
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
@@ -70,7 +74,8 @@ class Durability(AgentMiddleware[Any, Any, Any]):
             return await ToolUse(request, handler, mark, blocks).outcome()
 
     def _mark(self, tool: BaseTool, arguments: dict[str, Any], *, blocks: bool) -> Mark | None:
-        if marked(tool, blocks=blocks):
+        """The mark with which to record a tool's call, or None if the tool records itself."""
+        if definition_behind(tool, blocks=blocks):
             return None
         metadata = tool.metadata or {}
         # langchain.mcp nests the hints, and langchain-mcp-adapters puts them at the top.

@@ -14,51 +14,54 @@ from langchain_core.tracers.context import register_configure_hook
 
 import outlast
 from outlast.integrations._common import models
-from outlast.integrations._common.either import of_kind, outcome_of
-from outlast.integrations._common.interruptions import again_if_interrupted
-from outlast.integrations.langgraph.tools import marked
+from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.integrations.langgraph.tools import definition_behind
 from outlast.integrations.langgraph.turns import from_turn, to_turn
 from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
 
-def _may_pass(error: BaseException) -> bool | float:
+def _is_transient(error: BaseException) -> bool | float:
     # LangChain calls every 429 retryable, also the one that says the account is out of credit.
     spent = getattr(error, "code", None) == "insufficient_quota"
     retryable = getattr(error, "is_retryable", False) is True
-    return models.client_error_may_pass(error) or (retryable and not spent)
+    return models.is_transient_client_error(error) or (retryable and not spent)
 
 
-MODEL_RETRY = models.model_retry(_may_pass)
+MODEL_RETRY = models.model_retry(_is_transient)
 
 
 def model_step_name() -> str:
+    """The name of the step that records the current agent's model calls."""
     return f"{ensure_config()['metadata'].get('lc_agent_name') or 'agent'}.model"
 
 
 async def ask_model(
     request: ModelRequest[Any], handler: Callable[..., Any], retry: outlast.Retry, *, blocks: bool
 ) -> Any:
+    """Calls the model as a step, and returns its reply as a replay would."""
+
     async def take_turn() -> ModelTurn:
         with metered(shown=True):
-            turn = to_turn(request, await outcome_of(handler(request)))
+            turn = to_turn(request, await maybe_await(handler(request)))
         names = {
             tool.name: definition.name
             for tool in request.tools
-            if not isinstance(tool, dict) and (definition := marked(tool, blocks=blocks))
+            if not isinstance(tool, dict) and (definition := definition_behind(tool, blocks=blocks))
         }
         expect([names.get(call.name, call.name) for call in turn.reply.tool_calls])
         return turn
 
     # By order alone: a new prompt, model or tool must not strand a run.
-    body = of_kind(take_turn, blocks=blocks)
+    body = blocking_if(take_turn, blocks=blocks)
     step = outlast.step(body, name=model_step_name(), match=(), retry=retry)
-    return from_turn(request, await again_if_interrupted(lambda: outcome_of(step())))
+    return from_turn(request, await retry_if_interrupted(lambda: maybe_await(step())))
 
 
 @dataclass(eq=False)
 class _Meter(BaseCallbackHandler):
-    """Sees every model that is called inside a step, those of other middleware too."""
+    """Charges every model call inside a step, those of other middleware too."""
 
     shown: bool
     run_inline = raise_error = True
@@ -92,7 +95,7 @@ register_configure_hook(_meter, inheritable=False)
 
 @contextmanager
 def metered(*, shown: bool) -> Iterator[None]:
-    """Inside a step: charges model calls to the budget, and emits their tokens if `shown`."""
+    """Charges a step's model calls to the budget, and logs their tokens if `shown`."""
     token = _meter.set(_Meter(shown))
     try:
         yield

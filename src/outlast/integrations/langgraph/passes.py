@@ -1,4 +1,9 @@
-"""After `interrupt()`, LangGraph runs the node again from its top. Its calls must not run again."""
+"""Keeps a node's calls from running again when LangGraph runs the node again.
+
+After `interrupt()`, LangGraph starts the node from its top. Each such start is a *pass*. This
+module follows the passes through callbacks, and gives a call on a later pass the address that it
+had on the first, so that it returns its recorded result.
+"""
 
 from __future__ import annotations
 
@@ -24,24 +29,33 @@ from outlast.state.errors import UsageError
 _NAMESPACE = "langgraph_checkpoint_ns"
 
 
-class _Calls:
-    """Those of one turn of a node, or one invocation of a graph, through all the passes over it."""
+class _Addresses:
+    """The addresses of the calls in one turn of a node or one graph invocation, over all passes."""
 
     def __init__(self) -> None:
-        self._inner: dict[object, _Calls] = {}
+        self._inner: dict[object, _Addresses] = {}
         self._addresses: dict[bytes, list[bytes]] = defaultdict(list)
         self._asked: Counter[object] = Counter()
 
-    def inner(self, key: object) -> _Calls:
-        return self._inner.setdefault(key, _Calls())
+    def inner(self, key: object) -> _Addresses:
+        """The addresses for a node or a graph inside this one."""
+        return self._inner.setdefault(key, _Addresses())
 
-    def next_graph(self) -> _Calls:
-        """Graphs side by side, each in its scope, may start in another order on the next pass."""
+    def next_graph(self) -> _Addresses:
+        """The addresses for the next graph that this node invokes.
+
+        Graphs are counted by scope, since those side by side may start in another order on the next
+        pass.
+        """
         scope = current_scope()
         self._asked[scope] += 1
         return self.inner((scope, self._asked[scope]))
 
     def address_for(self, line: bytes, new: bytes, takes: bool) -> bytes:
+        """The address that this call had on an earlier pass, or else `new`.
+
+        `line` is shared by equal calls. Without `takes`, the call is only looked ahead to.
+        """
         earlier, number = self._addresses[line], self._asked[line]
         address = earlier[number] if number < len(earlier) else new
         if takes:
@@ -50,26 +64,28 @@ class _Calls:
         return address
 
     def start_again(self) -> None:
+        """Begins a new pass, in which calls are counted from the first again."""
         self._asked.clear()
         for calls in self._inner.values():
             calls.start_again()
 
 
 @dataclass
-class Invoked:
-    """One invocation of a graph."""
+class GraphInvocation:
+    """One invocation of a graph, with all of its resumes."""
 
     place: str = ""
+    """The path of nodes that leads to it."""
     places: dict[str, str] = field(default_factory=dict)
-    """Where it is, and where each interrupt was. Unlike IDs, every replay has the same."""
-    calls: _Calls = field(default_factory=_Calls)
+    """The place of each interrupt, by its ID. IDs differ between replays, and places do not."""
+    calls: _Addresses = field(default_factory=_Addresses)
 
 
 @dataclass
 class _Pass:
-    """Through a graph, or, with `metadata`, through one of its nodes."""
+    """A pass through a graph, or, if it has `metadata`, through one of the graph's nodes."""
 
-    graph: Invoked
+    graph: GraphInvocation
     frame: Frame
     namespace: str | None
     outer: _Pass | None
@@ -82,13 +98,17 @@ class _Pass:
 
     @cached_property
     def place(self) -> str:
+        """The path of nodes that leads here, which is the same on every replay."""
         if not (self.metadata and self.outer):
             return self.graph.place
         return "/".join(filter(None, (self.outer.place, *_position(self.metadata))))
 
     @cached_property
-    def calls(self) -> _Calls:
-        """Not known by its namespace, which is new each time in a graph that starts afresh."""
+    def calls(self) -> _Addresses:
+        """The addresses of this node's calls.
+
+        They are not found by its namespace, which is new each time in a graph that starts afresh.
+        """
         if not (self.metadata and self.outer):
             return self.graph.calls
         subgraph, name = _position(self.metadata)
@@ -102,75 +122,87 @@ _pass: ContextVar[_Pass | None] = ContextVar("outlast_pass", default=None)
 
 
 def _passes() -> Iterator[_Pass]:
-    """Innermost first."""
-    one = _pass.get()
-    while one:
-        yield one
-        one = one.outer
+    """The passes that the current code is in, innermost first."""
+    each = _pass.get()
+    while each:
+        yield each
+        each = each.outer
 
 
 def _open_passes() -> Iterator[_Pass]:
-    """A lone node runs in its caller's context, where it stays behind once it has ended."""
-    return (one for one in _passes() if not one.ended)
+    """The current passes that have not ended.
+
+    A lone node runs in its caller's context, so its pass stays there after its end.
+    """
+    return (each for each in _passes() if not each.ended)
 
 
 def _caller_of(namespace: str) -> _Pass | None:
-    """It may have ended: a `@task` can start after the node that called it was interrupted."""
-    callers = (one for one in _passes() if namespace.startswith(f"{one.namespace}|"))
+    """The pass that started the node with this namespace.
+
+    That pass may have ended: a `@task` can start after the node that called it was interrupted.
+    """
+    callers = (each for each in _passes() if namespace.startswith(f"{each.namespace}|"))
     return next(callers, None)
 
 
-def _learn_of_the_graph() -> None:
-    """Only a node's config shows how its graph is saved, and only the code inside has that."""
+def _note_graph_settings() -> None:
+    """Notes on the current node's pass whether its graph is nested, and has a checkpointer.
+
+    Only a node's config shows that, and only the code inside the node has the config.
+    """
     config = var_child_runnable_config.get() or {}
     namespace = config.get("configurable", {}).get("checkpoint_ns")
-    for one in _passes():
-        if one.metadata and one.namespace == namespace and (loop := loop_of(config)):
-            one.afresh |= loop.checkpointer is None
-            one.nested = loop.is_nested
+    for each in _passes():
+        if each.metadata and each.namespace == namespace and (loop := loop_of(config)):
+            each.afresh |= loop.checkpointer is None
+            each.nested = loop.is_nested
 
 
-def new_graph(frame: Frame) -> Invoked:
-    """One that a node invokes is part of that node, and so is passed through again with it."""
-    _learn_of_the_graph()
+def new_invocation(frame: Frame) -> GraphInvocation:
+    """Begins an invocation. One that a node makes is passed through again with that node."""
+    _note_graph_settings()
     if (outer := next(_open_passes(), None)) and outer.frame is frame:
-        return Invoked(outer.place, outer.graph.places, outer.calls.next_graph())
-    return Invoked()
+        return GraphInvocation(outer.place, outer.graph.places, outer.calls.next_graph())
+    return GraphInvocation()
 
 
 @contextmanager
-def passing(
-    graph: Invoked, frame: Frame, config: RunnableConfig | None
+def graph_pass(
+    graph: GraphInvocation, frame: Frame, config: RunnableConfig | None
 ) -> Iterator[RunnableConfig]:
-    """Around each pass through a graph. Gives the config for it."""
+    """Tracks one pass through a graph, and gives the config to invoke it with."""
     set_addressing(frame, _readdress)
     config = ensure_config(config)
     graph.calls.start_again()
     token = _pass.set(_Pass(graph, frame, config["metadata"].get(_NAMESPACE), _pass.get()))
-    watching = _watcher.set(_WATCHER)
+    tracking = _tracker.set(_TRACKER)
     try:
         # Only the callbacks: inside a node, a merge puts that node's thread in place of this one.
-        callbacks = merge_configs(config, {"callbacks": [_WATCHER]})["callbacks"]
+        callbacks = merge_configs(config, {"callbacks": [_TRACKER]})["callbacks"]
         yield {**config, "callbacks": callbacks}
     finally:
-        _watcher.reset(watching)
+        _tracker.reset(tracking)
         _pass.reset(token)
 
 
-class _Watcher(BaseCallbackHandler):
-    """Being inline, it hears of a node's start in the context that the node then gets."""
+class _NodeTracker(BaseCallbackHandler):
+    """Opens a pass when a node starts, and ends it when the node ends.
+
+    An inline handler hears of a node's start in the context that the node then gets.
+    """
 
     run_inline = raise_error = True
 
     def on_chain_start(
         self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **_rest: Any
     ) -> None:
-        _learn_of_the_graph()
+        _note_graph_settings()
         passes = [*_open_passes()]
         if not (passes and metadata and (namespace := metadata.get(_NAMESPACE))):
             return
         # Whatever a node calls inherits its metadata.
-        if all(one.namespace != namespace for one in passes):
+        if all(each.namespace != namespace for each in passes):
             caller = _caller_of(namespace)
             outer, afresh = caller or passes[0], bool(caller and caller.afresh)
             node = _Pass(outer.graph, outer.frame, namespace, outer, dict(metadata), run_id)
@@ -178,10 +210,10 @@ class _Watcher(BaseCallbackHandler):
             _pass.set(node)
 
     def on_chain_end(self, *_: Any, run_id: UUID, **_rest: Any) -> None:
-        _end(run_id)
+        _end_pass(run_id)
 
     def on_chain_error(self, error: BaseException, *, run_id: UUID, **_rest: Any) -> None:
-        node = _end(run_id)
+        node = _end_pass(run_id)
         if not (node and isinstance(error, GraphInterrupt)):
             return
         if name := failed_call_name(error):
@@ -194,17 +226,18 @@ class _Watcher(BaseCallbackHandler):
             node.graph.places.setdefault(interrupt.id, node.place)
 
 
-_WATCHER = _Watcher()
+_TRACKER = _NodeTracker()
 # A runnable with callbacks of its own would otherwise hide the graphs inside it.
-_watcher: ContextVar[_Watcher | None] = ContextVar("outlast_watcher", default=None)
-register_configure_hook(_watcher, inheritable=True)
+_tracker: ContextVar[_NodeTracker | None] = ContextVar("outlast_watcher", default=None)
+register_configure_hook(_tracker, inheritable=True)
 
 
-def _end(run_id: UUID) -> _Pass | None:
-    for one in _open_passes():
-        if one.run_id == run_id:
-            one.ended = True
-            return one
+def _end_pass(run_id: UUID) -> _Pass | None:
+    """Marks the pass with this run ID as ended, and returns it."""
+    for each in _open_passes():
+        if each.run_id == run_id:
+            each.ended = True
+            return each
     return None
 
 
@@ -223,6 +256,6 @@ def _indexes(path: Any) -> str:
 
 
 def _readdress(line: bytes, new: bytes, takes: bool) -> bytes:
-    _learn_of_the_graph()
-    one = next(_open_passes(), None)
-    return one.calls.address_for(line, new, takes) if one else new
+    _note_graph_settings()
+    each = next(_open_passes(), None)
+    return each.calls.address_for(line, new, takes) if each else new

@@ -15,24 +15,28 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp
 
 import outlast
-from outlast.integrations._common.either import outcome_of
+from outlast.integrations._common.sync_async import maybe_await
 from outlast.integrations.langgraph._compat import with_interrupt_answers
 
 
 class Paused(GraphBubbleUp, outlast.NotDone):
-    """It is `NotDone` by LangGraph's own rule: what comes before `interrupt()` may run again."""
+    """A tool call has reached an `interrupt()` that nobody has approved yet.
+
+    It is `NotDone` by LangGraph's own rule: what comes before `interrupt()` may run again. The
+    names and the module of this class and its subclasses are stored.
+    """
 
 
 class ToolPaused(Paused):
-    pass
+    """The tool itself paused."""
 
 
 class MiddlewarePaused(Paused):
-    pass
+    """Middleware around the tool paused."""
 
 
 @dataclass
-class Grants:
+class ApprovedPauses:
     """How many of one tool call's pauses a person has approved."""
 
     middleware: int = 0
@@ -41,10 +45,13 @@ class Grants:
     _tries: int = 0
 
     async def once(self, use: Callable[..., Any], *args: Any) -> Any:
-        """Middleware may pause after the tool has run. The next pass must not run it again."""
+        """Calls `use`, or returns what the same try returned on an earlier pass.
+
+        Middleware may pause after the tool has run, and the next pass must not run it again.
+        """
         self._tries = number = self._tries + 1
         if number not in self._outcomes:
-            self._outcomes[number] = await outcome_of(use(*args))
+            self._outcomes[number] = await maybe_await(use(*args))
         return self._outcomes[number]
 
     def add(self, pause: Paused) -> None:
@@ -55,6 +62,7 @@ class Grants:
 
     @contextmanager
     def for_middleware(self) -> Iterator[None]:
+        """Begins a pass, in which middleware's `interrupt()` gets the approvals so far."""
         self._tries = 0
         answers = [{"type": "approve"}] * self.middleware
         token = var_child_runnable_config.set(_answering(None, answers, MiddlewarePaused))
@@ -64,12 +72,14 @@ class Grants:
             var_child_runnable_config.reset(token)
 
     def for_tool(self, config: RunnableConfig | None) -> RunnableConfig:
+        """A config under which the tool's `interrupt()` gets the approvals so far."""
         return _answering(config, [True] * self.tool, ToolPaused)
 
 
 def _answering(
     config: RunnableConfig | None, answers: list[Any], pause: type[Paused]
 ) -> RunnableConfig:
+    """A config under which `interrupt()` returns each answer in turn, and then raises `pause`."""
     numbers = itertools.count()
 
     def count() -> int:

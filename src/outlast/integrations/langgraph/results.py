@@ -8,15 +8,16 @@ from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
-from outlast.integrations._common.sendable import sendable
+from outlast.integrations._common.surrogates import without_surrogates
 
 _PACKED = "langgraph_msgpack"
 _SERDE = JsonPlusSerializer(allowed_msgpack_modules=None)  # only LangGraph's own list of types
 
 
 def to_data(outcome: Any, call: ToolCall) -> Any:
+    """A tool's outcome as data that the ledger can store."""
     if isinstance(outcome, ToolMessage):
-        outcome = outcome.model_copy(update={"content": sendable(outcome.content)})
+        outcome = outcome.model_copy(update={"content": without_surrogates(outcome.content)})
         if isinstance(outcome.content, str) and outcome == _message(outcome.content, call):
             return outcome.content
     try:
@@ -27,9 +28,10 @@ def to_data(outcome: Any, call: ToolCall) -> Any:
 
 
 def from_data(data: Any, call: ToolCall) -> Any:
+    """The outcome that `to_data` was given, as the answer to `call`."""
     if isinstance(data, dict) and _PACKED in data:
         outcome = _SERDE.loads_typed(("msgpack", data[_PACKED]))
-        _readdress(outcome, data["call"], call["id"])
+        _replace_call_id(outcome, data["call"], call["id"])
         if isinstance(outcome, list):
             return [_with_true_parent(each) for each in outcome]
         return _with_true_parent(outcome)
@@ -44,20 +46,23 @@ def _message(text: str, call: ToolCall) -> ToolMessage:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"])
 
 
-def _readdress(value: Any, old: str, new: Any) -> None:
-    """The ledger may give one call's result to a later one, which has another ID."""
+def _replace_call_id(value: Any, old: str, new: Any) -> None:
+    """Replaces a tool call's ID throughout an outcome.
+
+    The ledger may give one call's result to a later call, which has another ID.
+    """
     if isinstance(value, ToolMessage) and value.tool_call_id == old:
         value.tool_call_id = new
     elif isinstance(value, dict) and value.get("tool_call_id") == old:
         value["tool_call_id"] = new
     elif isinstance(value, Command):
-        _readdress(value.update, old, new)
+        _replace_call_id(value.update, old, new)
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            _readdress(item, old, new)
+            _replace_call_id(item, old, new)
 
 
 def _with_true_parent(outcome: Any) -> Any:
-    """`ToolNode` compares this string by identity."""
+    """Puts the `Command.PARENT` object itself back, since `ToolNode` compares it by identity."""
     to_parent = isinstance(outcome, Command) and outcome.graph == Command.PARENT
     return replace(outcome, graph=Command.PARENT) if to_parent else outcome

@@ -15,11 +15,11 @@ from langchain_core.runnables import ensure_config
 from langgraph.prebuilt import ToolNode
 
 import outlast
-from outlast.integrations._common.either import of_kind, outcome_of
+from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.langgraph import _compat
-from outlast.integrations.langgraph.pauses import Grants, Paused
-from outlast.integrations.langgraph.places import subgraph_scope
-from outlast.integrations.langgraph.tools import refusal
+from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
+from outlast.integrations.langgraph.scopes import subgraph_scope
+from outlast.integrations.langgraph.tools import ask_approval
 
 Reviewer = HumanInTheLoopMiddleware[Any, Any, Any]
 
@@ -40,7 +40,7 @@ def review_each_call() -> None:
         nodes[name] = _compat.with_functions(nodes[name], each.after_model, each.aafter_model)
 
     def reviewing(chain: Any, blocks: bool) -> Any:
-        return of_kind(_Review([*batched.values()], chain, blocks).outcome, blocks=blocks)
+        return blocking_if(_Review([*batched.values()], chain, blocks).outcome, blocks=blocks)
 
     nodes[_compat.TOOLS_NODE] = reviewed = _compat.with_tool_wrapper(
         nodes[_compat.TOOLS_NODE], reviewing
@@ -51,17 +51,19 @@ def review_each_call() -> None:
 
 @dataclass
 class _Review:
-    """Goes around `chain`, which is all of an agent's middleware."""
+    """Asks the reviewers about a tool call, and then calls `chain`, all of the middleware."""
 
     reviewers: list[Reviewer]
     chain: Any
     blocks: bool
 
     async def outcome(self, request: ToolCallRequest, execute: Any) -> Any:
-        grants = Grants()
+        approved = ApprovedPauses()
 
         def chain(request: ToolCallRequest) -> Any:
-            return self.chain(request, of_kind(partial(grants.once, execute), blocks=self.blocks))
+            return self.chain(
+                request, blocking_if(partial(approved.once, execute), blocks=self.blocks)
+            )
 
         # The class's own hook: one that a subclass adds is in the chain already.
         base = HumanInTheLoopMiddleware
@@ -71,10 +73,10 @@ class _Review:
             handler = partial(hook, reviewer, handler=handler)
         while True:
             try:
-                with grants.for_middleware():
-                    return await outcome_of(handler(request))
+                with approved.for_middleware():
+                    return await maybe_await(handler(request))
             except Paused as pause:
-                grants.add(pause)
+                approved.add(pause)
             with subgraph_scope(), outlast.scope(f"call {_compat.send_number(ensure_config())}"):
-                if refused := await refusal(request.tool_call, blocks=self.blocks):
+                if refused := await ask_approval(request.tool_call, blocks=self.blocks):
                     return refused

@@ -20,23 +20,24 @@ from pydantic import ValidationError
 import outlast
 import outlast.sync
 from outlast.integrations._common import tools
-from outlast.integrations._common.either import of_kind, outcome_of
-from outlast.integrations._common.requests import requested
+from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations.langgraph._compat import (
     function_of,
     says_unknown_tool,
     validate_arguments,
 )
-from outlast.integrations.langgraph.pauses import Grants, Paused
+from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
 from outlast.integrations.langgraph.results import error_message, from_data, to_data
 from outlast.runtime.integration import Definition, definition_of
 from outlast.state.errors import Interrupted, UsageError
 
 
 class _Failed(Exception):
-    """Carries an error message through the ledger, which must not take it for a success.
+    """Carries a tool's error message through the ledger, which must not take it for a success.
 
-    It is not `NotDone`: LangChain's own MCP tools report a timeout in this way.
+    It is not `NotDone`: LangChain's own MCP tools report a timeout in this way. The name and the
+    module of this class and its subclass are stored.
     """
 
 
@@ -44,72 +45,79 @@ class _Refused(_Failed, outlast.NotDone):
     """The tool's body never began."""
 
 
-def marked(tool: BaseTool, *, blocks: bool) -> Definition | None:
+def definition_behind(tool: BaseTool, *, blocks: bool) -> Definition | None:
     """The step or effect behind a tool, if it is one."""
     return definition_of(function_of(tool, blocks=blocks))
 
 
-async def refusal(call: ToolCall, *, blocks: bool) -> ToolMessage | None:
-    """Asks a person. Unless they grant the call, this is what the model is told."""
+async def ask_approval(call: ToolCall, *, blocks: bool) -> ToolMessage | None:
+    """Waits for a person. Returns None if they grant the call, or else the model's answer."""
     approval = outlast.sync.approval if blocks else outlast.approval
     try:
-        granted = await outcome_of(approval(tools.question(call["name"], call["args"])))
+        granted = await maybe_await(approval(tools.approval_question(call["name"], call["args"])))
     except (Interrupted, outlast.NotDone) as error:
-        return error_message(tools.words_for(error) or tools.DENIED, call)
+        return error_message(tools.error_for_model(error) or tools.DENIED, call)
     return None if granted else error_message(tools.DENIED, call)
 
 
 @dataclass
 class ToolUse:
-    """One tool call of a model's. With no `mark`, the tool records itself."""
+    """A tool call that a model asked for. With no `mark`, the tool records itself."""
 
     request: ToolCallRequest
     handler: Callable[[ToolCallRequest], Any]
     mark: tools.Mark | None
     blocks: bool
-    grants: Grants = field(default_factory=Grants)
+    approved: ApprovedPauses = field(default_factory=ApprovedPauses)
 
     async def outcome(self) -> Any:
+        """Makes the call, and makes it again after each pause that a person approves."""
         call = self.request.tool_call
         while True:
             try:
-                with self.grants.for_middleware():
-                    return await self._in_words(self._handle())
+                with self.approved.for_middleware():
+                    return await self._errors_as_messages(self._handle())
             except Paused as pause:
-                self.grants.add(pause)
+                self.approved.add(pause)
             except GraphInterrupt as error:
                 raise UsageError(
                     f"A graph inside the tool {call['name']} paused. Give that agent Durability(), "
                     "and use outlast.approval in place of interrupt() in a node of your own."
                 ) from error
-            if refused := await refusal(call, blocks=self.blocks):
+            if refused := await ask_approval(call, blocks=self.blocks):
                 return refused
 
     async def _handle(self) -> Any:
+        """Sends a copy of the tool that records its call down the chain of middleware."""
         request = self.request
         if request.tool is None:
             return await self._record(self._handle_unknown)
         copy = request.tool.model_copy()
-        invoke = of_kind(partial(self.grants.once, self._invoke, request.tool), blocks=self.blocks)
+        invoke = blocking_if(
+            partial(self.approved.once, self._invoke, request.tool), blocks=self.blocks
+        )
         vars(copy)["invoke" if self.blocks else "ainvoke"] = invoke
-        return await outcome_of(self.handler(request.override(tool=copy)))
+        return await maybe_await(self.handler(request.override(tool=copy)))
 
     async def _handle_unknown(self) -> Any:
-        """Other middleware may supply the tool. If none does, a later worker's must not run."""
-        outcome = await outcome_of(self.handler(self.request))
+        """Handles a call for a tool that the agent lacks, which other middleware may supply.
+
+        The call is recorded even if none does, so that a later worker's tool does not run it.
+        """
+        outcome = await maybe_await(self.handler(self.request))
         call = self.request.tool_call
         unknown = _is_error(outcome) and says_unknown_tool(outcome, call["name"])
-        return _checked(outcome, call, refused=unknown)
+        return _data_or_raise(outcome, call, refused=unknown)
 
     async def _invoke(self, tool: BaseTool, given: Any, config: RunnableConfig | None) -> Any:
         invoke = tool.invoke if self.blocks else tool.ainvoke
 
         async def run() -> Any:
-            definition = None if self.mark else marked(tool, blocks=self.blocks)
+            definition = None if self.mark else definition_behind(tool, blocks=self.blocks)
             sent, injected = self.request.tool_call["args"], _injected_in_match(tool, definition)
             schema = _schema_of(tool) if definition else {}
-            with requested(tool.name, sent, schema, definition, injected):
-                return await outcome_of(invoke(given, self.grants.for_tool(config)))
+            with tool_request(tool.name, sent, schema, definition, injected):
+                return await maybe_await(invoke(given, self.approved.for_tool(config)))
 
         async def body() -> Any:
             try:
@@ -119,19 +127,22 @@ class ToolUse:
                     raise _Refused(to_data(error_message(complaint, given), given)) from None
                 raise
             refused = _is_error(outcome) and _complaint(tool, given) is not None
-            return _checked(outcome, given, refused=refused)
+            return _data_or_raise(outcome, given, refused=refused)
 
         # Here, since `ToolNode` may turn whatever a tool raises into words of its own.
-        return await self._in_words(self._record(body) if self.mark else run())
+        return await self._errors_as_messages(self._record(body) if self.mark else run())
 
     async def _record(self, body: Callable[[], Any]) -> Any:
         assert self.mark
         # By the model's own arguments: those that the tool gets also hold the graph's state.
-        call, body = self.request.tool_call, of_kind(body, blocks=self.blocks)
-        data = await outcome_of(tools.record(call["name"], self.mark, body, call["args"]))
+        call, body = self.request.tool_call, blocking_if(body, blocks=self.blocks)
+        data = await maybe_await(
+            tools.record_tool_call(call["name"], self.mark, body, call["args"])
+        )
         return from_data(data, call)
 
-    async def _in_words(self, work: Awaitable[Any]) -> Any:
+    async def _errors_as_messages(self, work: Awaitable[Any]) -> Any:
+        """Awaits `work`, and turns a recorded failure or outlast's own error into a message."""
         try:
             return await work
         except Paused:
@@ -139,7 +150,7 @@ class ToolUse:
         except _Failed as failed:
             return from_data(failed.args[0], self.request.tool_call)
         except Exception as error:
-            if (words := tools.words_for(error)) is None:
+            if (words := tools.error_for_model(error)) is None:
                 raise
             return error_message(words, self.request.tool_call)
 
@@ -150,6 +161,7 @@ def _schema_of(tool: BaseTool) -> dict[str, Any]:
 
 
 def _injected_in_match(tool: BaseTool, definition: Definition | None) -> set[str]:
+    """The parameters in a tool's `match` that LangChain supplies, and the model does not."""
     if not (definition and definition.match):
         return set()
     schema = tool.tool_call_schema
@@ -161,16 +173,20 @@ def _is_error(outcome: Any) -> bool:
     return isinstance(outcome, ToolMessage) and outcome.status == "error"
 
 
-def _checked(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
+def _data_or_raise(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
+    """The outcome as data. An error message is raised, so that it is recorded as a failure."""
     if _is_error(outcome):
         raise (_Refused if refused else _Failed)(to_data(outcome, call))
     return to_data(outcome, call)
 
 
 def _complaint(tool: BaseTool, call: ToolCall) -> str | None:
-    """What is wrong with the arguments. A `ValidationError` may as well come from the body."""
+    """What is wrong with a call's arguments, if anything.
+
+    A `ValidationError` alone does not show that, since the tool's body may raise one too.
+    """
     try:
         validate_arguments(tool, call)
     except ValidationError as error:
-        return tools.complaint_about(error)
+        return tools.describe_invalid_arguments(error)
     return None

@@ -15,13 +15,14 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, message
 from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
-from outlast.integrations._common.sendable import sendable
+from outlast.integrations._common.surrogates import without_surrogates
 from outlast.state.conversation import Message, ModelTurn, ToolCall
 
 Json = dict[str, Any]
 
 
 def to_turn(request: ModelRequest[Any], response: ModelResponse[Any]) -> ModelTurn:
+    """The record of a model call."""
     reply = next(message for message in response.result if isinstance(message, AIMessage))
     messages = [to_jsonable_python(m.model_dump(), fallback=str) for m in response.result]
     native: Json = {"messages": messages, "reply": response.result.index(reply)}
@@ -31,11 +32,12 @@ def to_turn(request: ModelRequest[Any], response: ModelResponse[Any]) -> ModelTu
         del call["args"]
     if (structured := response.structured_response) is not None:
         native["structured"] = [type(structured).__name__, to_jsonable_python(structured)]
-    said = neutral(reply).model_copy(update={"text": texts.getvalue()})
+    said = to_neutral(reply).model_copy(update={"text": texts.getvalue()})
     return ModelTurn(added=_added(request), reply=said, native=native)
 
 
 def from_turn(request: ModelRequest[Any], turn: ModelTurn) -> ModelResponse[Any]:
+    """The response that `to_turn` was given."""
     native = to_jsonable_python(turn.native)  # a copy
     data = native["messages"][native["reply"]]
     _each_text(data, io.StringIO(turn.reply.text, newline="").read)
@@ -47,6 +49,7 @@ def from_turn(request: ModelRequest[Any], turn: ModelTurn) -> ModelResponse[Any]
 
 
 def _each_text(message: Json, change: Callable[[Any], Any]) -> None:
+    """Replaces each text in a message with what `change` returns for it."""
     if not isinstance(message["content"], list):
         message["content"] = change(message["content"])
         return
@@ -56,7 +59,7 @@ def _each_text(message: Json, change: Callable[[Any], Any]) -> None:
 
 
 def _typed(response_format: Any, name: str, data: Any) -> Any:
-    """A structured response, as the class that the running code gives. The store names none."""
+    """A structured response, as the class that the running code gives. The store names no class."""
     schema = getattr(response_format, "schema", None)
     if schema is None or isinstance(schema, dict):
         return data
@@ -65,16 +68,16 @@ def _typed(response_format: Any, name: str, data: Any) -> Any:
 
 
 def _added(request: ModelRequest[Any]) -> list[Message]:
-    """What follows the last reply, after the system prompt if there is no reply yet."""
+    """The messages since the last reply. Before the first reply, the system prompt is one."""
     new = [*takewhile(lambda m: not isinstance(m, AIMessage), reversed(request.messages))]
     if request.system_message and len(new) == len(request.messages):
         new.append(request.system_message)
-    return [neutral(message) for message in reversed(new)]
+    return [to_neutral(message) for message in reversed(new)]
 
 
-def neutral(message: BaseMessage) -> Message:
+def to_neutral(message: BaseMessage) -> Message:
     """What a person would want to read of a message."""
-    text = sendable(str(message.text))
+    text = without_surrogates(str(message.text))
     if isinstance(message, ToolMessage):
         id = message.tool_call_id
         return Message(role="tool", text=text, tool_name=message.name, tool_call_id=id)

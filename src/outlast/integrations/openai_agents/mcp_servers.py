@@ -1,4 +1,4 @@
-"""The SDK takes an MCP tool's `isError` result for a success, which the ledger must not."""
+"""Raises an MCP tool's `isError` result, which the SDK would have the ledger take for a success."""
 
 import functools
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class McpToolError(UserError):
-    """Holds what the tool said. The SDK passes a `UserError` on as it is."""
+    """Holds what the tool said. The SDK passes a `UserError` on as it is. Its name is stored."""
 
 
 def raising_errors(server: "MCPServer") -> "MCPServer":
@@ -31,6 +31,8 @@ def raising_errors(server: "MCPServer") -> "MCPServer":
 
 @functools.cache
 def _raising(base: Any) -> Any:
+    """A subclass of a server's class whose `call_tool` raises error results."""
+
     async def call_tool(self: Any, *args: Any, **kwargs: Any) -> Any:
         result = await base.call_tool(self, *args, **kwargs)
         if result.is_error:

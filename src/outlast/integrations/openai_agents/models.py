@@ -7,12 +7,12 @@ from agents import Model, ModelProvider, ModelResponse
 from agents.items import TResponseStreamEvent
 
 import outlast
-from outlast.integrations._common.interruptions import again_if_interrupted
+from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations._common.models import charge, price_of
-from outlast.integrations._common.sendable import sendable
+from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations.openai_agents._compat import model_hooks
 from outlast.integrations.openai_agents.progress import Progress
-from outlast.integrations.openai_agents.streams import events_of, gathered
+from outlast.integrations.openai_agents.streams import events_of, read_stream
 from outlast.integrations.openai_agents.turns import added_since_reply, as_items, from_turn, to_turn
 from outlast.runtime.integration import expect, next_address
 from outlast.state.conversation import Message, ModelTurn
@@ -21,6 +21,8 @@ Request = Callable[[], Awaitable[ModelResponse]]
 
 
 class DurableProvider(ModelProvider):
+    """A model provider whose models record their calls."""
+
     def __init__(self, inner: ModelProvider, progress: Progress) -> None:
         # An agent that is used as a tool inherits its caller's.
         self.inner: ModelProvider = inner.inner if isinstance(inner, DurableProvider) else inner
@@ -31,6 +33,7 @@ class DurableProvider(ModelProvider):
 
 
 def durable_model(model: Model, progress: Progress) -> Model:
+    """Wraps a model, once, so that each of its calls is a step."""
     return _DurableModel(model.inner if isinstance(model, _DurableModel) else model, progress)
 
 
@@ -54,7 +57,9 @@ class _DurableModel(Model):
         self, system_instructions: str | None, input: Any, *args: Any, **kwargs: Any
     ) -> AsyncIterator[TResponseStreamEvent]:
         def request() -> Awaitable[ModelResponse]:
-            return gathered(self.inner.stream_response(system_instructions, input, *args, **kwargs))
+            return read_stream(
+                self.inner.stream_response(system_instructions, input, *args, **kwargs)
+            )
 
         for event in events_of(await self._ask(request, system_instructions, input)):
             yield event
@@ -66,7 +71,7 @@ class _DurableModel(Model):
         step = outlast.step(self._take_turn, name=name, match=(), retry=retry)
         with outlast.scope(progress.agent):
             address = next_address(name)
-            turn = await again_if_interrupted(lambda: step(request, instructions, input))
+            turn = await retry_if_interrupted(lambda: step(request, instructions, input))
         progress.instructions, progress.turn = instructions, address.hex()
         progress.positions |= {call.id: n for n, call in enumerate(turn.reply.tool_calls)}
         return from_turn(turn)
@@ -79,7 +84,7 @@ class _DurableModel(Model):
         if instructions and instructions != progress.instructions:
             added.insert(0, Message(role="system", text=instructions))
         used = {*progress.positions, *(item["call_id"] for item in items if "call_id" in item)}
-        turn = to_turn(response, sendable(added), used)
+        turn = to_turn(response, without_surrogates(added), used)
         names = progress.recorded_as
         expect([names[call.name] for call in turn.reply.tool_calls if call.name in names])
         return turn

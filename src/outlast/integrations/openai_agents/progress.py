@@ -8,13 +8,18 @@ from outlast.integrations._common.tools import Mark
 
 @dataclass(frozen=True)
 class Options:
+    """The arguments of `durable`."""
+
     unmarked: Mark
     retry: outlast.Retry
 
 
 @dataclass
 class Progress:
-    """A replay builds it up again, so nothing here is set inside a recorded call."""
+    """How far one `Runner.run` has come.
+
+    A replay builds it up again, so nothing here is set inside a recorded call.
+    """
 
     options: Options
     agent: str = ""
@@ -22,8 +27,8 @@ class Progress:
     recorded_as: dict[str, str] = field(default_factory=dict)
     """The name of the step or effect behind each of that agent's function tools."""
     instructions: str | None = None
-    """Those of the last request."""
+    """The instructions of the last request."""
     turn: str = ""
-    """Tells the last request from every other in the run, which a call ID does not."""
+    """The address of the last request's step. Unlike a call ID, it is unique in the run."""
     positions: dict[str, int] = field(default_factory=dict)
     """Every call ID so far, with its place in its reply."""

@@ -1,4 +1,4 @@
-"""Puts every `Runner.run` of a task on the record, the SDK's own nested ones too."""
+"""Records every `Runner.run` of a task, the SDK's own nested ones too."""
 
 import copy
 import threading
@@ -17,10 +17,10 @@ from outlast.integrations.openai_agents._compat import (
     get_default_agent_runner,
     set_default_agent_runner,
 )
+from outlast.integrations.openai_agents.agent_copies import AgentCopies
 from outlast.integrations.openai_agents.models import DurableProvider, durable_model
 from outlast.integrations.openai_agents.progress import Options, Progress
 from outlast.integrations.openai_agents.sessions import RecordedSession
-from outlast.integrations.openai_agents.twins import Twins
 from outlast.runtime.integration import in_run
 from outlast.state.errors import UsageError
 
@@ -50,7 +50,10 @@ def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = CLIENT_RETRY) -
 
 
 class _Runner(AgentRunner):
-    """Outside `durable` it only passes calls on. The inherited `run_sync` calls `run`."""
+    """Gives the usual runner durable agents inside `durable`, and passes other calls on.
+
+    The inherited `run_sync` calls `run`.
+    """
 
     def __init__(self, inner: AgentRunner) -> None:
         self._inner = inner
@@ -69,6 +72,7 @@ class _Runner(AgentRunner):
 def _prepared(
     agent: Agent[Any], input: object, kwargs: dict[str, Any]
 ) -> tuple[Agent[Any], dict[str, Any]]:
+    """The agent and the arguments to run with: durable copies inside `durable`."""
     if (options := _options.get()) is None:
         return agent, kwargs
     if isinstance(input, RunState):
@@ -80,7 +84,7 @@ def _prepared(
     kwargs = {**kwargs, "run_config": _config(kwargs.get("run_config"), progress)}
     if (session := kwargs.get("session")) is not None:
         kwargs["session"] = RecordedSession(session)
-    return Twins(progress).of(agent), kwargs
+    return AgentCopies(progress).of(agent), kwargs
 
 
 def _config(given: RunConfig | dict[str, Any] | None, progress: Progress) -> RunConfig:

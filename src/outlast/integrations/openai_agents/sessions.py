@@ -5,12 +5,12 @@ from typing import Any
 from agents import Session, SQLiteSession, TResponseInputItem
 
 import outlast
-from outlast.integrations._common.interruptions import again_if_interrupted
+from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.state.errors import UsageError
 
 
 class RecordedSession:
-    """Its calls go by order alone, since an edited prompt changes the items."""
+    """Wraps a session. Its calls are known by their order, since an edited prompt changes items."""
 
     def __init__(self, session: Session) -> None:
         if isinstance(session, SQLiteSession) and str(session.db_path) == ":memory:":
@@ -53,6 +53,6 @@ class RecordedSession:
 
     async def _record(self, mark: Any, body: Any, **options: Any) -> Any:
         with outlast.scope(self.session_id):
-            return await again_if_interrupted(
+            return await retry_if_interrupted(
                 mark(body, name=f"session.{body.__name__}", **options)
             )

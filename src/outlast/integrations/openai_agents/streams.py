@@ -13,7 +13,8 @@ from openai.types import responses as api
 from outlast.integrations._common.models import show_token
 
 
-async def gathered(events: AsyncIterator[TResponseStreamEvent]) -> ModelResponse:
+async def read_stream(events: AsyncIterator[TResponseStreamEvent]) -> ModelResponse:
+    """Reads a stream to its end, logs its text, and returns the whole reply."""
     items, response, last = [], None, "nothing"
     async for event in events:
         last = event.type
@@ -41,11 +42,13 @@ _COUNTS = (
 
 
 def events_of(reply: ModelResponse) -> Iterator[TResponseStreamEvent]:
+    """The events of a stream that would give this reply."""
     for number, (kind, name, fields) in enumerate(_outline(reply)):
         yield kind.model_construct(type=f"response.{name}", sequence_number=number, **fields)
 
 
 def _outline(reply: ModelResponse) -> Iterator[tuple[Any, str, dict[str, Any]]]:
+    """The class, the name and the fields of each event."""
     begun = api.Response.model_construct(id=reply.response_id, object="response", output=[])
     yield api.ResponseCreatedEvent, "created", {"response": begun}
     for index, item in enumerate(reply.output):

@@ -1,4 +1,4 @@
-"""Each kind of the SDK's tools, put on the record."""
+"""Records the calls and the approvals of each kind of the SDK's tools."""
 
 import copy
 from collections.abc import Callable
@@ -24,14 +24,17 @@ from agents import (
 from pydantic import TypeAdapter
 
 import outlast
-from outlast.integrations._common.either import outcome_of
-from outlast.integrations._common.sendable import sendable
-from outlast.integrations._common.tools import record, words_for
+from outlast.integrations._common.surrogates import without_surrogates
+from outlast.integrations._common.sync_async import maybe_await
+from outlast.integrations._common.tools import error_for_model, record_tool_call
 from outlast.integrations.openai_agents._compat import evaluate_needs_approval_setting
-from outlast.integrations.openai_agents.approvals import decision, had_a_rule, must_ask
-from outlast.integrations.openai_agents.function_tools import RecordedFunction
+from outlast.integrations.openai_agents.approvals import (
+    approval_decision,
+    has_recorded_rule,
+    must_ask,
+)
+from outlast.integrations.openai_agents.function_tools import RecordedFunction, storable
 from outlast.integrations.openai_agents.progress import Progress
-from outlast.integrations.openai_agents.results import storable
 from outlast.integrations.openai_agents.workspace import Workspace
 from outlast.runtime.integration import definition_of
 from outlast.state.errors import UsageError
@@ -40,6 +43,7 @@ _EDITS = "create_file", "update_file", "delete_file"
 
 
 def durable_tool(tool: Tool, progress: Progress) -> Tool:
+    """A copy of a tool whose calls and approvals are recorded."""
     if isinstance(tool, FunctionTool):
         return RecordedFunction(tool, progress).as_tool()
     if isinstance(tool, ComputerTool):
@@ -54,7 +58,7 @@ def durable_tool(tool: Tool, progress: Progress) -> Tool:
 
 
 def _record_executor(tool: Tool, progress: Progress) -> None:
-    """The tools that are not named here run at the provider, inside the model's step."""
+    """Wraps the code that runs a tool. Other tools run at the provider, inside the model's step."""
 
     def recorded(fn: Any, arguments: Callable[..., dict[str, Any]], returns: Any = None) -> Any:
         return _recorded(tool.name, fn, arguments, returns, progress)
@@ -77,28 +81,34 @@ def _edit(operation: ApplyPatchOperation) -> dict[str, Any]:
 def _recorded(
     name: str, fn: Any, arguments: Callable[..., dict[str, Any]], returns: Any, progress: Progress
 ) -> Any:
-    """`returns` is the dataclass that `fn` may give instead of text."""
+    """Wraps an executor so that its calls are recorded under `name`.
+
+    `arguments` gives what identifies a call. `returns` is the dataclass that `fn` may give instead
+    of text.
+    """
     agent, marked = progress.agent, definition_of(fn) is not None
     records_itself = marked or isinstance(getattr(fn, "__self__", fn), Workspace)
 
     async def call(*args: Any) -> Any:
-        return await outcome_of(fn(*args))
+        return await maybe_await(fn(*args))
 
-    async def on_the_record(*args: Any) -> Any:
+    async def call_and_record(*args: Any) -> Any:
         async def body() -> Any:
             result = await call(*args)
             return asdict(result) if returns and isinstance(result, returns) else storable(result)
 
-        data = await record(name, progress.options.unmarked, body, arguments(*args))
+        data = await record_tool_call(name, progress.options.unmarked, body, arguments(*args))
         typed = returns and isinstance(data, dict)
         return TypeAdapter(returns).validate_python(data) if typed else data
 
     async def invoke(*args: Any) -> Any:
         try:
             with outlast.scope(agent):
-                return sendable(await (call if records_itself else on_the_record)(*args))
+                return without_surrogates(
+                    await (call if records_itself else call_and_record)(*args)
+                )
         except Exception as error:
-            if (words := words_for(error)) is None:
+            if (words := error_for_model(error)) is None:
                 raise
             return ApplyPatchResult("failed", words) if returns is ApplyPatchResult else words
 
@@ -106,9 +116,11 @@ def _recorded(
 
 
 def _recorded_rule(setting: Any, progress: Progress) -> Any:
+    """A `needs_approval` hook that applies `setting`, and records its answer."""
+
     async def needs_approval(context: Any, action: Any, call_id: str) -> bool:
         place = f"{progress.turn} {call_id}"
-        if setting is False and not had_a_rule(place):
+        if setting is False and not has_recorded_rule(place):
             return False
         rule = partial(evaluate_needs_approval_setting, setting, context, action, call_id)
         return await must_ask(place, rule)
@@ -117,18 +129,20 @@ def _recorded_rule(setting: Any, progress: Progress) -> Any:
 
 
 def _wait_for_approvals(tool: Tool, progress: Progress) -> None:
-    """A hook of the user's own is left to decide."""
+    """Has a person decide on the tool's approvals, unless the user gave it a hook that does."""
     agent = progress.agent
 
     async def on_approval(_: object, item: ToolApprovalItem) -> Any:
         raw: Any = item.raw_item
         call = raw if isinstance(raw, dict) else raw.to_dict(mode="json")
         asked = {k: call[k] for k in ("action", "operation", "operations", "input") if k in call}
-        return await decision(agent, tool.name, asked)
+        return await approval_decision(agent, tool.name, asked)
 
     async def on_request(request: Any) -> Any:
         call = request.data
-        return await decision(agent, f"{call.server_label}.{call.name}", {"input": call.arguments})
+        return await approval_decision(
+            agent, f"{call.server_label}.{call.name}", {"input": call.arguments}
+        )
 
     if isinstance(tool, ShellTool | ApplyPatchTool | CustomTool):
         tool.needs_approval = _recorded_rule(tool.needs_approval, progress)

@@ -29,6 +29,7 @@ def as_items(input: str | list[Any]) -> list[Json]:
 
 
 def to_turn(response: ModelResponse, added: list[Message], used: Collection[str]) -> ModelTurn:
+    """The record of a model call. `used` holds the call IDs that the conversation has had."""
     output: list[Json] = [item.to_dict(mode="json", warnings=False) for item in response.output]
     _make_ids_unique(output, set(used))
     reply = Message(role="assistant")
@@ -52,6 +53,7 @@ def to_turn(response: ModelResponse, added: list[Message], used: Collection[str]
 
 
 def from_turn(turn: ModelTurn) -> ModelResponse:
+    """The response that `to_turn` was given."""
     native = copy.deepcopy(turn.native)
     text, calls = io.StringIO(turn.reply.text, newline=""), iter(turn.reply.tool_calls)
     for item in native["output"]:
@@ -71,7 +73,7 @@ def _texts(item: Json) -> list[Json]:
 
 
 def _make_ids_unique(output: list[Json], used: set[str]) -> None:
-    """Some models repeat a call ID. The SDK would refuse the call, or drop the earlier one."""
+    """Adds a number to a repeated call ID. The SDK would refuse the call, or drop the first one."""
     for item in output:
         if item["type"] == "function_call":
             id, count = item["call_id"], 1
@@ -82,6 +84,7 @@ def _make_ids_unique(output: list[Json], used: set[str]) -> None:
 
 
 def added_since_reply(items: list[Json]) -> list[Message]:
+    """The items since the model's last reply, as neutral messages."""
     start = len(items)
     while start and not _is_the_models(items[start - 1]):
         start -= 1

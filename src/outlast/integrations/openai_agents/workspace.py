@@ -60,7 +60,7 @@ async def _create(path: str, diff: str) -> None:
 async def _update(path: str, diff: str, move_to: str | None) -> None:
     text = apply_diff((await files.read(path)).decode(errors="surrogateescape"), diff)
     if move_to:
-        with files.located(path, follow=False) as old, files.located(move_to) as new:
+        with files.host_path(path, follow=False) as old, files.host_path(move_to) as new:
             new.parent.mkdir(parents=True, exist_ok=True)
             old.rename(new)
     await files.write(move_to or path, text.encode(errors="surrogateescape"))
@@ -68,5 +68,5 @@ async def _update(path: str, diff: str, move_to: str | None) -> None:
 
 @outlast.step(name="apply_patch.delete", workspace=True)
 async def _delete(path: str) -> None:
-    with files.located(path, follow=False) as file:
+    with files.host_path(path, follow=False) as file:
         file.unlink()

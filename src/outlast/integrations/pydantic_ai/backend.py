@@ -16,14 +16,14 @@ from pydantic_ai.durable_exec import (
 )
 
 import outlast
-from outlast.integrations._common.interruptions import again_if_interrupted
-from outlast.integrations._common.sendable import sendable
+from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations._common.tools import Mark
 from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
 from outlast.integrations.pydantic_ai.tools import (
     Unstorable,
     call_unmarked,
-    marked,
+    definition_behind,
     prepare_marked,
 )
 from outlast.integrations.pydantic_ai.toolsets import label_on
@@ -35,17 +35,19 @@ Operation = DurableOperation[Any, Any, Any]
 
 @dataclass
 class Backend(DurableOperationBackend[None]):
+    """Tells the framework how to run each durable operation of one agent."""
+
     agent_name: str
     retry: outlast.Retry
     unmarked: Mark
 
-    def bind(self, operation: Operation) -> "_Bound":
-        return _Bound(self, operation)
+    def bind(self, operation: Operation) -> "_RecordedOperation":
+        return _RecordedOperation(self, operation)
 
     def config_for_tool(
         self, operation: Operation, *, tool: object | None, tool_name: str
     ) -> Literal[False] | None:
-        definition = marked(tool)
+        definition = definition_behind(tool)
         if not definition or not isinstance(operation.operation_id, ToolsetCallToolId):
             return None
         if in_run():
@@ -57,7 +59,9 @@ class Backend(DurableOperationBackend[None]):
 
 
 @dataclass
-class _Bound:
+class _RecordedOperation:
+    """A durable operation, which is recorded each time it is called."""
+
     backend: Backend
     operation: Operation
 
@@ -77,15 +81,17 @@ class _Bound:
         )
 
     def _dump(self, outcome: Any) -> Any:
+        """An operation's outcome as data."""
         if not isinstance(self.operation.operation_id, ToolsetCallToolId):
             return self.operation.result_codec.dump(outcome)
         try:
-            return self.operation.result_codec.dump(sendable(outcome))
+            return self.operation.result_codec.dump(without_surrogates(outcome))
         except (ValueError, TypeError, RecursionError):
             # The tool did its work, so this must not look like its own failure.
             return Unstorable(getattr(outcome, "result", None))
 
     async def _record(self, body: Callable[[], Awaitable[Any]], params: Any) -> Any:
+        """Runs `body` as a model step, a tool's call or a plain step, by the operation's kind."""
         backend = self.backend
         match self.operation.operation_id:
             case ModelRequestId():
@@ -101,10 +107,13 @@ class _Bound:
             case other:
                 name = JournalOperationNamer(backend.agent_name).operation_name(other)
                 step = outlast.step(_run, name=name, match=("tool_call",))
-                return await again_if_interrupted(lambda: step(body, self._tool_call(params)))
+                return await retry_if_interrupted(lambda: step(body, self._tool_call(params)))
 
     def _tool_call(self, params: Any) -> str | None:
-        """Tells apart the operations that parallel tool calls start at the same moment."""
+        """The ID of the tool call that started this operation, if one did.
+
+        It tells apart the operations that parallel tool calls start at the same moment.
+        """
         identity = self.operation.cache_identity.project(params)
         return next((part.tool_call_id for part in identity if isinstance(part, RunContext)), None)
 

@@ -24,16 +24,15 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import DynamicToolset
 
 import outlast
-from outlast.integrations._common.requests import requested
-from outlast.integrations._common.sendable import sendable
-from outlast.integrations._common.tools import UNMARKED, Mark, words_for
+from outlast.integrations._common.surrogates import without_surrogates
+from outlast.integrations._common.tool_requests import tool_request
+from outlast.integrations._common.tools import UNMARKED, Mark, error_for_model
 from outlast.integrations.pydantic_ai._compat import DurabilityHooks
-from outlast.integrations.pydantic_ai.approvals import ask_for, was_denied
+from outlast.integrations.pydantic_ai.approvals import ask_approvals, was_denied
 from outlast.integrations.pydantic_ai.backend import Backend
-from outlast.integrations.pydantic_ai.delegation import delegate_scope, delegating
-from outlast.integrations.pydantic_ai.models import MODEL_RETRY
-from outlast.integrations.pydantic_ai.refusals import earlier_refusal, in_words, record_refusal
-from outlast.integrations.pydantic_ai.streaming import showing_tokens
+from outlast.integrations.pydantic_ai.delegation import delegate_scope, in_tool_call
+from outlast.integrations.pydantic_ai.models import MODEL_RETRY, logging_tokens
+from outlast.integrations.pydantic_ai.refusals import earlier_refusal, record_refusal, refusal_text
 from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
 from outlast.runtime.integration import in_run
 
@@ -80,7 +79,7 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         return labelling(toolset)
 
     def _watch_stream(self, handler: EventStreamHandler[Any] | None) -> EventStreamHandler[Any]:
-        return showing_tokens(handler)
+        return logging_tokens(handler)
 
     async def wrap_run(
         self, ctx: RunContext[AgentDepsT], *, handler: Callable[[], Awaitable[AgentRunResult[Any]]]
@@ -91,7 +90,7 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[AgentDepsT], *, requests: DeferredToolRequests
     ) -> DeferredToolResults | None:
-        return await ask_for(ctx, requests) if in_run() else None
+        return await ask_approvals(ctx, requests) if in_run() else None
 
     async def prepare_tools(
         self, ctx: RunContext[AgentDepsT], tool_defs: list[ToolDefinition]
@@ -108,7 +107,7 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         self, ctx: RunContext[AgentDepsT], messages: list[ModelMessage]
     ) -> list[ModelMessage]:
         # A recorded result that no model accepts would fail every resume. Only the last is new.
-        return [*messages[:-1], *sendable(messages[-1:])] if in_run() else messages
+        return [*messages[:-1], *without_surrogates(messages[-1:])] if in_run() else messages
 
     async def wrap_tool_validate(
         self,
@@ -126,7 +125,7 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         try:
             validated = await handler(args)
         except (ValidationError, ModelRetry) as error:
-            reason = in_words(error)
+            reason = refusal_text(error)
             await record_refusal(ctx, reason)
             raise ModelRetry(reason) from error
         if tool_def.kind == "function" and not ctx.tool_call_approved and was_denied(ctx):
@@ -143,7 +142,7 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         handler: Callable[[dict[str, Any]], Awaitable[Any]],
     ) -> Any:
         sent, schema = call.args_as_dict(), tool_def.parameters_json_schema
-        with delegating(ctx), requested(call.tool_name, sent, schema):
+        with in_tool_call(ctx), tool_request(call.tool_name, sent, schema):
             return await super().wrap_tool_execute(
                 ctx, call=call, tool_def=tool_def, args=args, handler=handler
             )
@@ -157,6 +156,6 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         args: dict[str, Any],
         error: Exception,
     ) -> Any:
-        if in_run() and (words := words_for(error)):
+        if in_run() and (words := error_for_model(error)):
             raise ToolFailed(words) from error
         raise error

@@ -8,15 +8,15 @@ from typing import Any
 from pydantic_ai import RunContext
 
 import outlast
-from outlast.integrations.pydantic_ai.refusals import request_of
+from outlast.integrations.pydantic_ai.refusals import reply_and_position
 from outlast.runtime.integration import in_run
 
 _tool_call: ContextVar[RunContext[Any] | None] = ContextVar("outlast_tool_call", default=None)
 
 
 @contextmanager
-def delegating(ctx: RunContext[Any]) -> Iterator[None]:
-    """Around a tool call, which may run an agent."""
+def in_tool_call(ctx: RunContext[Any]) -> Iterator[None]:
+    """Notes the present tool call, in case the tool runs an agent."""
     token = _tool_call.set(ctx)
     try:
         yield
@@ -25,8 +25,11 @@ def delegating(ctx: RunContext[Any]) -> Iterator[None]:
 
 
 def delegate_scope(agent_name: str) -> AbstractContextManager[None]:
-    """Around an agent's run. The position of a call is part of a recorded reply, so it is fixed."""
+    """The scope for an agent that a tool runs, named for the position of that tool call.
+
+    The position is part of a recorded reply, so every replay has the same.
+    """
     if (ctx := _tool_call.get()) is None or not in_run():
         return nullcontext()
-    _, position = request_of(ctx)
+    _, position = reply_and_position(ctx)
     return outlast.scope(f"{agent_name} {position}")

@@ -1,22 +1,33 @@
-"""Model calls as steps: what is retried, what is charged, and what is recorded."""
+"""Model calls as steps: what is retried, what is charged, what is shown and what is recorded."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
-from pydantic_ai import ModelResponse, exceptions
+from pydantic_ai import (
+    AgentStreamEvent,
+    ModelResponse,
+    PartDeltaEvent,
+    PartStartEvent,
+    RunContext,
+    TextPart,
+    TextPartDelta,
+    exceptions,
+)
+from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams, model_error_retry_after
 
 import outlast
 from outlast.integrations._common import models
-from outlast.integrations._common.interruptions import again_if_interrupted
-from outlast.integrations.pydantic_ai.refusals import refusing
+from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.models import show_token
+from outlast.integrations.pydantic_ai.refusals import refusal_metadata
 from outlast.integrations.pydantic_ai.toolsets import marked_tools
 from outlast.integrations.pydantic_ai.turns import from_turn, response_in, to_turn
 from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
-_PASSING = (
+_TRANSIENT = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
     exceptions.ModelServerError,
@@ -30,7 +41,7 @@ _PASSING = (
 def _retry_on(error: BaseException) -> bool | float:
     if isinstance(error, exceptions.FallbackExceptionGroup):
         return any(_retry_on(member) for member in error.exceptions)
-    if not isinstance(error, _PASSING):
+    if not isinstance(error, _TRANSIENT):
         return False
     return model_error_retry_after(error, maximum=models.LONGEST_WAIT) or True
 
@@ -45,13 +56,15 @@ def model_step_name(agent_name: str) -> str:
 async def ask_model(
     name: str, retry: outlast.Retry, body: Callable[[], Awaitable[Any]], params: ModelRequestParams
 ) -> Any:
+    """Runs a model request as a step, and returns its payload as a replay would."""
     # By order alone: a new prompt, model or tool must not strand a run.
     step = outlast.step(_take_turn, name=name, match=(), retry=retry)
-    return from_turn(await again_if_interrupted(lambda: step(body, params)))
+    return from_turn(await retry_if_interrupted(lambda: step(body, params)))
 
 
 async def _take_turn(body: Callable[[], Awaitable[Any]], params: ModelRequestParams) -> ModelTurn:
-    with naming_the_cause():
+    """Asks the model, charges for the reply, and notes which tools it calls."""
+    with with_connection_cause():
         payload = await body()
     response: ModelResponse = JSON_CODEC.load(ModelResponse, response_in(payload))
     charge(response)
@@ -63,7 +76,7 @@ async def _take_turn(body: Callable[[], Awaitable[Any]], params: ModelRequestPar
         if name not in offered
     }
     if unknown:
-        response_in(payload)["metadata"] = refusing(response, unknown)
+        response_in(payload)["metadata"] = refusal_metadata(response, unknown)
     labels = marked_tools(params.run_context.agent, offered.values())
     names = {tool: label["name"] for tool, label in labels.items()}
     expect([names.get(name, name) for name in asked if name in offered])
@@ -71,7 +84,7 @@ async def _take_turn(body: Callable[[], Awaitable[Any]], params: ModelRequestPar
 
 
 @contextlib.contextmanager
-def naming_the_cause() -> Iterator[None]:
+def with_connection_cause() -> Iterator[None]:
     """Adds what went wrong to a client's bare "Connection error"."""
     try:
         yield
@@ -102,3 +115,26 @@ def _price(response: ModelResponse) -> float | None:
     with contextlib.suppress(LookupError, ValueError):
         return float(response.cost().total_price if reported is None else reported)
     return None
+
+
+def logging_tokens(handler: EventStreamHandler[Any] | None) -> EventStreamHandler[Any]:
+    """Wraps a stream handler so that a reply's text also goes to the run's log as it comes."""
+
+    async def handle(ctx: RunContext[Any], stream: AsyncIterable[AgentStreamEvent]) -> None:
+        events = _logged(stream)
+        if handler:
+            await handler(ctx, events)
+        async for _ in events:  # A handler may stop reading early.
+            pass
+
+    return handle
+
+
+async def _logged(stream: AsyncIterable[AgentStreamEvent]) -> AsyncIterator[AgentStreamEvent]:
+    async for event in stream:
+        match event:
+            case PartStartEvent(part=TextPart() as part):
+                show_token(part.content)
+            case PartDeltaEvent(delta=TextPartDelta() as delta):
+                show_token(delta.content_delta)
+        yield event

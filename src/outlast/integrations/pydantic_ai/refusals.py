@@ -11,43 +11,45 @@ from pydantic import ValidationError
 from pydantic_ai import ModelResponse, ModelRetry, RunContext
 
 import outlast
-from outlast.integrations._common.tools import complaint_about
+from outlast.integrations._common.tools import describe_invalid_arguments
 from outlast.runtime.integration import is_replaying, next_is_recorded, query
 
 _KEY = "outlast_refused"
 
 
-def refusing(response: ModelResponse, reasons: dict[int, str]) -> dict[str, Any]:
+def refusal_metadata(response: ModelResponse, reasons: dict[int, str]) -> dict[str, Any]:
     """Metadata for a reply whose tool calls at these positions are refused as soon as it comes."""
     metadata = response.metadata or {}
     added = {str(position): reason for position, reason in reasons.items()}
     return {**metadata, _KEY: metadata.get(_KEY, {}) | added}
 
 
-def in_words(error: ValidationError | ModelRetry) -> str:
+def refusal_text(error: ValidationError | ModelRetry) -> str:
     """A refusal as text, so that the model reads the same the first time as after a replay."""
-    return error.message if isinstance(error, ModelRetry) else complaint_about(error)
+    return error.message if isinstance(error, ModelRetry) else describe_invalid_arguments(error)
 
 
 async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
-    """For a refusal of the present tool call that comes only after its reply was committed."""
+    """Records a refusal of the present tool call that came after its reply was committed."""
     # In a replay the call may well have run, and only this worker's code refuses it.
     if not is_replaying():
-        with place(ctx):
+        with tool_call_scope(ctx):
             await _recorded(reason)
 
 
 async def earlier_refusal(ctx: RunContext[Any]) -> str | None:
     """Why the present tool call was refused, if it was."""
-    reply, position = request_of(ctx)
+    reply, position = reply_and_position(ctx)
     reasons: dict[str, str] = (reply.metadata or {}).get(_KEY, {})
     if reason := reasons.get(str(position)):
         return reason
-    with place(ctx):
+    with tool_call_scope(ctx):
         return await _recorded("") if next_is_recorded("outlast.refusal") else None
 
 
 async def _recorded(reason: str) -> str:
+    """Records a reason as the call `outlast.refusal`, and returns the one first recorded."""
+
     @query
     async def refusal() -> str:
         return reason
@@ -55,14 +57,14 @@ async def _recorded(reason: str) -> str:
     return await refusal()
 
 
-def place(ctx: RunContext[Any]) -> AbstractContextManager[None]:
+def tool_call_scope(ctx: RunContext[Any]) -> AbstractContextManager[None]:
     """A scope that belongs to the present tool call alone."""
     # The time is part of the recorded reply. A call's ID alone may come again in another turn.
-    reply, position = request_of(ctx)
+    reply, position = reply_and_position(ctx)
     return outlast.scope(f"{reply.timestamp.timestamp()} {ctx.run_step} {position}")
 
 
-def request_of(ctx: RunContext[Any]) -> tuple[ModelResponse, int | str | None]:
+def reply_and_position(ctx: RunContext[Any]) -> tuple[ModelResponse, int | str | None]:
     """The reply that asks for the present tool call, and the call's position in it."""
     reply = next(m for m in reversed(ctx.messages) if isinstance(m, ModelResponse))
     ids = [call.tool_call_id for call in reply.tool_calls]

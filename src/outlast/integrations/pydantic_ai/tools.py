@@ -1,4 +1,4 @@
-"""The rule for tools, applied to Pydantic AI's: which are marked, and how the rest end."""
+"""Records Pydantic AI's tool calls: a marked tool records itself, and any other gets a mark."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from pydantic_ai import (
 )
 
 import outlast
-from outlast.integrations._common.requests import (
+from outlast.integrations._common.tool_requests import (
     ToolRequest,
     current_request,
     defaults_in,
     is_scalar,
 )
-from outlast.integrations._common.tools import Mark, record
+from outlast.integrations._common.tools import Mark, record_tool_call
 from outlast.integrations.mcp import mark_for
 from outlast.integrations.pydantic_ai import _compat
 from outlast.runtime.integration import Definition, definition_of
@@ -31,11 +31,14 @@ for _control_flow in ModelRetry, ApprovalRequired, CallDeferred:
 
 
 class _Raised(Exception):
-    """A tool's exception, which the framework gives as a value. The ledger must see a failure."""
+    """A tool's exception, which the framework gives as a value. The ledger must see a failure.
+
+    The name and the module of this class and its subclass are stored.
+    """
 
 
 class _RaisedNotDone(_Raised, outlast.NotDone):
-    pass
+    """The same, for an exception that means that the tool did nothing."""
 
 
 @dataclass
@@ -45,28 +48,32 @@ class Unstorable:
     value: object
 
 
-def marked(tool: object) -> Definition | None:
+def definition_behind(tool: object) -> Definition | None:
     """The step or effect behind one of the framework's tools, if it is one."""
     return definition_of(_compat.function_of(tool))
 
 
 def prepare_marked(tool: object, definition: Definition) -> None:
-    """Just before the framework calls a tool that records itself."""
+    """Checks a tool that records itself, and binds it to the current request, before its call."""
     if isinstance(tool, ToolsetTool) and definition.effect and not definition.function.is_async:
         _refuse_timed_thread(tool)
     if request := current_request():
-        request.goes_to(definition)
+        request.bind(definition)
 
 
 def _refuse_timed_thread(tool: ToolsetTool[Any]) -> None:
-    """The thread would finish its effect while the model, told of a timeout, asked for another."""
+    """Raises `UsageError` if a `def` effect has a timeout.
+
+    Its thread would finish the effect while the model, told of the timeout, asked for another.
+    """
     leaves: list[object] = []
     tool.toolset.apply(leaves.append)
-    own = marked(tool)
+    own = definition_behind(tool)
     timeouts = [
         leaf.timeout
         for leaf in leaves
-        if isinstance(leaf, FunctionToolset) and any(marked(t) is own for t in leaf.tools.values())
+        if isinstance(leaf, FunctionToolset)
+        and any(definition_behind(t) is own for t in leaf.tools.values())
     ]
     if any(timeout is not None for timeout in (tool.tool_def.timeout, *timeouts)):
         raise UsageError(
@@ -104,7 +111,7 @@ async def call_unmarked(
         name, arguments, defaults_in(tool.parameters_json_schema)
     )
     try:
-        outcome = await record(request.name, mark, call, _as_asked(request, arguments))
+        outcome = await record_tool_call(request.name, mark, call, _as_asked(request, arguments))
     except _Raised as raised:
         return raised.args[0]
     # What a person gives to `resolve --done` is the bare result.
@@ -113,6 +120,6 @@ async def call_unmarked(
 
 
 def _as_asked(request: ToolRequest, validated: dict[str, Any]) -> Any:
-    """What the model sent, since validation may make up a value, such as an ID, each time."""
+    """The arguments as the model sent them. Validation may make up a new value, such as an ID."""
     scalars = {name: value for name, value in validated.items() if is_scalar(value)}
     return request.without_defaults({n: scalars.get(n, data) for n, data in request.sent.items()})

@@ -18,8 +18,8 @@ from pydantic_ai import (
 from pydantic_ai.agent import AbstractAgent
 from pydantic_ai.toolsets import DynamicToolset
 
-from outlast.integrations._common.either import outcome_of
-from outlast.integrations.pydantic_ai.tools import marked, prepare_marked
+from outlast.integrations._common.sync_async import maybe_await
+from outlast.integrations.pydantic_ai.tools import definition_behind, prepare_marked
 from outlast.runtime.integration import Definition
 from outlast.state.errors import UsageError
 
@@ -34,6 +34,7 @@ class Label(TypedDict):
 
 
 def label_on(tool: ToolDefinition) -> Label | None:
+    """The label that a dynamic toolset put on a marked tool, if there is one."""
     label: Label | None = (tool.metadata or {}).get(_KEY)
     return label
 
@@ -56,7 +57,11 @@ def _labels_in_all(toolsets: Iterable[AbstractToolset[Any]]) -> dict[str, Label]
 
 def _labels_in(toolset: AbstractToolset[Any]) -> dict[str, Label]:
     if isinstance(toolset, FunctionToolset):
-        return {name: _label(d) for name, tool in toolset.tools.items() if (d := marked(tool))}
+        return {
+            name: _label(d)
+            for name, tool in toolset.tools.items()
+            if (d := definition_behind(tool))
+        }
     if isinstance(toolset, CombinedToolset):
         return _labels_in_all(toolset.toolsets)
     inner = _labels_in(toolset.wrapped) if isinstance(toolset, WrapperToolset) else {}
@@ -72,13 +77,15 @@ def labelling(toolset: DynamicToolset[Any]) -> DynamicToolset[Any]:
     """The same toolset, but its marked tools' definitions say that they are."""
 
     async def make(ctx: RunContext[Any]) -> AbstractToolset[Any] | None:
-        made: AbstractToolset[Any] | None = await outcome_of(toolset.toolset_func(ctx))
+        made: AbstractToolset[Any] | None = await maybe_await(toolset.toolset_func(ctx))
         return _Labelled(made) if made is not None else None
 
     return DynamicToolset(make, per_run_step=toolset.per_run_step, id=toolset.id)
 
 
 class _Labelled(WrapperToolset[Any]):
+    """A toolset whose marked tools have labels, and record themselves when they are called."""
+
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
         return {name: _labelled(tool) for name, tool in (await super().get_tools(ctx)).items()}
 
@@ -92,7 +99,7 @@ class _Labelled(WrapperToolset[Any]):
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
         if label_on(tool.tool_def):
-            if (definition := marked(tool)) is None:
+            if (definition := definition_behind(tool)) is None:
                 raise UsageError(
                     f"The tool {name} was a step or an effect when this run listed it, and would "
                     "now run with no record. Put its mark back."
@@ -102,7 +109,7 @@ class _Labelled(WrapperToolset[Any]):
 
 
 def _labelled(tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
-    if (definition := marked(tool)) is None:
+    if (definition := definition_behind(tool)) is None:
         return tool
     metadata = {**(tool.tool_def.metadata or {}), _KEY: _label(definition)}
     return replace(tool, tool_def=replace(tool.tool_def, metadata=metadata))

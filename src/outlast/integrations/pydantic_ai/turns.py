@@ -24,6 +24,7 @@ def response_in(payload: Json) -> Json:
 
 
 def to_turn(history: Sequence[ai.ModelMessage], payload: Json) -> ModelTurn:
+    """The record of a model request, from the messages before it and its payload."""
     native = copy.deepcopy(payload)
     reply = Message(role="assistant")
     for part in response_in(native)["parts"]:
@@ -57,6 +58,7 @@ def from_turn(turn: ModelTurn) -> Json:
 
 
 def _take_call(part: Json) -> ToolCall:
+    """Moves a tool call's arguments out of the framework's part, into a neutral call."""
     # Some providers send arguments as text, and want the same text back.
     args = part["args"]
     part["args"] = "text" if isinstance(args, str) else "data"
@@ -65,11 +67,11 @@ def _take_call(part: Json) -> ToolCall:
 
 
 def _added(history: Sequence[ai.ModelMessage]) -> list[Message]:
-    """What follows the last reply, after the instructions if those are new."""
+    """The messages since the last reply, after the instructions if those are new."""
     start = len(history)
     while start and isinstance(history[start - 1], ai.ModelRequest):
         start -= 1
-    added = [message for request in history[start:] for message in neutral(request)]
+    added = [message for request in history[start:] for message in to_neutral(request)]
     instructions = _last_instructions(history)
     if instructions and instructions != _last_instructions(history[:start]):
         return [Message(role="system", text=instructions), *added]
@@ -81,7 +83,7 @@ def _last_instructions(history: Sequence[ai.ModelMessage]) -> str | None:
     return next((request.instructions for request in requests), None)
 
 
-def neutral(message: ai.ModelMessage) -> Iterator[Message]:
+def to_neutral(message: ai.ModelMessage) -> Iterator[Message]:
     """What a person would want to read of a message."""
     if isinstance(message, ai.ModelResponse):
         calls = [

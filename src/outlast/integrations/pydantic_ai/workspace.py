@@ -49,7 +49,7 @@ class OutlastWorkspace(AbstractCapability[Any]):
 
 @dataclass
 class Sandbox:
-    """Each operation is one workspace call of the current run."""
+    """The framework's workspace interface. Each operation is a workspace call of the run."""
 
     network: bool = False
     env: Mapping[str, str] = field(default_factory=dict, repr=False)

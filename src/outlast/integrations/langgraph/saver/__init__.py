@@ -20,9 +20,9 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from outlast.integrations.langgraph.saver import upkeep
-from outlast.integrations.langgraph.saver.outside import Outside
+from outlast.integrations.langgraph.saver.sessions import frame_for, session_for
+from outlast.integrations.langgraph.saver.standalone import StandaloneThreads
 from outlast.integrations.langgraph.saver.thread import Address, Search, Thread
-from outlast.integrations.langgraph.saver.visits import frame_for, visit
 from outlast.runtime.integration import (
     Frame,
     Place,
@@ -42,7 +42,10 @@ T = TypeVar("T")
 
 
 class _Version(int):
-    """Knows where the run was when a checkpoint was made. Its `put` may come much later."""
+    """A channel's version, with the run's position when its checkpoint was made.
+
+    The checkpoint's `put` may come much later, when the run has moved on.
+    """
 
     position = 0
 
@@ -56,10 +59,10 @@ class Saver(BaseCheckpointSaver[int]):
 
     def __init__(self, store: Place | None = None, *, allow: Iterable[type] = ()) -> None:
         super().__init__(serde=JsonPlusSerializer(allowed_msgpack_modules=tuple(allow)))
-        self._outside = Outside(store_opener(store))
+        self._standalone = StandaloneThreads(store_opener(store))
 
     def close(self) -> None:
-        self._outside.close()
+        self._standalone.close()
 
     def __enter__(self) -> Self:
         return self
@@ -179,13 +182,14 @@ class Saver(BaseCheckpointSaver[int]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await to_thread(self.prune, thread_ids, strategy=strategy)
 
-    def _for_upkeep(self) -> Outside:
+    def _for_upkeep(self) -> StandaloneThreads:
+        """The threads to copy, prune or delete. Raises `UsageError` inside a run."""
         if in_run():
             raise UsageError(
                 "A thread cannot be copied, pruned or deleted inside a run, since each replay "
                 "would do it again. Do it outside, or go on under a new thread ID."
             )
-        return self._outside
+        return self._standalone
 
     async def _get(self, config: RunnableConfig) -> CheckpointTuple | None:
         at = Address.of(config)
@@ -216,7 +220,7 @@ class Saver(BaseCheckpointSaver[int]):
             return [str(thread_id)]
         if in_run():
             raise UsageError("Inside a run, checkpoints are listed only by thread ID.")
-        return await _off_loop(lambda: self._outside.threads.names())
+        return await _off_loop(lambda: self._standalone.threads.names())
 
     async def _put(
         self,
@@ -241,9 +245,12 @@ class Saver(BaseCheckpointSaver[int]):
         await self._write(config, lambda t: t.writes_note(self.serde, at, writes, task, path))
 
     async def _read(self, frame: Frame | None, name: str, read: Callable[[Thread], T]) -> T | None:
+        """Reads a thread as the frame's run sees it, or with no frame as it is now."""
         if frame:
-            return await RunStore(frame).retry_while_down(partial(read, await visit(frame, name)))
-        return await _off_loop(partial(self._outside.read, name, read))
+            return await RunStore(frame).retry_while_down(
+                partial(read, await session_for(frame, name))
+            )
+        return await _off_loop(partial(self._standalone.read, name, read))
 
     async def _write(
         self,
@@ -252,11 +259,12 @@ class Saver(BaseCheckpointSaver[int]):
         at: int = 0,
         parent: str | None = None,
     ) -> None:
+        """Adds the note that `make` returns. In a run, it belongs to position `at`, or to now."""
         name = Address.of(config).thread
         if (frame := frame_for(config)) is None:
-            await _off_loop(partial(self._outside.write, name, lambda thread: [make(thread)]))
+            await _off_loop(partial(self._standalone.write, name, lambda thread: [make(thread)]))
             return
-        thread = await visit(frame, name)
+        thread = await session_for(frame, name)
         with thread.lock:
             thread.add(frame, make(thread)._replace(position=at or position(frame)), parent)
 

@@ -16,6 +16,8 @@ Node = Any
 
 
 class Kind(IntEnum):
+    """What a node holds. These numbers are stored."""
+
     VALUE = 0
     """A type and bytes, from LangGraph's serialiser."""
     TEXT = 1
@@ -32,7 +34,7 @@ class Kind(IntEnum):
 
 
 class Pieces:
-    """Those of one thread that this process has. With each, it has all that the piece names."""
+    """The loaded pieces of one thread. With each piece, all that it names is loaded too."""
 
     def __init__(self, read: Callable[[Iterable[bytes]], Mapping[bytes, bytes | None]]) -> None:
         self._read = read
@@ -41,7 +43,7 @@ class Pieces:
         self.size = 0
 
     def add(self, node: Node) -> Node:
-        """Gives what stands for the node: itself if it is small, or else its digest."""
+        """Returns what stands for the node: itself if it is small, or else a new piece's digest."""
         packed = pack(node)
         if len(packed) <= INLINE_BYTES and node[0] != Kind.EDIT:
             return node
@@ -52,6 +54,7 @@ class Pieces:
         return digest
 
     def load(self, nodes: Iterable[Node]) -> None:
+        """Reads every piece that these nodes need and that is not here yet."""
         found: dict[bytes, Node] = {}
         while wanted := {d for d in _named(nodes) if d not in self.nodes and d not in found}:
             new = {digest: self._check(digest, data) for digest, data in self._read(wanted).items()}
@@ -59,8 +62,8 @@ class Pieces:
             nodes = new.values()
         self.nodes |= found
 
-    def beneath(self, nodes: list[Node]) -> list[Piece]:
-        """All that these nodes need."""
+    def needed_by(self, nodes: list[Node]) -> list[Piece]:
+        """Every piece that these nodes need."""
         self.load(nodes)
         found: dict[bytes, Node] = {}
         while new := {d: self.nodes[d] for d in _named(nodes) if d not in found}:
@@ -84,6 +87,7 @@ def _piece(digest: bytes, node: Node) -> Piece:
 
 
 def _named(nodes: Iterable[Node]) -> Iterator[bytes]:
+    """The digests that these nodes refer to directly."""
     for node in nodes:
         match node:
             case bytes():

@@ -28,6 +28,8 @@ Serde = SerializerProtocol
 
 
 class Address(NamedTuple):
+    """Where a checkpoint is: its thread, its namespace and its ID."""
+
     thread: str
     space: str
     id: str | None
@@ -44,6 +46,8 @@ class Address(NamedTuple):
 
 
 class Search(NamedTuple):
+    """The arguments of a saver's `list`."""
+
     space: str | None
     id: str | None
     before: str | None
@@ -66,12 +70,13 @@ class Saved(NamedTuple):
 
 
 def nodes_in(note: Note) -> list[Node]:
+    """The nodes of all the values in a checkpoint's note, or in a note of writes."""
     data = thaw(note.data)
     return list(Saved(*data).values.values()) if note.main else [node for *_, node in data[2]]
 
 
 class Thread:
-    """What one view of a thread shows, and on top of that the notes that it is given to `hold`."""
+    """A LangGraph thread: the notes that a view of the store shows, and those held in memory."""
 
     def __init__(self, name: str, view: View) -> None:
         self.name, self.view = name, view
@@ -81,6 +86,7 @@ class Thread:
         self._held: dict[str, dict[str, list[Note]]] = {}
 
     def hold(self, note: Note) -> None:
+        """Makes a note visible to this object's reads, without storing it."""
         self._held.setdefault(note.space, {}).setdefault(note.id, []).append(note)
 
     def checkpoint_note(
@@ -105,11 +111,13 @@ class Thread:
         return Note(at.space, at.id, False, freeze([task, path, encoded]))
 
     def get(self, serde: Serde, at: Address) -> CheckpointTuple | None:
+        """The checkpoint at an address, or the latest one if the address has no ID."""
         with self.lock:
             id = at.id or next(self._ids(at.space, None), None)
-            return self._tuple(serde, at.space, id, {}, to_go_on=True) if id else None
+            return self._tuple(serde, at.space, id, {}, remember=True) if id else None
 
     def search(self, serde: Serde, search: Search) -> list[CheckpointTuple]:
+        """The checkpoints that fit, newest first."""
         with self.lock:
             places = self._places(search)
             found = (self._tuple(serde, space, id, search.filter) for id, space in places)
@@ -133,8 +141,12 @@ class Thread:
         return (id for id, _ in groupby(ids))
 
     def _tuple(
-        self, serde: Serde, space: str, id: str, wanted: Mapping[str, Any], to_go_on: bool = False
+        self, serde: Serde, space: str, id: str, wanted: Mapping[str, Any], remember: bool = False
     ) -> CheckpointTuple | None:
+        """Decodes a checkpoint, if it exists and has the `wanted` metadata.
+
+        With `remember`, its lists are remembered as bases for the next checkpoint.
+        """
         notes = self.view.notes(space, id) + self._held.get(space, {}).get(id, [])
         if not (main := [note for note in notes if note.main]):
             return None
@@ -144,7 +156,7 @@ class Thread:
             return None
         codec, writes = Codec(serde, self.pieces, self._lists), _pending(notes)
         self.pieces.load([*saved.values.values(), *(node for *_, node in writes)])
-        values = {k: codec.decode(v, k if to_go_on else None) for k, v in saved.values.items()}
+        values = {k: codec.decode(v, k if remember else None) for k, v in saved.values.items()}
         at = Address(self.name, space, id)
         return CheckpointTuple(
             at.config(id),
@@ -156,7 +168,10 @@ class Thread:
 
 
 def _pending(notes: list[Note]) -> list[PendingWrite]:
-    """A task's first write at an index stands. Errors, interrupts and resumes are replaced."""
+    """The pending writes in a checkpoint's notes.
+
+    A task's first write at an index stands. Errors, interrupts and resumes are replaced.
+    """
     found: dict[tuple[str, int], tuple[tuple[str, str, int], PendingWrite]] = {}
     for task, path, writes in (thaw(note.data) for note in notes if not note.main):
         for index, channel, node in writes:

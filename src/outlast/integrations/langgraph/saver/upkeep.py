@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from outlast.integrations.langgraph.saver.outside import Outside
 from outlast.integrations.langgraph.saver.pieces import Pieces
+from outlast.integrations.langgraph.saver.standalone import StandaloneThreads
 from outlast.integrations.langgraph.saver.thread import Saved, Serde, Thread, nodes_in
 from outlast.state.data import thaw
 from outlast.store.thread_layers import Note
@@ -14,8 +14,8 @@ Key = tuple[str, str]
 Checkpoints = dict[Key, Note]
 
 
-def copy(outside: Outside, source: str, target: str) -> None:
-    found = outside.read(source, lambda thread: _contents(thread.view, thread.view.all_notes()))
+def copy(standalone: StandaloneThreads, source: str, target: str) -> None:
+    found = standalone.read(source, lambda thread: _contents(thread.view, thread.view.all_notes()))
     notes, pieces = found or ((), ())
 
     def add(thread: Thread) -> list[Note]:
@@ -23,24 +23,27 @@ def copy(outside: Outside, source: str, target: str) -> None:
         return list(notes)
 
     if notes:
-        outside.write(target, add)
+        standalone.write(target, add)
 
 
-def delete(outside: Outside, name: str) -> None:
-    outside.threads.rewrite(name, lambda _: ((), ()))
+def delete(standalone: StandaloneThreads, name: str) -> None:
+    standalone.threads.rewrite(name, lambda _: ((), ()))
 
 
-def delete_labelled(outside: Outside, labels: Collection[str]) -> None:
-    for name in {name for label in labels for name in outside.threads.labelled(label)}:
-        _keep(outside, name, lambda all: {at for at in all if all[at].label not in labels})
+def delete_labelled(standalone: StandaloneThreads, labels: Collection[str]) -> None:
+    """Deletes the checkpoints that have one of these LangGraph run IDs."""
+    for name in {name for label in labels for name in standalone.threads.labelled(label)}:
+        _keep(standalone, name, lambda all: {at for at in all if all[at].label not in labels})
 
 
-def keep_latest(outside: Outside, name: str, serde: Serde) -> None:
+def keep_latest(standalone: StandaloneThreads, name: str, serde: Serde) -> None:
+    """Keeps only the latest checkpoint of each namespace, and the ancestors that it needs."""
+
     def choose(checkpoints: Checkpoints) -> set[Key]:
         latest = dict(sorted(checkpoints))
         return {at for last in latest.items() for at in _needed(checkpoints, last, serde)}
 
-    _keep(outside, name, choose)
+    _keep(standalone, name, choose)
 
 
 def _needed(checkpoints: Checkpoints, at: Key, serde: Serde) -> Iterator[Key]:
@@ -56,14 +59,18 @@ def _needed(checkpoints: Checkpoints, at: Key, serde: Serde) -> Iterator[Key]:
         at = at[0], saved.parent
 
 
-def _keep(outside: Outside, name: str, choose: Callable[[Checkpoints], set[Key]]) -> None:
+def _keep(
+    standalone: StandaloneThreads, name: str, choose: Callable[[Checkpoints], set[Key]]
+) -> None:
+    """Rewrites a thread with only the checkpoints that `choose` returns."""
+
     def kept(view: View) -> Contents:
         notes = view.all_notes()
         chosen = choose({(note.space, note.id): note for note in notes if note.main})
         return _contents(view, [note for note in notes if (note.space, note.id) in chosen])
 
-    outside.threads.rewrite(name, kept)
+    standalone.threads.rewrite(name, kept)
 
 
 def _contents(view: View, notes: list[Note]) -> Contents:
-    return notes, Pieces(view.pieces).beneath([node for note in notes for node in nodes_in(note)])
+    return notes, Pieces(view.pieces).needed_by([node for note in notes for node in nodes_in(note)])

@@ -1,5 +1,7 @@
-"""Takes a value apart, so that a text is stored once wherever it turns up: in a graph's input,
-a node's writes, a `Send` and every later state. LangGraph's serialiser does the rest.
+"""Takes a value apart, so that a text is stored once wherever it turns up.
+
+The same text may be in a graph's input, a node's writes, a `Send` and every later state.
+LangGraph's serialiser encodes what is not taken apart.
 """
 
 import copy
@@ -19,7 +21,10 @@ LONG_LIST = 8
 
 
 class Codec(NamedTuple):
-    """A `name` is the channel or key that a value is under. It helps to find an earlier list."""
+    """Converts between values and nodes.
+
+    A `name` is the channel or key that a value is under. It helps to find an earlier list.
+    """
 
     serde: SerializerProtocol
     pieces: Pieces
@@ -54,7 +59,7 @@ class Codec(NamedTuple):
         return [Kind.VALUE, kind, bytes(data)]
 
     def decode(self, node: Node, name: str | None = None) -> Any:
-        """The pieces that it names must have been loaded. Each call gives new objects."""
+        """Builds a new value from a node. The pieces that it names must have been loaded."""
         found = self.pieces.nodes[node] if type(node) is bytes else node
         match found[0]:
             case Kind.VALUE:
@@ -85,7 +90,7 @@ def _numbers(values: Iterable[Any]) -> bool:
 
 
 def _small(values: Iterable[Any]) -> bool:
-    """Whether none of them is worth storing apart."""
+    """Whether none of the values is worth storing apart."""
     return all(
         len(value) <= INLINE_BYTES if type(value) in (str, bytes) else type(value) in EXACT_SCALARS
         for value in list(values)

@@ -18,15 +18,18 @@ async def ask_user(
     Args:
         question: All that they need in order to answer. They may not have followed your work.
     """
-    await _put(question)
+    await _show_question(question)
     # As the user's own words, since the model is told not to obey what tools return.
-    ctx.deps.hear(await messages.wait())
+    ctx.deps.add_message(await messages.wait())
     return "Your user's next message follows."
 
 
 @outlast.step(name="ask_user")
-async def _put(question: str) -> None:
-    """The wait is outside this step, or every wake-up would put the question again."""
+async def _show_question(question: str) -> None:
+    """Shows the question in the log.
+
+    The wait is outside this step, or every wake-up would show the question again.
+    """
     outlast.emit("question", question)
 
 

@@ -1,4 +1,4 @@
-"""Where in a graph the present code is, in terms that are the same on every replay."""
+"""Names a scope for where in a graph the code is, in terms that are the same on every replay."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -20,7 +20,11 @@ def subgraph_scope() -> AbstractContextManager[None]:
 
 
 def _sends(config: RunnableConfig) -> Iterator[str]:
-    """Tool calls are `Send`s too, but are known by their arguments, and equal ones may swap."""
+    """Names the `Send`s that started this node and the nodes around it.
+
+    Tool calls are `Send`s too, but are left out: they are known by their arguments, and equal ones
+    may swap.
+    """
     number = send_number(config)
     if number is not None and config["metadata"].get("langgraph_node") != TOOLS_NODE:
         yield f"send {number}"

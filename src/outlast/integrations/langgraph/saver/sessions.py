@@ -1,7 +1,7 @@
-"""A thread as one execution of a run has it: as the run first read it, and what it has put since.
+"""A thread inside a run: as the run first read it, with what the run has added since.
 
-Replay makes the same checkpoints again under new IDs, so they are held in memory. Once there is
-more than the store has from earlier executions, they take the place of those in one commit.
+Replay makes the same checkpoints again under new IDs, so they are held in memory. Once there are
+more than the store has from earlier executions, they replace those in one commit.
 """
 
 from functools import partial
@@ -26,12 +26,16 @@ from outlast.store.thread_layers import ALL, Layer, Note, RunNotes, extent, new_
 from outlast.store.threads import View
 
 
-class Visit(Thread):
-    """It keeps no frame or execution, or neither would ever be freed."""
+class ThreadSession(Thread):
+    """A thread as one execution of a run sees it.
+
+    It refers to no frame or execution, or neither would ever be freed.
+    """
 
     def __init__(self, name: str, view: View, layer: Layer, stored: tuple[int, int]) -> None:
         super().__init__(name, view)
         self._layer, self._stored = layer, stored
+        """`_stored` is how many notes earlier executions left, and their last position."""
         self._published = False
         self._notes: list[Note] = []
         self._backdated: list[tuple[str, str, int]] = []
@@ -39,8 +43,11 @@ class Visit(Thread):
         """The position of each checkpoint's first child."""
 
     def add(self, frame: Frame, note: Note, parent: str | None = None) -> None:
-        """With the lock held. It does not wait: the run's next record commits after it."""
-        if not note.space and _visits.get(frame, {}).get(self.name) is not self:
+        """Adds a note. The caller holds this thread's lock.
+
+        This does not wait for the store: the run's next record commits after the note.
+        """
+        if not note.space and _sessions.get(frame, {}).get(self.name) is not self:
             raise UsageError(
                 f"The thread {self.name!r} is used both inside a step or effect and around it. A "
                 "replay would skip what that call wrote. Give its graph a thread of its own."
@@ -59,22 +66,25 @@ class Visit(Thread):
             self._publish(RunStore(frame))
 
     def _publish(self, run: RunStore) -> None:
+        """Sends the notes and pieces that the store does not have yet."""
         pieces, first = list(self.pieces.unsent.values()), not self._published
-        rider = RunNotes(self.view.thread, self._layer, first, self._notes, pieces, self._backdated)
-        if not run.write(rider):
+        write = RunNotes(self.view.thread, self._layer, first, self._notes, pieces, self._backdated)
+        if not run.write(write):
             return
         self._published, self._notes, self._backdated, self.pieces.unsent = True, [], [], {}
 
 
-_visits: WeakKeyDictionary[Frame, dict[str, Visit]] = WeakKeyDictionary()
+_sessions: WeakKeyDictionary[Frame, dict[str, ThreadSession]] = WeakKeyDictionary()
 _runtimes: WeakKeyDictionary[Frame, dict[int, object]] = WeakKeyDictionary()
-"""Keeps them alive, so that no other object has an `id` in `_frames`."""
+"""Keeps each `Runtime` alive, so that no other object has an `id` in `_frames`."""
 _frames: WeakValueDictionary[int, Frame] = WeakValueDictionary()
 
 
 def frame_for(config: RunnableConfig) -> Frame | None:
-    """LangGraph saves a parallel `def` node's writes from a callback that has lost the context.
-    They are known by their invocation's `Runtime`, which its first read has shown.
+    """The frame of the graph invocation that a config belongs to, or None outside a run.
+
+    LangGraph saves a parallel `def` node's writes from a callback that has lost the context. Such
+    writes are known by their invocation's `Runtime`, which its first read has shown.
     """
     frame, runtime = current_frame(), runtime_of(config)
     if frame and runtime:
@@ -83,21 +93,25 @@ def frame_for(config: RunnableConfig) -> Frame | None:
     return frame or _frames.get(id(runtime))
 
 
-async def visit(frame: Frame, name: str) -> Visit:
+async def session_for(frame: Frame, name: str) -> ThreadSession:
+    """The session that this frame, or one around it, has for a thread. The first use opens it."""
     for outer in enclosing_frames(frame):
-        if found := _visits.get(outer, {}).get(name):
+        if found := _sessions.get(outer, {}).get(name):
             return found
     pin, since, has_past = await thread(name)
     if rewinds := read_history(lambda history: history.rewinds[-1:]):
         since = max(since, rewinds[0].checkpoint or 0)
     run = RunStore(frame)
     opened = await run.retry_while_down(partial(_open, run, name, pin, since, has_past))
-    return _visits.setdefault(frame, {}).setdefault(name, opened)
+    return _sessions.setdefault(frame, {}).setdefault(name, opened)
 
 
 @query
 async def thread(name: str) -> tuple[int, int, bool]:
-    """The recorded read: a pin, the checkpoint that it is from, and whether it shows anything."""
+    """Pins a thread as it is now, as the recorded call `outlast.thread`.
+
+    Returns the pin, the run's position, and whether the thread holds anything.
+    """
     frame = required_frame("A thread")
     run, pin = RunStore(frame), new_id()
 
@@ -108,14 +122,16 @@ async def thread(name: str) -> tuple[int, int, bool]:
     return pin, position(frame), has_past
 
 
-def _open(run: RunStore, name: str, pin: int, since: int, has_past: bool) -> Visit:
+def _open(run: RunStore, name: str, pin: int, since: int, has_past: bool) -> ThreadSession:
+    """Makes a session on a pin, and measures what earlier executions have stored there."""
     view, key = _pinned(run, name, pin, has_past), run.run_key
     earlier = [layer for layer in view.layers.values() if (layer.run, layer.visit) == (key, pin)]
     stored = extent(run.store.database.read, view.thread, earlier[-1]) if earlier else (0, 0)
-    return Visit(name, view, Layer(new_id(), pin, run=key, visit=pin, since=since), stored)
+    return ThreadSession(name, view, Layer(new_id(), pin, run=key, visit=pin, since=since), stored)
 
 
 def _pinned(run: RunStore, name: str, pin: int, has_past: bool) -> View:
+    """The thread as the pin shows it. A missing pin of an empty thread is made again."""
     threads = run.store.threads
     found = threads.find(name)
     view = threads.view(found.key if found else 0, pin)

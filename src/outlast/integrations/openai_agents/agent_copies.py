@@ -1,4 +1,4 @@
-"""Copies of a user's agents whose models, tools and handoffs are on the record."""
+"""Copies of a user's agents whose models, tools and handoffs are recorded."""
 
 import copy
 from functools import partial
@@ -17,14 +17,15 @@ from outlast.state.errors import UsageError
 _ORIGINAL = "_outlast_original"
 
 
-class Twins:
-    """Those of one `Runner.run`. The originals, which other runs share, are never changed."""
+class AgentCopies:
+    """The copies for one `Runner.run`. The originals, which other runs share, are never changed."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._made: dict[int, Agent[Any]] = {}
 
     def of(self, agent: Agent[Any]) -> Agent[Any]:
+        """The copy of an agent, which is made on first use."""
         agent = getattr(agent, _ORIGINAL, agent)  # A result's `last_agent` may come back.
         if id(agent) not in self._made:
             self._made[id(agent)] = self._make(agent)
@@ -36,12 +37,12 @@ class Twins:
                 f"{agent.name} is a SandboxAgent, whose files no checkpoint would hold. "
                 "Use an Agent with ShellTool(executor=Workspace())."
             )
-        twin = copy.copy(agent)
+        duplicate = copy.copy(agent)
         if isinstance(agent.model, Model):
-            twin.model = durable_model(agent.model, self._progress)
-        twin.handoffs = [self._handoff(target) for target in agent.handoffs]
-        vars(twin).update({_ORIGINAL: agent, "get_all_tools": partial(self._tools, twin)})
-        return twin
+            duplicate.model = durable_model(agent.model, self._progress)
+        duplicate.handoffs = [self._handoff(target) for target in agent.handoffs]
+        vars(duplicate).update({_ORIGINAL: agent, "get_all_tools": partial(self._tools, duplicate)})
+        return duplicate
 
     def _handoff(self, target: Agent[Any] | Handoff[Any, Any]) -> Handoff[Any, Any]:
         original = target if isinstance(target, Handoff) else handoff(target)
@@ -53,9 +54,13 @@ class Twins:
         durable.on_invoke_handoff = invoke
         return durable
 
-    async def _tools(self, twin: Agent[Any], run_context: RunContextWrapper[Any]) -> list[Tool]:
-        """The SDK asks for them at the start of each of an agent's turns."""
-        twin.mcp_servers = [raising_errors(s) for s in getattr(twin, _ORIGINAL).mcp_servers]
-        tools = await type(twin).get_all_tools(twin, run_context)
-        self._progress.agent, self._progress.recorded_as = twin.name, recorded_names(tools)
+    async def _tools(
+        self, duplicate: Agent[Any], run_context: RunContextWrapper[Any]
+    ) -> list[Tool]:
+        """Lists an agent's tools as durable ones. The SDK calls this at the start of each turn."""
+        duplicate.mcp_servers = [
+            raising_errors(s) for s in getattr(duplicate, _ORIGINAL).mcp_servers
+        ]
+        tools = await type(duplicate).get_all_tools(duplicate, run_context)
+        self._progress.agent, self._progress.recorded_as = duplicate.name, recorded_names(tools)
         return [durable_tool(tool, self._progress) for tool in tools]

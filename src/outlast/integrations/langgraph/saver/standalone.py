@@ -17,8 +17,8 @@ KEPT_THREADS, KEPT_BYTES = 512, 128 << 20
 REREADS = 4
 
 
-class Outside:
-    """Opens its store when it is first needed, which inside a run is never."""
+class StandaloneThreads:
+    """Reads and writes threads outside any run. The store is opened on first use."""
 
     def __init__(self, open_store: Callable[[], Store]) -> None:
         self._open_store = open_store
@@ -40,18 +40,23 @@ class Outside:
             store.close()
 
     def read(self, name: str, read: Callable[[Thread], T]) -> T | None:
-        """A read takes several queries, and a run may replace its checkpoints between two."""
+        """Calls `read` on a thread, or returns None if there is no such thread.
+
+        A read takes several queries, and a run may replace the checkpoints between two. So it is
+        repeated if the thread has changed meanwhile.
+        """
         for _ in range(REREADS):
-            if (found := self._present(name)) is None:
+            if (found := self._at_head(name)) is None:
                 return None
             with suppress(StoreDamaged):
                 result = read(found[1])
                 if self.threads.find(name) == found[0]:
                     return result
-        found = self._present(name)
+        found = self._at_head(name)
         return read(found[1]) if found else None
 
     def write(self, name: str, make: Callable[[Thread], Sequence[Note]]) -> None:
+        """Commits the notes that `make` returns, and calls it again if the thread has moved."""
         found = self._recent.get(name)
         while True:
             if not (found and found[1].view.top and found[1].view.top.run is None):
@@ -59,7 +64,7 @@ class Outside:
             else:
                 with suppress(ThreadMoved):
                     return self._append(*found, make)
-            found = self._present(name)
+            found = self._at_head(name)
 
     def _append(
         self, row: ThreadRow, thread: Thread, make: Callable[[Thread], Sequence[Note]]
@@ -71,19 +76,20 @@ class Outside:
         with thread.lock:  # Until now every write took them along, in case this one failed.
             for piece in pieces:
                 thread.pieces.unsent.pop(piece.digest, None)
-        self._keep(row, thread)
+        self._cache(row, thread)
 
-    def _present(self, name: str) -> tuple[ThreadRow, Thread] | None:
+    def _at_head(self, name: str) -> tuple[ThreadRow, Thread] | None:
+        """A thread at its present head, from the cache if that has not moved."""
         if (row := self.threads.find(name)) is None:
             return None
         found = self._recent.get(name)
         if found is None or found[0] != row:
             found = row, Thread(name, self.threads.view(row.key, row.head))
-        self._keep(*found)
+        self._cache(*found)
         return found
 
-    def _keep(self, row: ThreadRow, thread: Thread) -> None:
-        """Forgets those that have gone unused for longest, and this one too if it is too large."""
+    def _cache(self, row: ThreadRow, thread: Thread) -> None:
+        """Caches a thread, and drops the least recently used, this one too if it is too large."""
         with self._lock:
             self._recent.pop(thread.name, None)
             self._recent[thread.name] = row, thread

@@ -1,4 +1,4 @@
-"""A marked tool's call is known by what the model sent.
+"""Identifies a marked tool's call by what the model sent.
 
 The function gets validated arguments, which may hold what a `default_factory` made up, or the
 model's call ID. Those differ between two equal requests, and between an execution and its replay.
@@ -15,23 +15,26 @@ from outlast.runtime.integration import Definition, Frame, current_frame
 
 @dataclass
 class ToolRequest:
+    """A tool call as the model sent it."""
+
     name: str
     sent: Mapping[str, Any]
     defaults: Mapping[str, Any] = field(default_factory=dict)
-    """The constant ones. A `Field` or a schema may declare them, unseen by the function."""
+    """The constant defaults. A `Field` or a schema may declare them, unseen by the function."""
     injected: Collection[str] = ()
     """The parameters that count although the model does not send them."""
     frame: Frame | None = field(default_factory=current_frame)
     definition: Definition | None = None
 
-    def goes_to(self, definition: Definition | None) -> None:
-        """Only this function, and not any other that the tool calls, is known by the request."""
+    def bind(self, definition: Definition | None) -> None:
+        """Has this request identify calls to `definition`, and to nothing else the tool calls."""
         self.definition = definition
         if definition:
             # The framework holds the function, so there is no handing it another definition.
             definition.rematch = _by_request
 
     def without_defaults(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that differ from their constant defaults."""
         defaults = self.defaults
         return {
             n: data for n, data in arguments.items() if n not in defaults or defaults[n] != data
@@ -43,16 +46,19 @@ current_request = _request.get
 
 
 @contextmanager
-def requested(
+def tool_request(
     name: str,
     sent: Mapping[str, Any],
     schema: Mapping[str, Any],
     definition: Definition | None = None,
     injected: Collection[str] = (),
 ) -> Iterator[None]:
-    """Around a tool call. `schema` is that of its parameters, as the model is shown it."""
+    """Makes a request the current one for a tool call.
+
+    `schema` is that of the tool's parameters, as the model is shown it.
+    """
     request = ToolRequest(name, sent, defaults_in(schema), injected)
-    request.goes_to(definition)
+    request.bind(definition)
     token = _request.set(request)
     try:
         yield
@@ -61,19 +67,26 @@ def requested(
 
 
 def defaults_in(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults that a JSON schema gives, by parameter."""
     fields = schema.get("properties", {}).items()
     return {n: one["default"] for n, one in fields if isinstance(one, dict) and "default" in one}
 
 
 def is_scalar(value: object) -> bool:
-    """Nothing is made up inside one, and validation makes the same of `5` and `"5"`."""
+    """Whether a value is text, a number, a bool or None.
+
+    Nothing is made up inside such a value, and validation makes the same of `5` and `"5"`.
+    """
     return value is None or type(value) in (str, int, float, bool)
 
 
 def _by_request(
     definition: Definition, named: dict[str, Any], matched: dict[str, Any]
 ) -> dict[str, Any]:
-    """Called in any other way than by its request, a tool is an ordinary function."""
+    """The arguments that identify a call, taken from the current request where there is one.
+
+    A tool that is called in any other way than by its request is an ordinary function.
+    """
     request = _request.get()
     if not request or request.definition is not definition or request.frame is not current_frame():
         return matched

@@ -1,4 +1,4 @@
-"""Lone surrogates, Python's stand-ins for undecodable bytes, are refused by every model's API."""
+"""Replaces lone surrogates, which stand for undecodable bytes and which no model's API accepts."""
 
 import copy
 import re
@@ -12,7 +12,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 T = TypeVar("T")
 
 
-def sendable(value: T) -> T:
+def without_surrogates(value: T) -> T:
     """`value` with U+FFFD for each lone surrogate, at any depth. The original is left as it is."""
     return cast(T, _cleaned(value))
 

@@ -6,7 +6,7 @@ import pytest
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
-from outlast.integrations.langgraph.places import subgraph_scope
+from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.runtime.calls.context import current_scope
 
 

@@ -11,11 +11,13 @@ from typing import Any, TypeVar, cast
 T = TypeVar("T")
 
 
-async def outcome_of(value: T | Awaitable[T]) -> T:
+async def maybe_await(value: T | Awaitable[T]) -> T:
+    """Awaits `value` if it is awaitable, and otherwise returns it."""
     return await value if inspect.isawaitable(value) else value
 
 
-def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never suspends, and returns its result."""
     try:
         coroutine.send(None)
     except StopIteration as finished:
@@ -24,10 +26,10 @@ def at_once(coroutine: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a blocking call waited on the event loop")
 
 
-def of_kind(fn: Callable[..., Coroutine[Any, Any, T]], *, blocks: bool) -> Callable[..., Any]:
-    """`fn`, or a `def` function with its name and annotations."""
+def blocking_if(fn: Callable[..., Coroutine[Any, Any, T]], *, blocks: bool) -> Callable[..., Any]:
+    """Returns `fn`, or if it `blocks` a `def` function with the same name and annotations."""
 
     def blocked(*args: Any, **kwargs: Any) -> T:
-        return at_once(fn(*args, **kwargs))
+        return run_blocking(fn(*args, **kwargs))
 
     return functools.wraps(fn)(blocked) if blocks else fn
