@@ -18,6 +18,8 @@ def without_surrogates(value: T) -> T:
 
 
 def _cleaned(value: Any) -> Any:
+    if type(value) is str and value.isascii():  # Python knows this without reading the text.
+        return value
     if isinstance(value, str | PurePath):
         text, changes = SURROGATE.subn("\ufffd", str(value))
         return text if changes else value
