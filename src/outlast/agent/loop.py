@@ -102,7 +102,7 @@ class _Conversation:
     boundaries: Boundaries
     messages: list[ModelMessage] = field(default_factory=list)
     _hidden: int = 0
-    """How many messages after the first one the framework was last not shown."""
+    """How many messages, from the second on, are kept from the framework."""
 
     @property
     def has_reply(self) -> bool:

@@ -1,4 +1,4 @@
-"""For the calls that an agent still needs after a cancel has cut them off."""
+"""Repeats the calls that an agent still needs after a cancel has cut them off."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress

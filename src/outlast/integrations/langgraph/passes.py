@@ -72,7 +72,7 @@ class _Addresses:
 
 @dataclass
 class GraphInvocation:
-    """One invocation of a graph, with all of its resumes."""
+    """An invocation of a graph, with all of its resumes."""
 
     place: str = ""
     """The path of nodes that leads to it."""

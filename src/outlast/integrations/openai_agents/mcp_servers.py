@@ -16,7 +16,7 @@ class McpToolError(UserError):
 
 
 def raising_errors(server: "MCPServer") -> "MCPServer":
-    """The same server, with the same connection and state, but it raises such a result."""
+    """A view of a server that shares its connection and state, and raises error results."""
     if getattr(server, "max_retry_attempts", 0):
         raise UsageError(
             f"The MCP server {server.name} would send a failed call again behind the ledger's "

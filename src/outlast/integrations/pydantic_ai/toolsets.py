@@ -74,7 +74,7 @@ def _labels_in(toolset: AbstractToolset[Any]) -> dict[str, Label]:
 
 
 def labelling(toolset: DynamicToolset[Any]) -> DynamicToolset[Any]:
-    """The same toolset, but its marked tools' definitions say that they are."""
+    """Wraps a dynamic toolset so that the definitions of its marked tools carry labels."""
 
     async def make(ctx: RunContext[Any]) -> AbstractToolset[Any] | None:
         made: AbstractToolset[Any] | None = await maybe_await(toolset.toolset_func(ctx))

@@ -47,7 +47,7 @@ def stored(world):
         thread = store.threads.find("thread")
         view = store.threads.view(thread.key, thread.head)
         notes = view.all_notes()
-        pieces = Pieces(view.pieces).beneath([n for note in notes for n in nodes_in(note)])
+        pieces = Pieces(view.pieces).needed_by([n for note in notes for n in nodes_in(note)])
     return [item.data for item in (*notes, *pieces)]
 
 

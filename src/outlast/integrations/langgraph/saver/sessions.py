@@ -34,8 +34,9 @@ class ThreadSession(Thread):
 
     def __init__(self, name: str, view: View, layer: Layer, stored: tuple[int, int]) -> None:
         super().__init__(name, view)
-        self._layer, self._stored = layer, stored
-        """`_stored` is how many notes earlier executions left, and their last position."""
+        self._layer = layer
+        self._stored = stored
+        """How many notes earlier executions left, and the position of their last checkpoint."""
         self._published = False
         self._notes: list[Note] = []
         self._backdated: list[tuple[str, str, int]] = []
