@@ -8,7 +8,7 @@ import pytest
 
 import outlast
 from outlast.runtime.upkeep.check import check_store
-from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.progress import ProgressMeter
 from tests.fleet.tasks import either_route
 from tests.runtime.upkeep import tasks
 from tests.runtime.upkeep.tasks import BULK, data_at, noise, rewrite
@@ -22,7 +22,7 @@ def _in_the_bucket(world, minio):
 
 def problems(world):
     with closing(world.open_store()) as store:
-        return check_store(store, Meter()).problems
+        return check_store(store, ProgressMeter()).problems
 
 
 def pack_bytes(world):

@@ -7,7 +7,7 @@ import pytest
 import zstandard
 
 from outlast.runtime.upkeep.check import check_store
-from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.state.errors import StoreDamaged, StoreError, UsageError
 from outlast.store.blobs import MAX_BLOB, digest_of
 from outlast.store.pack_storage import cache
@@ -54,7 +54,7 @@ def test_blobs_exist_once_committed_and_only_bulk_makes_a_pack(store, open_store
     assert read(store, blobs) == read(open_store(), blobs) == blobs
     assert open_store().blobs.get_many(map(digest_of, blobs)) == {digest_of(b): b for b in blobs}
     assert len(store.blobs.packs.sizes()) == packs
-    assert check_store(store, Meter()).ok
+    assert check_store(store, ProgressMeter()).ok
 
 
 @cached
@@ -72,7 +72,7 @@ def test_a_damaged_pack_is_noticed(store, open_store, damage):
 
     with pytest.raises(StoreDamaged, match="outlast check"):
         read(open_store(), BULK[-1:])
-    assert not check_store(store, Meter()).ok  # Even where the cache has a sound copy.
+    assert not check_store(store, ProgressMeter()).ok  # Even where the cache has a sound copy.
 
 
 @pytest.mark.stores("postgres")

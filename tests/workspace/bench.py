@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from outlast.runtime.upkeep.reach import Reach
+from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.errors import StoreDamaged
 from outlast.store.blobs import Blobs
 from outlast.store.sqlite import SQLite
@@ -50,7 +50,7 @@ class Bench:
 
     def damaged(self, *digests):
         """Why each damaged snapshot is damaged, found as `outlast check` finds it."""
-        reach = Reach(self.blobs, lambda: None, lambda digest: len(self.blobs.get(digest)))
+        reach = SnapshotWalker(self.blobs, lambda: None, lambda digest: len(self.blobs.get(digest)))
         return _failures(reach.snapshot, digests)
 
     def damaged_blobs(self):

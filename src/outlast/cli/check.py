@@ -13,7 +13,7 @@ from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.service.checks import Rehearsed, Verdict
+    from outlast.runtime.service.checks import CheckResult, Rehearsed
 
 _OUTCOMES = {
     "diverges": "would diverge",
@@ -54,7 +54,7 @@ def _replay_lines(replays: "list[Rehearsed]", app: str) -> list[str]:
     return [*lines, f"{len(replays) - len(lines):,} of {unfinished} would resume on {app}."]
 
 
-def _verdict_text(verdict: "Verdict", settings: Settings) -> str:
+def _verdict_text(verdict: "CheckResult", settings: Settings) -> str:
     if verdict.ok:
         holds = count(verdict.runs, "run")
         if verdict.pruned:

@@ -1,1 +1,1 @@
-"""Records, task state, the value codec and errors: plain data, no I/O."""
+"""Entries, history, task state, the value codec and errors: plain data, no I/O."""

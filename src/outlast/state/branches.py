@@ -7,7 +7,7 @@ from outlast.state.entries import Entry, Rewound
 
 
 class Branch:
-    """The present branch: all since the last rewind, then all that led up to its target."""
+    """The present branch: all since the last rewind, and all that led to that rewind's target."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         gaps: list[int] = []

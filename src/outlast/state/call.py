@@ -17,7 +17,10 @@ from outlast.state.entries import (
 
 
 class Call:
-    """A long run has very many, so each sets only what differs from these defaults."""
+    """The state of one call.
+
+    A long run has very many calls, so each sets only what differs from the class's defaults.
+    """
 
     scope: tuple[str, ...] = ()
     branch: tuple[bytes, ...] = ()
@@ -26,26 +29,29 @@ class Call:
     cancellation: Cancellation | None = None
     """With an outcome too, the call ended before the cancellation could stop it."""
     cleared: bool = False
-    """It was once found to duplicate nothing, so it is not held back again."""
+    """The call was once found to duplicate nothing, so replay does not hold it back again."""
     in_flight: bool = False
+    """The latest execution has started the body, and has recorded no end."""
     intended: bool = False
-    """Its intent was committed, so its body may have reached the outside world."""
+    """An intent was committed, so the body may have reached the outside world."""
     asks: bool = False
-    """It is in doubt, and only a person can settle it."""
+    """The call is in doubt, and only a person can settle it."""
     left_behind: bool = False
-    """It is on a branch that a rewind has left."""
+    """The call is on a branch that a rewind has left."""
     accepted: bool = False
-    """A person accepted that the task no longer asks for it."""
+    """A person accepted that the task no longer asks for the call."""
     superseded: bool = False
-    """It failed, and a later call took over its ledger entry."""
+    """The call failed, and a later call took over its ledger entry."""
     attempts: int = 0
-    """Those that have failed."""
+    """How many attempts have failed."""
     retry: Retrying | None = None
     wait: WaitFor | None = None
     signal: Signal | None = None
-    """The one that it received."""
+    """The signal that the call received."""
     resolution: Resolved | None = None
+    """A person's verdict that has not been carried out yet."""
     key: str | None = None
+    """The key of the call's ledger entry."""
 
     def __init__(
         self, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
@@ -55,19 +61,19 @@ class Call:
         if scope or branch:
             self.scope, self.branch = scope, branch
         self.since = first.time
-        """When its latest attempt began."""
+        """When the latest attempt began."""
         self.began_at = first.time - first.ago if isinstance(first, Started) else first.time
         self.execution_began_at = execution_began_at
-        """When the execution began that wrote its first entry."""
+        """When the execution began that wrote the call's first entry."""
 
-    def adopt(self, child: "Call") -> None:
+    def add_child(self, child: "Call") -> None:
         if not isinstance(self.children, list):
             self.children = []
         self.children.append(child)
 
     @property
     def record(self) -> Result | Failure | Cancellation | None:
-        """What the task was given."""
+        """The entry whose outcome the task was given, if the call has ended."""
         return self.cancellation or self.outcome
 
     @property
@@ -76,7 +82,7 @@ class Call:
 
     @property
     def is_open(self) -> bool:
-        """It has not ended, and is not inside a call that has."""
+        """Whether the call has not ended, and is not inside a call that has."""
         return not self.record and not any(outer.record for outer in self.ancestors())
 
     @property
@@ -99,6 +105,7 @@ class Call:
 
     @property
     def changed_something(self) -> bool:
+        """Whether the call may have changed the outside world, or did change the files."""
         return self.key is not None or (self.role == "workspace" and self.result is not None)
 
     def ancestors(self) -> Iterator["Call"]:
@@ -114,6 +121,7 @@ class Call:
             yield from child.family()
 
     def reopen(self) -> None:
+        """Forgets a failure or a cancellation, so that the call runs again. A result stays."""
         if self.outcome and not self.result:
             self.outcome = None
         self.cancellation = None

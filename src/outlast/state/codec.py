@@ -15,7 +15,10 @@ _BUILT_IN = ("builtins", "typing", "types", "collections.abc")
 
 
 class Codec:
-    """Raises `BadValue` with a clause, for the caller to say whose value it was."""
+    """Converts the values of one annotation to plain data and back.
+
+    A `BadValue` from here holds only a clause, so that the caller can say whose value it was.
+    """
 
     def __init__(self, annotation: Any) -> None:
         self.type_name = ", ".join(dict.fromkeys(_custom_types(annotation)))
@@ -36,7 +39,7 @@ class Codec:
 
     @cached_property
     def _adapter(self) -> TypeAdapter[Any]:
-        """The first one that a process makes is slow, and plain text needs none."""
+        """Made only when needed, since a process's first adapter is slow and text needs none."""
         try:
             return TypeAdapter(self._annotation)
         except (PydanticUserError, NameError) as error:

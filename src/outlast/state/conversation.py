@@ -23,7 +23,7 @@ class ToolCall(BaseModel, defer_build=True):
 
 
 class Message(BaseModel, defer_build=True):
-    """One message. `tool_name` and `tool_call_id` say which call a `tool` message answers."""
+    """A message. `tool_name` and `tool_call_id` say which call a `tool` message answers."""
 
     role: Literal["system", "user", "assistant", "tool"]
     text: str = ""

@@ -28,7 +28,7 @@ _ANY: TypeAdapter[Any] = TypeAdapter(Any, config={"defer_build": True})
 
 
 class _Zstd(threading.local):
-    """These objects are costly to make, and unsafe to share between threads."""
+    """A compressor and a decompressor for each thread. They are costly, and unsafe to share."""
 
     def __init__(self) -> None:
         self.compress = zstandard.ZstdCompressor(level=1).compress
@@ -58,7 +58,7 @@ def _unpack_integer(_code: int, digits: bytes) -> int:
 
 
 class _Packers(threading.local):
-    """A packer is costly to make too, and keeps the largest buffer that it has needed."""
+    """A packer for each thread. It is costly to make, and keeps its largest buffer."""
 
     def __init__(self) -> None:
         self.renew()
@@ -82,6 +82,7 @@ def freeze(data: Any) -> bytes:
 
 
 def thaw(frozen: bytes | None) -> Any:
+    """The reverse of `freeze`."""
     if frozen is None:
         return None
     try:
@@ -123,7 +124,7 @@ def is_model(value: Any) -> bool:
 
 
 def by_inference(value: Any) -> Any:
-    """One step from a type that pydantic knows towards plain data."""
+    """Converts a value of a type that pydantic knows, one step towards plain data."""
     if isinstance(value, set | frozenset):
         # Sorted, since the order of a set changes from one process to the next.
         return sorted((plain(item, by_inference) for item in value), key=pack)
@@ -137,7 +138,7 @@ def by_inference(value: Any) -> Any:
 
 
 def without_secrets(value: Any) -> Any:
-    """For values that must come back: pydantic would store a secret as asterisks."""
+    """As `by_inference`, but refuses a secret, which pydantic would store as asterisks."""
     if isinstance(value, SecretStr | SecretBytes):
         raise BadValue(f"{type(value).__name__} is never stored")
     return by_inference(value)

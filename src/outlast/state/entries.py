@@ -51,9 +51,9 @@ class CallHeader(NamedTuple):
     equal calls."""
     role: Role
     preview: str
-    """The first characters of its arguments."""
+    """The first characters of the call's arguments."""
     parent: int | None
-    """The number of the call that it is inside."""
+    """The number of the call that this one is inside."""
     scope: tuple[str, ...] = ()
     branch: tuple[bytes, ...] = ()
     """The tasks of `asyncio.as_completed` that it was made in, outermost first."""
@@ -107,8 +107,10 @@ class Recovery(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class Entry:
+    """A line of a run's journal. The journal sets `seq`, `time` and `checkpoint` on append."""
+
     kind: ClassVar[str]
-    """Its stored name."""
+    """The entry's stored name."""
     is_checkpoint: ClassVar[bool] = False
 
     name: str = ""
@@ -139,7 +141,7 @@ class CallEntry(Entry):
 
 @dataclass(slots=True, kw_only=True)
 class Started(CallEntry):
-    """Written for workspace calls, slow calls and calls with something inside."""
+    """A body is running. Written for workspace calls, slow calls and calls with calls inside."""
 
     kind = "started"
     ago: float = 0.0
@@ -155,7 +157,7 @@ class Intent(CallEntry):
 
     kind = "intent"
     digest: bytes | None = None
-    """Of a new effect's matched arguments."""
+    """A digest of a new effect's matched arguments."""
     undo: str | None = None
     """The module that has the effect's `undo` hook."""
     undoes: str | None = None
@@ -258,7 +260,7 @@ class Failure(Record):
     kind = "failure"
     error: ErrorSummary
     forget: Sequence[int] = ()
-    """As for `Retrying`."""
+    """The inner calls whose failures ended this one. They run again if it does."""
     signal: SignalRef | None = None
     """A signal that the call took, but that did not fit its type."""
     missed: str | None = None
@@ -335,10 +337,10 @@ class Carried(NamedTuple):
     unread: Sequence[SignalRange] = ()
     """Where the unread signals are, earlier in the journal."""
     signals: "Mapping[str, Sequence[Signal]]" = _EMPTY
-    """Those signals by name, once `Store.history` has read them. An entry that was written by
+    """The unread signals by name, once `Store.history` has read them. An entry that was written by
     0.1.0 has no ranges, and holds copies here."""
     events: "Sequence[Event]" = ()
-    """The latest of each name."""
+    """The latest event of each name."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -390,7 +392,7 @@ class Resumed(Began):
 class Queued(StatusEntry):
     kind, status = "queued", "queued"
     cause: Cause | None = None
-    """Why its execution stopped early, if it did."""
+    """Why the execution stopped early, if it did."""
     seen_at: float | None = None
     """The last sign of life from the worker that had it."""
     forget: Sequence[int] = ()

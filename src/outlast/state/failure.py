@@ -30,6 +30,7 @@ _SIMPLE = {cls.__name__: cls for cls in (Decimal, UUID, PosixPath, datetime, dat
 
 
 def describe(error: BaseException) -> FailureData:
+    """An exception as plain data, from which `rebuild` makes one like it."""
     classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]
     failure: FailureData = {
         "type": type(error).__name__,
@@ -132,7 +133,7 @@ def _full_name(cls: type) -> str:
 
 
 def module_name(module: str) -> str:
-    """A file is `__main__` under `python app.py`, and has its own name under `outlast run`."""
+    """A module's stable name: a file is `__main__` under `python`, but not under `outlast run`."""
     if module == "__main__":
         return Path(getattr(sys.modules[module], "__file__", module)).stem
     return module

@@ -57,28 +57,36 @@ MAX_CRASHES = 5
 
 
 class History:
+    """The fold of a journal. The same entries give the same state, in any process.
+
+    A rewind leaves entries behind. Those still count for the ledger, spending, limits and
+    signals sent, but no longer for calls or files.
+    """
+
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._fold(entries)
 
     def _fold(self, entries: Sequence[Entry]) -> None:
         self.entries: list[Entry] = []
-        """All but the events."""
+        """Every entry but the events."""
         self.uid = ""
-        """A random name, for its working copy."""
+        """A random name, for the run's working copy."""
         self.created: Created | Continued = Created()
         self.status_entry: StatusEntry = self.created
+        """The latest entry that changed the run's status."""
         self.latest: Entry = self.created
         self.checkpoint = 0
         self.snapshot: Snapshot | None = None
         self.half_done: HalfDone | None = None
         """The latest files that a rollback saved, on any branch."""
         self.base = entries[0].seq if entries else 1
-        """Nothing before the latest `continue_with` is needed, until a rewind goes behind it."""
+        """The first `seq` that was read. Only a rewind needs what precedes `continue_with`."""
         self.epoch = 0
         """How many times the run has started afresh with `continue_with`."""
         self.every_call: dict[int, Call] = {}
+        """The calls by number, with those that a rewind has left behind."""
         self.events: dict[str, Event] = {}
-        """The latest of each name."""
+        """The latest event of each name."""
         self.signals = Signals()
         self.word_of_children: dict[str, int] = {}
         """For each child, the `seq` at which the run last heard that its status had changed."""
@@ -93,21 +101,21 @@ class History:
         self.rival_since: float | None = None
         """When the run last left a worker that might still have been sending an effect."""
         self.crashes = 0
-        """Since the last checkpoint, not counting those during waits."""
+        """How many crashes there have been since the last checkpoint, other than during waits."""
         self.suspect = False
         """There has been a crash of any kind since the last checkpoint."""
         self.idle = False
-        """The last that was heard of its execution is that it was waiting."""
+        """The latest entry of the run's execution says that it was only waiting."""
         self._execution_began_at = 0.0
-        self._start_afresh()
+        self._reset_generation()
         branch = Branch(entries)
         for entry in entries:
             self._apply(entry, branch.has(entry))
 
-    def _start_afresh(self) -> None:
-        """All that `continue_with` leaves behind."""
+    def _reset_generation(self) -> None:
+        """Resets all that does not carry over a `continue_with`."""
         self.calls: dict[int, Call] = {}
-        """Those on the present branch."""
+        """The calls on the present branch, by number."""
         self.by_address: dict[bytes, Call] = {}
         self.open = OpenCalls()
         self._in_flight: set[Call] = set()
@@ -126,6 +134,7 @@ class History:
         """The network commands on branches that the run has left."""
 
     def extend_back(self, older: Sequence[Entry]) -> None:
+        """Folds the history again, with the entries that come before `base`."""
         latest, events = self.latest, self.events
         self._fold([*older, *self.entries])
         self.latest, self.events = latest, events
@@ -189,6 +198,7 @@ class History:
         return self.ledger.to_undo() if asked else []
 
     def apply(self, entry: Entry) -> None:
+        """Folds in a new entry, which must have its `seq`, `time` and `checkpoint`."""
         if isinstance(entry, Rewound):
             self._fold([*self.entries, entry])
         else:
@@ -255,7 +265,7 @@ class History:
             self.signals = Signals.carried_by(carried)
         self.word_of_children = {}
         self.events = {event.name: event for event in carried.events}
-        self._start_afresh()
+        self._reset_generation()
 
     def _set_limits(self, entry: FirstEntry | LimitsSet) -> None:
         self.budget = self.budget | (entry.budget or {})
@@ -275,7 +285,7 @@ class History:
     def _change_status(self, entry: StatusEntry) -> None:
         if self.status == "running":
             self.stop = entry
-            self.ledger.cut_off()
+            self.ledger.doubt_started()
         if entry.may_act:
             self.rival_since = entry.time
         match entry:
@@ -328,7 +338,7 @@ class History:
             return call
         self.calls[call.number] = self.by_address[call.address] = call
         if parent:
-            parent.adopt(call)
+            parent.add_child(call)
         if self.expected:
             self._no_longer_expect(call.name)
         return call
@@ -344,7 +354,7 @@ class History:
     def _apply_to_world(self, entry: CallEntry, call: Call, present: bool) -> None:
         """Applies what no rewind takes back."""
         if entry.key is not None:
-            self.ledger.note(entry.key, entry, call, present=present)
+            self.ledger.apply(entry.key, entry, call, present=present)
         if entry.spent:
             for unit, amount in entry.spent.items():
                 self.spent[unit] = round(self.spent.get(unit, 0) + amount, 9)
@@ -409,4 +419,4 @@ class History:
     def _end(self, call: Call) -> None:
         call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
         if call.failed:
-            self.ledger.let_go(call)
+            self.ledger.release(call)

@@ -10,6 +10,8 @@ from outlast.state.entries import CallEntry, EffectStatus, Intent, Resolved, Res
 
 @dataclass(slots=True, eq=False)
 class LedgerEntry:
+    """A change to the outside world. Its key stays the same, whichever call tries to make it."""
+
     key: str
     intent: Intent
     """The first intent, which has the arguments."""
@@ -19,28 +21,30 @@ class LedgerEntry:
     within: "LedgerEntry | None" = None
     """The effect whose body made this one."""
     off_branch: bool = False
-    """It last acted on a branch that the run has left."""
+    """The effect last acted on a branch that the run has left."""
 
     @property
     def settled(self) -> bool:
+        """Whether it is known if the effect stands."""
         return self.status in ("done", "not_done", "undone")
 
     @property
     def held(self) -> bool:
-        """Whether it belongs to a call that succeeded, or still may."""
+        """Whether the effect belongs to a call that succeeded, or still may."""
         call = self.call
         failed = call.failed or any(outer.failed for outer in call.ancestors())
         return self.covered or not (call.left_behind or failed)
 
     @property
     def covered(self) -> bool:
-        """Whether it is part of an effect whose result the run is using."""
+        """Whether the effect is part of another, whose result the run is using."""
         outer = self.within
         if outer is None or not self.status == outer.status == "done":
             return False
         return outer.covered or (outer.held and not outer.off_branch)
 
     def enclosing(self) -> Iterator["LedgerEntry"]:
+        """The effects whose bodies made this one, innermost first."""
         outer = self.within
         while outer:
             yield outer
@@ -48,36 +52,38 @@ class LedgerEntry:
 
 
 class Ledger:
+    """A run's effects by key, on every branch."""
+
     def __init__(self) -> None:
         self.entries: dict[str, LedgerEntry] = {}
-        self._left: dict[str, LedgerEntry] = {}
+        self._off_branch: dict[str, LedgerEntry] = {}
         self._started: set[LedgerEntry] = set()
-        self._let_go: dict[tuple[str, bytes | None], set[LedgerEntry]] = defaultdict(set)
+        self._released: dict[tuple[str, bytes | None], set[LedgerEntry]] = defaultdict(set)
 
-    def note(self, key: str, entry: CallEntry, call: Call, *, present: bool) -> None:
-        """The ledger follows the world, so entries on a branch that was left count too."""
+    def apply(self, key: str, entry: CallEntry, call: Call, *, present: bool) -> None:
+        """Folds in an entry about an effect. Entries on a branch that was left count too."""
         effect = self.entries.get(key)
         if effect is None:
             if not isinstance(entry, Intent) or entry.digest is None:
                 return  # `continue_with` has retired it.
             effect = self.entries[key] = LedgerEntry(key, entry, call)
-            self._give(effect, call)
+            self._assign(effect, call)
         elif effect.call is not call and (present or (call.left_behind and not effect.held)):
             effect.call.key, effect.call.superseded = None, present
-            self._give(effect, call)
+            self._assign(effect, call)
         if entry.effect:
-            self._set(effect, entry.effect, entry)
+            self._set_status(effect, entry.effect, entry)
         if effect.call is call and not isinstance(entry, Resolved):
             effect.off_branch = not present
         if effect.off_branch:
-            self._left[key] = effect
-            self.let_go(effect.call)
+            self._off_branch[key] = effect
+            self.release(effect.call)
 
-    def _give(self, effect: LedgerEntry, call: Call) -> None:
+    def _assign(self, effect: LedgerEntry, call: Call) -> None:
         effect.call, call.key = call, effect.key
         effect.within = next(filter(None, map(self.of, call.ancestors())), None)
 
-    def _set(self, effect: LedgerEntry, status: EffectStatus, entry: CallEntry) -> None:
+    def _set_status(self, effect: LedgerEntry, status: EffectStatus, entry: CallEntry) -> None:
         effect.status = status
         if status == "started":
             self._started.add(effect)
@@ -89,10 +95,13 @@ class Ledger:
             self._follow_undo(original, status)
 
     def _follow_undo(self, original: LedgerEntry, hook: EffectStatus) -> None:
-        """A hook takes back its effect with all that is inside, and unsettles those around it."""
+        """Applies the status of an `undo` hook to the effect that it takes back.
+
+        The effects inside that one go with it, and those around it are then in doubt.
+        """
         status: EffectStatus = "undone" if hook == "done" else "undoing"
         original.status = "done" if hook == "not_done" else status
-        for effect in self._left.values():
+        for effect in self._off_branch.values():
             if original in effect.enclosing() and effect.status in ("done", "undoing"):
                 effect.status = original.status
         for outer in original.enclosing() if hook != "not_done" else ():
@@ -103,14 +112,14 @@ class Ledger:
         """The effects that happened, or may have, on branches that the run has left."""
         return [
             effect
-            for effect in self._left.values()
+            for effect in self._off_branch.values()
             if effect.off_branch
             and not (effect.covered or effect.call.accepted or effect.call.role == "undo")
             and effect.status not in ("not_done", "undone")
         ]
 
     def to_undo(self) -> list[LedgerEntry]:
-        """Those of them that have a hook, and are not inside one that has, newest first."""
+        """The outermost effects left behind that have an `undo` hook, newest first."""
         hooked = [
             effect
             for effect in self.left_behind()
@@ -122,18 +131,19 @@ class Ledger:
     def of(self, call: Call | None) -> LedgerEntry | None:
         return self.entries.get(call.key) if call and call.key else None
 
-    def let_go(self, failed: Call) -> None:
+    def release(self, failed: Call) -> None:
+        """Lets later equal calls take over the effects of a call that failed or was left behind."""
         for call in failed.family():
             if effect := self.of(call):
-                self._let_go[call.name, effect.intent.digest].add(effect)
+                self._released[call.name, effect.intent.digest].add(effect)
 
     def free(self, name: str, digest: bytes) -> LedgerEntry | None:
         """The entry that a new effect with this name and these arguments takes over."""
-        equal = self._let_go.get((name, digest), ())
+        equal = self._released.get((name, digest), ())
         free = [effect for effect in equal if not effect.held and effect.status != "undone"]
         return min(free, key=lambda effect: effect.intent.seq, default=None)
 
-    def cut_off(self) -> None:
-        """The worker has gone, so whatever it had started is in doubt."""
+    def doubt_started(self) -> None:
+        """Puts every started effect in doubt, since its execution has ended."""
         while self._started:
             self._started.pop().status = "in_doubt"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 class Deadline(NamedTuple):
     at: float
     owner: str
-    """The ID of the run that it was set on."""
+    """The ID of the run that the deadline was set on."""
 
 
 class ExhaustedBudget(NamedTuple):
@@ -18,5 +18,5 @@ class ExhaustedBudget(NamedTuple):
 
 class Limits(NamedTuple):
     deadline: Deadline | None = None
-    """The earliest one."""
+    """The earliest deadline."""
     exhausted: Sequence[ExhaustedBudget] = ()

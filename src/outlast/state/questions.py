@@ -19,6 +19,7 @@ class Question(NamedTuple):
 
 
 def questions(history: History) -> Iterator[Question]:
+    """The run's open approvals, and its waits for an answer to a question in words."""
     if _has_stopped_asking(history):
         return
     in_words = open_question(history)

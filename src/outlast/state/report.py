@@ -1,4 +1,4 @@
-"""Turns a run's history into its task state, and journal entries into log lines."""
+"""Turns a run's history into its task state, and into the advice that a person is given."""
 
 import shlex
 from collections.abc import Container, Iterator
@@ -10,17 +10,12 @@ from outlast.state import task_state as public
 from outlast.state.call import Call
 from outlast.state.data import as_json, thaw
 from outlast.state.entries import (
-    Began,
-    CallEntry,
-    CallHeader,
     Cancelled,
     Done,
     Entry,
     ErrorSummary,
-    Event,
     Failed,
     Failure,
-    HalfDone,
     Parked,
     StatusEntry,
     WaitFor,
@@ -28,7 +23,6 @@ from outlast.state.entries import (
 )
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
-from outlast.state.stored_entries import to_meta
 
 _DOUBTS = (
     "may or may not have happened. Find out which, then resolve it with --done JSON if it did, "
@@ -45,20 +39,22 @@ _UNORDERED = (
 
 @dataclass
 class Report:
+    """A run's history, with what only the store knows about the run, ready to be shown."""
+
     id: str
     history: History
     abandoned: bool = False
-    """The journal says that it is running, but its worker has gone."""
+    """The journal says that the run is running, but its worker has gone."""
     flags: str = ""
-    """What a command needs to reach this store."""
+    """The flags that a command needs to reach this store."""
     served: bool = False
     """A live worker would execute the run if it were queued."""
     spent: dict[str, float] | None = None
-    """With its descendants, if that is known."""
+    """What the run and its descendants have spent, if that is known."""
     now: float = 0.0
     parent: str | None = None
-    childs_fix: list[str] | None = None
-    """What a child that it waits for needs from a person."""
+    child_fix: list[str] | None = None
+    """The `fix` of a child that the run is waiting for."""
 
     def task_state(self, *, outputs: bool = True, effects: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -72,10 +68,10 @@ class Report:
             next=self.next_command(),
             wake_at=moment(history.wake_at) if history.wake_at else None,
             goal=created.goal,
-            input=_shown(created),
+            input=json_value(created),
             constraints=list(created.constraints),
             notes=[entry.note for entry in history.rewinds if entry.note],
-            values={name: _shown(event) for name, event in history.events.items()},
+            values={name: json_value(event) for name, event in history.events.items()},
             checkpoint=history.checkpoint,
             current_step=pending[0].name if pending else None,
             outputs=list(self.outputs()) if outputs else [],
@@ -86,7 +82,7 @@ class Report:
             workspace=self._workspace(),
             recoveries=[public.Recovery(**recovery) for recovery in history.recoveries],
             divergence=_divergence(history.parked),
-            result=_shown(last) if isinstance(last, Done) else None,
+            result=json_value(last) if isinstance(last, Done) else None,
             error=_error(history.error) if history.error else None,
         )
 
@@ -95,6 +91,7 @@ class Report:
         return shlex.join(["outlast", verb, self.id, *words]) + self.flags
 
     def next_command(self) -> str | None:
+        """The command that moves the run on, or None if it needs none."""
         history = self.history
         if fix := self.fix():
             return shlex.join(["outlast", *fix]) + self.flags
@@ -119,9 +116,12 @@ class Report:
         for doubted in self.history.doubts():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
             return ["resolve", self.id, call_id(doubted.call.number), *verdict]
-        return self._answer() or self.childs_fix if status in ("running", "waiting") else None
+        return (
+            self._answer_to_wait() or self.child_fix if status in ("running", "waiting") else None
+        )
 
-    def _answer(self) -> list[str] | None:
+    def _answer_to_wait(self) -> list[str] | None:
+        """The words of the command that answers an approval, or a wait for a signal."""
         waits = [(call, call.wait) for call in self.waits() if call.wait]
         for call, wait in waits:
             if wait.question is not None:
@@ -132,11 +132,11 @@ class Report:
         return None
 
     def waits(self) -> list[Call]:
-        """Those that nothing has answered yet."""
+        """The open waits that nothing has answered yet, oldest first."""
         return sorted(self.history.open.waits(), key=lambda call: call.number)
 
     def failed_children(self) -> set[str]:
-        """Those whose failures ended the run."""
+        """The IDs of the children whose failures ended the run."""
         last = self.history.status_entry
         calls = [self.history.calls[n] for n in last.ended_by] if isinstance(last, Failed) else []
         outcomes = (call.outcome for outer in calls for call in outer.family())
@@ -149,6 +149,7 @@ class Report:
         return text + (f" Next: {command}" if command else "")
 
     def why(self, ending: StatusEntry) -> str:
+        """Explains an entry that parked, failed or cancelled the run. Empty for any other."""
         if isinstance(ending, Parked):
             return self._why_parked(ending)
         return ending.error.message if isinstance(ending, (Failed, Cancelled)) else ""
@@ -178,6 +179,7 @@ class Report:
         return ""
 
     def outputs(self, besides: Container[int] = ()) -> Iterator[public.Output]:
+        """The results of calls in commit order, leaving out the call numbers in `besides`."""
         calls = self.history.calls.values()
         results = [call.result for call in calls if call.result and call.number not in besides]
         for entry in sorted(results, key=lambda entry: entry.seq):
@@ -185,7 +187,7 @@ class Report:
                 call=call_id(entry.call),
                 name=entry.name,
                 checkpoint=entry.checkpoint or 0,
-                result=_shown(entry),
+                result=json_value(entry),
             )
 
     def _pending(self) -> Iterator[public.Pending]:
@@ -243,7 +245,7 @@ class Report:
             call=call_id(effect.call.number),
             name=effect.call.name,
             key=effect.key,
-            arguments=_shown(effect.intent),
+            arguments=json_value(effect.intent),
             status="in_doubt" if cut_off else effect.status,
         )
 
@@ -253,61 +255,6 @@ class Report:
         return public.Workspace(
             snapshot=snapshot.digest.hex(), files=snapshot.files, bytes=snapshot.size
         )
-
-
-_LOGGED = (
-    "cause",
-    "reason",
-    "error",
-    "verdict",
-    "divergence",
-    "at",
-    "wake_at",
-    "to",
-    "note",
-    "message",
-    "wait",
-)
-"""The stored keys that a log line shows as they are."""
-
-
-def log_line(entry: Entry) -> public.LogLine:
-    name, value = (entry.name, _shown(entry)) if isinstance(entry, Event) else _own_line(entry)
-    call, attempt = None, None
-    if isinstance(entry, (CallEntry, Event)) and entry.call:
-        call, attempt = call_id(entry.call), entry.attempt
-    return public.LogLine(
-        seq=entry.seq,
-        time=moment(entry.time),
-        name=name,
-        call=call,
-        attempt=attempt,
-        value=value,
-        emitted=isinstance(entry, Event),
-    )
-
-
-def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
-    """The name and the value of the log line for any entry but an event."""
-    stored = to_meta(entry)
-    value = {key: stored[key] for key in _LOGGED if key in stored}
-    if entry.is_checkpoint:
-        name = "checkpoint"
-        value |= {"checkpoint": entry.checkpoint, "name": entry.name, "kind": entry.kind}
-    elif isinstance(entry, StatusEntry):
-        name = entry.kind
-    else:
-        name = f"call.{entry.kind}" if isinstance(entry, CallEntry) else f"run.{entry.kind}"
-        value["name"] = entry.name
-    match entry:
-        case Began(recovery=recovery):
-            value |= recovery._asdict() if recovery else {}
-            value["checkpoint"] = entry.from_checkpoint
-        case HalfDone():
-            value["of"] = call_id(entry.of) if entry.of else None
-        case CallEntry(header=CallHeader() as header):
-            value["role"], value["arguments"] = header.role, header.preview
-    return name, value
 
 
 def _error(error: ErrorSummary) -> public.Error:
@@ -325,5 +272,6 @@ def moment(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
 
 
-def _shown(entry: Entry) -> Any:
+def json_value(entry: Entry) -> Any:
+    """An entry's value, as strict JSON can show it."""
     return as_json(thaw(entry.value))

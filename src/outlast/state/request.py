@@ -1,4 +1,4 @@
-"""Something asked of a run from outside. It waits in the inbox for whoever holds the lease."""
+"""A request to a run from outside, which waits in the inbox for the holder of the run's lease."""
 
 from typing import Any, NamedTuple
 
@@ -9,4 +9,4 @@ class Request(NamedTuple):
     value: bytes | None = None
     """Frozen data."""
     key: int = 0
-    """Its place in the inbox."""
+    """The request's place in the inbox."""

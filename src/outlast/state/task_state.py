@@ -122,9 +122,9 @@ class RunSummary(BaseModel, defer_build=True):
     status: Status
     reason: Reason | None
     abandoned: bool
-    """It is `running`, but its worker has gone."""
+    """The run is `running`, but its worker has gone."""
     needs_person: bool
-    """It is parked, has an effect in doubt, or waits for an approval or an answer."""
+    """The run is parked, has an effect in doubt, or waits for an approval or an answer."""
     checkpoint: int
     created_at: datetime
     updated_at: datetime

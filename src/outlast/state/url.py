@@ -16,7 +16,7 @@ _SECRET = re.compile("password|secret|_key")
 @dataclass(frozen=True, repr=False)
 class DatabaseURL:
     secret: str
-    """All of it, for the driver alone."""
+    """The whole URL, for the driver alone."""
 
     def __post_init__(self) -> None:
         # With a stray @ or /, a driver would take part of the password for a host, and name it.

@@ -10,7 +10,7 @@ import apsw
 
 import outlast
 from outlast.runtime.upkeep.check import check_store
-from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.store.packs import Packs
 from outlast.store.sqlite import Transaction
 from outlast.store.store import Store
@@ -74,7 +74,7 @@ def sql(store, statement, *values):
 
 def verdict(store):
     with closing(Store(store)) as opened:
-        return check_store(opened, Meter())
+        return check_store(opened, ProgressMeter())
 
 
 def pack_bytes(store):

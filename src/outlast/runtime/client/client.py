@@ -32,7 +32,7 @@ from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
-from outlast.runtime.upkeep.meter import Progress, metered
+from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY, RETRY_S, Dispatcher
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
@@ -153,11 +153,13 @@ class Client:
 
     async def gc(self, keep: int | None = None, *, progress: Progress | None = None) -> Collected:
         """Frees space. `keep` prunes the files of all but each run's last checkpoints."""
-        return await metered(partial(collect, self._store, self._worker.settings, keep), progress)
+        return await run_with_progress(
+            partial(collect, self._store, self._worker.settings, keep), progress
+        )
 
     async def _import(self, file: Place, progress: Progress | None) -> Archived:
         work = partial(import_archive, self._store, self._worker.settings, Path(file))
-        return await metered(work, progress)
+        return await run_with_progress(work, progress)
 
     async def _create(
         self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options

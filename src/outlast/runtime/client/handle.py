@@ -21,7 +21,7 @@ from outlast.runtime.requests.rewinding import Rewind, fork, preview, rewind_req
 from outlast.runtime.settings import Place
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.export import export
-from outlast.runtime.upkeep.meter import Progress, metered
+from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.runtime.upkeep.rm import remove
 from outlast.runtime.worker.worker import Worker
 from outlast.state import failure
@@ -30,7 +30,7 @@ from outlast.state.data import freeze, plain, thaw, without_secrets
 from outlast.state.entries import Done, Entry, Rewound, Status
 from outlast.state.errors import BadValue, RunCancelled, RunParked, UsageError
 from outlast.state.history import History
-from outlast.state.report import log_line
+from outlast.state.log_lines import log_line
 from outlast.state.request import Request
 from outlast.state.task_state import LogLine, TaskState
 from outlast.store.rows import RunRow
@@ -114,11 +114,13 @@ class Handle(Generic[R]):
     async def export(self, file: Place, *, progress: Progress | None = None) -> Archived:
         """Writes the run and its descendants to an archive, for `Client.import_`."""
         work = partial(export, self._store, self._worker.settings, self.id, Path(file))
-        return await metered(work, progress)
+        return await run_with_progress(work, progress)
 
     async def rm(self, *, progress: Progress | None = None) -> list[str]:
         """Deletes the run and its descendants, and gives their IDs. `Client.gc` frees the space."""
-        return await metered(partial(remove, self._store, self._worker.settings, self.id), progress)
+        return await run_with_progress(
+            partial(remove, self._store, self._worker.settings, self.id), progress
+        )
 
     async def resume(
         self,

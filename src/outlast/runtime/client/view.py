@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.requests.reports import no_such_run, report_on, with_childs_fix
+from outlast.runtime.requests.reports import no_such_run, report_on, with_child_fix
 from outlast.runtime.settings import Place, Settings
-from outlast.runtime.upkeep.pruned import unless_pruned
+from outlast.runtime.upkeep.pruned import refuse_if_pruned
 from outlast.state.entries import HalfDone
 from outlast.state.errors import UsageError
 from outlast.state.history import History
@@ -55,7 +55,7 @@ class RunView:
     def full_report(self, at: int | None) -> Report:
         """A report that also covers the children being waited for, which may need a command."""
         report = self.report(self.row_now(), at)
-        return with_childs_fix(self.store, report) if at is None else report
+        return with_child_fix(self.store, report) if at is None else report
 
     async def history(self, at: int | None) -> History:
         return await to_thread(lambda: self.report(self.row_now(), at).history)
@@ -67,7 +67,7 @@ class RunView:
         """Calls `read`, which uses these snapshots. If `gc` has pruned one, the error says so."""
 
         def work() -> T:
-            with unless_pruned(self.store, self.row_now(), self._settings.flags, *snapshots):
+            with refuse_if_pruned(self.store, self.row_now(), self._settings.flags, *snapshots):
                 return read()
 
         return await to_thread(work)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from outlast.runtime.execution.journal import Journal
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.consequences import consequences
-from outlast.runtime.requests.reports import reach_back
+from outlast.runtime.requests.reports import load_older_entries
 from outlast.state.entries import Entry, Refused, snapshot_of
 from outlast.state.errors import UsageError
 from outlast.state.report import Report
@@ -47,14 +47,14 @@ def _answerable(journal: Journal, requests: Iterable[Request]) -> list[Request]:
 
 
 def _answer(journal: Journal, request: Request) -> list[Entry]:
-    """Its sender has tried it on the history already, but the run may have moved since."""
+    """Answers or refuses a request. Its sender has checked it, but the run may have moved since."""
     run, store, history = journal.lease.run, journal.store, journal.history
     report = Report(run.id, history, flags=request.arguments.pop("flags", ""), now=store.now())
     if request.verb == "resume" and not request.arguments.get("accept"):
         # Its sender checked the mark and then resumed the children, which may have moved the run.
         request.arguments.pop("seen", None)
     if request.verb == "rewind":
-        reach_back(store, run, history, request.arguments["seq"])
+        load_older_entries(store, run, history, request.arguments["seq"])
     try:
         entries = controls.answer(report, request)
         for entry in entries:

@@ -5,6 +5,7 @@ from outlast.state.history import MAX_CRASHES, History
 
 
 def consequences(history: History) -> list[Entry]:
+    """The entries that park a run in a crash loop, or reopen a finished one for a new signal."""
     if history.status == "queued" and history.crashes >= MAX_CRASHES:
         return [Parked(reason="crash_loop")]
     name = history.created.reopens_on
@@ -19,7 +20,7 @@ def consequences(history: History) -> list[Entry]:
 
 
 def _reopen_after_answer(history: History, name: str) -> list[Entry]:
-    """The task ended because its last poll found nothing. Without that record, it polls again."""
+    """Queues a run that ended on an empty poll, and forgets that poll so that it is made again."""
     last = next((call for call in reversed(history.calls.values()) if call.parent is None), None)
     if last and isinstance(last.outcome, Failure) and last.outcome.missed == name:
         return [Queued(forget=[last.number], reopened=True)]
@@ -27,7 +28,7 @@ def _reopen_after_answer(history: History, name: str) -> list[Entry]:
 
 
 def _reopen_after_cancel(history: History) -> list[Entry]:
-    """The calls that the cancel cut off are not run again. They raise `Interrupted`."""
+    """Queues a cancelled run. The calls that the cancel cut off will raise `Interrupted`."""
     since = history.cancelling.seq if history.cancelling else history.latest.seq
     top = [call for call in history.calls.values() if call.parent is None]
     forget = [call for call in top if call.cancellation and call.cancellation.seq > since]

@@ -37,14 +37,14 @@ Deadline = datetime | timedelta | float
 Verdict = Literal["done", "retry", "fail"]
 
 STOPPING = frozenset({"pause", "rewind"})
-"""A worker stops executing the run before it answers these."""
+"""A worker stops executing the run before it answers these verbs."""
 
 _STUCK = ("in_doubt", "diverged", "crash_loop")
-"""A replay would only stop again, so these runs cannot clean up after a cancel."""
+"""A run that is parked for these cannot clean up after a cancel: replay would stop again."""
 
 
 def answer(run: Report, request: Request) -> list[Entry]:
-    """Raises `UsageError` if the run is in no state for the request."""
+    """The entries that answer a request. Raises `UsageError` if the run is in no state for it."""
     arguments = dict(request.arguments)
     if seen := arguments.pop("seen", None):
         _refuse_if_stale(run.history, request, seen)
@@ -116,12 +116,13 @@ def _resume(run: Report, _: bytes | None, accept: bool = False) -> list[Entry]:
 
 
 def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
+    """Tells the task, so that it can clean up, or ends the run at once where that cannot be."""
     _refuse_if(run, "done")
     history, status = run.history, run.history.status
-    on_its_way = status == "running" or (status == "queued" and served and history.has_begun)
-    if status == "cancelled" or (history.cancelling and on_its_way):
+    task_will_see_it = status == "running" or (status == "queued" and served and history.has_begun)
+    if status == "cancelled" or (history.cancelling and task_will_see_it):
         return []
-    if on_its_way:
+    if task_will_see_it:
         return [Cancelling()]
     parked = history.parked
     stuck = status == "failed" or (parked and parked.reason in _STUCK and not parked.child)
@@ -161,6 +162,7 @@ def _approve(run: Report, _: bytes | None, call: str, granted: bool) -> list[Ent
 
 
 def _may_signal(run: Report, _: bytes | None, name: str, **_rest: Any) -> list[Entry]:
+    """Checks that the run can still receive this signal, and writes nothing."""
     if name != run.history.created.reopens_on:
         _refuse_if(run, "done", "cancelled")
     return []
@@ -177,8 +179,9 @@ def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
     return [ChildChanged(name=id), *_wake_if(run, bool(run.history.open.waiting_for_child(id)))]
 
 
-def _wake_if(run: Report, reason: bool) -> list[Entry]:
-    return [Queued()] if reason and run.history.status == "waiting" else []
+def _wake_if(run: Report, wanted: bool) -> list[Entry]:
+    """Queues the run, if that is wanted and it is waiting."""
+    return [Queued()] if wanted and run.history.status == "waiting" else []
 
 
 def _rewind(
@@ -191,10 +194,8 @@ def _rewind(
     snapshot: list[Any] | None = None,
 ) -> list[Entry]:
     entry = Rewound(to=to, to_seq=seq, base=run.history.base, note=note, undo=undo, value=events)
-    entry.seq, entry.snapshot = (
-        run.history.latest.seq + 1,
-        Snapshot(*snapshot) if snapshot else None,
-    )
+    entry.seq = run.history.latest.seq + 1
+    entry.snapshot = Snapshot(*snapshot) if snapshot else None
     undone = {e.key for e in run.history.ledger.entries.values() if e.status.startswith("undo")}
     for call in History([*run.history.entries, entry]).calls.values() if undone else ():
         if call.result and call.result.key in undone:

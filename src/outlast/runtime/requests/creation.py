@@ -27,7 +27,7 @@ First = TypeVar("First", Created, Continued)
 
 
 class Options(TypedDict, total=False):
-    """What applies when a run is created, and is ignored when it is resumed."""
+    """The options that apply when a run is created, and are ignored when it is resumed."""
 
     goal: str | None
     constraints: Sequence[str] | None
@@ -38,6 +38,7 @@ class Options(TypedDict, total=False):
 
 
 def input_of(job: Job[Any]) -> dict[str, Any]:
+    """A job's input as plain data, checked against its task's signature."""
     if not isinstance(job, Job):
         raise UsageError(f"Expected a call to a function marked with @outlast.task, not {job!r}.")
     _ = job._task._function.returns
@@ -45,13 +46,14 @@ def input_of(job: Job[Any]) -> dict[str, Any]:
 
 
 def checked_id(id: str) -> str:
-    """For a new run."""
+    """Checks the ID of a new run."""
     if id in (".", ".."):
         raise UsageError(f"No URL could name a run called {id!r}. Choose another ID.")
     return checked_name("A run's ID", id)
 
 
 def first_entry(cls: type[First], task: Task[..., Any], data: dict[str, Any]) -> First:
+    """The entry that starts a task on this input."""
     try:
         return cls(name=task.name, value=freeze(data), **task._describe())
     except BadValue as error:
@@ -61,6 +63,7 @@ def first_entry(cls: type[First], task: Task[..., Any], data: dict[str, Any]) ->
 def new_run(
     store: Store, settings: Settings, id: str, created: Created, options: Options
 ) -> tuple[NewRun, Staged | None]:
+    """Applies the options to a run's first entry, and stages the files of its `source`."""
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"Unknown option {min(unknown)!r}.")
     rules = options.get("constraints") or ()
@@ -77,7 +80,7 @@ def new_run(
 def _stage_source(
     store: Store, settings: Settings, source: Path, created: Created, options: Options
 ) -> Staged:
-    """Until the run exists, a later capture is as good as the first."""
+    """Captures the source as the run's first snapshot. That is safe to repeat until it commits."""
     capture = capture_source(
         source,
         store.blobs,

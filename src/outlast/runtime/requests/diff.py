@@ -28,9 +28,9 @@ class Diff(BaseModel, defer_build=True):
     b: int
     state: dict[str, FieldChange]
     outputs: list[Output]
-    """Those at `b` that were not at `a`."""
+    """The outputs at `b` that were not at `a`."""
     effects: list[Effect]
-    """Those that are new, or have a new status."""
+    """The effects that are new, or have a new status."""
     files: list[FileChange]
 
 

@@ -21,6 +21,7 @@ def no_such_run(id: str, settings: Settings) -> RunNotFound:
 
 
 def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None) -> Report:
+    """A report on the run as it is now, or as it was at the checkpoint `at`."""
     if at is not None:
         history = history_at(store, run, at)
         return Report(run.id, history, flags=flags, now=history.latest.time, parent=run.parent)
@@ -57,19 +58,18 @@ def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
     return History(store.history(run, seq))
 
 
-def reach_back(store: Store, run: RunRow, history: History, seq: int) -> None:
+def load_older_entries(store: Store, run: RunRow, history: History, seq: int) -> None:
     """Loads what `continue_with` had left out of the history, if a rewind goes behind that."""
     if seq < history.base:
         history.extend_back(store.history(run, until=history.base - 1, base=1))
 
 
-def with_childs_fix(store: Store, report: Report) -> Report:
-    """A run that waits for a child needs whatever that child needs."""
+def with_child_fix(store: Store, report: Report) -> Report:
+    """Adds to a report what any child that the run waits for needs from a person."""
     ids = (call.wait.child for call in report.waits() if call.wait and call.wait.child)
     resting = (run for run in map(store.run, ids) if run and run.status in ("waiting", "paused"))
     fixes = (
-        with_childs_fix(store, report_on(store, run)).fix()
-        for run in islice(resting, MOST_CHILDREN)
+        with_child_fix(store, report_on(store, run)).fix() for run in islice(resting, MOST_CHILDREN)
     )
-    report.childs_fix = next(filter(None, fixes), None)
+    report.child_fix = next(filter(None, fixes), None)
     return report

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.diff import FileChange, file_changes
-from outlast.runtime.requests.reports import history_at, reach_back
+from outlast.runtime.requests.reports import history_at, load_older_entries
 from outlast.state.entries import Rewound, call_id
 from outlast.state.errors import UsageError
 from outlast.state.history import History
@@ -26,7 +26,7 @@ class Rewind(BaseModel, defer_build=True):
     to: int
     files: list[FileChange]
     effects: list[Effect]
-    """Those that happened, or may have, after that checkpoint."""
+    """The effects that happened, or may have, after that checkpoint."""
     undo: list[str]
     """The calls among them whose `undo` hooks the next worker will run, in this order."""
     commands: list[str]
@@ -34,6 +34,7 @@ class Rewind(BaseModel, defer_build=True):
 
 
 def rewind_request(store: Store, run: RunRow, to: int, note: str | None, undo: bool) -> Request:
+    """The request that rewinds a run to the checkpoint `to`, with what was true there."""
     then = history_at(store, run, to)
     arguments: dict[str, Any] = {
         "to": to,
@@ -53,9 +54,10 @@ def rewind_request(store: Store, run: RunRow, to: int, note: str | None, undo: b
 
 
 def preview(store: Store, run: RunRow, now: Report, request: Request) -> Rewind:
+    """What a rewind would change, worked out without writing anything."""
     before = now.history
-    reach_back(store, run, before, request.arguments["seq"])
-    after = History([*before.entries, _numbered(now, request)])
+    load_older_entries(store, run, before, request.arguments["seq"])
+    after = History([*before.entries, _rewound_entry(now, request)])
     rewound = replace(now, history=after, abandoned=False)
     return Rewind(
         to=request.arguments["to"],
@@ -67,7 +69,8 @@ def preview(store: Store, run: RunRow, now: Report, request: Request) -> Rewind:
 
 
 def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> None:
-    reach_back(store, run, now.history, request.arguments["seq"])
+    """Adds the run `id`: a copy of this run's journal, rewound as the request says."""
+    load_older_entries(store, run, now.history, request.arguments["seq"])
     for effect in now.history.ledger.entries.values():
         to_be_sent = effect.call in now.history.open and effect.status != "done"
         if effect.status in ("started", "in_doubt", "undoing") or to_be_sent:
@@ -76,13 +79,13 @@ def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> N
                 f"({call_id(effect.call.number)}) is unsettled, since both runs might then send "
                 f"it. Wait for it, or resolve it. See: {now.command('show')}"
             )
-    entry = _numbered(now, request)
+    entry = _rewound_entry(now, request)
     entry.uid, entry.fork_of = secrets.token_hex(16), now.id
     task = History([*now.history.entries, entry]).created.name
     store.fork(run, id, task, entry).result()
 
 
-def _numbered(now: Report, request: Request) -> Rewound:
+def _rewound_entry(now: Report, request: Request) -> Rewound:
     [entry] = controls.answer(now, request)
     assert isinstance(entry, Rewound)
     entry.seq, entry.checkpoint = now.history.latest.seq + 1, now.history.checkpoint + 1

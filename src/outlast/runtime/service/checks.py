@@ -5,23 +5,23 @@ from contextlib import closing
 
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.settings import Settings
-from outlast.runtime.upkeep.check import Problem, Verdict, check_store
-from outlast.runtime.upkeep.meter import Meter, Progress
+from outlast.runtime.upkeep.check import CheckResult, Problem, check_store
+from outlast.runtime.upkeep.progress import Progress, ProgressMeter
 from outlast.runtime.upkeep.rehearsal import Rehearsed, rehearse
 from outlast.state.errors import StoreDamaged
 from outlast.store.store import Store
 
-__all__ = ["Rehearsed", "Verdict", "check_replays", "verify_store"]
+__all__ = ["CheckResult", "Rehearsed", "check_replays", "verify_store"]
 
 
-def verify_store(settings: Settings, progress: Progress | None) -> Verdict:
+def verify_store(settings: Settings, progress: Progress | None) -> CheckResult:
     """Reads the whole store. Damage is reported in the verdict, even if the store cannot open."""
     try:
         with _open_store(settings) as store:
-            return check_store(store, Meter(progress))
+            return check_store(store, ProgressMeter(progress))
     except StoreDamaged as error:
         message = f"Its database cannot be read: {error.__cause__ or error}"
-        return Verdict(ok=False, runs=0, problems=[Problem(run=None, message=message)])
+        return CheckResult(ok=False, runs=0, problems=[Problem(run=None, message=message)])
 
 
 def check_replays(settings: Settings, registry: TaskRegistry) -> list[Rehearsed]:

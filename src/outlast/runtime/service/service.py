@@ -18,7 +18,7 @@ from outlast.runtime.service.executions import is_draining
 from outlast.runtime.service.run_service import RunService
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.archive import Archived
-from outlast.runtime.upkeep.meter import Progress
+from outlast.runtime.upkeep.progress import Progress
 from outlast.state.task_state import RunSummary
 from outlast.store.rows import Filter
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from outlast.runtime.client.view import RunView
 from outlast.runtime.declaring.definition import digest
-from outlast.runtime.requests.reports import with_childs_fix
+from outlast.runtime.requests.reports import with_child_fix
 from outlast.state.branches import Branch
 from outlast.state.call import Call
 from outlast.state.conversation import MODEL_TURN, Message
@@ -133,7 +133,7 @@ def _resting_descendants(store: Store, id: str) -> Iterator[tuple[int, int]]:
 def timeline_of(view: RunView, before: int, limit: int) -> Timeline:
     """The last `limit` rows before the `seq` `before`, with the run's present state."""
     store, run = view.store, view.row_now()
-    report = with_childs_fix(store, view.report(run))
+    report = with_child_fix(store, view.report(run))
     older = 1 < before <= report.history.base  # These rows precede a `continue_with`.
     shown = History(store.history(run, before - 1)) if older else report.history
     # Those rows may have been left behind by a rewind that is in neither history.

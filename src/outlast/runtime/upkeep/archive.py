@@ -8,7 +8,7 @@ import zstandard
 from blake3 import blake3
 from pydantic import BaseModel
 
-from outlast.runtime.upkeep.reach import Extent
+from outlast.runtime.upkeep.snapshot_walker import Extent
 from outlast.state.data import MAX_VALUE_BYTES, ZSTD, pack
 from outlast.state.entries import Entry, call_of
 from outlast.state.stored_entries import from_stored, packed_meta
@@ -18,7 +18,7 @@ from outlast.workspace.lists import has_shape
 MAGIC = b"outlast archive 1\n"
 RUN, ENTRY, BLOB, END = b"R", b"E", b"B", b"Z"
 HEAD = 5
-"""Before each record's body: its kind, and its length."""
+"""The bytes before each record's body, which give its kind and length."""
 MAX_META = 16 << 20
 MAX_RECORD = {RUN: 4096, ENTRY: MAX_VALUE_BYTES + 2 * MAX_META, BLOB: MAX_BLOB, END: 32}
 MAX_JOURNALS = 2 << 30
@@ -36,12 +36,12 @@ class Archived(BaseModel, defer_build=True):
     """The size of the archive."""
 
 
-class Unfit(Exception):
+class BadArchive(Exception):
     """Why an archive cannot be read or written."""
 
 
-class Limits:
-    """Export keeps to them too, so that it never writes what cannot be imported."""
+class ArchiveLimits:
+    """Counts an archive against its limits, on export too, so that any export can be imported."""
 
     def __init__(self) -> None:
         self._journals = self._blobs = self._data = 0
@@ -65,6 +65,8 @@ class Limits:
 
 
 class Writer:
+    """Writes an archive's records, and ends them with their hash."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._hash = file, blake3()
         self._write(MAGIC)
@@ -82,22 +84,22 @@ class Writer:
 
 
 def records(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
-    """Each record's kind and body. None of them can be trusted until this has ended."""
+    """Each record's kind and body. The hash is checked last, so trust none until then."""
     if file.read(len(MAGIC)) != MAGIC:
-        raise Unfit("it is not an archive that this release of outlast reads")
+        raise BadArchive("it is not an archive that this release of outlast reads")
     hash = blake3(MAGIC)
     while True:
         head = _read(file, HEAD)
         kind, length = head[:1], int.from_bytes(head[1:], "big")
         if length > MAX_RECORD.get(kind, -1):
-            raise Unfit("it holds a record of an unknown kind or an impossible size")
+            raise BadArchive("it holds a record of an unknown kind or an impossible size")
         body = _read(file, length)
         if kind == END:
             break
         hash.update(head).update(body)
         yield kind, body
     if body != hash.digest() or file.read(1):
-        raise Unfit("it is not what was written")
+        raise BadArchive("it is not what was written")
 
 
 def entry_record(entry: Entry, pruned: bool) -> bytes:
@@ -113,7 +115,7 @@ def read_entry(body: bytes) -> tuple[Entry, bool]:
         and all(n is None or (type(n) is int and 0 <= n <= seq) for n in (call, checkpoint))
         and isinstance(value, bytes | None)
     ):
-        raise Unfit("an entry is malformed")
+        raise BadArchive("an entry is malformed")
     _at_most(len(meta), MAX_META, "bytes of details in one entry")
     return from_stored(seq, time, kind, name, call, checkpoint, meta, value), pruned
 
@@ -133,17 +135,17 @@ def _fields(body: bytes) -> list[Any]:
 def _expanded_size(frame: bytes, limit: int) -> int:
     size = zstandard.frame_content_size(frame)
     if size < 0:
-        raise Unfit("it holds compressed data that does not state its size")
+        raise BadArchive("it holds compressed data that does not state its size")
     _at_most(size, limit, "bytes in one piece of compressed data")
     return size
 
 
 def _at_most(amount: int, limit: int, what: str) -> None:
     if amount > limit:
-        raise Unfit(f"it is over an archive's limit of {limit:,} {what}")
+        raise BadArchive(f"it is over an archive's limit of {limit:,} {what}")
 
 
 def _read(file: BinaryIO, length: int) -> bytes:
     if len(data := file.read(length)) < length:
-        raise Unfit("it is cut short")
+        raise BadArchive("it is cut short")
     return data

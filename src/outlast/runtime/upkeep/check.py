@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from outlast.runtime.upkeep.meter import Meter
-from outlast.runtime.upkeep.reach import Reach
+from outlast.runtime.upkeep.progress import ProgressMeter
+from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.data import thaw
 from outlast.state.entries import snapshot_of
 from outlast.state.errors import StoreDamaged
@@ -19,29 +19,29 @@ class Problem(BaseModel):
     message: str
 
 
-class Verdict(BaseModel):
+class CheckResult(BaseModel):
     ok: bool
     runs: int
     pruned: int = 0
-    """Entries whose snapshot `gc --keep` has pruned, which is no damage."""
+    """How many entries have a snapshot that `gc --keep` has pruned. That is no damage."""
     problems: list[Problem]
 
 
-def check_store(store: Store, meter: Meter) -> Verdict:
+def check_store(store: Store, meter: ProgressMeter) -> CheckResult:
     with meter.upkeep(store, drops=False) as upkeep, store.blobs.originals() as blobs:
-        return _Check(upkeep, blobs, meter).verdict()
+        return _Check(upkeep, blobs, meter).result()
 
 
 class _Check:
-    def __init__(self, upkeep: Upkeep, blobs: Blobs, meter: Meter) -> None:
+    def __init__(self, upkeep: Upkeep, blobs: Blobs, meter: ProgressMeter) -> None:
         self._upkeep, self._store, self._meter = upkeep, upkeep.store, meter
-        self._blobs, self._reach = blobs, Reach(blobs, meter.advance, self._size_of)
+        self._blobs, self._walker = blobs, SnapshotWalker(blobs, meter.advance, self._size_of)
         self._read: dict[bytes, int | str] = {}
         """Each blob's size, or what is wrong with it."""
         self._problems: dict[tuple[str | None, str], None] = {}
         self._pruned = 0
 
-    def verdict(self) -> Verdict:
+    def result(self) -> CheckResult:
         self._meter.begin("Reading the database")
         for text in self._store.database.problems():
             self._note(None, text)
@@ -53,7 +53,7 @@ class _Check:
         except StoreDamaged as error:
             self._note(None, str(error))
         problems = [Problem(run=run, message=message) for run, message in self._problems]
-        return Verdict(ok=not problems, runs=len(runs), pruned=self._pruned, problems=problems)
+        return CheckResult(ok=not problems, runs=len(runs), pruned=self._pruned, problems=problems)
 
     def _note(self, run: str | None, message: str) -> None:
         self._problems[run, message] = None
@@ -90,16 +90,16 @@ class _Check:
     def _files(self, id: str, kept: dict[bytes, int]) -> None:
         for digest, checkpoint in kept.items():
             try:
-                self._reach.snapshot(digest)
+                self._walker.snapshot(digest)
             except StoreDamaged as why:
                 self._note(id, f"Its files are damaged, first at checkpoint {checkpoint}: {why}")
                 return
 
     def _other_blobs(self) -> None:
-        """Damage to a blob that no run uses matters too: the next capture would trust it."""
+        """Checks the blobs that no run uses, since the next capture would trust them."""
         for page in self._upkeep.pages_of_blobs():
             for digest in page:
-                if digest not in self._reach.digests:
+                if digest not in self._walker.digests:
                     if isinstance(why := self._outcome(digest), str):
                         self._note(None, why)
                     self._meter.advance()

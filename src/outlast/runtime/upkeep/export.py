@@ -10,9 +10,9 @@ from typing import BinaryIO
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep import archive
-from outlast.runtime.upkeep.archive import Archived, Limits, Unfit, Writer
-from outlast.runtime.upkeep.meter import Meter
-from outlast.runtime.upkeep.reach import Reach
+from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive, Writer
+from outlast.runtime.upkeep.progress import ProgressMeter
+from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.data import ZSTD
 from outlast.state.entries import snapshot_of
 from outlast.state.errors import OutlastError, UsageError
@@ -22,7 +22,7 @@ from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 
 
-def export(store: Store, settings: Settings, id: str, path: Path, meter: Meter) -> Archived:
+def export(store: Store, settings: Settings, id: str, path: Path, meter: ProgressMeter) -> Archived:
     with meter.upkeep(store, drops=False) as upkeep:
         if not (family := upkeep.family(id)):
             raise no_such_run(id, settings)
@@ -30,7 +30,7 @@ def export(store: Store, settings: Settings, id: str, path: Path, meter: Meter) 
             with _replacing(path) as file:
                 _Export(upkeep, Writer(file), meter).write(family)
                 return Archived(runs=[run.id for run in family], bytes=file.tell())
-        except Unfit as why:
+        except BadArchive as why:
             raise OutlastError(
                 f"Cannot export run {id!r}: {why}. Copy the whole store instead, "
                 "while no worker runs."
@@ -42,9 +42,9 @@ def export(store: Store, settings: Settings, id: str, path: Path, meter: Meter) 
 
 
 class _Export:
-    def __init__(self, upkeep: Upkeep, writer: Writer, meter: Meter) -> None:
+    def __init__(self, upkeep: Upkeep, writer: Writer, meter: ProgressMeter) -> None:
         self._upkeep, self._writer, self._meter = upkeep, writer, meter
-        self._limits = Limits()
+        self._limits = ArchiveLimits()
         self._snapshots: set[bytes] = set()
 
     def write(self, family: list[RunRow]) -> None:
@@ -69,11 +69,11 @@ class _Export:
     def _blobs(self) -> None:
         blobs, meter = self._upkeep.store.blobs, self._meter
         meter.begin("Finding the files")
-        reach = Reach(blobs, meter.advance)
+        walker = SnapshotWalker(blobs, meter.advance)
         for digest in self._snapshots:
-            self._limits.snapshot(reach.snapshot(digest))
-        meter.begin("Writing the files", len(reach.digests))
-        for digest in reach.digests:
+            self._limits.snapshot(walker.snapshot(digest))
+        meter.begin("Writing the files", len(walker.digests))
+        for digest in walker.digests:
             data = blobs.get(digest)
             self._limits.blob(len(data))
             self._writer.record(archive.BLOB, ZSTD.compress(data))
@@ -82,7 +82,7 @@ class _Export:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """The file at `path` is the old one or the whole new one, whatever happens."""
+    """Writes a file that replaces `path` atomically, and only if the block succeeds."""
     if os.path.lexists(path) and not _is_replaceable(path):
         raise UsageError(f"{path} exists, and is not an archive. Name another file.")
     descriptor, temporary = tempfile.mkstemp(".partial", ".outlast-export-", path.parent)

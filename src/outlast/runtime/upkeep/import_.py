@@ -11,14 +11,15 @@ from typing import BinaryIO
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep import archive
-from outlast.runtime.upkeep.archive import Archived, Limits, Unfit
-from outlast.runtime.upkeep.meter import Meter
-from outlast.runtime.upkeep.reach import Reach
+from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive
+from outlast.runtime.upkeep.progress import ProgressMeter
+from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.data import thaw
 from outlast.state.entries import Created, Entry, FirstEntry, Rewound, snapshot_of
 from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
-from outlast.state.report import Report, log_line
+from outlast.state.log_lines import log_line
+from outlast.state.report import Report
 from outlast.store.rows import to_row
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -26,11 +27,11 @@ from outlast.store.upkeep import Arrival, Upkeep
 from outlast.workspace.lists import has_shape
 
 
-def import_archive(store: Store, settings: Settings, path: Path, meter: Meter) -> Archived:
+def import_archive(store: Store, settings: Settings, path: Path, meter: ProgressMeter) -> Archived:
     try:
         with path.open("rb") as file, meter.upkeep(store, drops=False) as upkeep:
             return _Import(upkeep, settings, meter).read(file)
-    except Unfit as why:
+    except BadArchive as why:
         raise UsageError(
             f"Cannot import {path}: {why}. No run was added. Make it again: outlast export RUN FILE"
         ) from why
@@ -39,9 +40,9 @@ def import_archive(store: Store, settings: Settings, path: Path, meter: Meter) -
 
 
 class _Import:
-    def __init__(self, upkeep: Upkeep, settings: Settings, meter: Meter) -> None:
+    def __init__(self, upkeep: Upkeep, settings: Settings, meter: ProgressMeter) -> None:
         self._upkeep, self._store, self._settings = upkeep, upkeep.store, settings
-        self._meter, self._limits = meter, Limits()
+        self._meter, self._limits = meter, ArchiveLimits()
         self._runs: dict[str, Arrival] = {}
         self._snapshots: set[bytes] = set()
         self._sizes: dict[bytes, int] = {}
@@ -65,20 +66,20 @@ class _Import:
         if kind == archive.RUN:
             self._run(body)
         elif kind == archive.ENTRY:
-            with _or_unfit("an entry is malformed"):
+            with _as_bad_archive("an entry is malformed"):
                 self._entry(*archive.read_entry(body))
         else:
-            with _or_unfit("a blob is malformed"):
+            with _as_bad_archive("a blob is malformed"):
                 data = archive.read_blob(body)
             self._limits.blob(len(data))
             digest = staged.put(data, body)
             self._sizes[digest] = len(data)
 
     def _run(self, body: bytes) -> None:
-        with _or_unfit("a run's ID is malformed"):
+        with _as_bad_archive("a run's ID is malformed"):
             id = checked_name("A run's ID", body.decode())
         if id in self._runs or not all(run.entries for run in self._last_run()):
-            raise Unfit("it holds a run twice, or one with no journal")
+            raise BadArchive("it holds a run twice, or one with no journal")
         self._allow(id)
         self._runs[id] = Arrival(id, [], set(), History(()))
 
@@ -103,7 +104,7 @@ class _Import:
             entry.uid = secrets.token_hex(16)
         if snapshot := snapshot_of(entry):
             if not has_shape(snapshot, bytes, int, int):
-                raise Unfit("an entry's snapshot is malformed")
+                raise BadArchive("an entry's snapshot is malformed")
             if pruned:
                 run.pruned.add(entry.seq)
             else:
@@ -118,23 +119,25 @@ class _Import:
             # Or an archive could attach itself to any run that the store has.
             created.parent = None
         elif parent not in self._runs or not id.startswith(f"{parent}/"):
-            raise Unfit(f"run {id!r} does not descend from its first run")
+            raise BadArchive(f"run {id!r} does not descend from its first run")
 
     def _check_journals(self) -> None:
         if not self._runs:
-            raise Unfit("it holds no run")
+            raise BadArchive("it holds no run")
         for id, run in self._runs.items():
-            with _or_unfit(f"the journal of run {id!r} makes no sense"):
+            with _as_bad_archive(f"the journal of run {id!r} makes no sense"):
                 self._runs[id] = run._replace(history=_fold(run))
 
     def _check_snapshots(self) -> None:
         self._meter.begin("Checking the files", len(self._sizes))
-        reach = Reach(self._store.blobs, self._meter.advance, lambda key: self._sizes.get(key, -1))
+        walker = SnapshotWalker(
+            self._store.blobs, self._meter.advance, lambda key: self._sizes.get(key, -1)
+        )
         try:
             for digest in self._snapshots:
-                self._limits.snapshot(reach.snapshot(digest))
+                self._limits.snapshot(walker.snapshot(digest))
         except StoreDamaged as error:
-            raise Unfit("a snapshot in it is incomplete or malformed") from error
+            raise BadArchive("a snapshot in it is incomplete or malformed") from error
 
 
 def _check_place(entry: Entry, previous: Entry | None) -> None:
@@ -145,11 +148,11 @@ def _check_place(entry: Entry, previous: Entry | None) -> None:
         or entry.is_checkpoint != (entry.checkpoint is not None)
         or (isinstance(entry, Created) and not entry.uid)
     ):
-        raise Unfit("its entries are out of order")
+        raise BadArchive("its entries are out of order")
 
 
 def _try_out(entry: Entry) -> None:
-    """Does now what would otherwise fail once the run is in the store."""
+    """Converts an entry as the store and the log will, so that a bad one fails now."""
     to_row(0, entry)
     log_line(entry)
     thaw(entry.value)
@@ -158,21 +161,21 @@ def _try_out(entry: Entry) -> None:
 def _fold(run: Arrival) -> History:
     numbers = [entry.checkpoint for entry in run.entries if entry.checkpoint is not None]
     if not numbers or numbers != list(range(len(numbers))):
-        raise Unfit(f"the checkpoints of run {run.id!r} are out of order")
+        raise BadArchive(f"the checkpoints of run {run.id!r} are out of order")
     history = History(run.entries)
     Report(run.id, history).task_state(outputs=False)
     kept = {snapshot_of(entry) for entry in run.entries if entry.seq not in run.pruned}
     if history.snapshot and history.snapshot not in kept:
-        raise Unfit(f"it lacks the latest files of run {run.id!r}")
+        raise BadArchive(f"it lacks the latest files of run {run.id!r}")
     return history
 
 
 @contextmanager
-def _or_unfit(why: str) -> Iterator[None]:
-    """For code that trusts its input and does no I/O: whatever it raises, the input is to blame."""
+def _as_bad_archive(why: str) -> Iterator[None]:
+    """Blames the archive for any error. Only for code that trusts its input and does no I/O."""
     try:
         yield
-    except Unfit:
+    except BadArchive:
         raise
     except Exception as error:
-        raise Unfit(why) from error
+        raise BadArchive(why) from error

@@ -11,10 +11,10 @@ from outlast.store.store import Store
 
 
 @contextmanager
-def unless_pruned(
+def refuse_if_pruned(
     store: Store, run: RunRow, flags: str, *snapshots: Snapshot | None
 ) -> Iterator[None]:
-    """Around any reading of snapshots, which may be pruned even meanwhile."""
+    """Raises `UsageError` if the snapshots are pruned before or while the block reads them."""
 
     def refuse_pruned() -> None:
         if not all(store.has_snapshot(run, found.digest) for found in snapshots if found):

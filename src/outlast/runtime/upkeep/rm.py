@@ -8,7 +8,7 @@ from functools import partial
 
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
-from outlast.runtime.upkeep.meter import Meter
+from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.store.rows import RunRow
@@ -19,7 +19,7 @@ from outlast.workspace.slots import delete_free_slots
 UID = re.compile(r"[0-9a-f]{32}")
 
 
-def remove(store: Store, settings: Settings, id: str, meter: Meter) -> list[str]:
+def remove(store: Store, settings: Settings, id: str, meter: ProgressMeter) -> list[str]:
     """Deletes a run and its descendants, and gives their IDs."""
     with meter.upkeep(store, drops=True) as upkeep:
         uids = _uids(store, upkeep.family(id))

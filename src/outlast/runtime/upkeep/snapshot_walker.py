@@ -14,16 +14,16 @@ Kind = Literal["entries", "pieces"]
 
 
 class Extent(NamedTuple):
-    """What restoring would come to, with a part counted as often as it is used."""
+    """The size of a restore, with each part counted as often as it is used."""
 
     parts: int
-    """Entries, pieces and the nodes that list them."""
+    """The number of entries, pieces and nodes that list them."""
     data: int = 0
     holes: int = 0
 
 
-class Reach:
-    """Reads lists, but no file's content. `size_of` vouches for that, if it is given."""
+class SnapshotWalker:
+    """Reads the lists in snapshots, but no file's content. `size_of`, if given, checks that."""
 
     def __init__(
         self,
@@ -32,13 +32,13 @@ class Reach:
         size_of: Callable[[bytes], int] | None = None,
     ) -> None:
         self.digests: dict[bytes, None] = {}
-        """In the order of a restore, in which those that share a pack mostly come together."""
+        """The blobs found, in the order of a restore, which mostly keeps each pack's together."""
         self._blobs, self._seen, self._size_of = blobs, seen, size_of
         # Not `digests`: a file may hold the very bytes of a node, and that visits no children.
         self._nodes: dict[tuple[Kind, bytes], Extent] = {}
 
     def snapshot(self, digest: bytes) -> Extent:
-        """Raises `StoreDamaged` if it is not whole."""
+        """Walks one snapshot. Raises `StoreDamaged` if it is not whole."""
         try:
             read_root(self._blobs, digest)
             return self._node("entries", digest, MAX_LEVEL, depth=0)
@@ -56,7 +56,7 @@ class Reach:
         else:
             extents = [self._piece(piece) for piece in node.items]
         if digest != EMPTY:
-            self._reach(digest)
+            self._note_blob(digest)
         extent = self._nodes[kind, digest] = _sum(extents)
         return extent
 
@@ -80,10 +80,10 @@ class Reach:
             return Extent(1, holes=size)
         if self._size_of and self._size_of(digest) != size:
             raise damaged("part of a file is not the size that was recorded")
-        self._reach(digest)
+        self._note_blob(digest)
         return Extent(1, data=size)
 
-    def _reach(self, digest: bytes) -> None:
+    def _note_blob(self, digest: bytes) -> None:
         if digest not in self.digests:
             self.digests[digest] = None
             self._seen()

@@ -12,10 +12,12 @@ from outlast.store.upkeep import Upkeep, upkeep_of
 T = TypeVar("T")
 
 Progress = Callable[[str, int, int | None], None]
-"""Is told the phase, how much of it is done, and how much there is if that is known."""
+"""A callback that is given the phase, how much of it is done, and the total if that is known."""
 
 
-class Meter:
+class ProgressMeter:
+    """Reports the progress of maintenance. After `stop`, the next report raises to end the work."""
+
     def __init__(self, progress: Progress | None = None) -> None:
         self._progress = progress
         self._phase, self._done = "", 0
@@ -37,11 +39,13 @@ class Meter:
         self._stopped = True
 
     def upkeep(self, store: Store, *, drops: bool) -> AbstractContextManager[Upkeep]:
+        """Takes the store's maintenance lock, and reports any wait for it."""
         return upkeep_of(
             store, drops=drops, waiting=lambda: self.begin("Waiting for other maintenance")
         )
 
 
-async def metered(work: Callable[[Meter], T], progress: Progress | None) -> T:
-    meter = Meter(progress)
+async def run_with_progress(work: Callable[[ProgressMeter], T], progress: Progress | None) -> T:
+    """Runs `work` on a thread, and stops it if the caller is cancelled."""
+    meter = ProgressMeter(progress)
     return await off_loop(lambda: work(meter), meter.stop)
