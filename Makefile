@@ -10,7 +10,8 @@ export PATH := $(PATH):$(CURDIR)/.servers/bin
 # Otherwise each process that a target starts would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup servers demo fleet-demo test test-long test-uvloop test-newest lint smoke bench soak
+.PHONY: setup servers demo fleet-demo lint smoke bench bench-core bench-setup soak
+.PHONY: test test-long test-both test-soak test-uvloop test-newest
 .NOTPARALLEL:
 
 setup: $(READY)
@@ -41,10 +42,36 @@ test: $(READY) servers
 test-long: $(READY) servers
 	$(BIN)/$(PYTEST) -m "long and not soak"
 
+# The two suites above, in one run.
+test-both: $(READY) servers
+	$(BIN)/$(PYTEST) -m "not soak"
+
+test-soak: $(READY) servers
+	$(BIN)/$(PYTEST) -m soak
+
+# The core's quick tests again: on uvloop, and on the newest Python.
+CORE := $(wildcard tests/state tests/runtime tests/simulation tests/crashes) -m "not long and not soak"
+NEWEST_PYTHON := python3.15
+
+test-uvloop: $(READY)
+	$(INSTALL) --optional bubblewrap
+	EVENT_LOOP=uvloop $(BIN)/$(PYTEST) $(CORE)
+
+test-newest: | $(UV)
+	$(INSTALL) --optional bubblewrap
+	$(INSTALL) newest-python
+	UV_PROJECT_ENVIRONMENT=.venv-newest $(UV) sync --quiet --locked --python $(NEWEST_PYTHON)
+	.venv-newest/bin/$(PYTEST) $(CORE)
+
 # The comparison with peers also needs cc and strace.
-bench: $(READY)
+bench-setup: $(READY)
 	$(INSTALL) bubblewrap postgresql minio chromium temporal
 	$(UV) sync --quiet --locked --inexact --all-extras --group bench
+
+bench-core: bench-setup
+	$(BIN)/python -m benchmarks.core
+
+bench: bench-core
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.snapshots
@@ -55,11 +82,12 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.saver
 	$(BIN)/python -m benchmarks.console
 
-# The tests, a long task under random stops, a fleet under chaos, then drills at every boundary.
-# Power cuts and the chaos need root.
+# Every test, a million simulated faults, a long task under random stops, a fleet under chaos,
+# then drills at every boundary. Power cuts and the chaos need root.
 SEED ?= 0
 CHAOS_SECONDS ?= 600
-soak: test test-long
+soak: test-both test-soak
+	$(BIN)/python -m tests.simulation --faults 1000000 --seed $(SEED)
 	$(BIN)/python -m soak --seed $(SEED)
 	$(BIN)/python -m soak.chaos --seed $(SEED) --seconds $(CHAOS_SECONDS)
 	EVERY_BOUNDARY=1 $(BIN)/pytest -v --timeout 3600 tests/drill/test_examples.py tests/drill/test_agent.py \

@@ -13,8 +13,8 @@ def install(name: str) -> bool:
     """Tries each source of the package in turn, and says whether one worked."""
     package, folder = PACKAGES[name], SERVERS.resolve() / name
     sources = {
-        "conda-forge": package.conda and shutil.which("micromamba") and from_conda,
         "Debian": package.debian and shutil.which("apt-get") and from_debian,
+        "conda-forge": package.conda and shutil.which("micromamba") and from_conda,
     }
     for origin, source in sources.items():
         if not source:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -82,17 +83,38 @@ LONG_FOLDERS = (
     "tests/integrations/openai_agents/",
 )
 
+# What these test does not depend on the store, so only `make soak` repeats it on PostgreSQL.
+SAME_ON_EVERY_STORE = (
+    "tests/crashes/test_boundaries.py",
+    "tests/crashes/test_commands.py",
+    "tests/crashes/test_random_kills.py",
+    "tests/crashes/test_retries.py",
+    "tests/crashes/test_stopping.py",
+    "tests/crashes/test_workspaces.py",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """In the quick suite, only the store's own tests run on PostgreSQL as well."""
     for item in items:
-        folder = item.nodeid.split("/")[1]
         kind = getattr(item, "callspec", None) and item.callspec.params.get("store_location")
-        if item.nodeid.startswith(LONG_FOLDERS) or (
-            kind not in (None, "sqlite") and folder != "store"
-        ):
+        is_repeat = kind not in (None, "sqlite") and not item.nodeid.startswith("tests/store/")
+        if is_repeat or item.nodeid.startswith(LONG_FOLDERS):
             item.add_marker("long")
+        if is_repeat and item.nodeid.startswith(SAME_ON_EVERY_STORE):
+            item.add_marker("soak")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Collecting imports every framework. The garbage collector need never go over those."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(wrapper=True)

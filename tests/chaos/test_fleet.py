@@ -58,6 +58,7 @@ def leftovers(scratch):
 
 
 @pytest.mark.usefixtures("_namespaces")
+@pytest.mark.soak
 @pytest.mark.timeout(900)  # It takes as long as the runs do, and a busy host slows them.
 def test_200_runs_come_through_every_kind_of_fault(start, scratch, tmp_path):
     chaos = start("soak.chaos", "--seed", "1", "--seconds", "25", "--keep", str(tmp_path / "kept"))

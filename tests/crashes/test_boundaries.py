@@ -16,17 +16,30 @@ EDITED = {"notes.txt": "start\nA17\n", "copy.txt": "start\nA17\n"}
 RECEIPT = "receipt for A17"
 
 
-@pytest.fixture(params=[async_errand, def_errand], ids=["async", "def"])
-def errand(request):
+@pytest.fixture(
+    params=[
+        pytest.param((async_errand, True), id="async-copy deleted"),
+        pytest.param((def_errand, False), id="def-copy kept"),
+        pytest.param((async_errand, False), id="async-copy kept", marks=pytest.mark.soak),
+        pytest.param((def_errand, True), id="def-copy deleted", marks=pytest.mark.soak),
+    ]
+)
+def variant(request):
+    """The task, and whether its working copy is lost with the first worker."""
     return request.param
 
 
-@pytest.fixture(params=["copy kept", "copy deleted"])
-def resume(request, world):
+@pytest.fixture
+def errand(variant):
+    return variant[0]
+
+
+@pytest.fixture
+def resume(variant, world):
     """Finishes a run on a new worker, which must not repeat the calls before the tool."""
 
     def resume(run):
-        if request.param == "copy deleted":
+        if variant[1]:
             world.lose_working_copies()
         result = world.worker(run).result()
         assert world.trace.count("edit start") == world.trace.count("think plan") == 1

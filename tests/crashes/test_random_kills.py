@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from tests.crashes.tasks.marathon import ROUNDS_PER_COMMAND, async_marathon, def_marathon
+from tests.support.seeds import seeds
 from tests.support.world import SANDBOX_PROBLEM
 
 pytestmark = pytest.mark.stores
@@ -15,7 +16,7 @@ SANDBOX = "none" if SANDBOX_PROBLEM else "bubblewrap"
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(8, in_ci=2))
 def test_random_kills_lose_nothing_and_repeat_nothing(world, seed):
     chance = random.Random(seed)
     run = world.start([async_marathon, def_marathon][seed % 2]())

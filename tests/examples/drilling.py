@@ -1,4 +1,7 @@
-"""Drills a job under every scenario: at a few boundaries, or with EVERY_BOUNDARY set at all."""
+"""Drills a job at a few boundaries, or with EVERY_BOUNDARY set at all.
+
+CI tries crashes and drains. `make soak` tries every scenario.
+"""
 
 import os
 
@@ -11,14 +14,23 @@ from outlast.testing import drill
 SAMPLE = 2
 
 _NO_POWER = power_problem()
+_needs_power_cuts = pytest.mark.skipif(bool(_NO_POWER), reason=f"No power cuts: {_NO_POWER}")
 every_scenario = pytest.mark.parametrize(
     "scenarios",
     [
-        pytest.param([name for name in SCENARIOS if name != "power"], id="all-but-power"),
+        pytest.param(["crash", "drain"], id="crash-and-drain"),
+        pytest.param(
+            [name for name in SCENARIOS if name not in ("crash", "drain", "power")],
+            id="others",
+            marks=pytest.mark.soak,
+        ),
         pytest.param(
             ["power"],
             id="power",
-            marks=pytest.mark.skipif(bool(_NO_POWER), reason=f"No power cuts: {_NO_POWER}"),
+            marks=[
+                pytest.mark.soak,
+                pytest.mark.skipif(bool(_NO_POWER), reason=f"No power cuts: {_NO_POWER}"),
+            ],
         ),
     ],
 )

@@ -7,6 +7,7 @@ import pwd
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import tempfile
 import urllib.request
@@ -34,12 +35,15 @@ def program(name):
 
 def program_for_nobody(name):
     """Like `program`, for a server that root starts as another user."""
-    path = Path(program(name)).resolve()
-    if os.geteuid() != 0 or not path.is_relative_to(SERVERS.resolve()):
+    path, servers = Path(program(name)).resolve(), SERVERS.resolve()
+    is_public = all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
+    if os.geteuid() != 0 or is_public or not path.is_relative_to(servers):
         return program(name)
-    # That user may be unable to enter the checkout, as when it is under /root.
-    package = path.relative_to(SERVERS.resolve()).parts[0]
-    return _public_copy(SERVERS / package) / "bin" / name
+    # That user cannot enter the checkout, as when it is under /root.
+    package = servers / path.relative_to(servers).parts[0]
+    if (package / "conda-meta").exists():  # Its programs work only where they were installed.
+        raise SkipTest("root cannot start PostgreSQL from a private folder (move the checkout)")
+    return _public_copy(package) / "bin" / name
 
 
 @functools.cache

@@ -4,6 +4,7 @@ import stat
 import pytest
 
 from outlast.workspace import patch, write_files
+from tests.support.seeds import seeds
 from tests.workspace.bench import describe, git, write
 from tests.workspace.edits import edit
 
@@ -25,7 +26,7 @@ def patched(bench, before, after):
 
 # Some later seeds make the two changes that `git apply` cannot: see docs/workspaces.md.
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", seeds(60, in_ci=15))
 def test_git_applies_the_patch_for_random_edits(bench, seed):
     rng = random.Random(seed)
     copy = bench.open()

@@ -12,6 +12,7 @@ import pytest
 from outlast.state.errors import UsageError, WorkspaceError
 from outlast.workspace import scan, write_files
 from outlast.workspace.index import save_index
+from tests.support.seeds import seeds
 from tests.workspace.bench import Bench, as_ordinary_user, describe, git, make_repository, write
 from tests.workspace.edits import edit
 
@@ -23,7 +24,7 @@ def both(copy):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 20))))
+@pytest.mark.parametrize("seed", seeds(int(os.environ.get("SEEDS", 20)), in_ci=5))
 def test_random_edits_are_captured_rolled_back_and_restored_exactly(bench, seed, either_mode):
     rng = random.Random(seed)
     copy = bench.open(uid="run")
