@@ -50,7 +50,9 @@ test-soak: $(READY) servers
 	$(BIN)/$(PYTEST) -m soak
 
 # The core's quick tests again: on uvloop, and on the newest Python.
-CORE := $(wildcard tests/state tests/runtime tests/simulation tests/crashes) -m "not long and not soak"
+CORE := $(wildcard tests/state tests/runtime tests/simulation) --ignore tests/runtime/upkeep
+CORE += $(patsubst %,tests/crashes/test_%.py,branches busy_workers effects event_loop stopping waits)
+CORE += -m "not long and not soak"
 NEWEST_PYTHON := python3.15
 
 test-uvloop: $(READY)

@@ -87,6 +87,7 @@ LONG_FOLDERS = (
 SAME_ON_EVERY_STORE = (
     "tests/crashes/test_boundaries.py",
     "tests/crashes/test_commands.py",
+    "tests/crashes/test_effects.py",
     "tests/crashes/test_random_kills.py",
     "tests/crashes/test_retries.py",
     "tests/crashes/test_stopping.py",

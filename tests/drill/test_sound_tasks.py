@@ -71,10 +71,11 @@ def blocking():
 
 @pytest.mark.long
 @pytest.mark.parametrize("task", [concurrent, blocking])
-def test_a_sound_task_resumes_in_every_scenario(task):
+@pytest.mark.parametrize("sample", [1, pytest.param(4, marks=pytest.mark.soak)])
+def test_a_sound_task_resumes_in_every_scenario(task, sample):
     scenarios = [name for name in SCENARIOS if name != "power" or not power_problem()]
-    report = drill(task(), bank, scenarios=scenarios, signals={"amount": 5}, sample=4, seed=3)
-    assert [t.outcome for t in report.trials] == ["resumed"] * 4 * len(scenarios)
+    report = drill(task(), bank, scenarios=scenarios, signals={"amount": 5}, sample=sample, seed=3)
+    assert [t.outcome for t in report.trials] == ["resumed"] * sample * len(scenarios)
     assert all(t.checkpoint is not None for t in report.trials)
     assert report.ignored == []
 

@@ -98,6 +98,7 @@ class Month:
         return next((time for time in times if time > self.wake_at), None)
 
 
+@pytest.mark.soak
 def test_a_month_of_daily_kills_pages_once_an_incident_and_keeps_replay_short(world, clock, api):
     began, month, pages = clock.now(), Month(world, clock, api), world.directory / "pages.txt"
     pages.touch()

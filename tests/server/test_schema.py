@@ -61,7 +61,7 @@ def new_targets(api):
     return [(s["id"], (s["pending"] or s["outputs"])[0]["call"]) for s in states]
 
 
-@pytest.mark.stores
+@pytest.mark.stores(pytest.param("sqlite", marks=pytest.mark.soak), "postgres")
 def test_no_generated_request_meets_a_server_error_or_a_reply_off_its_schema(api, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     schema = schemathesis.openapi.from_dict(ok(api.http.get("/v1/openapi.json")))

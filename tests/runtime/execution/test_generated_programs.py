@@ -146,7 +146,7 @@ async def crash_and_replay(client, seed):
     assert program.repeated == [], f"seed {seed}"
 
 
-@pytest.mark.parametrize("runs_on_the_loop", [1, 20])
+@pytest.mark.parametrize("runs_on_the_loop", [pytest.param(1, marks=pytest.mark.soak), 20])
 def test_generated_programs_replay_down_the_same_path(tmp_path, runs_on_the_loop):
     async def main():
         async with outlast.connect(tmp_path) as client:
