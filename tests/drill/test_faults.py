@@ -11,6 +11,7 @@ import pytest
 import outlast
 from outlast.drill import judge
 from outlast.drill.disk import power_problem
+from outlast.runtime.worker.heartbeat import Heartbeat
 from outlast.state.errors import LeaseLost
 from outlast.store.sqlite import SQLite
 from outlast.store.store import Store
@@ -158,6 +159,8 @@ def test_a_store_with_no_fencing(monkeypatch):
         return [None] * len(commits)
 
     monkeypatch.setattr(Store, "_commit", refuses_nobody)
+    # Or the thawed worker's heartbeat might stop it before it commits.
+    monkeypatch.setattr(Heartbeat, "_answered", lambda *_: None)
     found = failure(sound(), "before pay_blindly#1", "zombie")
     assert found.problems == [
         "A worker that had lost its lease committed.",
