@@ -7,7 +7,6 @@ stored under its own name unless `_KEYS` says otherwise, and is left out while i
 from collections.abc import Callable, Iterable
 from dataclasses import MISSING, fields
 from itertools import chain
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 from outlast.state import entries
@@ -37,15 +36,16 @@ class MalformedEntry(ValueError):
 
 def to_meta(entry: Entry) -> dict[str, Any]:
     """The entry's details as plain data, under their stored keys."""
-    layout, meta = _LAYOUTS[entry.kind], dict[str, Any]()
+    layout = _LAYOUTS[entry.kind]
+    meta: dict[str, Any] = {}
     if isinstance(entry, CallEntry) and (header := entry.header):
         meta["call"] = header[:4]
         if header.scope:
             meta["scope"] = header.scope
         if header.branch:
             meta["branch"] = header.branch
-    for value, (key, default, write) in zip(layout.values_of(entry), layout.writers, strict=False):
-        if value != default:
+    for field, key, default, write in layout.writers:
+        if (value := getattr(entry, field)) != default:
             meta[key] = write(value) if write else value
     return meta
 
@@ -216,15 +216,12 @@ class _Layout:
         stored = [field for field in fields(cls) if field.name not in _NOT_IN_META]
         always = _ALWAYS_STORED.get(cls.kind, ())
         self.readers: dict[str, tuple[str, _Form]] = {}
-        self.writers: list[tuple[str, object, Callable[[Any], Any] | None]] = []
+        self.writers: list[tuple[str, str, object, Callable[[Any], Any] | None]] = []
         for field in stored:
             key, form = _KEYS.get(field.name, field.name), _FORMS[field.name]
             self.readers[key] = field.name, form
-            self.writers.append(
-                (key, MISSING if field.name in always else field.default, form.write)
-            )
-        # With the two spare names, this gives a tuple however few fields there are.
-        self.values_of = attrgetter(*(field.name for field in stored), "seq", "seq")
+            default = MISSING if field.name in always else field.default
+            self.writers.append((field.name, key, default, form.write))
 
 
 _LAYOUTS = {
