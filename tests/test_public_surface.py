@@ -160,7 +160,8 @@ def test_names_signatures_verbs_flags_and_routes_are_as_pinned():
 
 def test_sync_mirrors_every_awaitable_name():
     awaitable = {n for n in outlast.__all__ if inspect.iscoroutinefunction(getattr(outlast, n))}
-    assert set(outlast.sync.__all__) == awaitable | {"connect", "memory"}
+    about_asyncio = {"wait_tasks"}  # Code with no event loop has no tasks to wait for.
+    assert set(outlast.sync.__all__) == awaitable - about_asyncio | {"connect", "memory"}
 
 
 if __name__ == "__main__":

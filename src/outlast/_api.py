@@ -9,6 +9,7 @@ from outlast.runtime.builtins.shell import shell
 from outlast.runtime.builtins.waits import approval, receive, sleep
 from outlast.runtime.calls.context import emit, idempotency_key, scope, spend, workspace
 from outlast.runtime.calls.decorators import effect, step
+from outlast.runtime.calls.ordering import as_completed, wait_tasks
 from outlast.runtime.client.client import Client, connect
 from outlast.runtime.client.handle import Handle
 from outlast.runtime.client.process import run
@@ -49,6 +50,7 @@ __all__ = [
     "TaskState",
     "UsageError",
     "approval",
+    "as_completed",
     "connect",
     "continue_with",
     "effect",
@@ -68,5 +70,6 @@ __all__ = [
     "sync",
     "task",
     "uuid",
+    "wait_tasks",
     "workspace",
 ]

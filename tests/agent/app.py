@@ -17,7 +17,7 @@ import outlast
 from outlast.agent import coding_agent
 from outlast.cli import invoke
 from outlast.integrations.pydantic_ai import OutlastDurability, OutlastWorkspace
-from outlast.runtime.execution.execution import Execution
+from outlast.runtime.execution import lifecycle
 from outlast.store.inbox import Inbox
 
 
@@ -172,12 +172,12 @@ def team(model, instructions="Lead.", guarded=True):
     return team
 
 
-def _crash_after(owner, method, point, when=lambda *arguments: True):
+def _crash_after(owner, method, point):
     original = getattr(owner, method)
 
     def crashing(self, *arguments, **options):
         outcome = original(self, *arguments, **options)
-        if os.environ.get("CRASH_AT") == point and when(self):
+        if os.environ.get("CRASH_AT") == point:
             outcome.result()
             reach(point)
         return outcome
@@ -185,9 +185,20 @@ def _crash_after(owner, method, point, when=lambda *arguments: True):
     setattr(owner, method, crashing)
 
 
+def _crash_after_release_of_a_rewound_run():
+    release = lifecycle._release
+
+    async def crashing(execution, *arguments):
+        await release(execution, *arguments)
+        if os.environ.get("CRASH_AT") == "rewound" and execution.history.rewinds:
+            reach("rewound")
+
+    lifecycle._release = crashing
+
+
 def main(kind, model, goal, source):
     _crash_after(Inbox, "post", "rewind asked for")
-    _crash_after(Execution, "_release", "rewound", lambda execution: execution.history.rewinds)
+    _crash_after_release_of_a_rewound_run()
     outlast.run(globals()[kind](model)(goal=goal), id="run", source=source)
 
 

@@ -15,7 +15,7 @@ from pydantic_ai.models.function import FunctionModel
 import outlast
 from outlast.agent import coding_agent, prompts
 from outlast.agent.model import ModelFailed
-from outlast.runtime.calls.context import current_frame
+from outlast.runtime.execution.execution import current_frame
 from outlast.state.errors import RunParked, UsageError
 from tests.agent import app
 from tests.agent.world import GOAL

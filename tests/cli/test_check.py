@@ -8,7 +8,7 @@ from pathlib import Path
 import apsw
 import pytest
 
-from outlast.runtime.calls import admission
+from outlast.runtime.scheduling import scheduler
 from outlast.store.sqlite import FILE_NAME
 from tests.cli.terminal import calls, edit, wait_for
 
@@ -17,7 +17,7 @@ QUOTE = '    await quote("tea")\n    await reserve("tea")\n'
 
 @pytest.fixture(autouse=True)
 def _short_standstill(monkeypatch):
-    monkeypatch.setattr(admission, "STANDSTILL_S", 0.2)
+    monkeypatch.setattr(scheduler, "STANDSTILL_S", 0.2)
 
 
 def contents():

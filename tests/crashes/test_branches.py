@@ -6,7 +6,6 @@ from tests.crashes.tasks import branches
 from tests.support import set_order
 
 
-@pytest.mark.xfail(strict=True, reason="Equal calls are told apart by order alone.")
 @pytest.mark.parametrize(
     "job",
     [

@@ -24,7 +24,6 @@ def test_other_runs_and_the_drain_go_on_while_steps_fill_the_default_executor(wo
     assert worker.exit_code() == 143
 
 
-@pytest.mark.xfail(strict=True, reason="Every wait takes the run off its worker.")
 @pytest.mark.stores
 @pytest.mark.parametrize(("number", "exit_code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 143)])
 def test_a_run_that_waits_in_memory_moves_on_when_its_worker_stops(world, number, exit_code):

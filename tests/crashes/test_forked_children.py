@@ -38,8 +38,12 @@ def test_a_worker_that_has_forked_still_drains(world):
     assert (worker.exit_code(), run.state().status) == (143, "queued")
 
 
-@pytest.mark.xfail(strict=True, reason="A child inherits the run's context variables.")
 def test_a_child_is_outside_the_run(world):
     run = world.start(forking.calling_from_a_child())
     assert world.worker(run).result() == 9
     assert [output.name for output in run.state().outputs] == ["send_from_a_child"]
+
+
+def test_a_child_that_exits_leaves_its_parents_run_alone(world):
+    run = world.start(forking.exiting_from_a_child())
+    assert (world.worker(run).result(), run.recoveries()) == (7, [])

@@ -82,7 +82,7 @@ def pays_by_the_clock():
 
 
 def test_a_clock_in_an_effects_arguments(monkeypatch):
-    monkeypatch.setattr("outlast.runtime.calls.admission.STANDSTILL_S", 0.05)
+    monkeypatch.setattr("outlast.runtime.scheduling.scheduler.STANDSTILL_S", 0.05)
     found = failure(pays_by_the_clock(), "after-commit pay_once#1")
     assert found.problems[0].startswith("The run diverged.")
     assert found.advice[0] == judge.UNSTABLE_ARGUMENTS

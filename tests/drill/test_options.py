@@ -108,7 +108,7 @@ def test_an_upgrade_may_drop_a_step():
 
 
 def test_an_upgrade_that_changes_a_finished_effect_fails(monkeypatch):
-    monkeypatch.setattr("outlast.runtime.calls.admission.STANDSTILL_S", 0.05)
+    monkeypatch.setattr("outlast.runtime.scheduling.scheduler.STANDSTILL_S", 0.05)
     found = failure(release(5)(), "after-commit pay_once#1", "deploy", upgrade=release(6))
     assert found.problems[0].startswith("The run diverged.")
 

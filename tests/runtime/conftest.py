@@ -8,10 +8,9 @@ from contextlib import ExitStack, suppress
 import pytest
 
 import outlast
-from outlast.runtime.calls import admission
 from outlast.runtime.declaring import task as task_module
 from outlast.runtime.declaring.task import defined_tasks
-from outlast.runtime.execution import delivery
+from outlast.runtime.scheduling import scheduler
 from outlast.store.store import Store
 
 
@@ -69,8 +68,8 @@ def here(store_location):
 @pytest.fixture
 def impatient(monkeypatch):
     """Replay gives up on records that are not asked for sooner than it does for users."""
-    monkeypatch.setattr(delivery, "PATIENCE_S", 0.15)
-    monkeypatch.setattr(admission, "STANDSTILL_S", 0.3)
+    monkeypatch.setattr(scheduler, "PATIENCE_S", 0.15)
+    monkeypatch.setattr(scheduler, "STANDSTILL_S", 0.3)
 
 
 class Fleet(ExitStack):

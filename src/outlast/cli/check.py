@@ -13,7 +13,7 @@ from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.service.checks import CheckResult, Rehearsed
+    from outlast.runtime.service.checks import CheckResult, ReplayCheck
 
 _OUTCOMES = {
     "diverges": "would diverge",
@@ -43,7 +43,7 @@ def check(settings: Settings, app: App = None, json: Json = False) -> None:
         raise Exit(1)
 
 
-def _replay_lines(replays: "list[Rehearsed]", app: str) -> list[str]:
+def _replay_lines(replays: "list[ReplayCheck]", app: str) -> list[str]:
     lines = [
         f"{'Error' if replay.broken else 'Warning'}: Run {replay.run!r} "
         f"{_OUTCOMES[replay.outcome]}. {brief(replay.message, 1000)}"

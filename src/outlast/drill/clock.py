@@ -2,13 +2,17 @@
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from outlast.drill.plan import RUN
 from outlast.drill.trace import Trace
 from outlast.runtime.client.handle import AT_REST
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.requests.reports import report_on
+from outlast.runtime.scheduling.scheduler import Scheduler
 from outlast.runtime.worker.worker import Worker
+
+T = TypeVar("T")
 
 SKIP_AFTER = 3
 """Looks in a row at runs that are still. A task may be between calls for one or two."""
@@ -18,8 +22,13 @@ STUCK_AFTER = 20
 """Looks in a row at a run that is waiting for no time at all."""
 
 
+def _ask(execution: Execution, question: Callable[[Scheduler], T]) -> T:
+    with execution.lock:
+        return question(execution.scheduler)
+
+
 def _looks_needed(executions: list[Execution]) -> int:
-    if any(execution.stillness._has_own_timer() for execution in executions):
+    if any(_ask(execution, Scheduler.has_own_timer) for execution in executions):
         return OWN_TIMER_LOOKS
     return SKIP_AFTER if executions else 1
 
@@ -41,7 +50,7 @@ class Clock:
         executions = list(self._worker.executions)
         if self._looks < _looks_needed(executions):
             return
-        times = [self._store.queue.next_wake(), *(e.stillness.wake_at() for e in executions)]
+        times = [self._store.queue.next_wake(), *(_ask(e, Scheduler.wake_at) for e in executions)]
         if wake_at := min(filter(None, times), default=None):
             self._skip_to(wake_at)
         elif self._looks >= STUCK_AFTER and not executions:
@@ -49,7 +58,7 @@ class Clock:
 
     def _still_position(self) -> int | None:
         store, executions = self._store, list(self._worker.executions)
-        if not all(execution.stillness.idle() for execution in executions):
+        if not all(_ask(execution, Scheduler.is_idle) for execution in executions):
             return None
         runs = store.runs()
         held = [run for run in runs if run.worker == self._worker.id]
@@ -63,7 +72,7 @@ class Clock:
         self._trace.add("skipped", detail=str(ahead))  # First, so that no later worker goes back.
         self._ahead, self._still_at = ahead, None
         for execution in list(self._worker.executions):
-            execution.monitor.notify(resting=True)
+            execution.report(execution.scheduler.tick)
 
     def _say_what_it_waits_for(self) -> None:
         root = self._store.run(RUN)

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from outlast.drill.trace import Trace
-from outlast.runtime.calls.context import current_frame
-from outlast.runtime.calls.invocation import Invocation
+from outlast.runtime.execution.execution import Caller, current_frame
 
 WATCHER = "outlast-drill-watcher"
 
@@ -27,7 +26,7 @@ class FileWatch:
     def __init__(
         self,
         trace: Trace,
-        identify: Callable[[Invocation], str],
+        identify: Callable[[Caller], str],
         not_state: Collection[str],
         worlds: Collection[str],
         lost: Collection[str],

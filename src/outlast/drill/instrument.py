@@ -4,7 +4,6 @@ import threading
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,16 +12,14 @@ from outlast.drill.files import FileWatch
 from outlast.drill.plan import RUN, Plan
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.context import spend
-from outlast.runtime.calls.invocation import Invocation
-from outlast.runtime.calls.probe import Point, Probe
 from outlast.runtime.concurrency.waiting import Unwind
 from outlast.runtime.declaring.definition import Definition, digest
-from outlast.runtime.execution.execution import Execution
+from outlast.runtime.execution.execution import Caller, Execution, Point, Probe
 from outlast.state import failure
 from outlast.state.conversation import MODEL_TURN
 from outlast.state.data import thaw
 from outlast.state.entries import Failure, Result, call_id, snapshot_of
-from outlast.state.errors import StoreError, UsageError
+from outlast.state.errors import UsageError
 from outlast.state.request import Request
 
 
@@ -33,7 +30,7 @@ class Instrument(Probe):
         answers: Answers,
         trace: Trace,
         stops_at: Callable[[str], bool],
-        stop: Callable[[Invocation], None],
+        stop: Callable[[Caller], None],
     ) -> None:
         self._plan, self._answers, self._trace = plan, answers, trace
         self._stops_at, self._stop = stops_at, stop
@@ -43,7 +40,7 @@ class Instrument(Probe):
         self._labels: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
         self._orders: WeakKeyDictionary[Execution, Counter[Any]] = WeakKeyDictionary()
-        self._positions: WeakKeyDictionary[Invocation, Position] = WeakKeyDictionary()
+        self._positions: WeakKeyDictionary[Caller, Position] = WeakKeyDictionary()
         self._ended: dict[str, threading.Event] = {}
         self._approved: set[str] = set()
         self._files: FileWatch | None = None
@@ -53,41 +50,41 @@ class Instrument(Probe):
     ) -> None:
         self._files = FileWatch(self._trace, _identity, not_state, worlds, lost)
 
-    def asked(self, invocation: Invocation) -> None:
-        execution, name = invocation.execution, invocation.definition.name
+    def asked(self, call: Caller) -> None:
+        execution, name = call.frame.execution, call.definition.name
         orders = self._orders.setdefault(execution, Counter())
-        line, run = (invocation.scope, name), execution.journal.lease.run.id
-        self._positions[invocation] = Position(run, execution.history.epoch, *line, orders[line])
+        line, run = (call.scope, name), execution.journal.lease.run.id
+        self._positions[call] = Position(run, execution.history.epoch, *line, orders[line])
         orders[line] += 1
 
-    def reach(self, invocation: Invocation, point: Point) -> None:
-        if point == "before" and invocation.definition.effect and not self._plan.world:
+    def reach(self, call: Caller, point: Point) -> None:
+        if point == "before" and call.definition.effect and not self._plan.world:
             self._refuse(
-                invocation,
-                f"The task has the effect {invocation.definition.name}, and a drill would repeat "
+                call,
+                f"The task has the effect {call.definition.name}, and a drill would repeat "
                 "it many times. Point it at a stand-in, and name that with --world app.py:fn.",
             )
-        if point == "after-body" and (ended := self._ended.pop(_identity(invocation), None)):
+        if point == "after-body" and (ended := self._ended.pop(_identity(call), None)):
             ended.set()
-            self._pass(invocation, "first-change")  # If it was too quick to be caught before.
-        self._pass(invocation, point)
+            self._pass(call, "first-change")  # If it was too quick to be caught before.
+        self._pass(call, point)
 
-    def _pass(self, invocation: Invocation, point: str) -> None:
-        boundary = f"{point} {self._label(invocation)}"
+    def _pass(self, call: Caller, point: str) -> None:
+        boundary = f"{point} {self._label(call)}"
         if point != "first-change":
-            self._mark(invocation, point, boundary)
-        if point == "after-commit" and _is_final(invocation):
-            self._mark(invocation, "kept", self._change_in(invocation))
+            self._mark(call, point, boundary)
+        if point == "after-commit" and _is_final(call):
+            self._mark(call, "kept", self._change_in(call))
         # Other threads wait here too, so that the stop finds the worker where it was asked to be.
         with self._stopping:
             if not self._stopped and self._stops_at(boundary):
                 self._stopped = True
-                self._mark(invocation, "stopped", point)
-                self._stop(invocation)
+                self._mark(call, "stopped", point)
+                self._stop(call)
 
-    def _change_in(self, invocation: Invocation) -> str:
+    def _change_in(self, call: Caller) -> str:
         """The boundary that a call has only if it changed the files."""
-        history, record = invocation.execution.history, invocation.record
+        history, record = call.frame.execution.history, call.record
         if not (isinstance(record, Result) and record.snapshot):
             return ""
         earlier = (
@@ -96,37 +93,35 @@ class Instrument(Probe):
             if e.checkpoint is not None and e.seq < record.seq
         )
         changed = next(filter(None, earlier), None) != record.snapshot
-        return f"first-change {self._label(invocation)}" if changed else ""
+        return f"first-change {self._label(call)}" if changed else ""
 
-    def _label(self, invocation: Invocation) -> str:
-        run = invocation.execution.journal.lease.run.id
-        name = invocation.definition.name.rpartition("<locals>.")[2]
+    def _label(self, call: Caller) -> str:
+        run = call.frame.execution.journal.lease.run.id
+        name = call.definition.name.rpartition("<locals>.")[2]
         name = name if run == RUN else f"{run.removeprefix(f'{RUN}/')}:{name}"
         with self._lock:
-            if (identity := _identity(invocation)) not in self._labels:
+            if (identity := _identity(call)) not in self._labels:
                 self._counts[name] += 1
                 self._labels[identity] = f"{name}#{self._counts[name]}"
             return self._labels[identity]
 
-    def _mark(self, invocation: Invocation, kind: str, detail: str = "") -> None:
-        definition = invocation.definition
-        self._trace.add(kind, _identity(invocation), definition.name, _role(definition), detail)
+    def _mark(self, call: Caller, kind: str, detail: str = "") -> None:
+        definition = call.definition
+        self._trace.add(kind, _identity(call), definition.name, _role(definition), detail)
 
-    def body(self, invocation: Invocation) -> Callable[..., Any]:
-        self._mark(invocation, "began")
-        definition, boundary = invocation.definition, f"first-change {self._label(invocation)}"
+    def body(self, call: Caller) -> Callable[..., Any]:
+        self._mark(call, "began")
+        definition, boundary = call.definition, f"first-change {self._label(call)}"
         if (
             definition.role == "workspace"
             and self._files
             and not self._stopped
             and self._stops_at(boundary)
         ):
-            ended = self._ended[_identity(invocation)] = threading.Event()
-            workspace = invocation.execution.files.copy.path
-            self._files.on_first_change(
-                workspace, lambda: self._pass(invocation, "first-change"), ended
-            )
-        answer = self._answer(invocation)
+            ended = self._ended[_identity(call)] = threading.Event()
+            workspace = call.frame.execution.files.copy.path
+            self._files.on_first_change(workspace, lambda: self._pass(call, "first-change"), ended)
+        answer = self._answer(call)
         if answer is None:
             return definition.function.fn
 
@@ -135,50 +130,47 @@ class Instrument(Probe):
 
         return awaited if definition.function.is_async else lambda *_args, **_kwargs: answer()
 
-    def _answer(self, invocation: Invocation) -> Callable[[], Any] | None:
-        definition = invocation.definition
+    def _answer(self, call: Caller) -> Callable[[], Any] | None:
+        definition = call.definition
         if definition.name == "outlast.uuid":
-            return lambda: self._uuid(invocation, 0)
+            return lambda: self._uuid(call, 0)
         is_model = definition.function.returns.type_name == MODEL_TURN
         if not (is_model or definition.name in (CLOCK, *self._plan.canned)):
             return None
         if definition.role not in ("step", "query"):
-            self._refuse(
-                invocation, f"--canned takes plain steps, and {definition.name} is not one."
-            )
-        if entry := self._answers.find(self._positions[invocation], invocation.address):
-            return lambda: _replay(invocation, entry)
+            self._refuse(call, f"--canned takes plain steps, and {definition.name} is not one.")
+        if entry := self._answers.find(self._positions[call], call.address):
+            return lambda: _replay(call, entry)
         if self._answers.closed and definition.name != CLOCK:
-            self._refuse(invocation, f"{definition.name} is asked more often than it has answers.")
+            self._refuse(call, f"{definition.name} is asked more often than it has answers.")
         return None
 
-    def _refuse(self, invocation: Invocation, why: str) -> None:
+    def _refuse(self, call: Caller, why: str) -> None:
         self._trace.add("refused", detail=why)
-        invocation.execution.abort(UsageError(why))
-        invocation.execution.force()
+        call.frame.execution.abort(UsageError(why))
+        call.frame.execution.force()
         raise Unwind
 
-    def new_key(self, invocation: Invocation) -> str:
+    def new_key(self, call: Caller) -> str:
         # A second entry for one call would be a fault, and equal keys would hide it.
-        entries = invocation.execution.history.ledger.entries
-        keys = (str(self._uuid(invocation, number)) for number in range(len(entries) + 1))
+        entries = call.frame.execution.history.ledger.entries
+        keys = (str(self._uuid(call, number)) for number in range(len(entries) + 1))
         return next(key for key in keys if key not in entries)
 
-    def _uuid(self, invocation: Invocation, number: int) -> uuid.UUID:
-        return uuid.UUID(bytes=digest([self._plan.seed, _identity(invocation), number]), version=4)
+    def _uuid(self, call: Caller, number: int) -> uuid.UUID:
+        return uuid.UUID(bytes=digest([self._plan.seed, _identity(call), number]), version=4)
 
-    def rests(self, invocation: Invocation) -> None:
-        call, execution = invocation.call, invocation.execution
+    def waits(self, call: Caller) -> None:
+        stored, execution = call.stored, call.frame.execution
         if (
-            call
-            and call.wait
-            and call.wait.question is not None
-            and _identity(invocation) not in self._approved
+            stored
+            and stored.wait
+            and stored.wait.question is not None
+            and _identity(call) not in self._approved
         ):
-            self._approved.add(_identity(invocation))
-            request = Request("approve", {"call": call_id(call.number), "granted": True})
-            with suppress(StoreError):  # It may share the commit whose reply the drill drops.
-                execution.store.inbox.post(execution.journal.lease.run, request).result()
+            self._approved.add(_identity(call))
+            request = Request("approve", {"call": call_id(stored.number), "granted": True})
+            execution.store.inbox.post(execution.journal.lease.run, request)
 
 
 def _role(definition: Definition) -> str:
@@ -189,21 +181,21 @@ def _role(definition: Definition) -> str:
     return "idempotent" if definition.idempotent else "effect"
 
 
-def _is_final(invocation: Invocation) -> bool:
+def _is_final(call: Caller) -> bool:
     """A call that failed inside another runs again with that one's next attempt."""
-    record, outermost = invocation.record, invocation.frame.invocation is None
+    record, outermost = call.record, call.frame.owner is None
     return isinstance(record, Result) or (isinstance(record, Failure) and outermost)
 
 
-def _identity(invocation: Invocation) -> str:
-    history, run = invocation.execution.history, invocation.execution.journal.lease.run.id
-    return f"{run} {history.epoch} {len(history.rewinds)} {invocation.address.hex()}"
+def _identity(call: Caller) -> str:
+    history, run = call.frame.execution.history, call.frame.execution.journal.lease.run.id
+    return f"{run} {history.epoch} {len(history.rewinds)} {call.address.hex()}"
 
 
-def _replay(invocation: Invocation, entry: Result | Failure) -> Any:
+def _replay(call: Caller, entry: Result | Failure) -> Any:
     spend(**entry.spent or {})
     if isinstance(entry, Failure):
         raise failure.rebuild(thaw(entry.value))
-    if entry.expects:
-        invocation.notes["expects"] = entry.expects
-    return invocation.definition.function.load_result(entry)
+    if call.body:
+        call.body.expects = entry.expects
+    return call.definition.function.load_result(entry)

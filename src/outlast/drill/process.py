@@ -23,10 +23,10 @@ from outlast.drill.instrument import Instrument
 from outlast.drill.plan import RUN, Plan
 from outlast.drill.signals import kill_group, signal_on_parent_death
 from outlast.drill.trace import Trace
-from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.client import signal_handlers
 from outlast.runtime.client.process import Stopper, as_main
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.execution.execution import Caller
 from outlast.runtime.service import Service
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.worker import Worker
@@ -171,8 +171,8 @@ class _Inside:
         wanted = self._orders.boundary
         return wanted is not None and wanted in (boundary, boundary.partition(" ")[0])
 
-    def _stop(self, invocation: Invocation) -> None:
-        execution = invocation.execution
+    def _stop(self, call: Caller) -> None:
+        execution = call.frame.execution
         self._line.send(("reached", execution.history.checkpoint))
         give_up_at = self._line.recv() + time.monotonic()
         while execution.ending is None and time.monotonic() < give_up_at:

@@ -12,15 +12,15 @@ from typing import Any, NewType, TypeVar, cast
 from outlast.runtime.builtins.queries import query
 from outlast.runtime.builtins.restarts import rewind
 from outlast.runtime.builtins.waits import answer_to
-from outlast.runtime.calls import blame, context
-from outlast.runtime.calls.context import current_scope, expect, in_run, next_is_recorded
-from outlast.runtime.calls.withdrawal import withdrawal
+from outlast.runtime.calls import context
+from outlast.runtime.calls.context import expect, in_run, next_address, next_is_recorded
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import block, blocking
 from outlast.runtime.declaring.definition import Definition, definition_of, short_hash
 from outlast.runtime.declaring.function import is_async
 from outlast.runtime.declaring.task import Task
-from outlast.runtime.execution.outages import patiently
+from outlast.runtime.execution import execution as driver
+from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.settings import Place, Settings
 from outlast.state.errors import Interrupted
 from outlast.state.history import History
@@ -70,11 +70,11 @@ Frame = NewType("Frame", object)
 referenced. It has no attributes for mypy, so only this module can look inside."""
 
 
-def _inside(frame: Frame) -> context.Frame:
-    return cast(context.Frame, frame)
+def _inside(frame: Frame) -> driver.Frame:
+    return cast(driver.Frame, frame)
 
 
-def _current() -> context.Frame:
+def _current() -> driver.Frame:
     return context.required_frame("An agent's call")
 
 
@@ -83,7 +83,7 @@ def _current() -> context.Frame:
 
 def current_frame() -> Frame | None:
     """The frame that the calling code is in, or None outside a run."""
-    return cast(Frame | None, context.current_frame())
+    return cast(Frame | None, driver.current_frame())
 
 
 def required_frame(what: str) -> Frame:
@@ -104,14 +104,18 @@ def in_workspace_call(frame: Frame) -> bool:
 def position(frame: Frame) -> int:
     """The first checkpoint that holds every result which the frame's code has been given."""
     execution = _inside(frame).execution
-    if _inside(frame).invocation:
+    if _inside(frame).owner:
         return execution.history.checkpoint + 1
-    return execution.delivery.position
+    return execution.frame.position
+
+
+def current_scope() -> tuple[str, ...]:
+    return driver.current_scope.get()
 
 
 def is_replaying() -> bool:
     """Whether the run has recorded results that the task has not been given yet."""
-    return _current().execution.delivery.replaying
+    return _current().execution.scheduler.replaying
 
 
 def is_blocking() -> bool:
@@ -120,11 +124,6 @@ def is_blocking() -> bool:
 
 
 # Calls.
-
-
-def next_address(name: str) -> bytes:
-    """The address that the next call here to the `match=()` step `name` will have."""
-    return _current().next_address(name)
 
 
 def set_addressing(frame: Frame, choose: Callable[[bytes, bytes, bool], bytes]) -> None:
@@ -138,13 +137,15 @@ def set_addressing(frame: Frame, choose: Callable[[bytes, bytes, bool], bytes]) 
 
 def failed_call_name(error: BaseException) -> str | None:
     """The name of the call whose recorded failure is this very exception, if there is one."""
-    call = blame.call_of(error)
+    call = failure_origin.call_of(error)
     return call.name if call else None
 
 
 def withdrawal_of(name: str) -> Interrupted | None:
     """The error for a call that was announced by `expect` before a cancel, and must not begin."""
-    return withdrawal(_current(), current_scope(), name)
+    frame = _current()
+    with frame.execution.lock:
+        return frame.execution.scheduler.withdrawal(frame, current_scope(), name)
 
 
 # The run.
@@ -157,7 +158,7 @@ def read_history(read: Callable[[History], T]) -> T:
     unless the answer is the same either way.
     """
     execution = _current().execution
-    with execution.monitor.lock:
+    with execution.lock:
         return read(execution.history)
 
 
@@ -200,17 +201,17 @@ class RunStore:
 
         Work finishes in the order in which it was asked for, unless it is `slow`.
         """
-        return await patiently(self._execution, work, slow=slow)
+        return await self._execution.use_store(work, slow=slow)
 
     def write(self, write: AttachedWrite) -> bool:
         """Commits `write` under the run's lease, before the run's next record. It does not wait.
 
         Returns False, and writes nothing, if the run is leaving this worker.
         """
-        with self._execution.monitor.lock:
-            if self._execution.unwinding:
+        with self._execution.lock:
+            if self._execution.scheduler.unwinding:
                 return False
-            self._execution.journal.append(riders=[write])
+            self._execution.journal.append(attached=[write])
         return True
 
 

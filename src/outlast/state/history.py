@@ -197,6 +197,15 @@ class History:
         asked = self.rewinds and self.rewinds[-1].undo
         return self.ledger.to_undo() if asked else []
 
+    def append(self, entry: Entry, now: float) -> None:
+        """Numbers a new entry, and applies it. An entry with a `header` opens a new call."""
+        entry.seq, entry.time = self.latest.seq + 1, now
+        if entry.is_checkpoint:
+            entry.checkpoint = self.checkpoint + 1
+        if isinstance(entry, CallEntry) and entry.header:
+            entry.call = entry.seq
+        self.apply(entry)
+
     def apply(self, entry: Entry) -> None:
         """Folds in a new entry, which must have its `seq`, `time` and `checkpoint`."""
         if isinstance(entry, Rewound):

@@ -1,5 +1,5 @@
 import outlast
-from outlast.runtime.execution import stillness
+from outlast.runtime.scheduling import scheduler
 from tests.support.outside import here, reach
 
 
@@ -47,4 +47,4 @@ def def_glutton():
 
 def never_suspend():
     """So that a kill finds the run still on its worker, however late it comes."""
-    stillness.LINGER_S = 3600
+    scheduler.LINGER_S = 3600

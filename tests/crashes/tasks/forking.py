@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -97,3 +98,15 @@ def send_from_a_child():
 @outlast.task
 def calling_from_a_child():
     return send_from_a_child()
+
+
+@outlast.step
+def fork_and_exit():
+    if (child := os.fork()) == 0:
+        sys.exit(7)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+@outlast.task
+def exiting_from_a_child():
+    return fork_and_exit()

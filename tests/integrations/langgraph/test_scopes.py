@@ -7,7 +7,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.runtime.calls.context import current_scope
+from outlast.runtime.integration import current_scope
 
 
 @pytest.mark.parametrize("timeout", [None, 60])

@@ -52,7 +52,6 @@ def test_a_huge_integer_is_an_input_and_a_result(here):
     assert int(here.state().result, 16) - 3 * HUGE == 1
 
 
-@pytest.mark.xfail(strict=True, raises=ValueError, reason="Its words are made with str().")
 def test_a_huge_integer_is_kept_in_memory(here):
     @outlast.task
     def task():

@@ -12,8 +12,6 @@ import outlast
 
 SLOW_S = 0.6
 
-unseen = pytest.mark.xfail(strict=True, reason="Only asyncio's default executor is watched.")
-
 
 async def to_thread(pool, work):
     await asyncio.to_thread(work)
@@ -34,7 +32,6 @@ every_way = pytest.mark.parametrize(
             loop.run,
             offload,
             id=f"{loop.__name__}-{offload.__name__}",
-            marks=[] if (loop, offload) == (asyncio, to_thread) else unseen,
         )
         for loop in (asyncio, uvloop)
         for offload in (to_thread, run_in_own_pool, wrap_future)
@@ -95,7 +92,6 @@ def test_an_idempotent_effect_is_retried_after_its_thread(here, pool, run_loop, 
     assert bank.log == ["sent", "landed", "sent", "landed"]
 
 
-@unseen
 @pytest.mark.parametrize("kind", ["def", "async"])
 def test_a_def_effect_that_gives_up_on_its_pool_is_reconciled_after_the_thread(here, pool, kind):
     bank = SlowBank()
@@ -179,7 +175,6 @@ async def sleep_beside(wait):
         pytest.param(
             uvloop.run,
             id="uvloop",
-            marks=pytest.mark.xfail(strict=True, reason="uvloop's timers are not seen."),
         ),
     ],
 )

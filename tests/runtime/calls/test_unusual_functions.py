@@ -8,7 +8,6 @@ import pytest
 import outlast
 
 steps_and_effects = pytest.mark.parametrize("mark", [outlast.step, outlast.effect])
-refused = pytest.mark.xfail(strict=True, reason="The wrapper is taken for a `def` function.")
 
 
 def logged(fn):
@@ -27,7 +26,6 @@ def run_to_the_end(fn):
     return wrapper
 
 
-@pytest.mark.xfail(strict=True, raises=RuntimeError, reason="It passes through a coroutine.")
 @steps_and_effects
 @pytest.mark.parametrize("kind", ["def", "async", "inside a step"])
 def test_stop_iteration_from_a_def_call_reaches_its_caller(here, mark, kind):
@@ -57,7 +55,6 @@ def test_stop_iteration_from_a_def_call_reaches_its_caller(here, mark, kind):
     assert (ran, caught) == ([1], ["no more"] * (1 if kind == "inside a step" else 2))
 
 
-@refused
 @steps_and_effects
 def test_an_async_def_under_a_plain_decorator_is_awaited_and_recorded(here, mark):
     ran, both = [], asyncio.Barrier(2)
@@ -79,7 +76,6 @@ def test_an_async_def_under_a_plain_decorator_is_awaited_and_recorded(here, mark
     assert (here.run(task()), sorted(ran)) == ([2, 4], [1, 2])
 
 
-@refused
 def test_an_async_def_under_a_plain_decorator_may_have_a_timeout(here):
     @outlast.step(timeout=0.05)
     @logged
@@ -94,7 +90,6 @@ def test_an_async_def_under_a_plain_decorator_may_have_a_timeout(here):
         here.run(task())
 
 
-@refused
 def test_an_async_def_under_a_plain_decorator_is_a_task(here):
     ran = []
 

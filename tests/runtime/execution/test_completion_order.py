@@ -12,8 +12,6 @@ from tests.support import set_order
 USERS = ["ann", "bob", "cy", "di"]
 
 pytestmark = pytest.mark.usefixtures("impatient")
-swapped = pytest.mark.xfail(strict=True, reason="Equal calls are told apart by order alone.")
-missing = pytest.mark.xfail(strict=True, raises=AttributeError, reason="It does not exist yet.")
 
 
 @pytest.fixture
@@ -66,7 +64,7 @@ class Opaque:
         return self.name()
 
 
-def resume_or_park(here, job, cure="outlast.as_completed"):
+def resume_or_park(here, job):
     """Whether the run finished. If it did not, it has parked and named the cure."""
     try:
         here.run(job)
@@ -75,11 +73,10 @@ def resume_or_park(here, job, cure="outlast.as_completed"):
     else:
         return True
     assert here.state().reason == "diverged"
-    assert cure in message
+    assert "outlast.as_completed" in message
     return False
 
 
-@swapped
 @pytest.mark.parametrize("mark", [outlast.step, outlast.effect])
 @pytest.mark.parametrize(
     "wrap",
@@ -101,7 +98,6 @@ def test_asyncios_as_completed_gives_each_branch_its_own_result(here, crash, mar
     assert len(accounts.opened) == len(USERS)
 
 
-@swapped
 def test_a_branch_with_no_record_does_not_take_the_record_of_another(here, crash):
     accounts = Accounts()
 
@@ -121,7 +117,6 @@ def test_a_branch_with_no_record_does_not_take_the_record_of_another(here, crash
     assert len(accounts.opened) == len(USERS)
 
 
-@swapped
 def test_branches_that_differ_only_in_opaque_objects_resume_rightly_or_park(here, crash):
     accounts = Accounts()
 
@@ -158,7 +153,6 @@ def limited(here, accounts, as_completed, calls):
     return task()
 
 
-@swapped
 @pytest.mark.parametrize("calls", ["equal", "distinct"])
 def test_asyncios_as_completed_with_a_semaphore_resumes_rightly_or_parks(here, crash, calls):
     accounts = Accounts()
@@ -172,14 +166,16 @@ def test_asyncios_as_completed_with_a_semaphore_resumes_rightly_or_parks(here, c
     assert len(accounts.given) == (8 if finished else 2)
 
 
-@swapped
 @pytest.mark.parametrize("how", ["in turn", "gathered"])
-def test_equal_calls_for_the_set_from_asyncios_wait_resume_rightly_or_park(here, crash, how):
+def test_the_sets_from_asyncios_wait_have_the_same_order_on_replay(here, how):
     accounts, verify = Accounts(), outlast.step(partial(asyncio.sleep, 0), name="verify")
+    kept = []
 
     @outlast.task
     async def task():
-        done, _ = await asyncio.wait([asyncio.create_task(verify(user)) for user in USERS])
+        # Kept, so that no task of the replay has the place in memory of one before it.
+        kept.extend(tasks := [asyncio.create_task(verify(user)) for user in range(30)])
+        done, _ = await asyncio.wait(tasks)
         if how == "gathered":
             await asyncio.gather(*(accounts.open_for(verified.result()) for verified in done))
         else:
@@ -187,12 +183,11 @@ def test_equal_calls_for_the_set_from_asyncios_wait_resume_rightly_or_park(here,
                 await accounts.open_for(verified.result())
         here.crash_once()
 
-    crash(task())
-    resume_or_park(here, task(), cure="outlast.wait_tasks")
+    here.run_to_crash(task())
+    here.run(task())
     accounts.check()
 
 
-@missing
 @pytest.mark.parametrize("calls", ["equal", "distinct"])
 def test_as_completed_resumes_with_a_semaphore(here, crash, calls):
     accounts = Accounts()
@@ -206,7 +201,6 @@ def test_as_completed_resumes_with_a_semaphore(here, crash, calls):
     assert (finished[:2], len(set(finished))) == (first_two, 8)
 
 
-@missing
 def test_as_completed_gives_results_in_the_order_that_they_first_came(here, crash):
     seen, turns = [], {user: asyncio.Event() for user in USERS}
 
@@ -234,7 +228,6 @@ def test_as_completed_gives_results_in_the_order_that_they_first_came(here, cras
     assert seen == ["cy", "di", "ann", "bob"] * 2
 
 
-@missing
 def test_as_completed_raises_when_its_time_is_up(here):
     @outlast.task
     async def task():
@@ -246,7 +239,6 @@ def test_as_completed_raises_when_its_time_is_up(here):
     assert here.run(task()) is True
 
 
-@missing
 def test_wait_tasks_gives_lists_in_the_order_given_and_resumes_with_a_semaphore(here, crash):
     accounts, verify = Accounts(), outlast.step(partial(asyncio.sleep, 0), name="verify")
 
@@ -270,7 +262,6 @@ def test_wait_tasks_gives_lists_in_the_order_given_and_resumes_with_a_semaphore(
     assert len(accounts.opened) == len(USERS)
 
 
-@missing
 @pytest.mark.parametrize(
     ("options", "finished"),
     [
@@ -301,7 +292,6 @@ def test_wait_tasks_returns_early_with_the_same_tasks_on_replay(here, crash, opt
     assert seen == [[finished, [index for index in range(4) if index not in finished]]] * 2
 
 
-@missing
 def test_wait_tasks_leaves_tasks_running_when_its_time_is_up(here):
     @outlast.task
     async def task():
@@ -312,7 +302,6 @@ def test_wait_tasks_leaves_tasks_running_when_its_time_is_up(here):
     assert here.run(task()) == [True, True]
 
 
-@pytest.mark.xfail(strict=True, reason="Calls inside a call are delivered in no promised order.")
 @pytest.mark.parametrize("again", ["crash", "retry"])
 @pytest.mark.parametrize("inside", ["a step", "a step in a step", "an effect"])
 @pytest.mark.parametrize("mark", [outlast.step, outlast.effect])

@@ -2,14 +2,21 @@
 
 import asyncio
 import threading
+from contextlib import closing
 
 import pytest
 
 import outlast
+from outlast.runtime.scheduling import scheduler
+from outlast.store.store import Store
+from tests.support.worker import wait_until
 
 HISTORY = 100
 
-pytestmark = pytest.mark.xfail(strict=True, reason="Every wait takes the run off its worker.")
+
+@pytest.fixture(autouse=True)
+def _stay_however_slow_the_machine(monkeypatch):
+    monkeypatch.setattr(scheduler, "STAY_PER_CALL_S", 10)
 
 
 class Chats:
@@ -122,9 +129,10 @@ def test_one_childs_end_among_many_does_not_replay_the_parent(fleet):
     assert (run.result(), entries) == ([0, 1, 2, 3], [1])
 
 
-def test_a_resident_run_frees_its_slot_while_it_waits_and_needs_one_to_go_on(fleet, chats):
+def test_a_resident_run_frees_its_slot_and_needs_one_to_go_on(fleet, chats, monkeypatch):
     first, second = chats.start("first"), chats.start("second")
 
+    monkeypatch.setattr(scheduler, "RESUME_S", 60)  # How long it waits for a slot.
     chats.may_answer.clear()
     first.signal("message", "slow")
     fleet.until(first, lambda _: chats.answering)
@@ -135,6 +143,17 @@ def test_a_resident_run_frees_its_slot_while_it_waits_and_needs_one_to_go_on(fle
 
     assert [chats.end(first), chats.end(second)] == [["HELLO", "SLOW"], ["HELLO", "NEXT"]]
     assert (chats.most_at_once, chats.entries) == (1, ["first", "second"])
+
+
+def test_a_resident_run_leaves_its_worker_after_a_while(fleet, chats, monkeypatch):
+    run = chats.start()
+    monkeypatch.setattr(scheduler, "STAY_MAX_S", 0)
+    chats.say(run, "again")
+    store = fleet.enter_context(closing(Store(fleet.store)))
+    wait_until(lambda: store.run("r").worker is None, "its release")
+
+    assert chats.end(run) == ["HELLO", "AGAIN"]
+    assert (chats.entries, chats.closed) == (["r", "r"], ["r"])
 
 
 def test_a_resident_runs_wait_times_out_on_time(fleet, chats):

@@ -16,9 +16,6 @@ NAP_S = 1.0
 """Longer than an impatient replay waits for a record, and then stands still."""
 
 pytestmark = pytest.mark.usefixtures("impatient")
-parks = pytest.mark.xfail(
-    strict=True, raises=outlast.RunParked, reason="A sleep is taken for a standstill."
-)
 both_loops = pytest.mark.parametrize(
     "run_loop", [asyncio.run, uvloop.run], ids=["asyncio", "uvloop"]
 )
@@ -37,7 +34,6 @@ async def sleep_in_a_thread():
     await asyncio.to_thread(time.sleep, NAP_S)
 
 
-@parks
 @both_loops
 @pytest.mark.parametrize(
     ("nap", "mark"),
@@ -80,7 +76,6 @@ def test_a_run_resumes_though_one_branch_sleeps_while_another_works(here, run_lo
     assert sorted(fetched) == ["item 1", "item 2", "item 3", "page 1", "page 2"]
 
 
-@parks
 def test_a_def_task_resumes_though_one_of_its_threads_sleeps(here):
     fetched, rested = [], threading.Event()
     fetch = outlast.step(lambda what: fetched.append(what), name="fetch")

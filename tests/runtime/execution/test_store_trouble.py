@@ -9,9 +9,9 @@ import pytest
 
 import outlast
 from outlast.runtime.builtins import children
-from outlast.runtime.calls.context import current_frame
 from outlast.runtime.concurrency.waiting import running_loop
-from outlast.runtime.execution import execution
+from outlast.runtime.execution import lifecycle
+from outlast.runtime.execution.execution import current_frame
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker import dispatcher
 from outlast.state.errors import OutlastError, StoreAway, UsageError
@@ -74,7 +74,7 @@ def test_a_run_that_was_abandoned_is_let_go_though_its_worker_lives(here, monkey
             entered.set()
             await asyncio.Event().wait()
 
-        monkeypatch.setattr(execution.Execution, "_last_requests", stuck)
+        monkeypatch.setattr(lifecycle, "_last_requests", stuck)
         monkeypatch.setattr("outlast.runtime.worker.worker.UNWIND_S", 0.01)
         async with outlast.connect(here.store, grace=0) as client:
             running = asyncio.create_task(client.run(outlast.task(nothing)(), id="r"))
@@ -100,7 +100,7 @@ def test_nothing_reads_the_store_on_the_loop_or_under_a_runs_lock(fleet, monkeyp
 
     @outlast.task
     async def everything():
-        locks.append(current_frame().execution.monitor.lock)
+        locks.append(current_frame().execution.lock)
         await outlast.memory("notes").get("colour")
         await (await outlast.spawn(child())).result()
         with suppress(TimeoutError):
@@ -136,7 +136,7 @@ def test_a_budget_that_is_raised_while_another_branch_is_busy_parks_nothing(flee
         busy = asyncio.create_task(slow())
         await costly()
         late = asyncio.create_task(nothing())
-        live = current_frame().execution.live
+        live = current_frame().calls
         await asyncio.to_thread(wait_until, lambda: any(c.parking for c in [*live]), "the limit")
         held.set()
         await asyncio.gather(busy, late)

@@ -9,10 +9,8 @@ from pydantic import BaseModel
 
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import step
-from outlast.runtime.calls.invocation import Invocation
 from outlast.runtime.declaring.function import checked_name
-from outlast.runtime.execution.outages import patiently
-from outlast.state.data import freeze, plain, thaw, without_secrets
+from outlast.state.data import freeze, is_huge_integer, plain, thaw, without_secrets
 from outlast.state.errors import BadValue
 from outlast.store.facts import FactChange
 
@@ -56,28 +54,28 @@ def _key(key: str) -> str:
     return checked_name("A fact's key", key)
 
 
-def _call() -> Invocation:
-    """The call whose record a change commits with: its own, or a workspace step's."""
-    invocation = required_frame("memory()").invocation
-    assert invocation
-    return invocation
+def _commit_with_result(change: FactChange) -> None:
+    """The result is that of the change's own step, or of the workspace step around it."""
+    frame = required_frame("memory()")
+    frame.writes = [*frame.writes, change]
 
 
 @step(name="memory.put")
 async def _put(namespace: str, key: str, value: Any) -> None:
-    _call().riders.append(FactChange(namespace, key, freeze(value), " ".join(_texts([key, value]))))
+    _commit_with_result(FactChange(namespace, key, freeze(value), " ".join(_texts([key, value]))))
 
 
 @step(name="memory.delete")
 async def _delete(namespace: str, key: str) -> None:
-    _call().riders.append(FactChange(namespace, key, None))
+    _commit_with_result(FactChange(namespace, key, None))
 
 
 @step(name="memory.get")
 async def _get(namespace: str, key: str) -> list[Any]:
-    call = _call()
-    value = await patiently(call.execution, partial(call.execution.store.facts.get, namespace, key))
-    for change in call.riders:
+    frame = required_frame("memory()")
+    execution = frame.execution
+    value = await execution.use_store(partial(execution.store.facts.get, namespace, key))
+    for change in frame.writes:
         if isinstance(change, FactChange) and (change.namespace, change.key) == (namespace, key):
             value = change.value
     return [] if value is None else [thaw(value)]
@@ -85,9 +83,9 @@ async def _get(namespace: str, key: str) -> list[Any]:
 
 @step(name="memory.search")
 async def _search(namespace: str, query: str, limit: int) -> list[Fact]:
-    execution = _call().execution
-    found = await patiently(
-        execution, partial(execution.store.facts.search, namespace, query, limit)
+    execution = required_frame("memory()").execution
+    found = await execution.use_store(
+        partial(execution.store.facts.search, namespace, query, limit)
     )
     return [Fact(key=key, value=thaw(value)) for key, value in found]
 
@@ -96,5 +94,5 @@ def _texts(data: Any) -> Iterator[str]:
     if isinstance(data, dict | list):
         for item in data.values() if isinstance(data, dict) else data:
             yield from _texts(item)
-    elif isinstance(data, str | int | float):
+    elif isinstance(data, str | int | float) and not is_huge_integer(data):
         yield str(data)

@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from outlast.runtime.calls.context import current_frame, required_frame
+from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
-from outlast.runtime.execution.outages import patiently
+from outlast.runtime.execution.execution import current_frame
 from outlast.state.report import Report, moment
 from outlast.state.task_state import TaskState
 
@@ -39,7 +39,7 @@ async def state() -> TaskState:
     """The run's task state without its outputs, as a recorded call."""
     execution = required_frame("state()").execution
     run, store = execution.journal.lease.run, execution.store
-    spent = await patiently(execution, partial(store.families.spent, run.key))
-    with execution.monitor.lock:
+    spent = await execution.use_store(partial(store.families.spent, run.key))
+    with execution.lock:
         report = Report(run.id, execution.history, spent=spent, now=store.now(), parent=run.parent)
         return report.task_state(outputs=False)

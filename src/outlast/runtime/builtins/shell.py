@@ -1,16 +1,15 @@
 """Commands in the sandbox, as workspace calls."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import wrap
-from outlast.runtime.calls.invocation import Cancelled
 from outlast.runtime.concurrency.waiting import Unwind, off_loop
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
-from outlast.runtime.execution.outages import patiently
 from outlast.sandbox import Stop, run_command
 from outlast.state.errors import SandboxError, UsageError
 from outlast.state.shell import ShellResult
@@ -41,7 +40,7 @@ async def _run_in_sandbox(
     frame = required_frame("shell()")
     execution = frame.execution
     settings, stop = execution.settings, Stop()
-    stored = await patiently(execution, execution.store.directories)
+    stored = await execution.use_store(execution.store.directories)
     run = partial(
         run_command,
         command,
@@ -67,7 +66,7 @@ async def _run_in_sandbox(
         execution.force()
         raise Unwind from error
     if result.interrupted and any(call.cancel_requested for call in frame.outwards()):
-        raise Cancelled
+        raise asyncio.CancelledError
     return result
 
 

@@ -1,1 +1,1 @@
-"""One call, from its decorator to its record."""
+"""What a task's code calls: the decorators, and the functions about the current call."""

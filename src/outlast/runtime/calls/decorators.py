@@ -4,14 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast, overload
 
-from outlast.runtime.calls.caller import Caller
-from outlast.runtime.calls.context import current_frame
-from outlast.runtime.calls.effects import EffectInvocation
-from outlast.runtime.calls.steps import StepInvocation
-from outlast.runtime.concurrency.waiting import block, blocking
-from outlast.runtime.declaring.definition import MARK, Definition
+from outlast.runtime.concurrency.waiting import blocking, running_loop
+from outlast.runtime.declaring.definition import MARK, Definition, register_undoable
 from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.retry import ONCE, Retry
+from outlast.runtime.execution.execution import Caller, Frame, current_frame, new_call
+from outlast.runtime.scheduling.invocation import Wait
 from outlast.state.errors import UsageError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -121,40 +119,46 @@ def effect(
             in_doubt=in_doubt,
         )
         if undo:
-            _undoable[definition.function.module, definition.name] = definition
+            register_undoable(definition)
         return wrap(fn, definition)
 
     return decorate if fn is None else decorate(fn)
-
-
-_undoable: dict[tuple[str, str], Definition] = {}
-
-
-def undoable(module: str, name: str) -> Definition | None:
-    """The loaded effect of this name that has an `undo` hook."""
-    return _undoable.get((module, name))
 
 
 def wrap(fn: F, definition: Definition) -> F:
     """A function of the same kind as `fn` whose calls go through the current run."""
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
-        caller = _caller(definition, args, kwargs, blocking.get())
-        return await (caller.outcome() if caller else fn(*args, **kwargs))
+        if (frame := _recording_frame(definition)) is None:
+            return await fn(*args, **kwargs)
+        call, execution = new_call(frame, definition, args, kwargs, blocking.get()), frame.execution
+        return (
+            execution.call_blocking(call) if call.blocking else await execution.call_awaiting(call)
+        )
 
     def blocked(*args: Any, **kwargs: Any) -> Any:
-        caller = _caller(definition, args, kwargs, True)
-        return block(caller.outcome()) if caller else fn(*args, **kwargs)
+        if (frame := _recording_frame(definition)) is None:
+            return fn(*args, **kwargs)
+        if definition.function.wraps_async and running_loop():
+            return awaited(*args, **kwargs)
+        return frame.execution.call_blocking(new_call(frame, definition, args, kwargs, True))
 
     wrapper = functools.wraps(fn)(awaited if definition.function.is_async else blocked)
     setattr(wrapper, MARK, definition)
     return cast(F, wrapper)
 
 
-def _caller(
-    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any], blocks: bool
-) -> Caller | None:
-    """None where the function is just a function."""
+async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:
+    """Makes a durable wait. `args` identify it, as they would a step."""
+    frame = _recording_frame(definition)
+    assert frame
+    call, execution = new_call(frame, definition, args, {}, blocking.get()), frame.execution
+    call.wait = wait
+    return execution.call_blocking(call) if call.blocking else await execution.call_awaiting(call)
+
+
+def _recording_frame(definition: Definition) -> Frame | None:
+    """The frame that records a call made here. None where the function is just a function."""
     frame = current_frame()
     if frame is None and definition.effect:
         raise UsageError(
@@ -162,7 +166,31 @@ def _caller(
             "it. Call it from a task; in a thread pool, use asyncio.to_thread or "
             "contextvars.copy_context().run, which carry the run along."
         )
-    if frame is None or (frame.invocation and frame.absorbs(definition)):
+    if frame and frame.owner and _is_part_of(frame.owner, frame, definition):
         return None
-    kind = definition.performer or (EffectInvocation if definition.effect else StepInvocation)
-    return Caller(kind(frame, definition, args, kwargs, blocks))
+    return frame
+
+
+def _is_part_of(outer: Caller, frame: Frame, inner: Definition) -> bool:
+    """Whether a call made inside another is just part of that one, with no record of its own."""
+    name = outer.definition.name
+    if frame.closed:
+        raise UsageError(
+            f"{inner.name} was called after {name}, which it is inside, had ended. "
+            f"Wait for it before {name} returns."
+        )
+    if inner.waits and (outer.definition.effect or outer.inside_effect):
+        raise UsageError(
+            f"{inner.name} waits, so it cannot be inside an effect, which must finish once it "
+            "has begun. Wait in the task, before or after the effect."
+        )
+    # A hook must look at the world afresh each time, and a workspace step can be rolled back.
+    in_hook = outer.reconciling
+    if not in_hook and outer.definition.role != "workspace":
+        return inner.role == "workspace" and frame.has_files()
+    if inner.effect or inner.waits or inner.spawns or (inner.network and not in_hook):
+        raise UsageError(
+            f"{inner.name} cannot be taken back, so it cannot be inside "
+            f"{'a hook of' if in_hook else 'the workspace step'} {name}. Call it from the task."
+        )
+    return True

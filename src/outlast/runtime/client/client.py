@@ -13,12 +13,12 @@ from typing import Any, NoReturn, TypeVar, Unpack
 
 from outlast.runtime.client.handle import AT_REST, Handle
 from outlast.runtime.client.view import RunView
+from outlast.runtime.concurrency.outages import once_back
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
-from outlast.runtime.execution.outages import once_back
 from outlast.runtime.requests.creation import (
     Options,
     check_same,

@@ -9,10 +9,10 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from outlast.runtime.client.steering import Steering
 from outlast.runtime.client.view import RunView
+from outlast.runtime.concurrency.outages import once_back
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Task
-from outlast.runtime.execution.outages import once_back
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline, Verdict
 from outlast.runtime.requests.creation import checked_id

@@ -12,7 +12,7 @@ from typing import TypeVar, Unpack
 from outlast.runtime.calls.context import in_run
 from outlast.runtime.client import signal_handlers
 from outlast.runtime.client.client import Client, open_worker
-from outlast.runtime.concurrency.loops import leave_threads
+from outlast.runtime.concurrency.event_loop import leave_threads
 from outlast.runtime.concurrency.waiting import Unwind, running_loop
 from outlast.runtime.declaring.task import Job
 from outlast.runtime.requests.creation import Options

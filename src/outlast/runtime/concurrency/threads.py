@@ -2,9 +2,13 @@
 
 import asyncio
 import contextvars
+import heapq
+import itertools
+import logging
 import os
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -43,8 +47,45 @@ class _ThreadPool:
                 self._idle.release()
 
 
-_pool = _ThreadPool()
+class _TimerThread:
+    """Timers that fire even while a `def` step holds the event loop. Callbacks must be quick."""
+
+    def __init__(self) -> None:
+        self._timers: list[tuple[float, int, Callable[[], object]]] = []
+        self._tie_breaks = itertools.count()
+        self._changed = threading.Condition()
+        self._started = False
+
+    def call_later(self, seconds: float, callback: Callable[[], object]) -> None:
+        timer = time.monotonic() + seconds, next(self._tie_breaks), callback
+        with self._changed:
+            heapq.heappush(self._timers, timer)
+            if not self._started:
+                self._started = True
+                threading.Thread(target=self._work, name="outlast-timers", daemon=True).start()
+            elif self._timers[0] is timer:
+                self._changed.notify()
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._next_due()()
+            except Exception:
+                logging.getLogger("outlast").exception("A timer's callback failed.")
+
+    def _next_due(self) -> Callable[[], object]:
+        with self._changed:
+            while not self._timers or self._timers[0][0] > time.monotonic():
+                self._changed.wait(self._timers[0][0] - time.monotonic() if self._timers else None)
+            return heapq.heappop(self._timers)[2]
+
+
+_pool, _timers = _ThreadPool(), _TimerThread()
+os.register_at_fork(after_in_child=partial(_TimerThread.__init__, _timers))
 os.register_at_fork(after_in_child=partial(_ThreadPool.__init__, _pool))
+
+
+call_later = _timers.call_later
 
 
 def submit(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from blake3 import blake3
 
@@ -21,10 +21,8 @@ from outlast.state.data import (
     pack,
     plain,
 )
+from outlast.state.entries import Role
 from outlast.state.errors import BadValue
-
-if TYPE_CHECKING:
-    from outlast.runtime.calls.invocation import Invocation
 
 MARK = "__outlast__"
 DIGEST_BYTES = 16
@@ -61,8 +59,6 @@ class Definition:
     network: bool = False
     waits: bool = False
     spawns: bool = False
-    performer: "type[Invocation] | None" = None
-    """What carries it out, if it is neither an ordinary step nor an effect."""
     undoes: str | None = None
     """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
@@ -70,7 +66,7 @@ class Definition:
     rematch: Callable[["Definition", dict[str, Any], dict[str, Any]], dict[str, Any]] | None = None
     """Given a call's arguments and the matched ones, returns those that identify the call."""
     name: str = field(init=False)
-    role: str = field(init=False)
+    role: Role = field(init=False)
     by_order: bool = field(init=False)
     _matches_all: bool = field(init=False)
 
@@ -82,7 +78,7 @@ class Definition:
         self._matches_all = self.match is None and function.is_plain and not function.defaults
 
     def _check(self) -> None:
-        if self.timeout is not None and not self.function.is_async:
+        if self.timeout is not None and not (self.function.is_async or self.function.wraps_async):
             raise TypeError(
                 f"{self.name} has a timeout, but a thread cannot be stopped. Make it `async def`."
             )
@@ -95,7 +91,7 @@ class Definition:
         if not takes_any and (unknown := set(self.match or ()) - set(parameters)):
             raise TypeError(f"{self.name} has no parameter {min(unknown)!r} to match on.")
 
-    def _role(self) -> str:
+    def _role(self) -> Role:
         if self.effect:
             return "undo" if self.undoes else "effect"
         if self.waits:
@@ -154,6 +150,18 @@ def definition_of(fn: object) -> Definition | None:
     """Return the definition that `step` or `effect` attached to `fn`, if either did."""
     definition = getattr(fn, MARK, None)
     return definition if isinstance(definition, Definition) else None
+
+
+_undoable: dict[tuple[str, str], Definition] = {}
+
+
+def register_undoable(definition: Definition) -> None:
+    _undoable[definition.function.module, definition.name] = definition
+
+
+def undoable(module: str, name: str) -> Definition | None:
+    """The loaded effect of this name that has an `undo` hook."""
+    return _undoable.get((module, name))
 
 
 def digest(data: Any) -> bytes:

@@ -72,6 +72,8 @@ class Function:
         )
         self.is_async = is_async(fn)
         self._source = inspect.unwrap(inner)
+        self.wraps_async = is_async(self._source)
+        """Under its decorators is an `async def`."""
         try:
             self.signature = inspect.signature(fn)
         except ValueError:  # Some built-in functions publish none.

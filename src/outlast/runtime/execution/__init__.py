@@ -1,1 +1,1 @@
-"""One worker's time with one run, and what its calls share."""
+"""Carries out the scheduler's actions, with real threads, event loops, files and a store."""

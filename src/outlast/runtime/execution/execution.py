@@ -1,325 +1,612 @@
-"""One worker's time with one run: from the lease taken to the lease let go."""
+"""The scheduler's driver: it reports events, and carries out the actions that follow.
+
+Events come from the task's threads and loops, the store's writer, the timer thread and the worker.
+All of them go through `Execution.report`, under one lock. No action blocks, and only bodies and
+deliveries need an event loop to turn, since a `def` step may be holding it.
+"""
 
 from __future__ import annotations
 
 import asyncio
-import logging
+import contextvars
+import itertools
+import os
+import queue
 import time
-from collections.abc import Callable
+import uuid
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
-from outlast.runtime.calls.context import Frame, inside
-from outlast.runtime.calls.invocation import Invocation
-from outlast.runtime.calls.probe import Probe
-from outlast.runtime.concurrency.loops import steadily
-from outlast.runtime.concurrency.settling import settled
-from outlast.runtime.concurrency.waiting import Monitor, alarm_of, in_thread, ready, result_of
+from outlast.runtime.concurrency import threads
+from outlast.runtime.concurrency.event_loop import (
+    Activity,
+    SteadyTask,
+    adapter_of,
+    current_activity,
+)
+from outlast.runtime.concurrency.outages import retry_while_store_is_down
+from outlast.runtime.concurrency.tasks import OrderedTask, arguments_of, is_inside_as_completed
+from outlast.runtime.concurrency.waiting import Unwind, block, ready, running_loop, soon, wake
+from outlast.runtime.declaring.definition import Definition, short_hash
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
-from outlast.runtime.execution import endings
-from outlast.runtime.execution.cancelling import Cancelling
-from outlast.runtime.execution.delivery import Delivery
-from outlast.runtime.execution.events import Events
+from outlast.runtime.execution import bodies
 from outlast.runtime.execution.files import Files
-from outlast.runtime.execution.journal import Journal
-from outlast.runtime.execution.outages import in_order, patiently
-from outlast.runtime.execution.stillness import Stillness
-from outlast.runtime.execution.unasked import Unasked
-from outlast.runtime.execution.undoing import undo_effects
+from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_requests
+from outlast.runtime.requests.reports import report_on
+from outlast.runtime.scheduling import actions as do
+from outlast.runtime.scheduling import endings, failure_origin, invocation
+from outlast.runtime.scheduling.addresses import addresses_of
+from outlast.runtime.scheduling.invocation import Branch, ChildStatus, Outcome, OwnWork
+from outlast.runtime.scheduling.scheduler import DELIVERED, Phase, Scheduler
 from outlast.runtime.settings import Settings
-from outlast.runtime.telemetry.tracing import trace_of
-from outlast.state.call import Call
-from outlast.state.entries import (
-    Cancellation,
-    Cancelled,
-    Continued,
-    Done,
-    Failed,
-    Parked,
-    Queued,
-    Recovery,
-    StatusEntry,
-)
-from outlast.state.errors import LeaseLost, StoreError
+from outlast.runtime.tracing import Trace
+from outlast.state import entries, failure
+from outlast.state.data import thaw
+from outlast.state.errors import BadValue, StoreError, UsageError
 from outlast.state.request import Request
+from outlast.store.blobs import Staged
+from outlast.store.rows import AttachedWrite
+from outlast.workspace import Capture
 
-if TYPE_CHECKING:
-    from outlast.runtime.telemetry.spans import Trace
+P = ParamSpec("P")
+T = TypeVar("T")
 
-UNWIND_S = 1.0
-"""How long a task has to unwind before its run is released without it."""
+Point = Literal["before", "after-intent", "after-body", "after-commit"]
 
-ANNOUNCE_AFTER_S = 0.02
+current_scope = contextvars.ContextVar[tuple[str, ...]]("outlast_scope", default=())
+current_branch = contextvars.ContextVar["tuple[Frame, Branch] | None"](
+    "outlast_branch", default=None
+)
 
-log = logging.getLogger("outlast")
+
+class Attachments(NamedTuple):
+    """What commits together with a call's result."""
+
+    staged: Staged | None
+    writes: Sequence[AttachedWrite]
+
+
+class Frame(invocation.Frame, Activity):
+    """A frame, with the execution that it is part of, and the timers and threads of its code."""
+
+    owner: Caller | None
+    task: asyncio.Task[Any] | None = None
+    """The task that is inside its body. Nowhere else is it safe to cancel that task."""
+    interrupted = False
+    expects: entries.Expected | None = None
+    staged: Staged | None = None
+    writes: Sequence[AttachedWrite] = ()
+    _tasks: itertools.count[int] | None = None
+
+    def __init__(self, execution: Execution, owner: Caller | None = None) -> None:
+        invocation.Frame.__init__(self, owner)
+        self.execution = execution
+
+    @property
+    def branch(self) -> Branch | None:
+        """The branch of this frame that the calling code is in."""
+        found = current_branch.get()
+        return found[1] if found and found[0] is self else None
+
+    def outwards(self) -> Iterator[Caller]:
+        return cast(Iterator[Caller], super().outwards())
+
+    def own_work(self) -> list[OwnWork]:
+        now = time.monotonic()
+        work = [OwnWork("timeout" if t.is_timeout else "sleep", *t[:2]) for t in self.timers()]
+        on_a_thread = (
+            self.owner.blocking if self.owner else not self.execution.scheduler.task_is_async
+        )
+        if self.jobs and len(self.jobs) + on_a_thread > sum(call.blocking for call in self.calls):
+            work.append(OwnWork("thread", now, now))  # One of its threads is not in a call.
+        if not adapter_of(self.execution.loop).is_wrapped:
+            work.append(OwnWork("timeout", now, now))  # There may be one, so the run stays.
+        return work
+
+    def create_task(self, loop: Any, create: Any, coroutine: Any, caller: Any, **more: Any) -> Any:
+        if is_inside_as_completed(caller):
+            return self.start_branch(loop, coroutine, shuffled=True)
+        if loop.get_task_factory():
+            return create(coroutine, **more)
+        if isinstance(parent := running_loop() and asyncio.current_task(), OrderedTask):
+            identity = hash((hash(parent), next(parent.children)))
+        else:
+            self._tasks = self._tasks or itertools.count()
+            address = int.from_bytes(self.owner.address) if self.owner else 0
+            identity = hash((self.execution.history.created.time, address, next(self._tasks)))
+        return OrderedTask(coroutine, identity, loop=loop, **more)
+
+    def start_branch(self, loop: Any, coroutine: Any, *, shuffled: bool) -> asyncio.Task[Any]:
+        """Starts one of the tasks of an `as_completed`."""
+        (data, objects), outer = arguments_of(coroutine), self.branch
+        path = (*(outer.path if outer else ()), short_hash(data)[:8])
+        branch = Branch(path, shuffled or bool(outer and outer.shuffled), objects)
+        with self.execution.lock:
+            branch = addresses_of(self, self.execution.history).add_branch(branch)
+        context = contextvars.copy_context()
+        context.run(current_branch.set, (self, branch))
+        if loop.get_task_factory():
+            return cast(asyncio.Task[Any], loop.create_task(coroutine, context=context))
+        identity = hash((self.execution.history.created.time, int.from_bytes(b"".join(path))))
+        return OrderedTask(coroutine, identity, loop=loop, context=context)
+
+
+current_frame = cast(Callable[[], Frame | None], current_activity.get)
+
+
+class Caller(invocation.Invocation):
+    """A call, with what it takes to run its body and to wake the code that made it."""
+
+    frame: Frame
+    body: Frame | None
+    loop: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    context: contextvars.Context
+    task: SteadyTask
+    waiter: asyncio.Future[None] | None = None
+    mailbox: queue.SimpleQueue[bool]
+    """For a thread: True to run the body, and False once the call is delivered."""
+
+
+class Probe:
+    """The places where a drill, or a worker's metrics, reach into an execution."""
+
+    def recovered(self, recovery: entries.Recovery) -> None:
+        """It is on record that a run goes on here, after a worker left it unfinished."""
+
+    def asked(self, call: Caller) -> None:
+        """The task has asked for a call, whether or not it is recorded."""
+
+    def reach(self, call: Caller, point: Point) -> None:
+        """A call that is not recorded has come to a boundary."""
+
+    def waits(self, call: Caller) -> None:
+        """A call has begun a durable wait. This holds the lock, so it must not block."""
+
+    def body(self, call: Caller) -> Callable[..., Any]:
+        """What to run for the attempt that is starting."""
+        return call.definition.function.fn
+
+    def new_key(self, call: Caller) -> str:
+        return str(uuid.uuid4())
+
+
+class Slots(Protocol):
+    """A worker's room for runs. Either method may be called from any thread."""
+
+    def free_slot(self, id: str) -> bool:
+        """Whether a suspended run may stay in memory. Its slot is free if so."""
+
+    def claim_slot(self, id: str) -> bool:
+        """Whether a suspended run may go on. It has a slot again if so."""
 
 
 class Execution:
-    """Once `ending` is set no call starts, and those in flight may still commit.
-    Once `unwinding` is set nothing is recorded either.
-    """
+    """One worker's time with one run. `lifecycle.execute` takes it from start to end."""
 
     def __init__(
         self,
         journal: Journal,
         task: Task[..., Any],
         settings: Settings,
-        roster: TaskRegistry,
+        registry: TaskRegistry,
         probe: Probe | None = None,
+        slots: Slots | None = None,
     ) -> None:
-        self.probe = probe or Probe()
-        self.trace: Trace | None = None
-        self.journal, self.task, self.settings, self.roster = journal, task, settings, roster
-        self.store, self.history = journal.store, journal.history
+        self.journal, self.task, self.settings, self.registry = journal, task, settings, registry
+        self.store, self.history, self.lock = journal.store, journal.history, journal.lock
+        self.probe, self._slots = probe or Probe(), slots
+        self.now, self.monotonic, self.new_key = self.store.now, time.monotonic, self.probe.new_key
         self.loop = asyncio.get_running_loop()
-        self.alarm = alarm_of(self.loop)
-        self.monitor = Monitor()
-        calls = (call for call in self.history.calls.values() if call.role != "undo")
-        records = (call.record for call in calls if not call.parent and not call.accepted)
-        self.delivery = Delivery(self.monitor, (r.checkpoint or 0 for r in records if r))
-        self.unasked = Unasked(self.history)
-        self.files = Files(self)
-        self.events = Events(self)
-        self.cancelling = Cancelling(self)
-        self.stillness = Stillness(self)
+        self._adapter = adapter_of(self.loop)
+        self.files = Files(journal, settings.workdir)
+        self.frame = Frame(self)
+        self.scheduler = Scheduler(
+            self.history,
+            self,
+            self.frame,
+            self.loop,
+            task_is_async=task._function.is_async,
+            lease_s=settings.lease,
+            has_parent=journal.lease.run.parent is not None,
+            dry=journal.dry,
+        )
+        self.trace: Trace | None = None
+        self.root: asyncio.Task[None] | None = None
+        """The asyncio task that runs the user's task."""
         self.spawned: dict[str, bytes] = {}
-        self.held: set[Invocation] = set()
-        self.live: set[Invocation] = set()
-        self.diverging: set[Invocation] = set()
-        self.ending: StatusEntry | None = None
-        self.error: BaseException | None = None
-        self.unwinding = False
-        self._begun = False
-        self.began_at = time.monotonic()
-        self._first_call = self.history.has_begun
-        self._give_up_at: float | None = None
-        self._cancel_at: float | None = None
-        journal.on_error = self.abort
+        self.unwinding = Future[None]()
+        self.emptied = Future[None]()
+        """Set once it is unwinding, and no call is left."""
+        self._pid = os.getpid()
+        self._reads: deque[Callable[[], None]] = deque()
+        journal.on_commit = lambda seq, limits: self.report(self.scheduler.committed, seq, limits)
+        journal.on_error, journal.wants_limits = self._lose_journal, self.scheduler.has_limits
 
-    async def run(self) -> None:
-        """Executes the task until it ends, parks or is stopped, then lets the lease go."""
-        self.trace = await trace_of(self.journal)
-        await (self.trace.execution(self, self._run) if self.trace else self._run())
+    @property
+    def ending(self) -> entries.StatusEntry | None:
+        return self.scheduler.ending
 
-    async def _run(self) -> None:
-        await self._begin()
-        await self.stillness.watch()
-        await self._let_calls_commit()
-        ending = self._final_ending()
-        await self._unwind()
-        if any(call.definition.effect and call.running_since for call in self.live):
-            ending.may_act = True
-        await self.files.close(delete=endings.frees_files(ending, self.store.now()))
-        requests = await self._last_requests()
-        with suppress(LeaseLost):
-            await result_of(self._release(ending, requests))
+    @property
+    def error(self) -> BaseException | None:
+        return self.scheduler.error
 
-    async def _begin(self) -> None:
-        # The start is durable before the task's code runs, or a crash at once would go uncounted.
-        with self.monitor.lock:
-            beginning = endings.beginning(self.journal, self.task)
-            begun = self.journal.append(beginning)
-        await ready(begun)  # If it fails, the journal aborts this execution.
-        if beginning.recovery and not begun.exception():
-            self._report(beginning.recovery)
-        with self.monitor.lock:
-            self.root, self._begun = steadily(self._run_task(), self.drain), True
-            self.cancelling.notice()
+    def report(self, event: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Gives the scheduler an event, by calling that method of it, and acts on what follows."""
+        with self.lock:
+            answer = event(*args, **kwargs)
+            while actions := self.scheduler.take_actions():
+                for action in actions:
+                    _HANDLERS[type(action)](self, action)
+            self.journal.flush()
+        return answer
 
-    def _report(self, recovery: Recovery) -> None:
-        self.probe.recovered(recovery)
-        facts = self.journal.lease.run.id, recovery.checkpoint, recovery.cause
-        log.info("Run %r resumes at checkpoint %d (%s).", *facts, extra={"outlast_execution": self})
+    def _lose_journal(self, error: BaseException) -> None:
+        self.abort(error)
+        self.force()  # Nothing more can commit, so there is no call to wait for.
 
-    def _final_ending(self) -> StatusEntry:
-        assert self.ending
-        with self.monitor.lock:
-            doubted = any(live.call and live.call.asks for live in self.live)
-            if doubted and isinstance(self.ending, (Done, Continued)):
-                # The task did not wait for it, but someone must.
-                self.ending = Parked(reason="in_doubt")
-            if isinstance(self.ending, (Done, Continued)):
-                self._give_back_signals()
-            return self.ending
-
-    def _give_back_signals(self) -> None:
-        """One that was taken for the task, but never reached it, is still unread."""
-        for call in self.history.calls.values():
-            record = None if call.parent else call.record
-            if call.signal and record and (record.checkpoint or 0) > self.delivery.position:
-                self.journal.append(Cancellation(name=call.name, call=call.number))
-
-    async def _last_requests(self) -> list[Request]:
-        """What is left out stays in the inbox, for the next holder."""
-        with suppress(StoreError):
-            requests = await in_order(self.store, self._read_inbox)
-            # Answering a rewind reads the store, which must not happen on the loop.
-            return [*takewhile(lambda request: request.verb != "rewind", requests)]
-        return []
-
-    def _read_inbox(self) -> list[Request]:
-        return self.store.inbox.requests(self.journal.lease.run)
-
-    def _release(self, ending: StatusEntry, requests: list[Request]) -> Future[None]:
-        with self.monitor.lock, self.journal.together():
-            if isinstance(ending, Continued):
-                self.history.carry_over(ending)
-            self.journal.append(ending)
-            answer_requests(self.journal, requests)
-            return self.journal.append(release=True)
-
-    async def _run_task(self) -> None:
-        function = self.task._function
-        try:
-            with inside(Frame(self)):
-                if not self.journal.dry:
-                    await undo_effects(self)
-                call = self.task._bound_to(self.history.created)
-                value = await (call() if function.is_async else result_of(in_thread(call)))
-            result = function.store_result(value)
-            self.finish(Done(type=result.type, value=result.frozen))
-        except BaseException as error:
-            from_outside = self.root.cancelling() and not self.cancelling.reached_task
-            if from_outside and isinstance(error, asyncio.CancelledError):
-                self.drain()
-            else:
-                self.finish(endings.after_error(error, self.history), error)
-
-    def finish(self, ending: StatusEntry, error: BaseException | None = None) -> None:
-        """The task has come to its end. After a cancel, any end but a crash is that cancel's."""
-        if self.cancelling.reached_task and not isinstance(ending, Queued):
-            self.end(endings.cancelled(error))
-        else:
-            self.end(ending, error)
-
-    async def _let_calls_commit(self) -> None:
-        assert self.ending
-        if isinstance(self.ending, (Done, Failed, Cancelled, Continued)):
-            self._cancel_calls()
-        while not self.unwinding and self._locked(self.stillness.busy):
-            limit = self._give_up_at
-            left = None if limit is None else limit - time.monotonic()
-            if left is not None and left <= 0:
-                return
-
-            def changed(limit: float | None = limit) -> bool:
-                return self.unwinding or not self.stillness.busy() or self._give_up_at != limit
-
-            await self.monitor.until(self, changed, left)
-            await settled()
-
-    def _cancel_calls(self) -> None:
-        with self.monitor.lock:
-            for call in list(self.live):
-                if call.frame.invocation is None:
-                    call.cancel()
-
-    def _locked(self, test: Callable[[], bool]) -> bool:
-        with self.monitor.lock:
-            return test()
-
-    async def _unwind(self) -> None:
-        self.force()
-        self.root.cancel()
-        await asyncio.wait([self.root], timeout=UNWIND_S)
-        await self.monitor.until(self, lambda: not self.live, UNWIND_S)
-
-    # Ways to end, from any thread.
-
-    def end(self, ending: StatusEntry, error: BaseException | None = None) -> None:
-        with self.monitor.lock:
-            if self.ending is None:
-                self.ending, self.error, self.delivery.stopped = ending, error, True
-                if isinstance(ending, Queued) and ending.cause == "crash":
-                    self.force()
-                self.monitor.notify(resting=True)
-
-    def abort(self, error: BaseException) -> None:
-        """Ends the run for a fault of the machine, the store or outlast, not of the task."""
-        if isinstance(error, LeaseLost):
-            self.end(Queued())
-            self.force()
-        else:
-            self.end(endings.after_error(error, self.history), error)
+    # For the worker, from any thread.
 
     def drain(self) -> None:
-        """Gives calls in flight the grace period to commit, then hands the run on."""
-        with self.monitor.lock:
-            self._give_up_at = self._give_up_at or time.monotonic() + self.settings.grace
-            self.end(Queued(cause="drain"))
-            self.monitor.notify()
-
-    async def catch_up(self) -> None:
-        """Answers whatever was sent before now."""
-        if not self.journal.dry:
-            self.answer(await patiently(self, self._read_inbox))
-
-    def answer(self, requests: list[Request]) -> None:
-        with self.monitor.lock:
-            # Once it has an ending, an answer must follow that entry, or a wake-up could be lost.
-            if self.history.status != "running" or self.ending or self.journal.dry:
-                return
-            if not self._begun:  # There is no task yet to give a cancel to.
-                return
-            answered = len(self.journal.answered)
-            if not answer_requests(self.journal, requests):
-                # Unlike a drain this has time for effects, so only steps are ever cut short.
-                self._cancel_at = time.monotonic() + self.settings.grace
-                self.end(Queued())
-            if len(self.journal.answered) != answered:
-                self.cancelling.notice()
-                for live in [live for live in self.live if live.call and live.call.resolution]:
-                    live.interrupt()
-                self.monitor.notify(resting=True)
+        self.report(self.scheduler.drain, self.settings.grace)
 
     def force(self) -> None:
-        with self.monitor.lock:
-            self.drain()
-            for call in list(self.live):
-                call.save_spending()
-            self.unwinding = True
-            self.files.stop_commands()
-            for call in list(self.live):
-                call.interrupt()
-            for recipient in self.delivery.recipients.values():
-                recipient.release()
-            self.monitor.notify()
+        self.report(self.scheduler.force)
 
-    # What calls report.
-
-    def asked(self, call: Call) -> None:
-        self.unasked.asked(call)
-        self.delivery.moved_at = time.monotonic()
-        if self.held:
-            self.monitor.notify()
-
-    def started(self, invocation: Invocation) -> None:
-        self.live.add(invocation)
-        if outer := invocation.frame.invocation:
-            outer.children.add(invocation)
-
-    def admitted(self, invocation: Invocation) -> None:
-        invocation.running_since = time.monotonic()
-        if self._first_call and not invocation.definition.query:
-            self._first_call = False
-            invocation.announce()
-
-    def finished(self, invocation: Invocation) -> None:
-        self.live.discard(invocation)
-        if outer := invocation.frame.invocation:
-            outer.children.discard(invocation)
-        self.monitor.notify()
+    def abort(self, error: BaseException, call: Caller | None = None) -> None:
+        self.report(self.scheduler.abort, error, call)
 
     def tick(self) -> None:
-        """Called often, from the worker's thread."""
-        with self.monitor.lock:
-            if self._cancel_at and time.monotonic() > self._cancel_at:
-                self._cancel_calls()
-            before = time.monotonic() - ANNOUNCE_AFTER_S
-            for call in list(self.live):
-                if call.running_since and call.running_since < before:
-                    call.announce()
+        self.report(self.scheduler.announce_slow_calls)
+
+    def answer(self, requests: list[Request]) -> None:
+        with self.lock:
+            # Once it has an ending, an answer must follow that entry, or a wake-up could be lost.
+            if self.ending or self.journal.dry or self.root is None:
+                return
+            known = len(self.history.entries)
+            goes_on = answer_requests(self.journal, requests, executing=True)
+            self.report(self.scheduler.requests_answered, self.history.entries[known:])
+            if not goes_on:
+                self.report(self.scheduler.stop, self.settings.grace)
+
+    # For built-in calls.
+
+    def use_store(self, work: Callable[[], T], *, slow: bool = False) -> Coroutine[Any, Any, T]:
+        return retry_while_store_is_down(self.store, work, self.unwinding.done, slow=slow)
+
+    async def catch_up(self) -> None:
+        """Answers whatever was sent to the run before now."""
+        if not self.journal.dry:
+            self.answer(await self.use_store(self.read_inbox))
+
+    def read_inbox(self) -> list[Request]:
+        return self.store.inbox.requests(self.journal.lease.run)
+
+    # Making a call. `def` and `async def` differ only in how the caller waits.
+
+    def call_blocking(self, call: Caller) -> Any:
+        call.mailbox = queue.SimpleQueue()
+        self._ask(call)
+        while call.mailbox.get():
+            block(self._attempt(call))
+        return self._value_of(call)
+
+    async def call_awaiting(self, call: Caller) -> Any:
+        call.context = contextvars.copy_context()
+        self._ask(call)
+        while call.state is not DELIVERED:
+            call.waiter = asyncio.Future(loop=call.loop)
+            try:
+                await call.waiter
+            except asyncio.CancelledError:
+                frame = call.frame
+                if self.scheduler.unwinding or frame.closed or (self.ending and not frame.owner):
+                    raise
+                self.report(self.scheduler.cancel, call)
+        return self._value_of(call)
+
+    def _ask(self, call: Caller) -> None:
+        if call.loop is not self.loop and call.loop:
+            adapter_of(call.loop)
+        with self.lock:
+            self.scheduler.identify(call)
+            self.probe.asked(call)
+        if call.record is None:
+            self._reach(call, "before")
+        self.report(self.scheduler.ask, call)
+
+    def _reach(self, call: Caller, point: Point) -> None:
+        try:
+            self.probe.reach(call, point)
+        except BaseException as error:
+            if not isinstance(error, Unwind):
+                self.abort(error)
+            call.abandoned = True
+
+    def _value_of(self, call: Caller) -> Any:
+        record, fresh = call.record, call.outcome
+        if record and not call.replayed:
+            self._reach(call, "after-commit")
+        if record is None or call.abandoned or self.scheduler.unwinding:
+            raise Unwind
+        if isinstance(record, entries.Cancellation):
+            raise asyncio.CancelledError
+        try:
+            if isinstance(record, entries.Result):
+                function = call.definition.function
+                return (
+                    fresh.result.value if fresh and fresh.result else function.load_result(record)
+                )
+            error = failure.rebuild(thaw(record.value))
+        except (BadValue, StoreError) as unreadable:
+            # Not the task's to catch: it would go down a path that it did not take before.
+            self.abort(unreadable, call)
+            raise Unwind from None
+        failure_origin.mark(error, call.stored)
+        raise error from (fresh.error if fresh else None)
+
+    # Running a body.
+
+    def _start_body(self, action: do.StartBody) -> None:
+        call: Caller = action.call
+        if call.blocking:
+            call.mailbox.put(True)
+        elif call.loop is running_loop():
+            self._start_task(call)
+        else:
+            soon(call.loop, self._start_task, call)
+
+    def _start_task(self, call: Caller) -> None:
+        # A task of its own lets an effect go on when its caller is cancelled.
+        context = call.context.copy()
+        call.task = SteadyTask(self._attempt(call), loop=call.loop, name="outlast", context=context)
+
+    async def _attempt(self, call: Caller) -> None:
+        frame = Frame(self, call)
+        if not self.report(self.scheduler.body_started, call, frame):
+            return
+        try:
+            if self.trace and not call.definition.query:
+                outcome = await self.trace.attempt(call, self._run_body(call, frame))
+            else:
+                outcome = await self._run_body(call, frame)
+        except (Exception, KeyboardInterrupt, SystemExit, BaseExceptionGroup) as error:
+            if os.getpid() != self._pid:
+                bodies.exit_forked_child(error)
+            self.abort(error)
+            outcome = Outcome(how="unwound")
+        except asyncio.CancelledError:
+            outcome = Outcome(how="unwound")
+        if frame.jobs and (call.inside_effect or call.definition.effect or frame.has_files()):
+            await self._outwait_threads(call, frame.jobs, outcome)
+        if outcome.how != "unwound" and not call.reconciling:
+            self._reach(call, "after-body")
+        outcome.expects = frame.expects
+        if frame.writes or frame.staged:
+            outcome.attachments = Attachments(frame.staged, frame.writes)
+        self.report(self.scheduler.body_ended, call, outcome)
+
+    async def _run_body(self, call: Caller, frame: Frame) -> Outcome:
+        definition, hook = call.definition, call.reconciling and call.definition.reconcile
+        if definition.effect and not hook:
+            self._reach(call, "after-intent")
+            if call.abandoned or self.scheduler.unwinding:
+                return Outcome(how="unwound")
+        work = partial(hook or self.probe.body(call), *call.args, **call.kwargs)
+        inside = current_activity.set(frame)
+        scope = current_scope.set(()) if call.scope else None
+        try:
+            if call.blocking:
+                return bodies.run_blocking(definition, work, bool(hook))
+            frame.task = task = call.task
+            outcome = await bodies.run_awaiting(definition, work, bool(hook))
+        finally:
+            frame.task = None
+            current_activity.reset(inside)
+            if scope:
+                current_scope.reset(scope)
+        if outcome.how == "cancelled" and task.cancelling() and not frame.interrupted:
+            if call.loop is not self.loop:
+                raise UsageError("The task cancelled one of outlast's own tasks.")
+            self.drain()  # The application is cancelling all of its tasks.
+            outcome.how = "unwound"
+        return outcome
+
+    async def _outwait_threads(
+        self, call: Caller, jobs: dict[Future[Any], bool], outcome: Outcome
+    ) -> None:
+        """Waits for the threads that could still change the world or the files.
+
+        A body that returns may mean to leave work in a pool, such as a client's own upkeep.
+        """
+        self.report(self.scheduler.body_exited, call)
+        for job, through_loop in [*jobs.items()]:
+            while (through_loop or outcome.result is None) and not job.done():
+                with suppress(asyncio.CancelledError):
+                    await ready(job)
+
+    def _interrupt_body(self, action: do.InterruptBody) -> None:
+        call: Caller = action.call
+        if call.blocking and call.has_files:
+            self.files.stop_commands()
+        elif call.body and not call.blocking:
+            soon(call.loop, _interrupt, call.body)
+
+    # The other actions.
+
+    def _append(self, action: do.Append) -> None:
+        self.journal.write(action.entry)
+        if action.attachments:
+            self.journal.attach(*action.attachments)
+
+    def _deliver(self, action: do.Deliver) -> None:
+        call: Caller = action.call
+        if call.blocking:
+            call.mailbox.put(False)
+        elif call.loop is running_loop():
+            _wake(call)
+        else:
+            soon(call.loop, _wake, call)
+        if self.scheduler.unwinding:
+            self._note_if_empty()
+
+    def _watch_loop(self, action: do.WatchLoop) -> None:
+        adapter = self._adapter if action.loop is self.loop else adapter_of(action.loop)
+        adapter.when_settled(partial(self.report, self.scheduler.settled, action.loop))
+
+    def _set_timer(self, action: do.SetTimer) -> None:
+        threads.call_later(action.seconds, partial(self.report, self.scheduler.tick))
+
+    def _cancel_task(self, _: do.CancelTask) -> None:
+        assert self.root
+        self.root.cancel()  # This action follows `settled`, so it is on the task's own loop.
+
+    def _free_slot(self, _: do.FreeSlot) -> None:
+        if self._slots and not self._slots.free_slot(self.journal.lease.run.id):
+            self.scheduler.force()
+
+    def _claim_slot(self, _: do.ClaimSlot) -> None:
+        if self.scheduler.phase is not Phase.SUSPENDED:
+            return
+        if self._slots is None or self._slots.claim_slot(self.journal.lease.run.id):
+            self.scheduler.resume(self.beginning())
+
+    def beginning(self) -> entries.Began:
+        worker = self.journal.lease.worker
+        return endings.beginning(self.history, self.now(), worker, **self.task._describe())
+
+    def _unwind_task(self, _: do.UnwindTask) -> None:
+        self.files.stop_commands(later_ones_too=True)
+        self.unwinding.set_result(None)
+        self._note_if_empty()
+
+    def _note_if_empty(self) -> None:
+        if not (self.emptied.done() or any(self.scheduler.live_calls())):
+            self.emptied.set_result(None)
+
+    # Jobs, which run on outlast's own threads.
+
+    def _open_files(self, action: do.OpenFiles) -> None:
+        self._start_job(action.call, partial(self.files.open_for, action.call))
+
+    def _capture_files(self, action: do.CaptureFiles) -> None:
+        call: Caller = action.call
+
+        def captured(capture: Capture) -> None:
+            attachments = Attachments(capture.staged, call.body.writes if call.body else ())
+            self.scheduler.files_captured(call, capture.snapshot, attachments)
+
+        self._start_job(call, self.files.capture, captured)
+
+    def _close_files(self, action: do.CloseFiles) -> None:
+        self._start_job(action.call, partial(self.files.end_call, action.changes))
+
+    def _read_inbox(self, action: do.ReadInbox) -> None:
+        self._start_job(action.call, lambda: block(self.catch_up()), in_order=True)
+
+    def _look_up_child(self, action: do.LookUpChild) -> None:
+        seen = partial(self.scheduler.child_seen, action.call)
+        read = partial(self._child_status, action.call.wait.child)
+        self._start_job(action.call, read, seen, in_order=True)
+
+    def _child_status(self, id: str) -> ChildStatus:
+        run = self.store.run(id)
+        if run is None or run.status not in ("done", "failed", "cancelled", "parked"):
+            return ChildStatus(exists=run is not None)
+        report = report_on(self.store, run)
+        return ChildStatus(True, report.history.status_entry, report.fix())
+
+    def _read_limits(self, action: do.ReadLimits) -> None:
+        read = partial(self.store.families.limits, self.journal.lease.run.key)
+        self._start_job(None, read, partial(self.scheduler.limits_read, action.seq), in_order=True)
+
+    def _start_job(
+        self,
+        call: Caller | None,
+        work: Callable[[], T],
+        event: Callable[[T], None] | None = None,
+        in_order: bool = False,
+    ) -> None:
+        """Reports what `work` gives to `event`. Jobs that are `in_order` share one thread."""
+
+        def job() -> None:
+            try:
+                result = block(self.use_store(work, slow=not in_order))
+            except BaseException as error:
+                self.abort(error, call)
+            else:
+                if event:
+                    self.report(event, result)
+                elif call:
+                    self.report(self.scheduler.job_done, call)
+
+        if in_order:
+            self._reads.append(job)
+            if len(self._reads) > 1:
+                return
+        contextvars.Context().run(threads.submit, self._do_reads if in_order else job)
+
+    def _do_reads(self) -> None:
+        while True:
+            self._reads[0]()
+            with self.lock:
+                self._reads.popleft()
+                if not self._reads:
+                    return
+
+
+def new_call(
+    frame: Frame,
+    definition: Definition,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    blocks: bool,
+) -> Caller:
+    function = definition.function
+    _ = function.returns  # A bad annotation is refused before the body can run.
+    named = function.named(args, kwargs)
+    call = Caller(frame, definition, named, current_scope.get(), running_loop(), blocks)
+    call.args, call.kwargs = args, kwargs
+    if current_branch.get():
+        call.branch = frame.branch
+    return call
+
+
+def _wake(call: Caller) -> None:
+    if call.waiter and call.state is DELIVERED:
+        wake(call.waiter)
+
+
+def _interrupt(body: Frame) -> None:
+    if body.task:
+        body.interrupted = True
+        body.task.cancel()
+
+
+_HANDLERS: dict[type, Callable[[Execution, Any], None]] = {
+    do.Append: Execution._append,
+    do.StartBody: Execution._start_body,
+    do.InterruptBody: Execution._interrupt_body,
+    do.Deliver: Execution._deliver,
+    do.NoteWait: lambda execution, action: execution.probe.waits(action.call),
+    do.OpenFiles: Execution._open_files,
+    do.CaptureFiles: Execution._capture_files,
+    do.CloseFiles: Execution._close_files,
+    do.ReadInbox: Execution._read_inbox,
+    do.LookUpChild: Execution._look_up_child,
+    do.ReadLimits: Execution._read_limits,
+    do.WatchLoop: Execution._watch_loop,
+    do.SetTimer: Execution._set_timer,
+    do.CancelTask: Execution._cancel_task,
+    do.FreeSlot: Execution._free_slot,
+    do.ClaimSlot: Execution._claim_slot,
+    do.UnwindTask: Execution._unwind_task,
+}

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from outlast.runtime.execution.journal import Journal
+from outlast.runtime.journal import Journal
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.consequences import consequences
 from outlast.runtime.requests.reports import load_older_entries
@@ -16,12 +16,12 @@ def answer_inbox(journal: Journal) -> None:
     answer_requests(journal, journal.store.inbox.requests(journal.lease.run))
 
 
-def answer_requests(journal: Journal, requests: Iterable[Request]) -> bool:
+def answer_requests(journal: Journal, requests: Iterable[Request], executing: bool = False) -> bool:
     """Answers in order. Returns False at a request that the execution must first stop for."""
     for request in _answerable(journal, requests):
         if request.key in journal.answered:
             continue
-        if request.verb in controls.STOPPING and journal.history.status == "running":
+        if request.verb in controls.STOPPING and executing:
             return False
         journal.append(*_answer(journal, request), answers=request.key)
     if entries := consequences(journal.history):

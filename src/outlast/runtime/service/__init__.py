@@ -20,7 +20,7 @@ from outlast.runtime.service.run_service import RunService
 from outlast.runtime.service.service import Service, open_service, run_as_main
 from outlast.runtime.service.tasks import command_of, set_command, task_and_input
 from outlast.runtime.service.timeline import Timeline
-from outlast.runtime.telemetry.tracing import flush as flush_traces
+from outlast.runtime.tracing import flush as flush_traces
 from outlast.runtime.upkeep.progress import Progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY
 from outlast.store.rows import Filter, RunRow

@@ -7,11 +7,11 @@ from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep.check import CheckResult, Problem, check_store
 from outlast.runtime.upkeep.progress import Progress, ProgressMeter
-from outlast.runtime.upkeep.rehearsal import Rehearsed, rehearse
+from outlast.runtime.upkeep.replay_check import ReplayCheck, replay_unfinished
 from outlast.state.errors import StoreDamaged
 from outlast.store.store import Store
 
-__all__ = ["CheckResult", "Rehearsed", "check_replays", "verify_store"]
+__all__ = ["CheckResult", "ReplayCheck", "check_replays", "verify_store"]
 
 
 def verify_store(settings: Settings, progress: Progress | None) -> CheckResult:
@@ -24,10 +24,10 @@ def verify_store(settings: Settings, progress: Progress | None) -> CheckResult:
         return CheckResult(ok=False, runs=0, problems=[Problem(run=None, message=message)])
 
 
-def check_replays(settings: Settings, registry: TaskRegistry) -> list[Rehearsed]:
+def check_replays(settings: Settings, registry: TaskRegistry) -> list[ReplayCheck]:
     """Replays each unfinished run on these tasks, without executing a call or writing anything."""
     with _open_store(settings) as store:
-        return asyncio.run(rehearse(store, settings, registry))
+        return asyncio.run(replay_unfinished(store, settings, registry))
 
 
 def _open_store(settings: Settings) -> closing[Store]:

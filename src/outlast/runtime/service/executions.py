@@ -2,8 +2,7 @@
 
 import logging
 
-from outlast.runtime.calls.context import current_frame
-from outlast.runtime.execution.execution import Execution
+from outlast.runtime.execution.execution import Execution, current_frame
 from outlast.state.entries import Queued
 
 

@@ -9,9 +9,9 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from outlast.runtime.calls.probe import Probe
 from outlast.runtime.concurrency.waiting import in_thread
 from outlast.runtime.declaring.registry import TaskRegistry
+from outlast.runtime.execution.execution import Probe
 from outlast.runtime.telemetry.health import is_heard
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Reason, Recovery

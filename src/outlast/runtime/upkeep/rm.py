@@ -39,7 +39,8 @@ def _allow(store: Store, settings: Settings, id: str, family: list[RunRow]) -> N
     if not family:
         raise no_such_run(id, settings)
     for run in family:
-        if not store.is_claimable(run):
+        # A worker may keep a waiting run in memory, but has no call of it in flight.
+        if run.status != "waiting" and not store.is_claimable(run):
             raise UsageError(
                 f"A worker is running {run.id!r}, so nothing was removed. Stop it first, then "
                 f"repeat the command: outlast pause {shlex.quote(run.id)}{settings.flags}"

@@ -27,6 +27,9 @@ SET_ASIDE_S = 30.0
 RETRY_S = 0.025
 """The same for a run that could not be claimed, or had nothing to execute."""
 
+MAX_SUSPENDED = 256
+"""How many suspended runs may stay in memory. They take no slot."""
+
 SUSPECT_RETRY_S = 0.4
 
 SUSPECT_CRASHES = 2
@@ -49,6 +52,11 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._offer = Offer(secrets.token_hex(8), (), family)
         self._active: dict[str, asyncio.Task[None]] = {}
+        self._suspended: set[str] = set()
+        """The active runs that are suspended in memory."""
+        self._waking: set[str] = set()
+        """Those of them that are due. The next free slots are theirs."""
+        self._slots_lock = threading.Lock()
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}
         self._abandoned: list[Due] = []
@@ -112,9 +120,32 @@ class Dispatcher:
 
     def has_work(self) -> bool:
         """Whether any descendant is queued or running."""
-        return bool(self._active) or (
+        return self._slots_in_use() > 0 or (
             self._wanted() and self._queue.has_busy_descendant(self._offer)
         )
+
+    def free_slot(self, id: str) -> bool:
+        with self._slots_lock:
+            if len(self._suspended) >= MAX_SUSPENDED:
+                return False
+            self._suspended.add(id)
+        self._search_soon()
+        return True
+
+    def claim_slot(self, id: str) -> bool:
+        with self._slots_lock:
+            if self._slots_in_use() >= self._concurrency:
+                self._waking.add(id)
+                return False
+            self._suspended.remove(id)
+            self._waking.discard(id)
+        return True
+
+    def _slots_in_use(self) -> int:
+        return len(self._active) - len(self._suspended)
+
+    def _is_full(self) -> bool:
+        return self._slots_in_use() + len(self._waking) >= self._concurrency
 
     def _wanted(self) -> bool:
         return (
@@ -129,7 +160,7 @@ class Dispatcher:
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
-        if not self._wanted() or self._fill_pending or len(self._active) >= self._concurrency:
+        if not self._wanted() or self._fill_pending or self._is_full():
             return
         if (
             self._changes.changed()
@@ -181,15 +212,16 @@ class Dispatcher:
             self._make_offer(self._registry.names)
             self._search_soon()
         for run in found:
-            if len(self._active) >= self._concurrency:
-                return
-            if not self._is_new(run):
-                continue
-            if self._may_start(run):
-                self._start(run)
-            else:
-                self._set_aside_for(run.id, SUSPECT_RETRY_S)
-                self._search_soon()
+            with self._slots_lock:
+                if self._is_full():
+                    return
+                if not self._is_new(run):
+                    continue
+                if self._may_start(run):
+                    self._start(run)
+                else:
+                    self._set_aside_for(run.id, SUSPECT_RETRY_S)
+                    self._search_soon()
 
     def _set_aside_for(self, id: str, seconds: float) -> None:
         """The next search sets the time at which the run is tried again."""
@@ -216,7 +248,7 @@ class Dispatcher:
 
     async def _serve(self, id: str) -> None:
         try:
-            execution = await self._worker.advance(id, self._registry)
+            execution = await self._worker.advance(id, self._registry, self)
         except Exception as error:
             self._set_aside_for(id, 1.0 if is_transient(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)
@@ -226,8 +258,11 @@ class Dispatcher:
                 self._set_aside_for(id, RETRY_S)
 
     def _served(self, id: str, _: object) -> None:
-        del self._active[id], self._crashes[id]
         self._served_count += 1
+        with self._slots_lock:
+            del self._active[id], self._crashes[id]
+            self._suspended.discard(id)
+            self._waking.discard(id)
         self._search_soon()
 
 

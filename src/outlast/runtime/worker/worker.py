@@ -7,16 +7,15 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection
 from contextlib import asynccontextmanager, suppress
-from typing import Any, get_args
+from typing import get_args
 
-from outlast.runtime.calls.probe import Probe
-from outlast.runtime.concurrency.loops import steadily
+from outlast.runtime.concurrency.event_loop import steadily
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import ready, result_of, see_through
 from outlast.runtime.declaring.registry import TaskRegistry
-from outlast.runtime.declaring.task import Task
-from outlast.runtime.execution.execution import UNWIND_S, Execution
-from outlast.runtime.execution.journal import Journal
+from outlast.runtime.execution.execution import Execution, Probe, Slots
+from outlast.runtime.execution.lifecycle import UNWIND_S, execute
+from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
@@ -77,7 +76,9 @@ class Worker:
             self.store.background.raise_if_any_died()
             raise
 
-    async def advance(self, id: str, registry: TaskRegistry) -> Execution | None:
+    async def advance(
+        self, id: str, registry: TaskRegistry, slots: Slots | None = None
+    ) -> Execution | None:
         """Answers the run's requests and then, if it is due, executes it until it stops."""
         async with self.holding(id, get_args(Status)) as journal:
             if journal is None or self.draining or not _is_due(journal):
@@ -85,7 +86,11 @@ class Worker:
             task = registry.task_for(journal.history) or await to_thread(
                 registry.make, journal.history
             )
-            return await self._execute(journal, task, registry) if task else None
+            if task is None:
+                return None
+            execution = Execution(journal, task, self.settings, registry, self.probe, slots)
+            await self._execute(execution)
+            return execution
 
     def watch(self, poll: Callable[[], None]) -> None:
         """Has the worker's thread call `poll` often, and keep its heartbeat going."""
@@ -95,12 +100,9 @@ class Worker:
     def unwatch(self, poll: Callable[[], None]) -> None:
         self._polls = tuple(other for other in self._polls if other != poll)
 
-    async def _execute(
-        self, journal: Journal, task: Task[..., Any], registry: TaskRegistry
-    ) -> Execution:
+    async def _execute(self, execution: Execution) -> None:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
-        execution = Execution(journal, task, self.settings, registry, self.probe)
-        running = self.executions[execution] = steadily(execution.run(), execution.drain)
+        running = self.executions[execution] = steadily(execute(execution), execution.drain)
         try:
             await asyncio.wait([running])
         except asyncio.CancelledError:
@@ -109,7 +111,6 @@ class Worker:
         finally:
             del self.executions[execution]
         running.result()
-        return execution
 
     async def close(self) -> None:
         """Drains whatever is still running, and leaves."""

@@ -8,8 +8,10 @@ from pydantic import BaseModel
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
-from outlast.runtime.execution.journal import Journal
+from outlast.runtime.execution.lifecycle import execute
+from outlast.runtime.journal import Journal
 from outlast.runtime.requests import controls
+from outlast.runtime.scheduling.unreplayed import CHANGES
 from outlast.runtime.settings import Settings
 from outlast.state.call import Call
 from outlast.state.entries import Cancelled, Failed, Parked, Queued, Waiting
@@ -25,7 +27,7 @@ PATIENCE_S = 120.0
 Outcome = Literal["resumes", "diverges", "fails", "unsure", "unknown_task"]
 
 
-class Rehearsed(BaseModel):
+class ReplayCheck(BaseModel):
     run: str
     outcome: Outcome
     """`unsure`: a new call comes before some of its records, so the rest could not be replayed."""
@@ -36,36 +38,38 @@ class Rehearsed(BaseModel):
         return self.outcome in ("diverges", "fails")
 
 
-async def rehearse(store: Store, settings: Settings, roster: TaskRegistry) -> list[Rehearsed]:
+async def replay_unfinished(
+    store: Store, settings: Settings, registry: TaskRegistry
+) -> list[ReplayCheck]:
     runs = await to_thread(store.runs)
     unfinished = iter([run for run in runs if run.status not in ("done", "cancelled")])
-    found: dict[int, Rehearsed] = {}
+    found: dict[int, ReplayCheck] = {}
 
     async def work() -> None:
         for run in unfinished:
             try:
-                outcome, message = await _rehearse(store, settings, roster, run)
+                outcome, message = await _check_replay(store, settings, registry, run)
             except OutlastError as error:
                 outcome, message = "fails", str(error)
-            found[run.key] = Rehearsed(run=run.id, outcome=outcome, message=message)
+            found[run.key] = ReplayCheck(run=run.id, outcome=outcome, message=message)
 
     await asyncio.gather(*(work() for _ in range(AT_ONCE)))
     return [found[key] for key in sorted(found)]
 
 
-async def _rehearse(
-    store: Store, settings: Settings, roster: TaskRegistry, run: RunRow
+async def _check_replay(
+    store: Store, settings: Settings, registry: TaskRegistry, run: RunRow
 ) -> tuple[Outcome, str]:
     journal = await to_thread(Journal, store, Lease(run, "", "", None), dry=True)
     history, error_before = journal.history, journal.history.error
-    if (task := roster.task_for(history) or await to_thread(roster.make, history)) is None:
+    if (task := registry.task_for(history) or await to_thread(registry.make, history)) is None:
         return "unknown_task", f"The code has no task {history.created.name}."
     report = Report(run.id, history, flags=settings.flags)
     journal.append(*controls.answer(report, Request("resume", {})))
-    execution = Execution(journal, task, settings, roster)
+    execution = Execution(journal, task, settings, registry)
     timer = asyncio.get_running_loop().call_later(PATIENCE_S, execution.force)
     try:
-        await execution.run()
+        await execute(execution)
     finally:
         timer.cancel()
     assert execution.ending
@@ -86,8 +90,7 @@ def _not_reached(execution: Execution) -> Call | None:
     """The first record that could still hold a new call back. A step that was passed cannot."""
     calls = [call for call in execution.history.calls.values() if call.record and not call.parent]
     calls = [call for call in calls if not call.accepted and call.role not in ("query", "undo")]
-    names, unasked = {call.name for call in calls}, execution.unasked
-    left = {call for name in names for call in unasked.holding(name, "step", ())}
+    left = execution.scheduler.unreplayed.all()
     reached = max((call.number for call in calls if call not in left), default=0)
-    ahead = [*unasked.changes(), *(call for call in left if call.number > reached)]
+    ahead = [call for call in left if call.role in CHANGES or call.number > reached]
     return min(ahead, key=lambda call: call.number, default=None)

@@ -1,20 +1,15 @@
-"""Waits for a store that is away. Its absence is never a call's failure, or a run's."""
-
-from __future__ import annotations
+"""Waits for a store that is down. Its absence is never a call's failure, or a run's."""
 
 import asyncio
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, blocking, off_loop, ready
 from outlast.state.errors import StoreAway, StoreError, is_transient
-
-if TYPE_CHECKING:
-    from outlast.runtime.execution.execution import Execution
-    from outlast.store.store import Store
+from outlast.store.store import Store
 
 T = TypeVar("T")
 
@@ -23,7 +18,7 @@ RETRY_S = 0.5
 log = logging.getLogger("outlast")
 
 
-async def in_order(store: Store, read: Callable[[], T]) -> T:
+async def read_in_order(store: Store, read: Callable[[], T]) -> T:
     """A frozen database must not stop the loop, or the timeouts of other calls would fire."""
     if blocking.get():
         return read()
@@ -31,16 +26,21 @@ async def in_order(store: Store, read: Callable[[], T]) -> T:
     return await asyncio.wrap_future(store.reader.submit(read))
 
 
-async def patiently(execution: Execution, work: Callable[[], T], *, slow: bool = False) -> T:
-    """For what a run needs. Only work that is not `slow` keeps its order."""
+async def retry_while_store_is_down(
+    store: Store, work: Callable[[], T], gives_up: Callable[[], bool], *, slow: bool = False
+) -> T:
+    """Runs work that a run needs off the event loop. Only work that is not `slow` keeps its order.
+
+    Raises `Unwind` if the store is down and the run `gives_up`.
+    """
     warned = False
     while True:
         try:
-            return await (off_loop(work) if slow else in_order(execution.store, work))
+            return await (off_loop(work) if slow else read_in_order(store, work))
         except StoreError as error:
             if not is_transient(error):
                 raise
-            if execution.unwinding:
+            if gives_up():
                 raise Unwind from error
             if slow and not warned:
                 log.warning("%s The run goes on once that is put right.", error)
@@ -49,7 +49,7 @@ async def patiently(execution: Execution, work: Callable[[], T], *, slow: bool =
 
 
 async def once_back(read: Callable[[], T]) -> T:
-    """For a client that is waiting anyway."""
+    """Reads for a client that is waiting anyway, as soon as the store can be reached."""
     while True:
         try:
             return await to_thread(read)

@@ -1,0 +1,127 @@
+"""The entries that begin and end an execution."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from outlast.runtime.declaring.definition import preview
+from outlast.runtime.scheduling import failure_origin
+from outlast.runtime.scheduling.invocation import Invocation
+from outlast.state import failure
+from outlast.state.call import Call
+from outlast.state.data import freeze
+from outlast.state.entries import (
+    Began,
+    CallPreview,
+    Cancelled,
+    Divergence,
+    Failed,
+    Parked,
+    Queued,
+    Recovery,
+    Resumed,
+    call_id,
+)
+from outlast.state.errors import BadValue, RunCancelled
+from outlast.state.history import History
+from outlast.state.limits import Limits
+
+
+def beginning(history: History, now: float, worker: str, **about_task: Any) -> Began:
+    kind = Resumed if history.has_begun else Began
+    recovery = _recovery(history, now)
+    return kind(from_checkpoint=history.checkpoint, worker=worker, recovery=recovery, **about_task)
+
+
+def _recovery(history: History, now: float) -> Recovery | None:
+    stop = history.stop
+    if not (isinstance(stop, Queued) and stop.cause):
+        return None
+    stopped_at = stop.time if stop.seen_at is None else stop.seen_at
+    interrupted = [call for call in history.open_calls() if call.in_flight]
+    began = min((call.since for call in interrupted), default=stopped_at)
+    return Recovery(
+        checkpoint=history.checkpoint,
+        cause=stop.cause,
+        restart_delay_s=round(max(0, now - stopped_at), 3),
+        redone_s=round(max(0, stopped_at - began), 3),
+        interrupted=[call.name for call in interrupted],
+    )
+
+
+def after_error(error: BaseException, history: History) -> Queued | Failed:
+    if is_crash(error):
+        return Queued(cause="crash")
+    return Failed(
+        error=failure.summary(error),
+        ended_by=_to_forget(error, history),
+        value=freeze(failure.describe(error)),
+    )
+
+
+def is_crash(error: BaseException) -> bool:
+    """Whether an error says nothing about the task, and so is never recorded as its failure."""
+    crashes = (MemoryError, KeyboardInterrupt, SystemExit)
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(crashes) is not None
+    return isinstance(error, crashes)
+
+
+def _to_forget(error: BaseException, history: History) -> list[int]:
+    """The failures that ended the run, and the cancellations that they caused."""
+    origins = failure_origin.failed_calls(error, None)
+    failed = [call for call in origins if history.calls.get(call.number) is call]
+    top = [call for call in history.calls.values() if call.parent is None]
+    if failed:
+        since = min(call.outcome.seq for call in failed if call.outcome)
+    else:
+        since = max(
+            (call.record.seq for call in top if call.record and not call.cancellation), default=0
+        )
+    cancelled = [call for call in top if call.cancellation and call.cancellation.seq > since]
+    return [call.number for call in (*failed, *cancelled)]
+
+
+def cancelled(error: BaseException | None) -> Cancelled:
+    message = "It was cancelled, and its clean-up ran."
+    if isinstance(error, Exception):
+        message = f"It was cancelled, and its clean-up raised {type(error).__name__}: {error}"
+    return Cancelled(error=failure.summary(RunCancelled(message)))
+
+
+def over_limit(limits: Limits, now: float, *, budgets: bool) -> Parked | None:
+    """The entry that parks a run at a limit, with the command that lifts the limit."""
+    if budgets and limits.exhausted:
+        owner = limits.exhausted[0].owner
+        own = (budget for budget in limits.exhausted if budget.owner == owner)
+        doubled = (f"{budget.unit}={2 * budget.spent or 1:.10g}" for budget in own)
+        flags = [word for total in doubled for word in ("--budget", total)]
+        return Parked(reason="budget", fix=["resume", owner, *flags])
+    if limits.deadline and now >= limits.deadline.at:
+        return Parked(reason="deadline", fix=["resume", limits.deadline.owner, "--deadline", "1h"])
+    return None
+
+
+def divergence(history: History, asked: Invocation, recorded: Sequence[Call]) -> Parked:
+    """The entry that parks a run which asks for a call in place of these recorded ones."""
+    first = recorded[0]
+    return Parked(
+        reason="diverged",
+        divergence=Divergence(
+            recorded=CallPreview(call_id(first.number), first.name, first.preview),
+            asked=CallPreview(None, asked.definition.name, preview(asked.matched)),
+        ),
+        unasked=[call.number for call in recorded],
+        compared=_whole_arguments(history, asked, first),
+        unordered=bool(first.branch or (asked.branch and asked.branch.shuffled)),
+    )
+
+
+def _whole_arguments(
+    history: History, asked: Invocation, recorded: Call
+) -> list[bytes | None] | None:
+    """Two effects may differ only where their previews are cut short."""
+    with suppress(BadValue):
+        if asked.definition.effect and (effect := history.ledger.of(recorded)):
+            return [effect.intent.value, asked.definition.store_arguments(asked.named)]
+    return None

@@ -1,0 +1,236 @@
+"""What the scheduler keeps about each live call, and about each body that makes calls."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, Literal, NamedTuple
+
+from outlast.runtime.declaring.definition import Definition
+from outlast.runtime.declaring.function import StoredResult
+from outlast.state.call import Call
+from outlast.state.entries import Cancelling, Expected, Parked, Record, StatusEntry
+from outlast.state.snapshot import Snapshot
+
+
+class State(IntEnum):
+    """Where a call stands. `scheduler.py` explains each."""
+
+    DECIDING = 0
+    HELD = 1
+    DIVERGED = 2
+    BLOCKED = 3
+    QUEUED = 4
+    WAITING = 5
+    DELAYED = 6
+    STUCK = 7
+    WORKING = 8
+    RUNNING = 9
+    CLOSING = 10
+    COMMITTING = 11
+    READY = 12
+    DELIVERED = 13
+
+
+class Wait(NamedTuple):
+    """What a durable wait is for. With only a timeout, it is a sleep."""
+
+    timeout: float | None = None
+    signal: str | None = None
+    question: str | None = None
+    child: str | None = None
+    poll_s: float | None = None
+    """How often to look at a child that does not tell this run of its end."""
+
+
+class ChildStatus(NamedTuple):
+    exists: bool
+    ending: StatusEntry | None = None
+    """The entry that ended or parked it, if one has."""
+    fix: Sequence[str] | None = None
+    """The words of the command that moves a parked child on."""
+
+
+class OwnWork(NamedTuple):
+    """Something that a body waits for apart from its calls. Times are monotonic."""
+
+    kind: Literal["sleep", "timeout", "thread"]
+    since: float
+    until: float
+
+
+@dataclass(slots=True, eq=False)
+class Branch:
+    """One of the tasks that `as_completed` started."""
+
+    path: tuple[bytes, ...]
+    """A digest of its coroutine's arguments, after those of the branches around it."""
+    shuffled: bool
+    """asyncio chose when it starts, so its calls are recorded with its path."""
+    objects: tuple[int, ...] = ()
+    """The identities of the arguments that are not data."""
+    ambiguous: bool = False
+    """A branch with other objects has the same path."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    """How one run of a body or a hook ended."""
+
+    result: StoredResult | None = None
+    error: Exception | None = None
+    how: Literal["returned", "raised", "unstorable", "timed out", "cancelled", "unwound"] = (
+        "returned"
+    )
+    expects: Expected | None = None
+    snapshot: Snapshot | None = None
+    attachments: Any = None
+    """Writes that must commit with its result. Only the driver looks inside."""
+
+
+class Frame:
+    """One pass through a task's body, a call's body or a hook, and the calls made in it."""
+
+    # Most frames make no call, so each sets only what differs from these.
+    closed = False
+    reacting = False
+    """The body has been given a record, and its event loop has not settled since."""
+    position = 0
+    """The latest checkpoint that the body has been given."""
+    last_recorded = 0
+    """The latest checkpoint that was there to replay when the pass began."""
+    readdress: Callable[[bytes, bytes, bool], bytes] | None = None
+    """Given a new call's line and address, may say that it is an earlier call, asked again.
+
+    The last argument is whether the call is being made, and not just looked ahead to.
+    """
+    addresses: Any = None
+    """Its `Addresses`, once it has made a call."""
+
+    def __init__(self, owner: Invocation | None = None) -> None:
+        self.owner = owner
+        """The call whose body or hook this is. None for the task's."""
+        self.calls: dict[Invocation, None] = {}
+        """Those that have not been delivered, oldest first."""
+        self.turns: dict[int, Invocation | Call | Cancelling] = {}
+        """What is to be delivered, by checkpoint. A `Call` is a record not yet asked for."""
+        self._order: list[int] = []
+
+    def own_work(self) -> Sequence[OwnWork]:
+        """The body's timers and threads, as far as its driver can see them."""
+        return ()
+
+    def add_turn(self, checkpoint: int, turn: Invocation | Call | Cancelling) -> None:
+        if checkpoint not in self.turns:
+            heapq.heappush(self._order, checkpoint)
+        self.turns[checkpoint] = turn
+
+    def next_turn(self) -> int | None:
+        """The oldest checkpoint in `turns`."""
+        order = self._order
+        while order and order[0] not in self.turns:
+            heapq.heappop(order)
+        return order[0] if order else None
+
+    def outwards(self) -> Iterator[Invocation]:
+        """The calls that this frame is inside, innermost first."""
+        call = self.owner
+        while call:
+            yield call
+            call = call.frame.owner
+
+    def has_files(self) -> bool:
+        return not self.closed and any(call.definition.workspace for call in self.outwards())
+
+
+class Invocation:
+    """One call in one execution. The driver gives the first fields; the scheduler owns the rest."""
+
+    # As for frames, a plain step touches few of these.
+    wait: Wait | None = None
+    branch: Branch | None = None
+
+    stored: Call | None = None
+    """What the journal has about it, from its first entry on."""
+    record: Record | None = None
+    """What its caller is to be given."""
+    replayed = False
+    """That record was there when the call was asked for."""
+    cleared = False
+    """It has been found to repeat no recorded call."""
+    abandoned = False
+    """It, or a call inside it, has been unwound, so what its body gives is no result."""
+    has_files = False
+
+    body: Frame | None = None
+    reconciling = False
+    """Its body, the next or the latest, is the `reconcile` hook."""
+    outcome: Outcome | None = None
+    spent: dict[str, float] | None = None
+    """Since its last entry."""
+
+    cancel_requested = False
+    cancelled_after = 0.0
+    by_cancel = False
+    """Its cancellation is how the task learns that its run is cancelled."""
+    passed_cancel_on = False
+    """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
+
+    wake_at: float | None = None
+    parking: Parked | None = None
+    """Why it is `STUCK`."""
+    seen: int | None = None
+    """For a wait: the `seq` of the latest news that it has read the store for."""
+    look_again_at: float | None = None
+
+    failed_attempt: Outcome | None = None
+    """For an effect: the attempt that `reconcile` is being asked about."""
+    reconcile_tries = 0
+    reconcile_at = 0.0
+    gave_up: Exception | None = None
+    """Why outlast cannot settle the effect's doubt, though its author gave it a way."""
+
+    def __init__(
+        self,
+        frame: Frame,
+        definition: Definition,
+        named: dict[str, Any],
+        scope: tuple[str, ...],
+        loop: object,
+        blocking: bool,
+    ) -> None:
+        self.frame = frame
+        self.definition = definition
+        self.named = named
+        self.matched = definition.matched(named)
+        """The arguments that identify it, as data."""
+        self.scope = scope
+        self.loop = loop
+        """The event loop that is running on its caller's thread, if any."""
+        self.blocking = blocking
+        """Its caller is a thread, which gets the record at once and in no promised order."""
+        outer = frame.owner
+        self.inside_effect: bool = outer is not None and (
+            outer.definition.effect or outer.inside_effect
+        )
+        self.state = State.DECIDING
+        self.line = self.address = b""
+        self.asked_at = 0.0
+        self.then: Callable[[Invocation], None] | None = None
+        """What the scheduler does once the commit or the job that the call waits for is done."""
+
+    @property
+    def blocks_loop(self) -> bool:
+        """Whether an event loop stands still until the call returns."""
+        return self.blocking and self.loop is not None
+
+    @property
+    def attempt(self) -> int:
+        return self.stored.attempts + 1 if self.stored else 1
+
+    def needs(self, loop: object) -> bool:
+        """Whether it, or a call inside it, was made on this event loop."""
+        inner = self.body.calls if self.body else ()
+        return self.loop is loop or any(call.needs(loop) for call in inner)
