@@ -452,7 +452,8 @@ class Scheduler:
         return None
 
     def tick(self) -> None:
-        now, self._timer_at = self._monotonic(), math.inf
+        if (now := self._monotonic()) >= self._timer_at:  # Otherwise that timer is still to come.
+            self._timer_at = math.inf
         if self.phase is Phase.SUSPENDED:
             return self._tick_while_suspended(now)
         if now >= self._give_up_at:
