@@ -37,7 +37,7 @@ PACKAGES = {
     "chromium": Package("Chromium", ("chromium",), debian="chromium libatomic1"),
     "kubectl": Package("kubectl", ("kubectl",), conda="kubernetes-client", trial_flag="--help"),
     "compose": Package("Compose", ("docker-compose",), conda="docker-compose"),
-    "newest-python": Package("The newest Python", ("python3.15",), conda="python=3.15"),
+    "newest-python": Package("Python 3.15", ("python3.15",), conda="python=3.15"),
     "temporal": Package("Temporal", ("temporal",), conda="temporalio-cli"),
 }
 
