@@ -2,13 +2,14 @@ from unittest import SkipTest
 
 import pytest
 
-from outlast.sandbox.bubblewrap import explain
+from outlast.sandbox import sandbox_problem
 from tests.support import servers, skips
 
 
 def test_one_line_names_each_missing_program_once_and_how_to_get_it(monkeypatch):
     monkeypatch.setattr(servers, "find", lambda _: None)
-    reasons = [explain(OSError("bwrap is not installed")), "network namespaces need root"]
+    monkeypatch.setenv("PATH", "")
+    reasons = [sandbox_problem(), "network namespaces need root"]
     for name in "pgbouncer", "minio", "minio":
         with pytest.raises(SkipTest) as skipped:
             servers.program(name)
