@@ -23,8 +23,9 @@ class ChangePoller:
 
     def changed(self) -> bool:
         """Whether there has been a change since the previous call. The first call says True."""
-        before, self._count = self._count, self._database.change_count(self._topic)
-        return before != self._count
+        count = self._database.change_count(self._topic)
+        before, self._count = self._count, count
+        return before != count
 
     def reset(self) -> None:
         """Makes the next `changed` say True, as after a read that failed."""

@@ -1,4 +1,4 @@
-"""Requests from a newer release, and signals to runs that nobody holds."""
+"""Requests from a newer release, and signals to runs that are not running."""
 
 import asyncio
 import threading
@@ -122,3 +122,32 @@ def test_a_signal_that_a_run_does_not_wait_for_is_logged_without_reading_its_his
 
     run.signal("word", "awaited")
     assert run.state().status == {"waiting": "queued"}.get(status, status)
+
+
+def hold_while_waiting(fleet, store, lease):
+    run = fleet.queue(listen())
+    with type(fleet)(fleet.store) as other:
+        other.work(listen)
+        other.until(run, "waiting")
+    assert store.claim("r", "holder", lease, ["waiting"]).result()
+    return run
+
+
+def test_a_waiting_run_whose_worker_has_gone_is_let_go_and_counts_no_crash(fleet, store):
+    run = hold_while_waiting(fleet, store, lease=0.05)
+    fleet.work(listen)
+    wait_until(lambda: store.run("r").worker is None, "the run to be let go")
+
+    for word in "ab":
+        run.signal("word", word)
+    assert (run.result(), run.state().recoveries) == (["a", "b"], [])
+
+
+def test_a_signal_to_a_waiting_run_has_woken_it_on_return_though_its_worker_froze(fleet, store):
+    run = hold_while_waiting(fleet, store, lease=0.05)
+    run.signal("word", "a")
+    assert run.state().status == "queued"
+
+
+def test_a_waiting_run_can_be_removed_though_a_worker_holds_it(fleet, store):
+    assert hold_while_waiting(fleet, store, lease=10**9).rm() == ["r"]

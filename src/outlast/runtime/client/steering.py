@@ -14,7 +14,7 @@ from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.request import Request
 from outlast.store.rows import RunRow
 
-POLL_S, MAX_POLL_S = 0.005, 0.1
+POLL_S, MAX_POLL_S = 0.001, 0.1
 """A request is looked for often at first, since most are answered at once."""
 AT_ONCE = 16
 
@@ -53,24 +53,44 @@ class Steering:
             await self.check(run, request._replace(verb="may_signal"))
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
-        elif await result_of(store.inbox.post_signal(run, request, store.now())):
-            await self._answer_if_free(id)
+        elif posted := await result_of(store.inbox.post_signal(run, request, store.now())):
+            await self._until_signal_is_logged(id, posted)
 
     async def _until_answered(self, id: str, key: int) -> None:
-        store, pause = self._store, POLL_S
-        while await to_thread(store.inbox.is_posted, key):
-            if key not in store.inbox.deferred() and await self._answer_if_free(id):
-                continue
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.25, MAX_POLL_S)
-            if pause == MAX_POLL_S:  # The run's worker may have gone silent.
-                await result_of(store.check_workers())
+        inbox, pause = self._store.inbox, POLL_S
+        while await to_thread(inbox.is_posted, key):
+            if key in inbox.deferred() or not await self._answer_if_free(await self.row(id)):
+                pause = await self._back_off(pause)
 
-    async def _answer_if_free(self, id: str) -> bool:
-        if not self._store.is_claimable(await self.row(id)):
+    async def _until_signal_is_logged(self, id: str, key: int) -> None:
+        """Waits for a worker only if it holds the run while that is `waiting`.
+
+        A caller that goes on to look at a waiting run then finds it woken, held or not.
+        """
+        pause = POLL_S
+        while True:
+            run = await self.row(id)
+            if await self._answer_if_free(run) or run.status != "waiting":
+                return
+            pause = await self._back_off(pause)
+            if not await to_thread(self._store.inbox.is_posted, key):
+                return
+
+    async def _answer_if_free(self, run: RunRow) -> bool:
+        """Takes the run's lease and answers its requests, unless a live worker holds it."""
+        if run.worker == self._worker.id:
+            self._worker.check_requests()
+        if not self._store.is_claimable(run):
             return False
-        async with self._worker.holding(id, get_args(Status)) as journal:
+        async with self._worker.holding(run.id, get_args(Status)) as journal:
             return journal is not None
+
+    async def _back_off(self, pause: float) -> float:
+        """Sleeps, and gives the next pause."""
+        await asyncio.sleep(pause)
+        if pause == MAX_POLL_S:  # The run's worker may have gone silent.
+            await result_of(self._store.check_workers())
+        return min(pause * 1.5, MAX_POLL_S)
 
     async def pause(self, id: str) -> None:
         # Parents first, so that no child is spawned behind the walk.

@@ -44,7 +44,8 @@ class Worker:
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
-        self._closing = threading.Event()
+        self._closing = False
+        self._wakeup = threading.Event()
         self._thread: threading.Thread | None = None
 
     @asynccontextmanager
@@ -97,6 +98,11 @@ class Worker:
         self._start()
         self._polls = (*self._polls, poll)
 
+    def check_requests(self) -> None:
+        """Has the worker's thread read its runs' requests now, and not at its next tick."""
+        self._new_requests.reset()
+        self._wakeup.set()
+
     def unwatch(self, poll: Callable[[], None]) -> None:
         self._polls = tuple(other for other in self._polls if other != poll)
 
@@ -117,7 +123,8 @@ class Worker:
         self._closed = self.draining = True
         await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
         if self._thread:
-            self._closing.set()
+            self._closing = True
+            self._wakeup.set()
             self._thread.join()
             self.heartbeat.stop()
             with suppress(StoreError):
@@ -143,7 +150,11 @@ class Worker:
         return list(self.executions) if self._claims or self._polls else None
 
     def _tick_until_closed(self) -> None:
-        while not self._closing.wait(TICK_S if self._claims else IDLE_TICK_S):
+        while True:
+            self._wakeup.wait(TICK_S if self._claims else IDLE_TICK_S)
+            self._wakeup.clear()
+            if self._closing:
+                return
             try:
                 self._tick(list(self.executions))
             except StoreError:
