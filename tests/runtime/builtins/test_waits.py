@@ -1,10 +1,12 @@
 import asyncio
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
 
 import outlast
+from outlast.runtime.scheduling.scheduler import Scheduler
 
 
 @dataclass
@@ -240,3 +242,19 @@ def test_what_a_step_spent_counts_though_it_never_ends(fleet):
 
     run = fleet.start(outlast.task(pay_then_wait)())
     assert fleet.until(run, "waiting").budget.spent == {"usd": 1}
+
+
+def test_a_run_that_waits_beside_its_own_timer_does_not_spin(here, monkeypatch):
+    ticks, tick = [], Scheduler.tick
+    monkeypatch.setattr(Scheduler, "tick", lambda self: (ticks.append(1), tick(self)))
+
+    @outlast.task
+    async def task():
+        waiting = asyncio.create_task(outlast.sleep(3600))
+        began = time.monotonic()
+        await asyncio.sleep(1.5)
+        waiting.cancel()
+        return time.monotonic() - began
+
+    seconds = here.run(task())
+    assert 0 < len(ticks) < 30 * seconds

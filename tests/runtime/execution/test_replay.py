@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 
@@ -405,3 +406,22 @@ def test_events_are_logged_once_across_a_crash(here, note):
     here.run(task())
     assert here.events("phase") == ["one", "two", "three"]
     assert here.state().values == {"phase": "three"}
+
+
+def test_a_recorded_result_beats_a_timer_that_fires_while_the_task_is_busy(here, note, ran):
+    busy_s = iter([0, 0.3])
+
+    @outlast.task
+    async def task():
+        async with asyncio.timeout(None) as limit:
+            await note("first")
+            if seconds := next(busy_s):
+                limit.reschedule(asyncio.get_running_loop().time() + seconds / 3)
+                time.sleep(seconds)
+            await note("second")
+            await note("third")
+        here.crash_once()
+
+    here.run_to_crash(task())
+    here.run(task())
+    assert ran == ["first", "second", "third"]

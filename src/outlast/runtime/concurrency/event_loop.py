@@ -55,6 +55,9 @@ class Activity:
         """Starts a task for the Python frame `caller`. `create` is the loop's own method."""
         return create(coroutine, **more)
 
+    def timed_out(self) -> None:
+        """One of its timeouts is about to cancel a task."""
+
     def _add_timer(self, timer: Timer) -> None:
         if isinstance(self._timers, list) and len(self._timers) < self._prune_at:
             self._timers.append(timer)
@@ -102,8 +105,9 @@ class LoopAdapter:
     def _schedule_tick(self) -> None:
         self._stirred = not self.is_wrapped
         try:
-            if (loop := running_loop()) == self._loop:
-                type(loop).call_soon(loop, self._tick, context=self._context)  # type: ignore[union-attr,arg-type]
+            if running_loop() == self._loop:
+                self._loop.call_soon(self._tick, context=self._context)
+                self._stirred = not self.is_wrapped  # The tick itself does not count.
             else:
                 self._loop.call_soon_threadsafe(self._tick, context=self._context)
         except (RuntimeError, ReferenceError):
@@ -126,9 +130,16 @@ class LoopAdapter:
     def _wrap(self, loop: Any) -> None:
         if self._ready is None:
             loop.call_soon = partial(self._call_soon, loop.call_soon)
-        loop.call_at = partial(_set_timer, loop.call_at, loop.time)
-        if not isinstance(loop, asyncio.BaseEventLoop):  # asyncio's own goes through `call_at`.
-            loop.call_later = partial(_set_timer, loop.call_later, float)
+        call_at, call_later = loop.call_at, loop.call_later
+
+        def watched_call_at(when: float, *args: Any, **more: Any) -> Any:
+            return _set_timer(call_at, when, when - loop.time(), *args, **more)
+
+        def watched_call_later(delay: float, *args: Any, **more: Any) -> Any:
+            return _set_timer(call_later, delay, delay, *args, **more)
+
+        # On any loop, one of the two methods may go through the other.
+        loop.call_at, loop.call_later = watched_call_at, watched_call_later
         loop.create_task = partial(_create_task, loop, loop.create_task)
         loop.run_in_executor = partial(_run_in_executor, loop.run_in_executor)
 
@@ -152,13 +163,25 @@ def adapter_of(loop: asyncio.AbstractEventLoop) -> LoopAdapter:
 
 
 def _set_timer(
-    schedule: Callable[..., Any], origin: Callable[[], float], when: float, *args: Any, **more: Any
+    schedule: Callable[..., Any],
+    when: float,
+    seconds: float,
+    callback: Callable[..., Any],
+    *args: Any,
+    context: Any = None,
 ) -> Any:
-    handle = schedule(when, *args, **more)
-    if activity := current_activity.get():
-        now, is_timeout = time.monotonic(), args and getattr(args[0], "__module__", "") in _TIMEOUTS
-        activity._add_timer(Timer(now, now + when - origin(), bool(is_timeout), handle))
+    if (activity := current_activity.get()) is None or callback is _time_out:
+        return schedule(when, callback, *args, context=context)
+    if is_timeout := getattr(callback, "__module__", "") in _TIMEOUTS:
+        callback, args = _time_out, (activity, callback, *args)
+    handle, now = schedule(when, callback, *args, context=context), time.monotonic()
+    activity._add_timer(Timer(now, now + seconds, is_timeout, handle))
     return handle
+
+
+def _time_out(activity: Activity, callback: Callable[..., Any], *args: Any) -> None:
+    activity.timed_out()
+    callback(*args)
 
 
 def _create_task(loop: Any, create: Callable[..., Any], coro: Any, **more: Any) -> Any:

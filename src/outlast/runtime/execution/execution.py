@@ -97,6 +97,9 @@ class Frame(invocation.Frame, Activity):
     def outwards(self) -> Iterator[Caller]:
         return cast(Iterator[Caller], super().outwards())
 
+    def timed_out(self) -> None:
+        self.execution.report(self.execution.scheduler.timed_out, self)
+
     def own_work(self) -> list[OwnWork]:
         now = time.monotonic()
         work = [OwnWork("timeout" if t.is_timeout else "sleep", *t[:2]) for t in self.timers()]

@@ -172,7 +172,8 @@ class Invocation:
     """Since its last entry."""
 
     cancel_requested = False
-    cancelled_after = 0.0
+    cancelled_after: float | None = None
+    """If the task cancelled it, how long a timer may take to do that again."""
     by_cancel = False
     """Its cancellation is how the task learns that its run is cancelled."""
     passed_cancel_on = False

@@ -31,7 +31,7 @@ Phases of the execution
     UNWINDING   Every caller is unwound, and nothing more is recorded.
 
 Events
-    from the task      identify, ask, cancel, spend, emit, task_ended
+    from the task      identify, ask, cancel, timed_out, spend, emit, task_ended
     from a body        body_started, body_exited, body_ended
     from the store     committed, limits_read, child_seen, requests_answered
     from the files     files_captured, job_done
@@ -171,7 +171,7 @@ class Scheduler:
         self._watching: set[object] = set()
         self._files_holder: Invocation | None = None
         self._unannounced: dict[Invocation, float] = {}
-        """When each call was admitted, until an entry shows it as in flight."""
+        """When each admitted call began, until an entry shows it as in flight."""
         self._announce_next = history.has_begun
         self._wake_times: list[tuple[float, int, Invocation]] = []
         self._tie_breaks = itertools.count()
@@ -302,7 +302,7 @@ class Scheduler:
             call.cancel_requested = True
             self._look(frame)
         elif call.replayed and frame is self.root and not frame.reacting:
-            return  # A timer fired while replay itself was waiting: the recorded result wins.
+            return  # A timer fired during replay: the recorded result wins.
         elif not frame.closed:
             # A timer may have been set long before the call that it cancels.
             now = self._monotonic()
@@ -311,6 +311,10 @@ class Scheduler:
                 frame.calls[call] = self._calls[READY][call] = None
                 call.state = READY
             self._cancel(call)
+
+    def timed_out(self, frame: Frame) -> None:
+        """One of the body's own timeouts has fired. What follows is no reaction to a record."""
+        frame.reacting = False
 
     def spend(self, call: Invocation, amounts: dict[str, float]) -> None:
         spent = call.spent = call.spent or {}
@@ -349,6 +353,8 @@ class Scheduler:
             self._continue(call, self._advance)
             return False
         call.body = frame
+        if call in self._unannounced:
+            self._unannounced[call] = self._monotonic()
         if call.stored and call.stored.children and not call.reconciling:
             self.unreplayed.enter(call.stored)
             self._note_progress()
@@ -543,6 +549,8 @@ class Scheduler:
             self._close_files(call, self._advance)
         elif call.cancel_requested and self._is_cancellable(call):
             self._record_cancellation(call)
+        elif self.ending and not (call.cleared or call.inside_effect):
+            self._pause(call, BLOCKED)  # It may be a `finally` block's, which no replay asks for.
         elif not (call.cleared or self._clear(call)):
             return
         elif call.definition.effect:
@@ -744,7 +752,8 @@ class Scheduler:
     def _begin_attempt(self, call: Invocation, then: Step) -> None:
         """Goes on to `then` once the call has the workspace, if it needs that."""
         if call.stored is None or not call.stored.in_flight:
-            self._unannounced.setdefault(call, self._monotonic())
+            # A busy loop is slow to start a body, and must not be given more entries for that.
+            self._unannounced[call] = self._monotonic() if call.definition.workspace else math.inf
         if self._announce_next and not call.definition.query:
             self._announce_next = False
             self._announce(call)  # If it crashes the worker again, the journal will say which did.
@@ -1160,7 +1169,7 @@ class Scheduler:
     def _announce(self, call: Invocation) -> None:
         """Shows a call as in flight. Nothing waits for this entry."""
         if (since := self._unannounced.pop(call, None)) is not None:
-            self._write(call, entry.Started(ago=self._monotonic() - since))
+            self._write(call, entry.Started(ago=max(0.0, self._monotonic() - since)))
 
     def _save_spending(self, calls: Iterable[Invocation]) -> bool:
         """Records what running bodies have spent so far. Returns whether there was any."""
@@ -1381,10 +1390,12 @@ class Scheduler:
             self._actions.append(do.InterruptBody(call))
 
     def _record_cancellation(self, call: Invocation) -> None:
-        if self.ending and call.frame is self.root:
+        # One that the task had asked for is kept, or a replay might never get past this call.
+        if self.ending and call.frame is self.root and call.cancelled_after is None:
             return self._abandon(call)
         self._withdraw_record(call)
-        self._record(call, entry.Cancellation(after=call.cancelled_after, by_cancel=call.by_cancel))
+        after = call.cancelled_after or 0.0
+        self._record(call, entry.Cancellation(after=after, by_cancel=call.by_cancel))
         if call.wait and call.wait.signal:  # It may have given back one that it had taken.
             self._offer_signal(call.wait.signal)
         return None
