@@ -173,7 +173,7 @@ def test_a_scrape_outlasts_a_store_that_hangs_and_then_fails(watched, monkeypatc
         raise StoreError("It is away.")
 
     with monkeypatch.context() as patch:
-        patch.setattr(metrics, "CENSUS_S", 0.05)
+        patch.setattr(metrics, "COUNT_TIMEOUT_S", 0.05)
         patch.setattr(worker.store.database, "read", read)
         scrapes = [routes["/metrics"](), routes["/metrics"]()]
         assert reads.acquire(timeout=60)

@@ -1,1 +1,1 @@
-"""Transactions and blobs."""
+"""Storage for runs, their journals and their files, on SQLite or PostgreSQL."""

@@ -1,4 +1,4 @@
-"""Content-addressed bytes. A few ride in their checkpoint's transaction; bulk goes to packs."""
+"""Content-addressed bytes. Small amounts commit with their checkpoint; bulk goes to packs."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,6 +22,8 @@ MANY = 32
 
 
 class Blobs:
+    """Stages and reads blobs, each named by the digest of its bytes."""
+
     def __init__(self, database: Database, place: str | None, cache: Path) -> None:
         self._database = database
         self.placement = Placement(database, place)
@@ -29,9 +31,9 @@ class Blobs:
 
     @contextmanager
     def stage(self, *, mend: bool = False) -> Iterator[Staged]:
-        """Collects new blobs. After a clean exit they are ready to commit.
+        """Collects new blobs, which are ready to commit after a clean exit.
 
-        With `mend`, one that the store has already replaces that copy if it is damaged.
+        With `mend`, a blob that is already stored replaces that copy if it is damaged.
         """
         with self.originals() if mend else nullcontext() as originals:
             staged = Staged(self._database, self.packs, originals.get if originals else None)
@@ -44,7 +46,7 @@ class Blobs:
 
     @contextmanager
     def originals(self) -> Iterator["Blobs"]:
-        """The same blobs, fetched afresh: a sound copy in the cache would hide damage."""
+        """Gives the same blobs with an empty cache, since a sound cached copy would hide damage."""
         if self.placement.storage().directory:
             yield self
             return
@@ -95,7 +97,7 @@ def _bounded(length: int) -> int:
 
 
 def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
-    """Cuts rows of `find_blobs` into runs that are each worth one read."""
+    """Groups rows of `find_blobs` that lie close enough in a pack to share one read."""
     run: list[Row] = []
     for row in rows:
         _, pack, start, length, _ = row
@@ -108,7 +110,7 @@ def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
 
 
 def _all_verified(frames: dict[bytes, bytes]) -> Mapping[bytes, bytes | None]:
-    """Many frames are unpacked on two cores."""
+    """Decompresses and verifies frames, on two cores if there are many. Damaged ones give None."""
     with suppress(zstandard.ZstdError, ValueError):
         sizes = map(zstandard.frame_content_size, frames.values())
         if len(frames) >= MANY and all(0 < size <= MAX_BLOB for size in sizes):

@@ -46,7 +46,7 @@ class Transaction(Protocol):
 
 
 class Database(Protocol):
-    """Safe to use from any thread."""
+    """A SQLite or PostgreSQL database with outlast's tables. Safe to use from any thread."""
 
     directory: Path | None
     """Where it is, if it is a file on this machine."""
@@ -58,7 +58,9 @@ class Database(Protocol):
     def read(self, query: str, /, **params: Any) -> list[Row]: ...
 
     def transaction(self, *, slow: bool = False) -> AbstractContextManager[Transaction]:
-        """Commits, and syncs, on a clean exit. A `slow` one may wait for locks, and hold them."""
+        """Commits, and syncs, on a clean exit. A `slow` transaction may wait for locks and hold
+        them.
+        """
 
     def change_count(self, topic: Topic = "work") -> int:
         """A number that changes with each announcement, and maybe more often. It costs no query."""
@@ -67,7 +69,10 @@ class Database(Protocol):
         """Asks these runs' next commits to announce themselves. False if there is no need to."""
 
     def upkeep_lock(self, *, alone: bool) -> AbstractContextManager[Callable[[], None] | None]:
-        """None if others have it. Or else a function that raises once the lock has been lost."""
+        """Tries to take the maintenance lock, and gives None if others have it.
+
+        Otherwise it gives a function that raises once the lock has been lost.
+        """
 
     def pack_storage(self) -> PackStorage:
         """Where packs go when no other place is named."""
@@ -75,13 +80,13 @@ class Database(Protocol):
     def problems(self) -> list[str]: ...
 
     def size(self) -> int:
-        """Its bytes, without the packs."""
+        """The database's size in bytes, without the packs."""
 
     def shrink(self) -> bool:
         """Gives some free space back to the filesystem. False when there is no more."""
 
     def hang_up(self) -> None:
-        """For a process that must leave now: whatever waits for an answer fails instead."""
+        """Fails every query that is waiting for an answer, for a process that must exit now."""
 
     def close(self) -> None: ...
 
@@ -94,7 +99,7 @@ C = TypeVar("C", bound=Closeable)
 
 
 class Pool(Generic[C]):
-    """Keeps connections between uses. One whose user raised is not trusted again."""
+    """Keeps connections between uses, and closes any whose user raised an error."""
 
     def __init__(self, connect: Callable[[], C], is_sound: Callable[[C], bool] = bool) -> None:
         self._connect, self._is_sound = connect, is_sound
@@ -135,6 +140,7 @@ class Pool(Generic[C]):
 
 
 def known_format(store: object, version: int, latest: int) -> int:
+    """Returns the store's format version, or refuses one from a newer release."""
     if version > latest:
         raise StoreError(
             f"The store at {store} was written by a newer release of outlast: its "

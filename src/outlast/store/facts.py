@@ -10,7 +10,7 @@ MAX_QUERY_WORDS = 200
 
 
 class FactChange(NamedTuple):
-    """Rides in the commit of the call that made it."""
+    """A write to `memory`, attached to the commit of the call that made it."""
 
     namespace: str
     key: str
@@ -25,6 +25,8 @@ class FactChange(NamedTuple):
 
 
 class Facts:
+    """Reads and searches the facts in `memory`."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -41,7 +43,7 @@ class Facts:
 
 
 def _words(text: str) -> list[str]:
-    """In lower case and without accents, which neither database is then left to judge."""
+    """Splits text into lower-case words without accents, so that both databases agree."""
     bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", text.lower()))
     text = unicodedata.normalize("NFC", bare)
     return re.findall(r'[^\s"\0\ud800-\udfff]+', re.sub(r"[!-/:-@\[-`{-~]", " ", text))

@@ -1,4 +1,4 @@
-"""What a run shares with its ancestors: budgets, deadlines, and word of how it has ended."""
+"""What a run shares with its ancestors: budgets, deadlines, and notice of how it ended."""
 
 from collections.abc import Iterable
 
@@ -11,6 +11,8 @@ NO_LIMITS = Limits(None, [])
 
 
 class Families:
+    """Reads a run's children, limits and spending."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -21,7 +23,7 @@ class Families:
         return limits_by_run(self._database.read("limits", runs=[run])).get(run, NO_LIMITS)
 
     def spent(self, run: int) -> dict[str, float]:
-        """By the run and all of its descendants."""
+        """What the run and all of its descendants have spent, by unit."""
         rows = self._database.read("spent", run=run)
         return {unit: int(spent) if spent.is_integer() else spent for unit, spent in rows}
 

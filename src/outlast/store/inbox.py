@@ -12,6 +12,8 @@ from outlast.store.writer import Writer
 
 
 class Inbox:
+    """Posts and reads requests. The commit that answers a request removes it."""
+
     def __init__(self, database: Database, writer: Writer) -> None:
         self._database, self._writer = database, writer
         self._deferred: dict[int, Collection[int]] = {}

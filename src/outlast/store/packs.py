@@ -21,6 +21,8 @@ AT_ONCE = 4
 
 
 class Packs:
+    """Writes packs, and reads them through a local cache if their storage is remote."""
+
     def __init__(self, placement: Placement, cache: Cache) -> None:
         self._placement, self._cache = placement, cache
         self._lock = threading.Lock()
@@ -61,7 +63,7 @@ class Packs:
         return data
 
     def prefetch(self, names: Iterable[str]) -> None:
-        """Brings these into the cache side by side. Reading one says what is wrong with it."""
+        """Fetches these packs into the cache in parallel. Damage is reported by the later read."""
         if self._placement.storage().directory is None:
             wanted = [name for name in names if NAME.fullmatch(name) and not self._cache.has(name)]
             with ThreadPoolExecutor(AT_ONCE) as pool, suppress(StoreDamaged):
@@ -81,7 +83,7 @@ class Packs:
         return data
 
     def uncache(self, name: str) -> bool:
-        """Whether the next read is of a new copy, whichever reader dropped the old one."""
+        """Drops a pack's cached copy. Returns whether the next read will fetch a new one."""
         if not NAME.fullmatch(name) or self._placement.storage().directory:
             return False
         self._cache.drop(name)
@@ -97,7 +99,7 @@ class Packs:
         return {name: size for name, size in found.items() if NAME.fullmatch(name)}
 
     def delete(self, name: str) -> None:
-        """For a pack that no row names. One that stays behind only takes up space."""
+        """Deletes a pack that no row names. A failure is ignored, since it only costs space."""
         self._cache.drop(name)
         with suppress(StoreError):
             self._placement.storage().delete(name)

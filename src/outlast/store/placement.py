@@ -1,4 +1,4 @@
-"""Where a store's packs are. The first `--blobs`, or else the first pack, settles it for good."""
+"""Where a store's packs are. The first `--blobs`, or else the first pack, decides for good."""
 
 import secrets
 from contextlib import suppress
@@ -14,13 +14,16 @@ IN_THE_STORE = ""
 
 
 class Placement:
-    """Under `--blobs` each store has a folder of its own, so `gc` meets no other store's packs."""
+    """Finds the store's `PackStorage`.
+
+    Under `--blobs` each store has a folder of its own, so `gc` meets no other store's packs.
+    """
 
     def __init__(self, database: Database, blobs: str | None) -> None:
         self._database = database
         self._folder: str | None = None
         self._storage: PackStorage | None = None
-        if blobs is not None and (place := self._settle(blobs).rpartition("/")[0]) != blobs:
+        if blobs is not None and (place := self._choose(blobs).rpartition("/")[0]) != blobs:
             raise UsageError(
                 f"This store keeps its blobs {f'at {place}' if place else 'in itself'}, not at "
                 f"{blobs}. Correct --blobs (OUTLAST_BLOBS), or leave it out. To move a run to a "
@@ -29,37 +32,40 @@ class Placement:
 
     def storage(self, *, to_write: bool = False) -> PackStorage:
         if self._storage is None:
-            folder = self._settle(IN_THE_STORE) if to_write else self._settled()
+            folder = self._choose(IN_THE_STORE) if to_write else self._chosen()
             if folder is None:
                 return self._database.pack_storage()
             self._storage = _storage_at(folder) if folder else self._database.pack_storage()
         return self._storage
 
     def verify(self) -> None:
-        """The same name can lead elsewhere: to another endpoint, or to a mount that is missing."""
-        if self._settled() and self.storage().get(MARK) is None:
+        """Raises unless the store's mark is in its folder.
+
+        The same name can lead elsewhere: to another endpoint, or to a mount that is missing.
+        """
+        if self._chosen() and self.storage().get(MARK) is None:
             raise StoreError(
                 f"This store's blobs should be at {self._folder}, but from here there is no "
                 f"{MARK} in that place. Check the mount, or AWS_ENDPOINT_URL."
             )
 
-    def _settled(self) -> str | None:
+    def _chosen(self) -> str | None:
         if self._folder is None and (rows := self._database.read("setting", name="blobs")):
             self._folder = rows[0][0]
         return self._folder
 
-    def _settle(self, place: str) -> str:
-        if (folder := self._settled()) is not None:
+    def _choose(self, place: str) -> str:
+        if (folder := self._chosen()) is not None:
             return folder
         folder = place and f"{place}/{secrets.token_hex(8)}"
         if folder:
             _storage_at(folder).put(MARK, b"The packs of an outlast store. Do not change them.\n")
         with self._database.transaction(slow=True) as transaction:
             transaction.write("settle", name="blobs", value=folder)
-        if folder and self._settled() != folder:
+        if folder and self._chosen() != folder:
             with suppress(StoreError):
                 _storage_at(folder).delete(MARK)
-        return self._settled() or IN_THE_STORE
+        return self._chosen() or IN_THE_STORE
 
 
 def _storage_at(folder: str) -> PackStorage:

@@ -19,12 +19,17 @@ BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 def on_this_boot(workdir: Path) -> Path:
-    """A lock speaks only for its own kernel, and a volume may have come from a live machine."""
+    """The directory for the lock files of this boot of this machine.
+
+    A lock means something only to its own kernel, and a volume may come from a live machine.
+    """
     boot = BOOT_ID.read_text().strip() if BOOT_ID.exists() else os.uname().nodename
     return workdir / "workers" / boot
 
 
 class Presence:
+    """The lock files of the workers on this machine."""
+
     def __init__(self, directory: Path) -> None:
         self._directory = directory
 
@@ -44,6 +49,7 @@ class Presence:
         return [file.name for file in self._directory.glob("*")]
 
     def touch(self, worker: str) -> None:
+        """Records a sign of life in the file's modification time."""
         with suppress(OSError):
             os.utime(_OURS[worker])
 
@@ -53,7 +59,7 @@ class Presence:
             os.close(_OURS.pop(worker))
 
     def died_at(self, worker: str) -> float | None:
-        """Its last sign of life, if it is known to be dead."""
+        """The time of the worker's last sign of life, if it is known to be dead."""
         if worker in _OURS:
             return None
         try:

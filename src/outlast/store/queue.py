@@ -26,11 +26,24 @@ class Offer(NamedTuple):
 
 
 class Due(NamedTuple):
+    """A run that needs a worker, and how many times in a row it has crashed."""
+
     id: str
     crashes: int
 
 
+class RunCounts(NamedTuple):
+    """Counts of the runs in a whole store, for its metrics."""
+
+    due: dict[str, int]
+    """By task."""
+    parked: dict[str, int]
+    """By reason."""
+
+
 class Queue:
+    """Finds the runs that are due, and records what each worker offers to execute."""
+
     def __init__(
         self,
         database: Database,
@@ -80,12 +93,16 @@ class Queue:
             if (worker, beat) in gone and offer.covers(id)
         ]
 
+    def count(self) -> RunCounts:
+        due = self._database.read("count_due", now=self._now())
+        return RunCounts(dict(due), dict(self._database.read("count_parked")))
+
     def has_busy_descendant(self, offer: Offer) -> bool:
         tasks = [*offer.tasks]
         return bool(self._database.read("busy_descendant", tasks=tasks, family=offer.family))
 
     def offer(self, worker: str, lease: float, offer: Offer) -> Future[None]:
-        """Replaces the offer with this ID. One with no tasks withdraws it."""
+        """Replaces the offer that has this ID. An offer with no tasks withdraws it."""
 
         def apply(transaction: Transaction) -> None:
             names = {"worker": worker, "offer": offer.id, "family": offer.family}
@@ -95,7 +112,7 @@ class Queue:
                 tasks = offer.tasks if offer.family is None else [None]
                 transaction.write_many("make_offer", [{**names, "task": t} for t in tasks])
 
-        return self._writer.submit(apply, patient=True)
+        return self._writer.submit(apply, persistent=True)
 
     def is_served(self, run: RunRow) -> bool:
         """Whether a live worker would execute this run if it were queued."""

@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Reader:
-    """Unlike an executor's, its thread does not keep a process waiting for a frozen database."""
+    """Runs reads one at a time. Unlike an executor, it lets the process exit during a stuck read."""
 
     def __init__(self, background: BackgroundThreads) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]

@@ -1,4 +1,4 @@
-"""A future that costs little, since every commit has one."""
+"""A cheap future, for the result of a write."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Receipt(Future[T]):
-    """It has no lock, so it is set once, is never cancelled, and cannot go to `futures.wait`."""
+    """A future with no lock. It is set once, is never cancelled, and cannot go to `futures.wait`."""
 
     __slots__ = ("_callbacks", "_error", "_settled", "_value")
 
@@ -36,7 +36,7 @@ class Receipt(Future[T]):
         self.settle(None, exception)
 
     def settle(self, value: Any, error: BaseException | None) -> None:
-        """Two threads may come here at once. Each callback goes to one of them."""
+        """Sets the outcome. If two threads come here at once, each callback still runs only once."""
         self._value: Any = value
         self._error: BaseException | None = error
         self._settled = True

@@ -29,6 +29,8 @@ MOST_AWAITED_SIGNALS = 100
 
 
 class RunRow(NamedTuple):
+    """A run's row, joined with that of its worker."""
+
     key: int
     id: str
     task: str
@@ -61,13 +63,15 @@ class Filter(NamedTuple):
 
 
 class Interruption(NamedTuple):
-    """How a run's last worker left it, when it did so without a word."""
+    """How a run's last worker left it, when that worker did not release it."""
 
     cause: Cause
     seen_at: float
 
 
 class Lease(NamedTuple):
+    """A worker's right to append to a run's journal."""
+
     run: RunRow
     """As it was just before the lease was taken."""
     worker: str
@@ -124,6 +128,7 @@ class RunStatusRow(NamedTuple):
 
 
 def _awaited_signals(history: History) -> str | None:
+    """Names the signals that would wake the run, answer its question or reopen it."""
     waking = history.open.awaited_signals() if history.status == "waiting" else ()
     if history.status == "running" or len(waking) > MOST_AWAITED_SIGNALS:
         return None
@@ -135,6 +140,8 @@ def _awaited_signals(history: History) -> str | None:
 
 @dataclass(slots=True)
 class Commit:
+    """Entries for one run's journal, and all that must become durable together with them."""
+
     lease: Lease
     previous: int
     """The run's last `seq` before it."""
@@ -150,7 +157,7 @@ class Commit:
     """Its result is then the run's `Limits` as of this commit, and not None."""
 
     def size(self) -> int:
-        """Roughly, in bytes."""
+        """Roughly how many bytes the commit adds to a transaction."""
         size = 0
         for entry in self.entries:
             size += len(entry.value or b"")
@@ -160,6 +167,7 @@ class Commit:
 
 
 def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
+    """Lays an entry out as a row of `journal`, with the lease's token to check."""
     meta, call, snapshot = packed_meta(entry), call_of(entry), snapshot_of(entry)
     head = entry.seq, entry.kind, entry.name, call, entry.checkpoint
     return {
@@ -180,6 +188,7 @@ def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
 
 
 def from_row(run_id: str, row: Row) -> Entry:
+    """Rebuilds an entry from its row, or raises `StoreDamaged`."""
     seq, time, kind, name, call, checkpoint, checksum, meta, value = row
     if checksum != _checksum((seq, kind, name, call, checkpoint), meta, value):
         raise damaged(run_id, f"entry {seq} is not what was written")

@@ -14,14 +14,14 @@ MAX_BLOB = 4 << 20
 """Writers stay far below this. It bounds what a forged row can make a reader allocate."""
 MAX_INLINE = 256 << 10
 PACK_SIZE = 16 << 20
-ASK_BLOBS, ASK_BYTES = 500, 4 << 20
+CHECK_BLOBS, CHECK_BYTES = 500, 4 << 20
 
 
 def digest_of(data: bytes) -> bytes:
     return blake3(data).digest()
 
 
-class Placed(NamedTuple):
+class BlobRow(NamedTuple):
     """A row of `blobs`."""
 
     digest: bytes
@@ -39,35 +39,35 @@ class Staged:
     ) -> None:
         """With `verify`, a blob that is stored already is read, and replaced if it is damaged."""
         self._database, self._packs, self._verify = database, packs, verify
-        self._unasked: dict[bytes, tuple[bytes, bytes | None]] = {}
-        self._placed: dict[bytes, Placed] = {}
+        self._unchecked: dict[bytes, tuple[bytes, bytes | None]] = {}
+        self._placed: dict[bytes, BlobRow] = {}
         self._frames: dict[bytes, bytes] = {}
         self._found: set[bytes] = set()
         self._mended: set[bytes] = set()
-        self._unasked_bytes = self._held = 0
+        self._unchecked_bytes = self._held = 0
         self.again: Callable[[], Staged] | None = None
         """Stages the same content afresh, for when a commit raises `BlobsDropped`."""
 
     def put(self, data: bytes, frame: bytes | None = None) -> bytes:
-        """`frame` is the data already compressed."""
+        """Adds a blob, and returns its digest. `frame` is the data already compressed."""
         digest = digest_of(data)
         if not self.holds(digest):
-            self._unasked[digest] = data, frame
-            self._unasked_bytes += len(data)
-            if len(self._unasked) >= ASK_BLOBS or self._unasked_bytes >= ASK_BYTES:
-                self._ask()
+            self._unchecked[digest] = data, frame
+            self._unchecked_bytes += len(data)
+            if len(self._unchecked) >= CHECK_BLOBS or self._unchecked_bytes >= CHECK_BYTES:
+                self._find_new()
         return digest
 
     def finish(self) -> None:
-        self._ask()
+        self._find_new()
         self._spill(above=MAX_INLINE)
 
-    def _ask(self) -> None:
+    def _find_new(self) -> None:
         """Finds out, with one query, which of the latest blobs are new."""
-        unasked, self._unasked, self._unasked_bytes = self._unasked, {}, 0
-        rows = self._database.read("known_blobs", digests=[*unasked]) if unasked else []
+        unchecked, self._unchecked, self._unchecked_bytes = self._unchecked, {}, 0
+        rows = self._database.read("known_blobs", digests=[*unchecked]) if unchecked else []
         self._found.update(digest for (digest,) in rows if self._is_sound(digest))
-        for digest, (data, frame) in unasked.items():
+        for digest, (data, frame) in unchecked.items():
             if digest not in self._found:
                 self._frames[digest] = frame = frame or ZSTD.compress(data)
                 self._held += len(frame)
@@ -83,7 +83,7 @@ class Staged:
 
     def holds(self, digest: bytes) -> bool:
         return (
-            digest in self._unasked
+            digest in self._unchecked
             or digest in self._frames
             or digest in self._placed
             or digest in self._found
@@ -91,7 +91,7 @@ class Staged:
 
     @property
     def size(self) -> int:
-        """Roughly, the bytes that it adds to a transaction."""
+        """Roughly how many bytes these blobs add to a transaction."""
         return self._held + 100 * (len(self._placed) + len(self._found))
 
     def _spill(self, *, above: int) -> None:
@@ -100,7 +100,7 @@ class Staged:
             return
         pack, starts = self._packs.write(self._frames)
         for (digest, frame), start in zip(self._frames.items(), starts, strict=True):
-            self._placed[digest] = Placed(digest, pack, start, len(frame), None)
+            self._placed[digest] = BlobRow(digest, pack, start, len(frame), None)
         self._frames, self._held = {}, 0
 
     def discard(self) -> None:
@@ -125,9 +125,9 @@ class Staged:
             transaction.require("has_blobs", [{"digests": [*found], "count": len(found)}], dropped)
         transaction.write_many("drop_blob", [{"digest": digest} for digest in self._mended])
 
-    def _rows(self) -> Iterator[Placed]:
+    def _rows(self) -> Iterator[BlobRow]:
         yield from self._placed.values()
-        yield from (Placed(key, None, None, len(f), f) for key, f in self._frames.items())
+        yield from (BlobRow(key, None, None, len(f), f) for key, f in self._frames.items())
 
 
 def commit_files(

@@ -37,7 +37,7 @@ from outlast.store.rows import (
 )
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
-from outlast.store.writer import Kind, Then, Write, Writer
+from outlast.store.writer import Then, Write, WriteKind, Writer
 
 T = TypeVar("T")
 
@@ -48,7 +48,9 @@ Location = Path | DatabaseURL
 
 
 def _database_for(location: Location) -> Any:
-    """Each driver takes a while to import, so only the one that is needed is."""
+    """Gives the `Database` class for a location. Drivers are slow to import, so this imports only
+    the one that is needed.
+    """
     if isinstance(location, Path):
         from outlast.store.sqlite import SQLite
 
@@ -63,12 +65,12 @@ def exists(location: Location) -> bool:
 
 
 class Store:
-    """Safe to use from any thread. Reads block; writes return a future."""
+    """A store of runs. Safe to use from any thread: reads block, and writes return a future."""
 
     def __init__(
         self, location: Location, blobs: str | None = None, workdir: Path | None = None
     ) -> None:
-        """Opens it, and makes it if it is new. A database elsewhere needs a `workdir`."""
+        """Opens the store, and makes it if it is new. A remote database needs a `workdir`."""
         self.database: Database = _database_for(location)(location)
         directory = self.database.directory
         workdir = workdir or directory
@@ -87,7 +89,7 @@ class Store:
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
         self._heartbeat_writer = self.writer if directory else Writer(self.database)
-        self._commits = Kind(lambda commits: self._commit(commits), self._confirm)
+        self._commits = WriteKind(lambda commits: self._commit(commits), self._confirm)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(
             self.database, self.writer, self.inbox, self.presence, lambda: self.now()
@@ -105,7 +107,7 @@ class Store:
         self.database.close()
 
     def directories(self) -> list[Path]:
-        """Those on this machine that hold its data."""
+        """The directories on this machine that hold the store's data."""
         return [*filter(None, (self.database.directory, self.blobs.placement.storage().directory))]
 
     def now(self) -> float:
@@ -121,7 +123,7 @@ class Store:
         return [RunRow(*row) for row in rows]
 
     def page(self, wanted: Filter, before: int, limit: int) -> list[RunRow]:
-        """Newest first, from the key `before`."""
+        """Lists matching runs, newest first, from the key `before`."""
         bounds = {"before": before, "limit": limit, "now": self.now()}
         rows = self.database.read("page_of_runs", **wanted._asdict(), **bounds)
         return [RunRow(*row) for row in rows]
@@ -163,7 +165,7 @@ class Store:
         return rows[0][0] if rows else None
 
     def has_snapshot(self, run: RunRow, digest: bytes) -> bool:
-        """False once `gc --keep` has pruned it from this run."""
+        """Whether the run still has this snapshot, which `gc --keep` may have pruned."""
         return bool(self.database.read("run_has_snapshot", run=run.key, digest=digest))
 
     def interruption(self, run: RunRow) -> Interruption | None:
@@ -257,10 +259,13 @@ class Store:
         def apply(transaction: Transaction) -> None:
             transaction.write("release", run=lease.run.key, token=lease.token, now=self.now())
 
-        return self.writer.submit(apply, patient=True)
+        return self.writer.submit(apply, persistent=True)
 
     def commit(self, commit: Commit, then: Then) -> None:
-        """Appends to a run's journal. Safe to send again; fails with `LeaseLost` when stale."""
+        """Appends to a run's journal, and calls `then` on the writer's thread once that is durable.
+
+        A commit is safe to send again, and fails with `LeaseLost` when its lease is stale.
+        """
         size, run = commit.size(), commit.lease.run.key
         self.writer.put(Write(self._commits, commit, then, True, size, time.monotonic(), run))
 
@@ -297,9 +302,9 @@ class Store:
         return observed
 
     def retire(self, worker: str) -> Future[None]:
-        """Forgets a worker that is leaving, and the dead ones whose runs have moved on.
+        """Forgets a worker that is leaving, and the dead workers whose runs have moved on.
 
-        One that still holds a run may yet act, so it is seen dead only when its process is.
+        A worker that still holds a run may yet act, so it is seen dead only when its process is.
         """
 
         def apply(transaction: Transaction) -> None:

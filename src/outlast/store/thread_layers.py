@@ -59,7 +59,7 @@ def new_id() -> int:
 
 
 def layers_of(read: Read, thread: int) -> list[Layer]:
-    """Oldest first."""
+    """Reads a thread's layers, oldest first."""
     return [Layer(*row) for row in read("thread_layers", thread=thread)]
 
 
@@ -83,7 +83,7 @@ def add_notes(
 
 
 class RunNotes(NamedTuple):
-    """Rides in a run's commit. If that is sent twice, readers drop the repeats."""
+    """Notes attached to a run's commit. If that is sent twice, readers drop the repeats."""
 
     thread: int
     layer: Layer
@@ -104,7 +104,9 @@ class RunNotes(NamedTuple):
         transaction.write("set_head", **place)
 
     def _replace_earlier(self, transaction: Transaction) -> None:
-        """Keeps one that another stands on, and those that a later rewind may return to."""
+        """Drops the layers of earlier executions, except those that another layer stands on or that
+        a later rewind may return to.
+        """
         own, layers = self.layer, layers_of(transaction.execute, self.thread)
         needed = {own.id, *(layer.parent for layer in layers)}
         for layer in layers:
@@ -115,7 +117,9 @@ class RunNotes(NamedTuple):
 
 
 def rewind_threads(transaction: Transaction, run: int, rewound: Rewound) -> None:
-    """In the rewind's own commit, so that a reader sees threads and files move together."""
+    """Takes a run's threads back, in the rewind's own commit, so that a reader sees threads and
+    files move together.
+    """
     read, to = transaction.execute, rewound.to
     for (thread,) in read("threads_of_run", run=run):
         locked = read("lock_thread", thread=thread)

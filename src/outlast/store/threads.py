@@ -42,7 +42,7 @@ class View:
         return [space for (space,) in self._read("thread_spaces", thread=self.thread)]
 
     def ids(self, space: str, before: str | None = None) -> Iterator[str]:
-        """Of the states in one space, highest first. One that was saved twice comes twice."""
+        """Yields the IDs of the states in one space, highest first, once for each save."""
         at, limit = {"id": before or AFTER_EVERY_ID, "key": 0}, FIRST_PAGE
         while rows := self._read(
             "page_of_notes", thread=self.thread, space=space, limit=limit, **at
@@ -57,7 +57,7 @@ class View:
         return self._notes("all_notes")
 
     def pieces(self, digests: Iterable[bytes]) -> dict[bytes, bytes | None]:
-        """With the whole chain of their bases. None for one that is missing."""
+        """Reads pieces with the whole chain of their bases. A missing piece gives None."""
         return dict(self._read("thread_pieces", thread=self.thread, digests=list(digests)))
 
     def _notes(self, query: str, **params: str) -> list[Note]:
@@ -74,6 +74,8 @@ class View:
 
 
 class Threads:
+    """Finds, pins and writes threads."""
+
     def __init__(self, database: Database, writer: Writer) -> None:
         self._database, self._writer = database, writer
 
@@ -108,7 +110,9 @@ class Threads:
     def append(
         self, thread: ThreadRow, notes: Sequence[Note], pieces: Sequence[Piece]
     ) -> Future[None]:
-        """From outside a run, to a head from `open`. Fails with `ThreadMoved` if that is stale."""
+        """Adds notes from outside a run, to a head from `open`. Fails with `ThreadMoved` if that
+        head is stale.
+        """
 
         def apply(transaction: Transaction) -> None:
             assert thread.head is not None
@@ -150,6 +154,6 @@ def _open(transaction: Transaction, name: str) -> None:
 
 
 def _add_layer(transaction: Transaction, thread: ThreadRow, layer: Layer) -> None:
-    """What is added to its parent from now on does not show through it."""
+    """Adds a layer that hides whatever is added to its parent from now on."""
     [(last,)] = transaction.execute("last_note")
     transaction.write("add_layer", thread=thread.key, **layer._replace(last=last)._asdict())

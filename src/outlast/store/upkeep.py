@@ -22,7 +22,7 @@ ARRIVAL_S = 60
 """A worker makes its file a moment before it locks it, and looks dead in between."""
 
 
-class Arrival(NamedTuple):
+class ImportedRun(NamedTuple):
     """A whole run, from another store."""
 
     id: str
@@ -33,10 +33,10 @@ class Arrival(NamedTuple):
 
 
 class Upkeep:
-    """For one thread.
+    """The reads and writes of `gc`, `rm`, `check`, `export` and `import`, for one thread.
 
-    It has transactions of its own. The shared writer's would hold commits that its reads cannot
-    see yet.
+    It has transactions of its own. The shared writer's would hold commits that its reads cannot see
+    yet.
     """
 
     def __init__(self, store: Store, confirm_lock: Callable[[], None]) -> None:
@@ -45,7 +45,7 @@ class Upkeep:
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
-        """No commit that names a snapshot overlaps it."""
+        """Opens a transaction that no commit which names a snapshot can overlap."""
         with self._database.transaction(slow=True) as transaction:
             transaction.execute("lock_blobs")
             self._confirm_lock()
@@ -94,7 +94,7 @@ class Upkeep:
             return len(transaction.execute("prune", run=run, keep=min(keep, 1 << 62)))
 
     def drop_blobs(self, digests: Sequence[bytes], live: Callable[[], Container[bytes]]) -> int:
-        """Drops those that are not `live`, which is asked while nothing else can commit."""
+        """Drops the blobs that are not `live`, which is called while nothing else can commit."""
         with self.transaction() as transaction:
             kept = live()
             dead = [{"digest": digest} for digest in digests if digest not in kept]
@@ -102,7 +102,7 @@ class Upkeep:
         return len(dead)
 
     def tidy_pack(self, pack: str, size: int) -> None:
-        """Moves its live blobs to a new pack if it has dead ones, and then deletes it."""
+        """Rewrites a pack that has dead blobs, and deletes the old pack."""
         rows = self._database.read("blobs_in_pack", pack=pack)
         if rows and size <= size_with(length for _, _, length in rows):
             return
@@ -130,7 +130,7 @@ class Upkeep:
             )
 
     def forget_dead_workers(self) -> None:
-        """One that still holds a run is kept: its file tells when it died."""
+        """Forgets dead workers, except those that still hold a run: their files say when they died."""
         store = self.store
         holds_a_run: dict[str, int] = dict(self._database.read("known_workers"))
         for worker in store.presence.known():
@@ -141,7 +141,9 @@ class Upkeep:
                 store.retire(worker).result()
 
     def drop_family(self, id: str, allow: Callable[[list[RunRow]], None]) -> list[RunRow]:
-        """`allow` may refuse. No run can be claimed between that and the end."""
+        """Deletes a run and its descendants, unless `allow` raises. No run can be claimed
+        meanwhile.
+        """
         for run in self.family(id):
             self._wait_until_sure(run)
         with self.transaction() as transaction:
@@ -172,15 +174,15 @@ class Upkeep:
         with self.transaction() as transaction:
             staged.commit(transaction)
 
-    def add_family(self, family: Sequence[Arrival], allow: Callable[[str], None]) -> None:
-        """All of the runs or none. `allow` may refuse an ID."""
+    def add_family(self, family: Sequence[ImportedRun], allow: Callable[[str], None]) -> None:
+        """Adds all of the runs or none. `allow` may refuse an ID."""
         with self.transaction() as transaction:
             for run in family:
                 allow(run.id)
                 _add_run(transaction, run)
 
 
-def _add_run(transaction: Transaction, run: Arrival) -> None:
+def _add_run(transaction: Transaction, run: ImportedRun) -> None:
     created, last, history = run.entries[0], run.entries[-1], run.history
     # A fork was made when it got a `uid` of its own.
     made_at = max(e.time for e in history.entries if isinstance(e, (FirstEntry, Rewound)) and e.uid)
@@ -206,7 +208,9 @@ def _add_run(transaction: Transaction, run: Arrival) -> None:
 
 @contextmanager
 def upkeep_of(store: Store, *, drops: bool, waiting: Callable[[], None]) -> Iterator[Upkeep]:
-    """Maintenance that `drops` things takes turns with all other maintenance, not with workers."""
+    """Waits for the maintenance lock. Maintenance that `drops` things takes turns with all other
+    maintenance, but not with workers.
+    """
     while True:
         with store.database.upkeep_lock(alone=drops) as confirm_lock:
             if confirm_lock:

@@ -33,21 +33,23 @@ Then = Callable[[Any, BaseException | None], object]
 
 
 @dataclass(slots=True, eq=False)
-class Kind:
+class WriteKind:
     """Writes that can share a transaction, and its statements too."""
 
     commit: Callable[[list[Any]], Sequence[Any]]
-    """Gives each one's result. If it raises, nothing is kept and they are tried apart."""
+    """Gives each item's result. If it raises, nothing is kept and the items are tried apart."""
     confirm: Callable[[Any, Exception], Any] | None = None
     """Gives the result of a refused write that had only lost its reply, or raises its refusal."""
 
 
 @dataclass(slots=True, eq=False)
 class Write:
-    kind: Kind
+    """An item for its kind's `commit`. A `persistent` write is retried until the store takes it."""
+
+    kind: WriteKind
     item: Any
     then: Then
-    patient: bool
+    persistent: bool
     size: int
     since: float
     sender: int | None = None
@@ -85,38 +87,40 @@ class _Pacing:
 
 
 class Writer:
+    """Commits writes in batches, and retries them while the store is unavailable."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
         self._queue: queue.SimpleQueue[Write | None] = queue.SimpleQueue()
         self._closing = threading.Event()
-        self._functions = Kind(self._apply_all)
+        self._functions = WriteKind(self._apply_all)
         self._warned = self._stopped = False
         self.on_commit: Callable[[float], None] | None = None
         """Is told how many seconds each write took to become durable."""
         self._taken: list[Write] = []
         self._thread = database.background.start("outlast-writer", self._work)
 
-    def submit(self, apply: Callable[[Transaction], T], *, patient: bool = False) -> Future[T]:
+    def submit(self, apply: Callable[[Transaction], T], *, persistent: bool = False) -> Future[T]:
         """Runs `apply` in a transaction. The future is set once that is on stable storage.
 
-        `apply` may be rolled back and run again. A `patient` write is sent again for as long as
+        `apply` may be rolled back and run again. A `persistent` write is sent again for as long as
         the store fails, so it must be safe to repeat even if it has landed.
         """
         receipt = Receipt[T]()
-        self.put(Write(self._functions, apply, receipt.settle, patient, 0, time.monotonic()))
+        self.put(Write(self._functions, apply, receipt.settle, persistent, 0, time.monotonic()))
         return receipt
 
     def put(self, write: Write) -> None:
         self._queue.put(write)
         if self._stopped:
-            self._turn_away()
+            self._refuse_queued()
 
     def close(self) -> None:
         self._closing.set()
         self._queue.put(None)
         self._thread.join()
 
-    def _turn_away(self) -> None:
+    def _refuse_queued(self) -> None:
         with suppress(queue.Empty):
             while True:
                 _refuse_as_closed([self._queue.get_nowait()])
@@ -133,7 +137,7 @@ class Writer:
         finally:  # Even if this thread dies, nobody is left waiting for it.
             self._stopped = True
             _refuse_as_closed(self._taken)
-            self._turn_away()
+            self._refuse_queued()
 
     def _commit_until_closed(self) -> None:
         pacing = _Pacing()
@@ -154,13 +158,15 @@ class Writer:
                 time.sleep(early)
 
     def _commit_by_kind(self, writes: Iterable[Write]) -> list[Write]:
-        kinds: dict[Kind, list[Write]] = defaultdict(list)
+        kinds: dict[WriteKind, list[Write]] = defaultdict(list)
         for write in writes:
             kinds[write.kind].append(write)
         return [write for batch in kinds.values() for write in self._commit(batch)]
 
     def _commit(self, batch: list[Write]) -> list[Write]:
-        """Returns the writes that are to be sent again."""
+        """Commits a batch, in halves if it is refused. Returns the writes that are to be sent
+        again.
+        """
         if len(batch) > 1 and sum([write.size for write in batch]) > MAX_BATCH_BYTES:
             return self._commit_apart(batch)
         try:
@@ -199,7 +205,7 @@ class Writer:
         )
         held = []
         for write in batch:
-            if retry and (write.patient or busy):
+            if retry and (write.persistent or busy):
                 held.append(write)
             else:
                 write.end(None, error)

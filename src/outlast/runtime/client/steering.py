@@ -20,6 +20,8 @@ AT_ONCE = 16
 
 
 class Steering:
+    """Sends requests to runs, and passes pauses, cancels and resumes on to their descendants."""
+
     def __init__(self, worker: Worker) -> None:
         self._worker, self._store = worker, worker.store
 
@@ -46,7 +48,7 @@ class Steering:
         return entries
 
     async def signal(self, id: str, request: Request, key: str | None) -> None:
-        """Once it is in the inbox it cannot be lost, so this does not wait for a worker."""
+        """Sends a signal. A stored signal cannot be lost, so this does not wait for a running run."""
         store, run = self._store, await self.row(id)
         ended = run.status in ("done", "cancelled")
         if ended and not await to_thread(store.inbox.has_signal, run, key):
@@ -106,7 +108,9 @@ class Steering:
             await self._to_children(id, "cancel")
 
     async def resume(self, id: str, arguments: dict[str, Any], limits: dict[str, Any]) -> None:
-        """Limits first, then children, so that nothing wakes to find the old state of another."""
+        """Sets limits, resumes children and then the run, so that none wakes to another's old
+        state.
+        """
         run, request = await self.row(id), Request("resume", arguments)
         await self.check(run, request)
         if limits:

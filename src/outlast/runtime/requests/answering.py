@@ -47,7 +47,7 @@ def _answerable(journal: Journal, requests: Iterable[Request]) -> list[Request]:
 
 
 def _answer(journal: Journal, request: Request) -> list[Entry]:
-    """Answers or refuses a request. Its sender has checked it, but the run may have moved since."""
+    """Gives the entries that answer a request, or that refuse it if the run has moved on."""
     run, store, history = journal.lease.run, journal.store, journal.history
     report = Report(run.id, history, flags=request.arguments.pop("flags", ""), now=store.now())
     if request.verb == "resume" and not request.arguments.get("accept"):

@@ -16,7 +16,10 @@ class Reply(NamedTuple):
 
 
 class Endpoints:
-    """Safe from any thread. They answer before there is a worker, since an app may load slowly."""
+    """The health and metrics routes, safe from any thread.
+
+    They answer before there is a worker, since an app may load slowly.
+    """
 
     def __init__(self) -> None:
         self._worker: Worker | None = None
@@ -32,7 +35,7 @@ class Endpoints:
         return dict.fromkeys(("/healthz", "/readyz"), self.routes["/healthz"])
 
     def watch(self, worker: Worker, tasks: TaskRegistry) -> None:
-        """Call it before the worker takes a run."""
+        """Starts reporting on a worker. Call this before the worker takes a run."""
         self._worker, self._metrics = worker, Metrics(worker, tasks)
 
     def _scrape(self) -> Reply:

@@ -16,12 +16,12 @@ from outlast.runtime.telemetry.health import is_heard
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Reason, Recovery
 from outlast.state.errors import StoreError
-from outlast.store.census import Census, take_census
+from outlast.store.queue import RunCounts
 from outlast.store.store import Store
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
-CENSUS_S = 2.0
+COUNT_TIMEOUT_S = 2.0
 """How long a scrape waits for the store: well inside Prometheus's own limit of 10 s."""
 
 COMMIT_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60)
@@ -42,7 +42,7 @@ class Metrics:
         ).observe
 
     def scrape(self) -> bytes:
-        """Blocks for up to `CENSUS_S`."""
+        """Renders the metrics, waiting up to `COUNT_TIMEOUT_S` for the store."""
         return generate_latest(self._registry)
 
 
@@ -64,32 +64,32 @@ class _Recoveries(Probe):
 
 
 class _Gauges:
-    """Read at each scrape, so they cost nothing in between."""
+    """Gauges that are read at each scrape, and so cost nothing in between."""
 
     def __init__(self, worker: Worker, tasks: TaskRegistry) -> None:
         self._worker, self._tasks = worker, tasks
         self._lock = threading.Lock()
-        self._asking: Future[Census] | None = None
+        self._asking: Future[RunCounts] | None = None
 
     def collect(self) -> Iterator[Metric]:
-        worker, census = self._worker, self._census(self._worker.store)
-        executing, is_up = len(worker.executions), census is not None and is_heard(worker)
+        worker, counts = self._worker, self._count_runs(self._worker.store)
+        executing, is_up = len(worker.executions), counts is not None and is_heard(worker)
         yield GaugeMetricFamily("outlast_runs_executing", "Runs on this worker.", executing)
         yield GaugeMetricFamily("outlast_store_up", "1 if it takes reads and writes.", is_up)
-        if census is None:
+        if counts is None:
             return
-        due = dict.fromkeys(self._tasks.names, 0) | census.due
+        due = dict.fromkeys(self._tasks.names, 0) | counts.due
         yield _by("task", due, "outlast_queue_depth", "Runs that are due and have no worker.")
-        parked = dict.fromkeys(get_args(Reason), 0) | census.parked
+        parked = dict.fromkeys(get_args(Reason), 0) | counts.parked
         yield _by("reason", parked, "outlast_parked_runs", "Runs that wait for a person.")
 
-    def _census(self, store: Store) -> Census | None:
+    def _count_runs(self, store: Store) -> RunCounts | None:
         with self._lock:  # One at a time, or a frozen store would cost a thread for each scrape.
             if self._asking is None or self._asking.done():
-                self._asking = in_thread(partial(take_census, store))
+                self._asking = in_thread(store.queue.count)
             asking = self._asking
         try:
-            return asking.result(CENSUS_S)
+            return asking.result(COUNT_TIMEOUT_S)
         except (StoreError, TimeoutError):
             return None
 

@@ -23,7 +23,7 @@ from outlast.state.report import Report
 from outlast.store.rows import to_row
 from outlast.store.staging import Staged
 from outlast.store.store import Store
-from outlast.store.upkeep import Arrival, Upkeep
+from outlast.store.upkeep import ImportedRun, Upkeep
 from outlast.workspace.lists import has_shape
 
 
@@ -43,7 +43,7 @@ class _Import:
     def __init__(self, upkeep: Upkeep, settings: Settings, meter: ProgressMeter) -> None:
         self._upkeep, self._store, self._settings = upkeep, upkeep.store, settings
         self._meter, self._limits = meter, ArchiveLimits()
-        self._runs: dict[str, Arrival] = {}
+        self._runs: dict[str, ImportedRun] = {}
         self._snapshots: set[bytes] = set()
         self._sizes: dict[bytes, int] = {}
 
@@ -81,9 +81,9 @@ class _Import:
         if id in self._runs or not all(run.entries for run in self._last_run()):
             raise BadArchive("it holds a run twice, or one with no journal")
         self._allow(id)
-        self._runs[id] = Arrival(id, [], set(), History(()))
+        self._runs[id] = ImportedRun(id, [], set(), History(()))
 
-    def _last_run(self) -> list[Arrival]:
+    def _last_run(self) -> list[ImportedRun]:
         return [next(reversed(self._runs.values()))] if self._runs else []
 
     def _allow(self, id: str) -> None:
@@ -158,7 +158,7 @@ def _try_out(entry: Entry) -> None:
     thaw(entry.value)
 
 
-def _fold(run: Arrival) -> History:
+def _fold(run: ImportedRun) -> History:
     numbers = [entry.checkpoint for entry in run.entries if entry.checkpoint is not None]
     if not numbers or numbers != list(range(len(numbers))):
         raise BadArchive(f"the checkpoints of run {run.id!r} are out of order")

@@ -11,7 +11,7 @@ class PackStorage(Protocol):
     """Where they can be read as files, with no need of a cache."""
 
     def put(self, name: str, data: bytes) -> None:
-        """Returns once they are durable."""
+        """Stores the bytes, and returns once they are durable."""
 
     def get(self, name: str) -> bytes | None: ...
 

@@ -84,7 +84,10 @@ class Bucket:
 
 
 def _refuse_unsendable_keys() -> None:
-    """A secret made from a file often ends in a newline, and the client would panic at that."""
+    """Refuses a credential with a control character, at which the S3 client would panic.
+
+    A secret that was made from a file often ends in a newline.
+    """
     for name in "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_REGION":
         if not os.environ.get(name, "").isprintable():
             raise StoreError(f"{name} has a newline or another control character. Remove it.")

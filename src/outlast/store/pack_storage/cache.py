@@ -36,7 +36,7 @@ class Cache:
             (self._directory / name).unlink()
 
     def _trim(self, room: int) -> None:
-        """Keeps the newest that fit."""
+        """Deletes the oldest packs until the rest fit in `room` bytes."""
         found = []
         for entry in os.scandir(self._directory):
             with suppress(FileNotFoundError):

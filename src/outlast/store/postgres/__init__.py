@@ -19,6 +19,8 @@ READERS = 4
 
 
 class Postgres:
+    """The `Database` for PostgreSQL. Opening it checks the server and applies migrations."""
+
     directory: Path | None = None
 
     def __init__(self, url: DatabaseURL) -> None:
@@ -68,7 +70,7 @@ class Postgres:
 
     @contextmanager
     def upkeep_lock(self, *, alone: bool) -> Iterator[Callable[[], None] | None]:
-        """An open transaction holds it, which is the only way behind a pooler."""
+        """Holds the lock in an open transaction, which is the only way behind a pooler."""
         with self._server.message("begin_slow") as message:
 
             def confirm() -> None:
@@ -89,7 +91,7 @@ class Postgres:
         return int(self.read("size")[0][0])
 
     def shrink(self) -> bool:
-        """Autovacuum makes the space ready for use again."""
+        """Does nothing, since autovacuum makes the space ready for use again."""
         return False
 
     def hang_up(self) -> None:

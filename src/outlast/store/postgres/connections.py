@@ -1,4 +1,4 @@
-"""Reaches a PostgreSQL server, knows when it is away, and keeps its time."""
+"""Connections to a PostgreSQL server, its outages and its clock."""
 
 import os
 import select
@@ -51,7 +51,7 @@ class _Session:
         self.quote = Transformer(connection).as_literal
 
     def is_quiet(self) -> bool:
-        """A server speaks out of turn only to say that it is hanging up."""
+        """False if the idle connection has data to read, which means that it is being closed."""
         poll = select.poll()
         poll.register(self.connection, select.POLLIN)
         return not poll.poll(0)
@@ -61,6 +61,8 @@ class _Session:
 
 
 class Server:
+    """Sends messages over pooled connections, and turns the server's errors into outlast's."""
+
     def __init__(self, url: DatabaseURL) -> None:
         self.url = url
         self.closing = threading.Event()
@@ -101,7 +103,9 @@ class Server:
         return connection
 
     def hang_up(self) -> None:
-        """A frozen server's kernel still answers keepalives, so nothing else ends the waiting."""
+        """Shuts every socket down. A frozen server's kernel still answers keepalives, so nothing
+        else would end the waiting.
+        """
         self.closing.set()
         with self._lock:
             self._away = f"The database at {self.url} did not answer in time."
@@ -140,7 +144,7 @@ class Server:
             raise self._explained(error, session.connection, refusals) from None
 
     def _set_clock(self, now: float, sent_at: float) -> None:
-        """The server read its clock at some moment between then and now."""
+        """Corrects the clock by a time that the server read between `sent_at` and now."""
         self._offset = min(max(self._offset, now - time.monotonic()), now - sent_at)
 
     def refuse_unless_synced(self, fsync: str) -> None:

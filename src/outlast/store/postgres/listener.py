@@ -15,7 +15,10 @@ CHANNELS: dict[str, Topic] = {"outlast": "work", "outlast_entries": "entries"}
 
 
 class Listener:
-    """While it cannot listen, its counts change with the time, which makes their users poll."""
+    """Listens on a connection of its own.
+
+    While LISTEN does not work, the counts change with the time, which makes their users poll.
+    """
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -48,6 +51,8 @@ class Listener:
 
 
 def _is_pooled(connection: Connection) -> bool:
-    """A pooler accepts LISTEN without complaint, and gives the notifications to other clients."""
+    """Whether the connection goes through a pooler, which accepts LISTEN but gives the
+    notifications to other clients.
+    """
     [(backend,)] = connection.execute(queries("postgres")["backend"].encode()).fetchall()
     return bool(backend != connection.info.backend_pid)

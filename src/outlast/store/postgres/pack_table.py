@@ -6,7 +6,7 @@ from pathlib import Path
 from outlast.store.database import Database
 
 AT_ONCE = 2
-"""Each takes a connection for a long moment, and quick queries need the others."""
+"""A pack's transfer holds a connection for long, and quick queries need the others."""
 
 
 class PackTable:

@@ -30,6 +30,8 @@ MAX_REST_S = 0.15
 
 
 class SQLite:
+    """The `Database` for SQLite. Opening it makes the directory and applies migrations."""
+
     directory: Path | None
 
     def __init__(self, directory: Path) -> None:
@@ -120,7 +122,7 @@ class SQLite:
         return False
 
     def hang_up(self) -> None:
-        """Every wait here has a limit already."""
+        """Does nothing, since every wait for SQLite has a time limit already."""
 
     def close(self) -> None:
         with self._lock:
