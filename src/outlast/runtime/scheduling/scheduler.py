@@ -67,7 +67,7 @@ from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin
 from outlast.runtime.scheduling.addresses import addresses_of
 from outlast.runtime.scheduling.invocation import ChildStatus, Frame, Invocation, Outcome, State
-from outlast.runtime.scheduling.unreplayed import UnreplayedCalls
+from outlast.runtime.scheduling.unreplayed import CHANGES, UnreplayedCalls
 from outlast.state import entries as entry
 from outlast.state import failure
 from outlast.state.call import Call
@@ -609,7 +609,7 @@ class Scheduler:
         if not stored and (error := self.withdrawal(call.frame, call.scope, definition.name)):
             self._fail(call, error)
             return False
-        if not (stored and stored.cleared and not stored.record):
+        if not _was_cleared(call):
             if (self.unreplayed or definition.effect) and (holding := self._holding(call)):
                 self._hold(call, next(iter(holding[0])))
                 return False
@@ -757,6 +757,8 @@ class Scheduler:
         if self._announce_next and not call.definition.query:
             self._announce_next = False
             self._announce(call)  # If it crashes the worker again, the journal will say which did.
+        if call.stored and call.stored.record:
+            self._announce(call)  # Until then, the calls inside it would count as ended.
         holder = self._files_holder
         if not call.definition.workspace or call.frame.has_files():
             then(call)
@@ -1286,6 +1288,11 @@ class Scheduler:
                 return None
             self._continue(turn, self._uncancel)
         elif isinstance(turn, entry.Cancelling):
+            # A task that is asleep on its way to an unfinished effect must get there first.
+            begun_before = [call for call in self.unreplayed.all() if call.number < turn.seq]
+            latest = max(begun_before, key=lambda call: call.number, default=None)
+            if latest and not self._has_stood_still(0, [frame], latest):
+                return None
             self._take_turn(frame, checkpoint)
             self._give_cancel()
         elif isinstance(turn, Call) and not self._skip_unasked(frame, checkpoint, turn):
@@ -1621,6 +1628,15 @@ class Scheduler:
 def _topic(call: Invocation) -> tuple[str | None, str | None]:
     assert call.wait
     return call.wait.signal, call.wait.child
+
+
+def _was_cleared(call: Invocation) -> bool:
+    """Whether an earlier pass made this very call, so that making it again repeats no other."""
+    stored = call.stored
+    if stored is None or stored.record is None:
+        return bool(stored and stored.cleared)
+    # In place of a cancelled change, the body may have gone on to make another.
+    return bool(call.frame.owner) and not (stored.cancellation and stored.role in CHANGES)
 
 
 def _time_to_cancel_again(turn: object) -> float | None:
