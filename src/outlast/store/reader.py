@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 
 class Reader:
-    """Runs reads one at a time. Unlike an executor, it lets the process exit during a stuck read."""
+    """Runs reads in turn. Unlike an executor, it lets the process exit during a stuck read."""
 
     def __init__(self, background: BackgroundThreads) -> None:
         self._queue: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None]

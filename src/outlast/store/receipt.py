@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Receipt(Future[T]):
-    """A future with no lock. It is set once, is never cancelled, and cannot go to `futures.wait`."""
+    """A future with no lock. It is set once, never cancelled, and not for `futures.wait`."""
 
     __slots__ = ("_callbacks", "_error", "_settled", "_value")
 
@@ -36,7 +36,7 @@ class Receipt(Future[T]):
         self.settle(None, exception)
 
     def settle(self, value: Any, error: BaseException | None) -> None:
-        """Sets the outcome. If two threads come here at once, each callback still runs only once."""
+        """Sets the outcome. Each callback runs once, even if two threads come here together."""
         self._value: Any = value
         self._error: BaseException | None = error
         self._settled = True

@@ -130,7 +130,7 @@ class Upkeep:
             )
 
     def forget_dead_workers(self) -> None:
-        """Forgets dead workers, except those that still hold a run: their files say when they died."""
+        """Forgets dead workers, but for those that hold a run: their files say when they died."""
         store = self.store
         holds_a_run: dict[str, int] = dict(self._database.read("known_workers"))
         for worker in store.presence.known():

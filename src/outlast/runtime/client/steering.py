@@ -48,7 +48,7 @@ class Steering:
         return entries
 
     async def signal(self, id: str, request: Request, key: str | None) -> None:
-        """Sends a signal. A stored signal cannot be lost, so this does not wait for a running run."""
+        """Sends a signal. Once stored it cannot be lost, so a running run is not waited for."""
         store, run = self._store, await self.row(id)
         ended = run.status in ("done", "cancelled")
         if ended and not await to_thread(store.inbox.has_signal, run, key):
