@@ -36,7 +36,7 @@ class Journal:
         self._seq = self.history.latest.seq
         self._stated = self.history.status_entry, self.history.crashes, bool(lease.run.needs_person)
         self._gathering = False
-        self._next: Commit | None = None
+        self.next_commit: Commit | None = None
         self._sending: Commit | None = None
         self._receipts: list[tuple[Commit, Receipt[None]]] = []
         self._closed: BaseException | None = None
@@ -77,12 +77,14 @@ class Journal:
     def write(self, entry: Entry) -> None:
         """Puts an entry that is in the history already into the next commit. Needs the lock."""
         if not self._closed:
-            (self._next or self._open_commit()).entries.append(entry)
+            (self.next_commit or self._open_commit()).entries.append(entry)
             self._seq = entry.seq
 
     def attach(self, staged: Staged | None, attached: Iterable[AttachedWrite]) -> Commit:
         """Puts further writes into the next commit. Needs the lock."""
-        commit = Commit(self.lease, 0, []) if self._closed else self._next or self._open_commit()
+        commit = (
+            Commit(self.lease, 0, []) if self._closed else self.next_commit or self._open_commit()
+        )
         if staged:
             commit.staged = [*commit.staged, staged]
         if attached:
@@ -91,9 +93,9 @@ class Journal:
 
     def flush(self) -> None:
         """Sends the next commit, unless one is on its way. Needs the lock."""
-        if (commit := self._next) is None or self._sending or self._gathering:
+        if (commit := self.next_commit) is None or self._sending or self._gathering:
             return
-        history, self._sending, self._next = self.history, commit, None
+        history, self._sending, self.next_commit = self.history, commit, None
         status, crashes, needs_person = self._stated
         moved = history.status_entry is not status or history.crashes != crashes
         if moved or history.asking or needs_person:
@@ -124,8 +126,8 @@ class Journal:
             self._closed = self._closed or LeaseLost(f"Run {self.lease.run.id!r} was abandoned.")
 
     def _open_commit(self) -> Commit:
-        self._next = Commit(self.lease, self._seq, [])
-        return self._next
+        self.next_commit = Commit(self.lease, self._seq, [])
+        return self.next_commit
 
     def _sent(self, limits: Limits | None, error: BaseException | None) -> None:
         commit = self._sending
@@ -136,7 +138,7 @@ class Journal:
         with self.lock:
             self._sending = None
             if error:
-                self._closed, self._next = error, None
+                self._closed, self.next_commit = error, None
                 self.on_error(error)
             else:
                 self.on_commit(commit.previous + len(commit.entries), limits)

@@ -1,6 +1,7 @@
 """What a run's journal says about one call."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from outlast.state.entries import (
     CallEntry,
@@ -10,20 +11,30 @@ from outlast.state.entries import (
     Resolved,
     Result,
     Retrying,
+    Role,
     Signal,
     Started,
     WaitFor,
 )
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Call:
-    """The state of one call.
+    """The state of one call. The fields from `address` to `branch` are its header's."""
 
-    A long run has very many calls, so each sets only what differs from the class's defaults.
-    """
-
-    scope: tuple[str, ...] = ()
-    branch: tuple[bytes, ...] = ()
+    number: int
+    name: str
+    parent: "Call | None"
+    address: bytes
+    role: Role
+    preview: str
+    scope: tuple[str, ...]
+    branch: tuple[bytes, ...]
+    began_at: float
+    since: float
+    """When the latest attempt began."""
+    execution_began_at: float
+    """When the execution began that wrote the call's first entry."""
     children: "Sequence[Call]" = ()
     outcome: Result | Failure | None = None
     cancellation: Cancellation | None = None
@@ -53,18 +64,14 @@ class Call:
     key: str | None = None
     """The key of the call's ledger entry."""
 
-    def __init__(
-        self, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
-    ) -> None:
-        self.number, self.name, self.parent = first.seq, first.name, parent
-        self.address, self.role, self.preview, _, scope, branch = header
-        if scope or branch:
-            self.scope, self.branch = scope, branch
-        self.since = first.time
-        """When the latest attempt began."""
-        self.began_at = first.time - first.ago if isinstance(first, Started) else first.time
-        self.execution_began_at = execution_began_at
-        """When the execution began that wrote the call's first entry."""
+    @classmethod
+    def opened_by(
+        cls, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
+    ) -> "Call":
+        address, role, preview, _, scope, branch = header
+        began_at = first.time - first.ago if isinstance(first, Started) else first.time
+        about = address, role, preview, scope, branch
+        return cls(first.seq, first.name, parent, *about, began_at, first.time, execution_began_at)
 
     def add_child(self, child: "Call") -> None:
         if not isinstance(self.children, list):

@@ -341,7 +341,8 @@ class History:
 
     def _new_call(self, entry: CallEntry, header: CallHeader, present: bool) -> Call:
         parent = self.every_call[header.parent] if header.parent else None
-        call = self.every_call[entry.seq] = Call(entry, header, parent, self._execution_began_at)
+        call = Call.opened_by(entry, header, parent, self._execution_began_at)
+        self.every_call[entry.seq] = call
         if not present:
             call.left_behind = True
             return call

@@ -18,8 +18,9 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 from outlast.runtime.concurrency import threads
 from outlast.runtime.concurrency.event_loop import (
@@ -143,18 +144,21 @@ class Frame(invocation.Frame, Activity):
 current_frame = cast(Callable[[], Frame | None], current_activity.get)
 
 
+@dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class Caller(invocation.Invocation):
     """A call, with what it takes to run its body and to wake the code that made it."""
 
-    frame: Frame
-    body: Frame | None
-    loop: Any
+    if TYPE_CHECKING:
+        frame: Frame = field(kw_only=False)
+        body: Frame | None = None
+
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
-    context: contextvars.Context
-    task: SteadyTask
+    context: contextvars.Context = field(init=False)
+    task: SteadyTask | None = None
+    """The one that runs its body. The event loop would not keep it alive."""
     waiter: asyncio.Future[None] | None = None
-    mailbox: queue.SimpleQueue[bool]
+    mailbox: queue.SimpleQueue[bool] = field(init=False)
     """For a thread: True to run the body, and False once the call is delivered."""
 
 
@@ -205,8 +209,9 @@ class Execution:
     ) -> None:
         self.journal, self.task, self.settings, self.registry = journal, task, settings, registry
         self.store, self.history, self.lock = journal.store, journal.history, journal.lock
-        self.probe, self._slots = probe or Probe(), slots
-        self.now, self.monotonic, self.new_key = self.store.now, time.monotonic, self.probe.new_key
+        self.probe, self._slots = probe, slots
+        self.now, self.monotonic = self.store.now, time.monotonic
+        self.new_key = (probe or Probe()).new_key
         self.loop = asyncio.get_running_loop()
         self._adapter = adapter_of(self.loop)
         self.files = Files(journal, settings.workdir)
@@ -229,8 +234,9 @@ class Execution:
         self.emptied = Future[None]()
         """Set once it is unwinding, and no call is left."""
         self._pid = os.getpid()
+        self._todo: deque[do.Action] = deque()
         self._reads: deque[Callable[[], None]] = deque()
-        journal.on_commit = lambda seq, limits: self.report(self.scheduler.committed, seq, limits)
+        journal.on_commit = partial(self.report, self.scheduler.committed)  # type: ignore[call-arg]
         journal.on_error, journal.wants_limits = self._lose_journal, self.scheduler.has_limits
 
     @property
@@ -245,10 +251,14 @@ class Execution:
         """Gives the scheduler an event, by calling that method of it, and acts on what follows."""
         with self.lock:
             answer = event(*args, **kwargs)
-            while actions := self.scheduler.take_actions():
-                for action in actions:
-                    _HANDLERS[type(action)](self, action)
-            self.journal.flush()
+            # A handler may report an event too, and that one's actions must follow these.
+            todo = self._todo
+            todo += self.scheduler.take_actions()
+            while todo:
+                action = todo.popleft()
+                _HANDLERS[type(action)](self, action)
+            if self.journal.next_commit:
+                self.journal.flush()
         return answer
 
     def _lose_journal(self, error: BaseException) -> None:
@@ -267,7 +277,8 @@ class Execution:
         self.report(self.scheduler.abort, error, call)
 
     def tick(self) -> None:
-        self.report(self.scheduler.announce_slow_calls)
+        if self.scheduler.has_unannounced_calls():
+            self.report(self.scheduler.announce_slow_calls)
 
     def answer(self, requests: list[Request]) -> None:
         with self.lock:
@@ -321,12 +332,14 @@ class Execution:
             adapter_of(call.loop)
         with self.lock:
             self.scheduler.identify(call)
-            self.probe.asked(call)
-        if call.record is None:
+            if self.probe:
+                self.probe.asked(call)
+        if self.probe and call.record is None:
             self._reach(call, "before")
         self.report(self.scheduler.ask, call)
 
     def _reach(self, call: Caller, point: Point) -> None:
+        assert self.probe
         try:
             self.probe.reach(call, point)
         except BaseException as error:
@@ -336,7 +349,8 @@ class Execution:
 
     def _value_of(self, call: Caller) -> Any:
         record, fresh = call.record, call.outcome
-        if record and not call.replayed:
+        call.body = call.task = None  # They refer back to it, and a cycle is slow to free.
+        if self.probe and record and not call.replayed:
             self._reach(call, "after-commit")
         if record is None or call.abandoned or self.scheduler.unwinding:
             raise Unwind
@@ -390,7 +404,7 @@ class Execution:
             outcome = Outcome(how="unwound")
         if frame.jobs and (call.inside_effect or call.definition.effect or frame.has_files()):
             await self._outwait_threads(call, frame.jobs, outcome)
-        if outcome.how != "unwound" and not call.reconciling:
+        if self.probe and outcome.how != "unwound" and not call.reconciling:
             self._reach(call, "after-body")
         outcome.expects = frame.expects
         if frame.writes or frame.staged:
@@ -399,24 +413,30 @@ class Execution:
 
     async def _run_body(self, call: Caller, frame: Frame) -> Outcome:
         definition, hook = call.definition, call.reconciling and call.definition.reconcile
-        if definition.effect and not hook:
+        if self.probe and definition.effect and not hook:
             self._reach(call, "after-intent")
             if call.abandoned or self.scheduler.unwinding:
                 return Outcome(how="unwound")
-        work = partial(hook or self.probe.body(call), *call.args, **call.kwargs)
+        fn = hook or (self.probe.body(call) if self.probe else definition.function.fn)
+        work = partial(fn, *call.args, **call.kwargs)
         inside = current_activity.set(frame)
         scope = current_scope.set(()) if call.scope else None
         try:
             if call.blocking:
                 return bodies.run_blocking(definition, work, bool(hook))
-            frame.task = task = call.task
+            frame.task = call.task
             outcome = await bodies.run_awaiting(definition, work, bool(hook))
         finally:
             frame.task = None
             current_activity.reset(inside)
             if scope:
                 current_scope.reset(scope)
-        if outcome.how == "cancelled" and task.cancelling() and not frame.interrupted:
+        if (
+            outcome.how == "cancelled"
+            and call.task
+            and call.task.cancelling()
+            and not frame.interrupted
+        ):
             if call.loop is not self.loop:
                 raise UsageError("The task cancelled one of outlast's own tasks.")
             self.drain()  # The application is cancelling all of its tasks.
@@ -461,6 +481,10 @@ class Execution:
         if self.scheduler.unwinding:
             self._note_if_empty()
 
+    def _note_wait(self, action: do.NoteWait) -> None:
+        if self.probe:
+            self.probe.waits(action.call)
+
     def _watch_loop(self, action: do.WatchLoop) -> None:
         adapter = self._adapter if action.loop is self.loop else adapter_of(action.loop)
         adapter.when_settled(partial(self.report, self.scheduler.settled, action.loop))
@@ -474,13 +498,13 @@ class Execution:
 
     def _free_slot(self, _: do.FreeSlot) -> None:
         if self._slots and not self._slots.free_slot(self.journal.lease.run.id):
-            self.scheduler.force()
+            self.force()
 
     def _claim_slot(self, _: do.ClaimSlot) -> None:
         if self.scheduler.phase is not Phase.SUSPENDED:
             return
         if self._slots is None or self._slots.claim_slot(self.journal.lease.run.id):
-            self.scheduler.resume(self.beginning())
+            self.report(self.scheduler.resume, self.beginning())
 
     def beginning(self) -> entries.Began:
         worker = self.journal.lease.worker
@@ -576,8 +600,8 @@ def new_call(
     function = definition.function
     _ = function.returns  # A bad annotation is refused before the body can run.
     named = function.named(args, kwargs)
-    call = Caller(frame, definition, named, current_scope.get(), running_loop(), blocks)
-    call.args, call.kwargs = args, kwargs
+    scope, loop = current_scope.get(), running_loop()
+    call = Caller(frame, definition, named, scope, loop, blocks, args=args, kwargs=kwargs)
     if current_branch.get():
         call.branch = frame.branch
     return call
@@ -599,7 +623,7 @@ _HANDLERS: dict[type, Callable[[Execution, Any], None]] = {
     do.StartBody: Execution._start_body,
     do.InterruptBody: Execution._interrupt_body,
     do.Deliver: Execution._deliver,
-    do.NoteWait: lambda execution, action: execution.probe.waits(action.call),
+    do.NoteWait: Execution._note_wait,
     do.OpenFiles: Execution._open_files,
     do.CaptureFiles: Execution._capture_files,
     do.CloseFiles: Execution._close_files,

@@ -67,7 +67,8 @@ async def _begin(execution: Execution) -> None:
     begun = execution.journal.append(beginning)
     await ready(begun)  # If it fails, the journal aborts the execution.
     if (recovery := beginning.recovery) and not begun.exception():
-        execution.probe.recovered(recovery)
+        if execution.probe:
+            execution.probe.recovered(recovery)
         facts = execution.journal.lease.run.id, recovery.checkpoint, recovery.cause
         extra = {"outlast_execution": execution}
         log.info("Run %r resumes at checkpoint %d (%s).", *facts, extra=extra)

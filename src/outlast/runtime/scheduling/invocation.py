@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
@@ -145,38 +145,56 @@ class Frame:
         return not self.closed and any(call.definition.workspace for call in self.outwards())
 
 
+@dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Invocation:
     """One call in one execution. The driver gives the first fields; the scheduler owns the rest."""
 
-    # As for frames, a plain step touches few of these.
+    frame: Frame
+    definition: Definition
+    named: dict[str, Any]
+    scope: tuple[str, ...]
+    loop: Any
+    """The event loop that is running on its caller's thread, if any."""
+    blocking: bool
+    """Its caller is a thread, which gets the record at once and in no promised order."""
     wait: Wait | None = None
     branch: Branch | None = None
 
+    matched: dict[str, Any] = field(init=False)
+    """The arguments that identify it, as data."""
+    inside_effect: bool = field(init=False)
+    line: bytes = b""
+    address: bytes = b""
+    asked_at: float = 0.0
+
+    state: State = State.DECIDING
+    then: Callable[[Invocation], None] | None = None
+    """What the scheduler does once the commit or the job that the call waits for is done."""
     stored: Call | None = None
     """What the journal has about it, from its first entry on."""
     record: Record | None = None
     """What its caller is to be given."""
-    replayed = False
+    replayed: bool = False
     """That record was there when the call was asked for."""
-    cleared = False
+    cleared: bool = False
     """It has been found to repeat no recorded call."""
-    abandoned = False
+    abandoned: bool = False
     """It, or a call inside it, has been unwound, so what its body gives is no result."""
-    has_files = False
+    has_files: bool = False
 
     body: Frame | None = None
-    reconciling = False
+    reconciling: bool = False
     """Its body, the next or the latest, is the `reconcile` hook."""
     outcome: Outcome | None = None
     spent: dict[str, float] | None = None
     """Since its last entry."""
 
-    cancel_requested = False
+    cancel_requested: bool = False
     cancelled_after: float | None = None
     """If the task cancelled it, how long a timer may take to do that again."""
-    by_cancel = False
+    by_cancel: bool = False
     """Its cancellation is how the task learns that its run is cancelled."""
-    passed_cancel_on = False
+    passed_cancel_on: bool = False
     """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
 
     wake_at: float | None = None
@@ -188,39 +206,14 @@ class Invocation:
 
     failed_attempt: Outcome | None = None
     """For an effect: the attempt that `reconcile` is being asked about."""
-    reconcile_tries = 0
-    reconcile_at = 0.0
+    reconcile_tries: int = 0
+    reconcile_at: float = 0.0
     gave_up: Exception | None = None
     """Why outlast cannot settle the effect's doubt, though its author gave it a way."""
 
-    def __init__(
-        self,
-        frame: Frame,
-        definition: Definition,
-        named: dict[str, Any],
-        scope: tuple[str, ...],
-        loop: object,
-        blocking: bool,
-    ) -> None:
-        self.frame = frame
-        self.definition = definition
-        self.named = named
-        self.matched = definition.matched(named)
-        """The arguments that identify it, as data."""
-        self.scope = scope
-        self.loop = loop
-        """The event loop that is running on its caller's thread, if any."""
-        self.blocking = blocking
-        """Its caller is a thread, which gets the record at once and in no promised order."""
-        outer = frame.owner
-        self.inside_effect: bool = outer is not None and (
-            outer.definition.effect or outer.inside_effect
-        )
-        self.state = State.DECIDING
-        self.line = self.address = b""
-        self.asked_at = 0.0
-        self.then: Callable[[Invocation], None] | None = None
-        """What the scheduler does once the commit or the job that the call waits for is done."""
+    def __post_init__(self) -> None:
+        self.matched, outer = self.definition.matched(self.named), self.frame.owner
+        self.inside_effect = outer is not None and (outer.definition.effect or outer.inside_effect)
 
     @property
     def blocks_loop(self) -> bool:

@@ -224,6 +224,9 @@ class Scheduler:
     def cancel_has_reached_task(self) -> bool:
         return self._cancel_noticed and not self._cancel_owed
 
+    def has_unannounced_calls(self) -> bool:
+        return bool(self._unannounced)
+
     def live_calls(self) -> Iterator[Invocation]:
         return itertools.chain(*self._calls)
 

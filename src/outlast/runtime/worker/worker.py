@@ -37,7 +37,7 @@ class Worker:
         self.id = secrets.token_hex(8)
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
-        self.probe = Probe()
+        self.probe: Probe | None = None
         self.heartbeat = Heartbeat(store, self.id, settings.lease, self._executions_to_renew)
         self._new_requests = ChangePoller(store.database)
         self._new_workers, self._discovered_at = ChangePoller(store.database), -math.inf
