@@ -79,7 +79,8 @@ def _woken_by_signals(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     reader, writer = socket.socketpair()
     with reader, writer:
         writer.setblocking(False)
-        loop.add_reader(reader, reader.recv, 4096)
+        # Handlers run only between bytecodes, and uvloop would call `recv` without executing any.
+        loop.add_reader(reader, lambda: reader.recv(4096))
         try:
             with signal_handlers.wakeup_fd(writer.fileno()):
                 yield
