@@ -1291,10 +1291,7 @@ class Scheduler:
                 return None
             self._continue(turn, self._uncancel)
         elif isinstance(turn, entry.Cancelling):
-            # A task that is asleep on its way to an unfinished effect must get there first.
-            begun_before = [call for call in self.unreplayed.all() if call.number < turn.seq]
-            latest = max(begun_before, key=lambda call: call.number, default=None)
-            if latest and not self._has_stood_still(0, [frame], latest):
+            if self._is_on_its_way_to_a_call(before=turn.seq):
                 return None
             self._take_turn(frame, checkpoint)
             self._give_cancel()
@@ -1434,6 +1431,14 @@ class Scheduler:
             self._cancel_noticed = self._cancel_owed = self._cancel_holds = True
             self.root.add_turn(request.checkpoint or 0, request)
             self._look(self.root)
+
+    def _is_on_its_way_to_a_call(self, before: int) -> bool:
+        """Whether the task is asleep, short of a call that it had begun before this entry."""
+        begun = (
+            [call, *call.ancestors()] for call in self.unreplayed.all() if call.number < before
+        )
+        latest = max((chain[-1] for chain in begun), key=lambda call: call.number, default=None)
+        return latest is not None and not self._has_stood_still(0, [self.root], latest)
 
     def _cancel_is_queued(self) -> bool:
         return self._cancel_holds and self._asked_before_cancel is None
