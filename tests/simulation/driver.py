@@ -1,0 +1,477 @@
+"""A driver for the real scheduler and journal, on virtual time.
+
+It reports events in the order that `runtime/execution/` does, and must change when that changes.
+"""
+
+import functools
+import itertools
+from contextlib import contextmanager
+from functools import partial
+
+from outlast.runtime.declaring.definition import Definition
+from outlast.runtime.declaring.function import Function
+from outlast.runtime.declaring.retry import Retry
+from outlast.runtime.journal import Journal
+from outlast.runtime.requests.answering import answer_inbox, answer_requests
+from outlast.runtime.scheduling import actions as do
+from outlast.runtime.scheduling import endings, failure_origin, invocation
+from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork, State, Wait
+from outlast.runtime.scheduling.scheduler import Phase, Scheduler
+from outlast.state import entries
+from outlast.state.data import freeze
+from outlast.state.errors import LeaseLost
+from outlast.state.snapshot import Snapshot
+from tests.simulation import tasks
+from tests.simulation.application import ERRORS, Application, Context
+from tests.simulation.tasks import Cancelled, Future, Loop, Task
+
+LEASE_S = 2.0
+UNWIND_S = 1.0
+FOREIGN_POLL_S = 5.0
+JOB_TIMES = (0.0002, 0.003, 0.04)
+
+_ERRORS_BY_NAME = {error.__name__: error for error in ERRORS}
+
+
+class Unwind(Cancelled):
+    pass
+
+
+class Excused(BaseException):
+    """A timeout has fired while the task was reacting to replay, and may change its path."""
+
+
+class Frame(invocation.Frame):
+    task = None
+    """The task that is inside its body."""
+    writes = ()
+
+    def __init__(self, clock, owner=None):
+        super().__init__(owner)
+        self._clock, self._timers = clock, []
+
+    @property
+    def key(self):
+        return self.owner.stored.key
+
+    def own_work(self):
+        return self._timers
+
+    @contextmanager
+    def timer(self, kind, seconds):
+        timer = OwnWork(kind, self._clock.now, self._clock.now + seconds)
+        self._timers.append(timer)
+        try:
+            yield
+        finally:
+            self._timers.remove(timer)
+
+
+class Caller(invocation.Invocation):
+    waiter = None
+    must_run = False
+    """For a thread: its body is to run."""
+    given_at = None
+    """The checkpoint of the record that its caller got."""
+
+
+class Execution:
+    """One worker process, from the lease that it takes to the lease that it lets go."""
+
+    def __init__(self, simulation, run, interruption=None):
+        self._simulation, self.run = simulation, run
+        self._store, self._random = simulation.store, simulation.random
+        self.process = tasks.Process(simulation.clock)
+        self.loop = Loop(self.process)
+        self.lease = self._store.claim(run, simulation.new_name(), self.process, interruption)
+        self.now = self.monotonic = self._store.now
+        self.grace = self._random.choice((0.01, 0.5, 5))
+        self.scheduler = self._root = self.files = None
+        self._announcing = False
+        self._unwinding = Future(self.loop)
+        Task(self.loop, self._hold())
+
+    # From the lease taken to the lease let go.
+
+    async def _hold(self):
+        journal = self.journal = Journal(self._store, self.lease)
+        answer_inbox(journal)
+        history = self.history = journal.history
+        is_due = history.wake_at is not None and history.wake_at <= self.now()
+        if history.status == "queued" or is_due:
+            await self._execute()
+        await self._durable(journal.append(release=True))
+        self._simulation.left(self)
+
+    async def _execute(self):
+        self.frame = Frame(self.process.clock)
+        self.scheduler = Scheduler(
+            self.history,
+            self,
+            self.frame,
+            self.loop,
+            task_is_async=self.run.program.is_async,
+            lease_s=LEASE_S,
+            has_parent=self.run.parent is not None,
+        )
+        self.journal.on_commit = partial(self.report, self.scheduler.committed)
+        self.journal.on_error = self._lose_journal
+        self.journal.wants_limits = self.scheduler.has_limits
+        await self._durable(self.journal.append(self._beginning()))
+        if not self._unwinding.done:
+            self._root = Task(self.loop, self._run_task())
+            self.report(self.scheduler.requests_answered, [])
+            self.poll_inbox()
+        await self._unwinding
+        if self._root:
+            self._root.cancel()
+            await self._wait_until(lambda: self._root.done)
+        await self._wait_until(lambda: not any(self.scheduler.live_calls()))
+        await self._release()
+
+    async def _wait_until(self, condition):
+        end, seconds = self.now() + UNWIND_S, 0.001
+        while not condition() and self.now() < end:
+            await tasks.sleep(self.loop, seconds)
+            seconds *= 2
+
+    async def _release(self):
+        journal, ending = self.journal, self.scheduler.ending
+        if (error := self.scheduler.error) and not isinstance(error, ERRORS):
+            raise error
+        left = self.scheduler.live_calls()
+        ending.may_act |= any(c.definition.effect and c.state is State.RUNNING for c in left)
+        inbox = self._store.requests(self.run)
+        requests = [*itertools.takewhile(lambda request: request.verb != "rewind", inbox)]
+        await tasks.sleep(self.loop, self._random.choice(JOB_TIMES))
+        with journal.together():
+            if not ending.seq:
+                journal.append(ending)
+            answer_requests(journal, requests)
+            released = journal.append(release=True)
+        await self._durable(released)
+
+    async def _durable(self, receipt):
+        future = Future(self.loop)
+        receipt.add_done_callback(future.settle)
+        await future
+
+    def _beginning(self):
+        return endings.beginning(self.history, self.now(), self.lease.worker, command="run")
+
+    async def _run_task(self):
+        program, simulation = self.run.program, self._simulation
+        application = Application(self, simulation.model, self._random, simulation.reworded(self))
+        try:
+            if program.is_async:
+                value = await application.task(program, Context(self.frame, self.loop))
+            else:
+                value = await self._in_thread(partial(application.task, program))
+            self.report(self.scheduler.task_ended, entries.Done(value=freeze(value)))
+        except (Cancelled, *ERRORS) as error:
+            if not self.scheduler.ending:
+                ending = endings.after_error(error, self.history)
+                self.report(self.scheduler.task_ended, ending, error)
+
+    async def _in_thread(self, work):
+        thread, result = Loop(self.process), Future(self.loop)
+
+        async def run():
+            try:
+                result.settle(await work(Context(self.frame, thread, blocking=True)))
+            except (Cancelled, *ERRORS) as error:
+                result.settle(error=error)
+
+        Task(thread, run())
+        return await result
+
+    # Events from the worker.
+
+    def report(self, event, *args):
+        answer = event(*args)
+        while actions := self.scheduler.take_actions():
+            for action in actions:
+                _HANDLERS[type(action)](self, action)
+        self.journal.flush()
+        self._simulation.reached.add(self.scheduler.phase)
+        self._simulation.reached.update([call.state for call in self.scheduler.live_calls()])
+        return answer
+
+    def poll_inbox(self):
+        if self.run.inbox:
+            self._read(partial(self._store.requests, self.run), self._answer)
+
+    def _answer(self, requests):
+        if self._root is None or self.scheduler.ending:
+            return
+        known = len(self.history.entries)
+        goes_on = answer_requests(self.journal, requests, executing=True)
+        self.report(self.scheduler.requests_answered, self.history.entries[known:])
+        if not goes_on:
+            self.report(self.scheduler.stop, self.grace)
+
+    def drain(self):
+        self.report(self.scheduler.drain, self.grace)
+
+    def _lose_journal(self, error):
+        self.report(self.scheduler.abort, error)
+        self.report(self.scheduler.force)
+
+    def hear_of_lost_lease(self):
+        if self.scheduler:
+            self._simulation.model.refused(self.lease)
+            self.report(self.scheduler.abort, LeaseLost("Another worker has the run."))
+
+    # For the application.
+
+    def new_key(self, call):
+        return self._simulation.new_name()
+
+    def new_call(self, context, node, argument):
+        loop = context.loop if context.loop is self.loop else None
+        definition, named = _definition(node.declared), {"argument": argument}
+        call = Caller(context.frame, definition, named, context.scope, loop, node.blocking)
+        call.thread = context.loop
+        match node.declared.kind:
+            case "sleep":
+                call.wait = Wait(node.seconds)
+            case "signal":
+                call.wait = Wait(node.seconds, signal="go")
+            case "approval":
+                call.wait = Wait(node.seconds, question="May I?")
+            case "result":
+                is_own = argument.startswith(f"{self.run.id}/")
+                call.wait = Wait(child=argument, poll_s=None if is_own else FOREIGN_POLL_S)
+        return call
+
+    async def perform(self, call):
+        self.scheduler.identify(call)
+        self.report(self.scheduler.ask, call)
+        await (self._block_on(call) if call.blocking else self._await(call))
+        record = call.record
+        if record is None or call.abandoned or self.scheduler.unwinding:
+            raise Unwind
+        call.given_at = record.checkpoint
+        if isinstance(record, entries.Cancellation):
+            raise Cancelled
+        if isinstance(record, entries.Result):
+            return call.definition.function.load_result(record)
+        error = _ERRORS_BY_NAME[record.error.type](record.error.message)
+        failure_origin.mark(error, call.stored)
+        raise error
+
+    async def _block_on(self, call):
+        while call.must_run or call.state is not State.DELIVERED:
+            if call.must_run:
+                call.must_run = False
+                await self._attempt(call)
+            else:
+                call.waiter = Future(call.thread, blocking=True)
+                await call.waiter
+
+    async def _await(self, call):
+        scheduler, frame = self.scheduler, call.frame
+        while call.state is not State.DELIVERED:
+            call.waiter = Future(self.loop)
+            try:
+                await call.waiter
+            except Cancelled:
+                if scheduler.unwinding or frame.closed or (scheduler.ending and not frame.owner):
+                    raise
+                self.report(scheduler.cancel, call)
+
+    async def within(self, frame, seconds, work):
+        with frame.timer("timeout", seconds):
+            return await tasks.within(self.loop, seconds, work, partial(self._timed_out, frame))
+
+    def _timed_out(self, frame):
+        if frame is self.frame and frame.reacting and any(call.replayed for call in frame.calls):
+            raise Excused
+        self.report(self.scheduler.timed_out, frame)
+
+    def spend(self, frame):
+        self.scheduler.spend(frame.owner, {"coins": 1})
+
+    def spawn(self, frame, site, program):
+        id = f"{self.run.id}/{site}"
+        frame.writes = [partial(self._simulation.create, id, program, self.run.id)]
+        return id
+
+    # Bodies.
+
+    def _start_body(self, action):
+        call = action.call
+        if call.blocking:
+            call.must_run = True
+            _wake(call)
+        else:
+            Task(self.loop, self._attempt(call))
+        if not self._announcing:
+            self._announcing = True
+            self.process.after(0.03, self._announce)
+
+    def _announce(self):
+        self._announcing = False
+        self.report(self.scheduler.announce_slow_calls)
+
+    async def _attempt(self, call):
+        frame = Frame(self.process.clock, call)
+        if self.report(self.scheduler.body_started, call, frame):
+            frame.task = None if call.blocking else self.loop.current
+            outcome = await self._run_body(call, frame)
+            frame.task, outcome.attachments = None, frame.writes
+            self.report(self.scheduler.body_ended, call, outcome)
+
+    async def _run_body(self, call, frame):
+        definition, context = call.definition, Context(frame, call.thread, blocking=call.blocking)
+        work = (call.run_hook if call.reconciling else call.run_body)(context)
+        if definition.timeout:
+            work = self.within(frame, definition.timeout, work)
+        try:
+            return Outcome(definition.function.store_result(await work))
+        except Unwind:
+            return Outcome(how="unwound")
+        except Cancelled:
+            return Outcome(error=Stray(), how="cancelled")
+        except tasks.Expired:
+            return Outcome(error=TimeoutError(), how="timed out")
+        except ERRORS as error:
+            return Outcome(error=error, how="raised")
+
+    def _interrupt_body(self, action):
+        if (frame := action.call.body) and not action.call.blocking:
+            self.loop.call_soon(lambda: frame.task and frame.task.cancel())
+
+    # Jobs. The files are a list of the tokens that workspace steps have added.
+
+    def _start_job(self, work):
+        self.process.after(self._random.choice(JOB_TIMES), work)
+
+    def _read(self, read, then):
+        """What is read may be out of date by the time that it is reported."""
+        self._start_job(lambda: self._start_job(partial(then, read())))
+
+    def _open_files(self, action):
+        def open_files():
+            if self.files is None:
+                snapshot = self.history.snapshot
+                self._kept = self._store.snapshots[snapshot.digest] if snapshot else ()
+                self.files = [*self._kept]
+            self.report(self.scheduler.job_done, action.call)
+
+        self._start_job(open_files)
+
+    def _capture_files(self, action):
+        def capture():
+            self._captured, digest = tuple(self.files), self._simulation.new_name().encode()
+            self._store.snapshots[digest] = self._captured
+            self.report(self.scheduler.files_captured, action.call, Snapshot(digest, 1, 1), None)
+
+        self._start_job(capture)
+
+    def _close_files(self, action):
+        def close():
+            if action.changes == "keep":
+                self._kept = self._captured
+            elif action.changes == "roll back" and self.files is not None:
+                self.files[:] = self._kept
+            self.report(self.scheduler.job_done, action.call)
+
+        self._start_job(close)
+
+    def _read_inbox(self, action):
+        def answer(requests):
+            self._answer(requests)
+            self.report(self.scheduler.job_done, action.call)
+
+        self._read(partial(self._store.requests, self.run), answer)
+
+    def _look_up_child(self, action):
+        def status():
+            run = self._store.runs[action.call.wait.child]
+            if run.status not in ("done", "failed", "cancelled", "parked"):
+                return ChildStatus(exists=True)
+            report = self._store.report(run)
+            return ChildStatus(True, report.history.status_entry, report.fix())
+
+        self._read(status, partial(self.report, self.scheduler.child_seen, action.call))
+
+    def _read_limits(self, action):
+        then = partial(self.report, self.scheduler.limits_read, action.seq)
+        self._read(partial(self._store.limits, self.run.id), then)
+
+    # The other actions.
+
+    def _append(self, action):
+        self.journal.write(action.entry)
+        if action.attachments:
+            self.journal.attach(None, action.attachments)
+
+    def _deliver(self, action):
+        self._simulation.reached.add(action.call.state)
+        _wake(action.call)
+
+    def _watch_loop(self, action):
+        action.loop.when_settled(partial(self.report, self.scheduler.settled, action.loop))
+
+    def _set_timer(self, action):
+        seconds = max(action.seconds, 0) + tasks.TURN_S
+        self.process.after(seconds, partial(self.report, self.scheduler.tick))
+
+    def _free_slot(self, _):
+        if self._random.random() < 0.1:
+            self.scheduler.force()
+
+    def _claim_slot(self, _):
+        if self.scheduler.phase is Phase.SUSPENDED and self._random.random() < 0.7:
+            self.scheduler.resume(self._beginning())
+
+
+class Stray(Exception):
+    """A body was cancelled. The scheduler must have asked for that, so no caller gets this."""
+
+
+def _wake(call):
+    if call.waiter:
+        call.waiter.settle()
+
+
+async def _signature(argument): ...
+
+
+@functools.cache
+def _definition(declared):
+    kind = declared.kind
+    return Definition(
+        Function(_signature, declared.name),
+        match=() if kind == "sleep" else None,
+        retry=Retry(declared.attempts, delay=0.2, backoff=8),
+        timeout=declared.timeout,
+        workspace=declared.workspace,
+        effect=kind == "effect",
+        idempotent=declared.idempotent,
+        reconcile=_signature if declared.reconcile else None,
+        in_doubt=declared.in_doubt,
+        waits=kind not in ("step", "effect", "spawn"),
+    )
+
+
+_HANDLERS = {
+    do.Append: Execution._append,
+    do.StartBody: Execution._start_body,
+    do.InterruptBody: Execution._interrupt_body,
+    do.Deliver: Execution._deliver,
+    do.NoteWait: lambda execution, _: None,
+    do.OpenFiles: Execution._open_files,
+    do.CaptureFiles: Execution._capture_files,
+    do.CloseFiles: Execution._close_files,
+    do.ReadInbox: Execution._read_inbox,
+    do.LookUpChild: Execution._look_up_child,
+    do.ReadLimits: Execution._read_limits,
+    do.WatchLoop: Execution._watch_loop,
+    do.SetTimer: Execution._set_timer,
+    do.CancelTask: lambda execution, _: execution._root.cancel(),
+    do.FreeSlot: Execution._free_slot,
+    do.ClaimSlot: Execution._claim_slot,
+    do.UnwindTask: lambda execution, _: execution._unwinding.settle(),
+}

@@ -1,0 +1,229 @@
+"""Random tasks, as data. Each keeps to what docs/python.md allows, so its replay must not diverge.
+
+To add a construct, give it a class here, a maker in `Generator`, and a case in `application.py`.
+"""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+DURATIONS = (0, 0, 0.001, 0.01, 0.05, 0.3, 1.2)
+
+
+class Declared(NamedTuple):
+    """The arguments of a call's decorator."""
+
+    name: str
+    kind: str
+    """step, effect, sleep, signal, approval, spawn or result."""
+    attempts: int = 1
+    timeout: float | None = None
+    workspace: bool = False
+    idempotent: bool = False
+    reconcile: bool = False
+    in_doubt: str = "park"
+
+
+@dataclass(frozen=True)
+class Call:
+    site: int
+    """Its place in the program, which a run passes once."""
+    declared: Declared
+    blocking: bool = False
+    """It is a `def`."""
+    seconds: float | None = 0
+    """How long its body takes, or a wait's timeout."""
+    failure_rate: float = 0
+    body: tuple = ()
+    follows_path: bool = False
+    """Its argument is a digest of all that its branch has been given so far."""
+    caught: bool = True
+    child: "Program | None" = None
+
+    @property
+    def has_own_name(self):
+        """Whether it is a step or an effect that is not named after an earlier, equal one."""
+        return self.declared.name == f"{self.declared.kind}{self.site}"
+
+
+@dataclass(frozen=True)
+class Nap:
+    """`asyncio.sleep`, which is not durable."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Timeout:
+    seconds: float
+    call: Call
+
+
+@dataclass(frozen=True)
+class Branches:
+    site: int
+    branches: tuple
+    race: bool
+    """The first branch to end cancels the rest."""
+    scoped: bool
+    """Each branch has its own `outlast.scope`."""
+
+
+@dataclass(frozen=True)
+class Program:
+    body: tuple
+    cleanup: tuple
+    """What the task does when it is cancelled."""
+    is_async: bool
+    budget: int | None
+
+
+class Place(NamedTuple):
+    """What is around the code that is being generated."""
+
+    room: int
+    """How much deeper constructs may nest."""
+    blocking: bool = False
+    in_call: bool = False
+    in_effect: bool = False
+    in_branch: bool = False
+    in_race: bool = False
+
+
+class Generator:
+    def __init__(self, random, generation=0):
+        self._random, self._generation = random, generation
+        self._sites = itertools.count(1)
+        self._is_async = random.random() < 0.85
+        self._naps = random.random() < 0.4
+        self._equal = {}
+
+    def program(self):
+        random = self._random
+        place = Place(room=1 if self._generation else 3, blocking=not self._is_async)
+        body = self._sequence(place, 3 if self._generation else 6)
+        cleanup = self._sequence(place._replace(room=0), 2)
+        budget = random.randint(2, 8) if random.random() < 0.25 else None
+        return Program(body, cleanup, self._is_async, budget)
+
+    def _sequence(self, place, most):
+        return tuple(self._node(place) for _ in range(self._random.randint(1, most)))
+
+    def _node(self, place):
+        if place.in_call and place.in_race:
+            # A new attempt may have another winner, whose calls must not be held back.
+            return self._call(place, "step")
+        concurrent = not place.blocking
+        weights = {
+            self._step: 5,
+            self._effect: 4,
+            self._equal_call: 2,
+            self._wait: 2,
+            self._child: 0.5 * (place.room > 1 and not place.in_effect and not self._generation),
+            self._branches: 4 * (concurrent and place.room > 0),
+            self._timeout: concurrent,
+            # A race that a nap decides can go another way on replay, as the docs warn.
+            self._nap: 2 * (concurrent and self._naps and not place.in_race),
+        }
+        [maker] = self._random.choices([*weights], [*weights.values()])
+        return maker(place)
+
+    def _chance(self, rate):
+        return self._random.random() < rate
+
+    def _call(self, place, kind, **declared):
+        # A nap beside a `def` call ends while that blocks the loop, but not during its replay.
+        may_block = not (self._naps and place.in_branch)
+        site, blocking = next(self._sites), place.blocking or (may_block and self._chance(0.1))
+        timeout = self._random.choice((0.03, 0.5)) if self._chance(0.15) else None
+        attempts = self._random.choice((1, 1, 3))
+        return Call(
+            site,
+            Declared(f"{kind}{site}", kind, attempts, None if blocking else timeout, **declared),
+            blocking,
+            self._random.choice(DURATIONS),
+            self._random.choice((0, 0, 0.4)),
+            caught=place.in_branch or self._chance(0.5 if place.in_call else 0.9),
+        )
+
+    def _with_body(self, call, place):
+        if call.declared.workspace or not (place.room and self._chance(0.3)):
+            return call
+        in_effect = place.in_effect or call.declared.kind == "effect"
+        inside = Place(place.room - 1, call.blocking, in_call=True, in_effect=in_effect)
+        return replace(call, body=self._sequence(inside, 3))
+
+    def _allowing_files(self, call, place, rate):
+        # On the event loop, a `def` call inside another cannot wait for the workspace.
+        allowed = not (call.blocking and place.in_call and self._is_async)
+        workspace = allowed and self._chance(rate)
+        return replace(call, declared=call.declared._replace(workspace=workspace))
+
+    def _step(self, place):
+        call = self._allowing_files(self._call(place, "step"), place, 0.35)
+        return self._with_body(replace(call, follows_path=not place.in_call), place)
+
+    def _effect(self, place):
+        kinds = ({}, {"idempotent": True}, {"reconcile": True}, {"in_doubt": "raise"})
+        call = self._call(place, "effect", **self._random.choice(kinds))
+        return self._with_body(self._allowing_files(call, place, 0.1), place)
+
+    def _equal_call(self, place):
+        kind = self._random.choice(("step", "effect"))
+        call = self._call(place, kind)
+        first = self._equal.setdefault((kind, call.blocking), call)
+        return replace(call, declared=first.declared)
+
+    def _wait(self, place):
+        kind = "sleep" if place.in_effect else self._random.choice(("sleep", "signal", "approval"))
+        seconds = self._random.choice((0, 0.05, 0.6, 4) + (() if kind == "sleep" else (None,)))
+        return Call(next(self._sites), Declared(kind, kind), place.blocking, seconds)
+
+    def _child(self, place):
+        child = Generator(self._random, self._generation + 1).program()
+        return Call(next(self._sites), Declared("spawn", "spawn"), place.blocking, child=child)
+
+    def _nap(self, place):
+        return Nap(self._random.choice((0.001, 0.05, 0.4, 2)))
+
+    def _timeout(self, place):
+        call = self._random.choice((self._step, self._effect, self._wait))(place)
+        return Timeout(self._random.choice((0.002, 0.03, 0.2, 2)), call)
+
+    def _branches(self, place):
+        race = self._chance(0.4)
+        inside = place._replace(room=place.room - 1, in_branch=True, in_race=place.in_race or race)
+        branches = tuple(self._sequence(inside, 2) for _ in range(self._random.randint(2, 3)))
+        # Without scopes, only the order of delivery tells equal calls apart.
+        return Branches(next(self._sites), branches, race, scoped=self._naps or place.in_call)
+
+
+def listing(program):
+    """A program's lines, for a person to read."""
+    yield f"{'async ' * program.is_async}def task, with a budget of {program.budget}"
+    yield from _lines(program.body, 1)
+    yield "on cancel"
+    yield from _lines(program.cleanup, 1)
+
+
+def _lines(nodes, depth):
+    indent = "    " * depth
+    for node in nodes:
+        match node:
+            case Call(declared=declared):
+                defaults = Declared._field_defaults
+                options = {k: v for k, v in declared._asdict().items() if v != defaults.get(k, v)}
+                options |= {"seconds": node.seconds, "failure_rate": node.failure_rate}
+                words = " ".join(f"{name}={value}" for name, value in options.items() if value != 0)
+                words += " def" * node.blocking + " uncaught" * (not node.caught)
+                yield f"{indent}{node.site}: {declared.name} {words}"
+                yield from _lines(node.body, depth + 1)
+            case Timeout():
+                yield f"{indent}timeout {node.seconds}"
+                yield from _lines([node.call], depth + 1)
+            case Branches():
+                for number, branch in enumerate(node.branches):
+                    yield f"{indent}{'race' if node.race else 'gather'} {node.site}.{number}"
+                    yield from _lines(branch, depth + 1)
+            case Nap():
+                yield f"{indent}nap {node.seconds}"

@@ -1,0 +1,275 @@
+"""One scenario: a generated program on a fleet of virtual workers, with faults at random events."""
+
+import itertools
+from collections import Counter
+from functools import partial
+from random import Random
+from typing import NamedTuple
+from unittest.mock import patch
+
+from outlast.runtime.requests import rewinding
+from outlast.runtime.scheduling import scheduler
+from outlast.state import call as stored
+from outlast.state.entries import Created
+from outlast.state.errors import UsageError
+from outlast.state.request import Request
+from tests.simulation.driver import LEASE_S, Excused, Execution
+from tests.simulation.model import Model, Violation
+from tests.simulation.person import Person
+from tests.simulation.programs import Call, Generator
+from tests.simulation.store import Store
+from tests.simulation.tasks import Clock
+
+FAULTS = {
+    "crash": 8,
+    "lost machine": 2,
+    "lost reply": 4,
+    "expired lease": 3,
+    "freeze": 3,
+    "drain": 3,
+    "changed code": 0.5,
+    "pause": 2,
+    "cancel": 0.5,
+    "rewind": 1.5,
+    "fork": 0.5,
+}
+"""How often each is chosen. Each has a method of `Simulation`, which says whether it struck."""
+
+MOST_FAULTS = 16
+MOST_EVENTS = 10_000
+"""After the last fault. A run that needs more is going round in circles."""
+
+_SETS_IN_A_FIXED_ORDER = patch.object(stored.Call, "__hash__", lambda call: call.number)
+"""Otherwise a set of calls is ordered by their addresses in memory, which no seed repeats."""
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random, self.clock = Random(seed), Clock()
+        self.model = Model(lambda: self.clock.now, LEASE_S)
+        self.store = Store(self.clock, self.random, self.model, self._changed)
+        self.faults = Counter()
+        self.log = []
+        """The time, the kind and the run of each fault."""
+        self.reached = set()
+        """The states of calls, and the phases of executions."""
+        self._person = Person(self)
+        self._names = itertools.count(1)
+        self._executions = {}
+        """By lease, those whose processes are alive."""
+        self._to_reword, self._reworded = set(), set()
+
+    def run(self, program=None):
+        """Runs this program, or a generated one. Raises `Violation` if a guarantee is broken."""
+        # Generated runs are short, so in half of the scenarios short runs stay in memory too.
+        stay = {"STAY_MIN_CALLS": self.random.choice((1, 100)), "STAY_PER_CALL_S": 0.5}
+        self.create("run", program or Generator(self.random).program())
+        try:
+            with patch.multiple(scheduler, **stay), _SETS_IN_A_FIXED_ORDER:
+                self._inject_faults()
+                self._advance(MOST_EVENTS)
+            self.model.finished({id: run.status for id, run in self.store.runs.items()})
+        except Excused:
+            self.faults.clear()
+        finally:
+            for execution in [*self._executions.values()]:
+                self._kill(execution)
+
+    def _inject_faults(self):
+        random = self.random
+        gap = random.choice((12, 30, 80))
+        for _ in range(MOST_FAULTS):
+            goes_on = self._advance_to_next_fault(gap)
+            if not goes_on and random.random() < 0.5:
+                return
+            runs = [*self.store.runs.values()]
+            run = random.choice([run for run in runs if run.lease] or runs)
+            if random.random() < 0.2 and goes_on:
+                self._person.signal(run)
+            [kind] = random.choices([*FAULTS], [*FAULTS.values()]) if goes_on else ["rewind"]
+            if getattr(self, "_" + kind.replace(" ", "_"))(run):
+                self._count(kind, run)
+
+    def _advance_to_next_fault(self, gap):
+        """Most can go wrong around an effect, so many faults wait for one to start."""
+        if self.random.random() < 0.3:
+            begun = self.model.effects_begun
+            for _ in range(gap):
+                if self.model.effects_begun > begun or not self.clock.step():
+                    return self._advance(self.random.randint(0, 3))
+        return self._advance(self.random.randint(1, gap))
+
+    def _advance(self, events):
+        """Returns False if nothing is left to happen."""
+        return all(self.clock.step() for _ in range(events))
+
+    def _count(self, kind, run):
+        self.faults[kind] += 1
+        self.log.append((self.clock.now, kind, run.id))
+
+    def new_name(self):
+        return f"n{next(self._names)}"
+
+    def create(self, id, program, parent=None):
+        budget = {"coins": program.budget} if program.budget else None
+        self.store.create(id, program, Created(name="task", parent=parent, budget=budget))
+
+    # The fleet.
+
+    def _changed(self, run):
+        self._person.notice(run)
+        if run.lease is None:
+            self._offer(run)
+        elif execution := self._holder(run):
+            execution.poll_inbox()
+
+    def _offer(self, run):
+        due = self.clock.now if run.inbox else run.wake_at
+        if due is not None:
+            self.clock.after(max(0, due - self.clock.now) + 0.001, partial(self._take_if_due, run))
+
+    def _take_if_due(self, run):
+        is_due = run.inbox or (run.wake_at is not None and run.wake_at <= self.clock.now)
+        if run.lease is None and is_due:
+            self._start(run)
+
+    def _take_over(self, run, lease, cause):
+        if run.lease is lease:
+            self._start(run, (cause, self.clock.now))
+            if old := self._executions.get(lease):
+                old.process.after(self.random.choice((0.01, 0.5, 3)), old.hear_of_lost_lease)
+
+    def _start(self, run, interruption=None):
+        execution = Execution(self, run, interruption)
+        self._executions[execution.lease] = execution
+
+    def _holder(self, run):
+        return self._executions.get(run.lease)
+
+    def left(self, execution):
+        """A process ends with its execution, unless it has a thread that could not be stopped."""
+
+        def end():
+            if execution.process.tasks:
+                execution.process.after(0.5, end)
+            else:
+                self._kill(execution)
+
+        execution.process.after(0, end)
+
+    def _kill(self, execution):
+        del self._executions[execution.lease]
+        execution.process.close()
+
+    def has_stale_workers(self, run):
+        return any(e.run is run and e.lease is not run.lease for e in self._executions.values())
+
+    def reworded(self, execution):
+        """The site that an execution's code has changed, if any. The task has passed it before."""
+        run = execution.run
+        seen = self.model.runs[run.id]
+        if execution.lease is not run.lease:
+            return None
+        self._reworded.discard(run.id)
+        calls = [node for node in run.program.body if isinstance(node, Call)]
+        sites = [call.site for call in calls if call.has_own_name and seen.known(call.site)]
+        if run.id not in self._to_reword or seen.cancelled or not sites:
+            return None
+        self._to_reword.remove(run.id)
+        self._reworded.add(run.id)
+        self._count("changed code", run)
+        return self.random.choice(sites)
+
+    def ran_changed_code(self, run):
+        return run.id in self._reworded
+
+    # Faults.
+
+    def _crash(self, run, cause="crash", noticed_after=0.01):
+        if execution := self._holder(run):
+            self._kill(execution)
+            self.clock.after(noticed_after, partial(self._take_over, run, run.lease, cause))
+        return execution
+
+    def _lost_machine(self, run):
+        return self._crash(run, "lease_expired", LEASE_S)
+
+    def _lost_reply(self, run):
+        self.store.lose_next_reply = partial(self._count, "lost reply", run)
+
+    def _expired_lease(self, run):
+        """The worker is well, but its heartbeats have not been getting through."""
+        if execution := self._holder(run):
+            self._take_over(run, run.lease, "lease_expired")
+        return execution
+
+    def _freeze(self, run):
+        if execution := self._holder(run):
+            seconds = self.random.choice((0.1, 1, LEASE_S + 0.3, LEASE_S + 1.5, 4 * LEASE_S))
+            process = execution.process
+            process.frozen_until = max(process.frozen_until, self.clock.now + seconds)
+            if seconds > LEASE_S:
+                self.clock.after(LEASE_S, partial(self._take_over, run, run.lease, "lease_expired"))
+        return execution
+
+    def _drain(self, run):
+        execution = self._holder(run)
+        if is_executing := execution and execution.scheduler:
+            execution.process.after(0, execution.drain)
+        return is_executing
+
+    def _changed_code(self, run):
+        self._to_reword.add(run.id)
+
+    def _pause(self, run):
+        return self._person.ask(run, Request("pause", {}))
+
+    def _cancel(self, run):
+        return not self.ran_changed_code(run) and self._person.cancel(run)
+
+    def _rewind(self, run):
+        return self._person.ask(run, self._rewind_request(run))
+
+    def _fork(self, run):
+        report, request = self.store.report(run), self._rewind_request(run)
+        try:
+            rewinding.fork(self.store, run, report, request, self.new_name())
+        except UsageError:
+            return False
+        return True
+
+    def _rewind_request(self, run):
+        to = self.random.randint(0, run.checkpoint)
+        return rewinding.rewind_request(self.store, run, to, note=None, undo=False)
+
+
+class Totals(NamedTuple):
+    scenarios: int
+    faults: Counter
+    reached: set
+
+
+class ScenarioFailed(AssertionError):
+    pass
+
+
+def simulate(faults, seeds):
+    """Runs the scenarios with these seeds, until they have had so many faults."""
+    scenarios, counts, reached = 0, Counter(), set()
+    for seed in seeds:
+        if counts.total() >= faults:
+            break
+        simulation = Simulation(seed)
+        try:
+            simulation.run()
+        except (Violation, Exception) as error:
+            raise ScenarioFailed(
+                f"The scenario with seed {seed} failed. {error!r}\n"
+                f"Repeat it with: python -m tests.simulation --show {seed}"
+            ) from error
+        scenarios, counts, reached = (
+            scenarios + 1,
+            counts + simulation.faults,
+            reached | simulation.reached,
+        )
+    return Totals(scenarios, counts, reached)
