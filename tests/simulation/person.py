@@ -58,25 +58,17 @@ class Person:
         elif words := report.fix():
             self._type(run, report, *words)
         elif run.status == "failed":
-            self._mend(run, report)
-
-    def _mend(self, run, report):
-        """An `InDoubt` that has ended a run tells the person to settle its effect first."""
-        self._failures[run.id] += 1
-        if self._failures[run.id] > MOST_FAILURES:
-            return self.cancel(run)
-        if report.history.error.type == "InDoubt":
-            for effect in map(report.effect, report.history.ledger.entries.values()):
-                is_named = report.history.error.message.startswith(f"{effect.name} ")
-                if is_named and effect.status == "in_doubt":
-                    return self._resolve(run, report, effect.call)
-        return self.ask(run, Request("resume", {}))
+            self._failures[run.id] += 1
+            if self._failures[run.id] > MOST_FAILURES:
+                self.cancel(run)
+            else:
+                self.ask(run, Request("resume", {}))
 
     def _type(self, run, report, verb, id, *words):
         target = self._store.runs[id]
         match verb, words:
             case "resume", ("--budget", total):
-                self._raise_budget(run, target, total)
+                self._raise_budget(target, total)
             case _ if target is not run:
                 pass  # The child offers the same command.
             case "resume", _:
@@ -89,14 +81,12 @@ class Person:
             case "resolve", (call, *_):
                 self._resolve(run, report, call)
 
-    def _raise_budget(self, parked, owner, total):
+    def _raise_budget(self, owner, total):
         unit, amount = total.split("=")
-        if self.ask(owner, Request("limits", {"budget": {unit: float(amount)}})):
-            for run in [*self._store.runs.values()]:
-                if owner.id in (run.id, run.parent) and run.status == "parked":
-                    self.ask(run, Request("resume", {}))
-        else:  # The budget of a run that has ended cannot be raised.
-            self.cancel(parked)
+        self.ask(owner, Request("limits", {"budget": {unit: float(amount)}}))
+        for run in [*self._store.runs.values()]:
+            if owner.id in (run.id, run.parent) and run.status == "parked":
+                self.ask(run, Request("resume", {}))
 
     def _resolve(self, run, report, call):
         """Finds out the truth, once no old worker is left that might still send the effect."""

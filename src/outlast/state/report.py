@@ -21,6 +21,7 @@ from outlast.state.entries import (
     WaitFor,
     call_id,
 )
+from outlast.state.errors import InDoubt
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
 
@@ -113,12 +114,26 @@ class Report:
             return ["resume", self.id, "--accept"]
         if status == "paused" or reason == "crash_loop":
             return ["resume", self.id]
-        for doubted in self.history.doubts():
+        for doubted in self.history.doubts() or self._doubts_that_failed_it():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
             return ["resolve", self.id, call_id(doubted.call.number), *verdict]
         return (
             self._answer_to_wait() or self.child_fix if status in ("running", "waiting") else None
         )
+
+    def _doubts_that_failed_it(self) -> list[LedgerEntry]:
+        """The effects whose `InDoubt` ended the run. Until resolved, they would end it again."""
+        history, last = self.history, self.history.status_entry
+        calls = [history.calls[n] for n in last.ended_by] if isinstance(last, Failed) else []
+        effects = (
+            history.ledger.of(inner)
+            for call in calls
+            if isinstance(call.outcome, Failure) and call.outcome.error.type == InDoubt.__name__
+            for inner in call.family()
+        )
+        return [
+            effect for effect in effects if effect and effect.status in ("in_doubt", "unstored")
+        ]
 
     def _answer_to_wait(self) -> list[str] | None:
         """The words of the command that answers an approval, or a wait for a signal."""

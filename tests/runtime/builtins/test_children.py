@@ -64,6 +64,20 @@ def test_a_child_that_reaches_an_ancestors_budget_parks_it_and_resumes_with_it(h
     assert here.run(parent([[60, 60, 60]])) == 180
 
 
+def test_the_budget_of_a_finished_run_can_be_raised_for_its_parked_child(fleet):
+    task = outlast.task(lambda: outlast.sync.spawn(spender([60, 60, 60]), id="c").id, name="leaves")
+    run = fleet.start(task(), budget={"tokens": 100})
+    child = fleet.client.get(run.result())
+    assert fleet.until(child, "parked").next.startswith("outlast resume r --budget tokens=240")
+
+    run.resume(budget={"tokens": 240})
+
+    assert child.result() == 180
+    with pytest.raises(outlast.UsageError, match="is done"):
+        run.resume(budget={"tokens": 500})
+    assert run.state().budget.limit == {"tokens": 240}
+
+
 def test_a_resume_succeeds_though_the_children_finish_the_run_before_it_ends(fleet, monkeypatch):
     run, each = fleet.start(parent([[60, 60, 60]]), budget={"tokens": 100}), Steering._each
 

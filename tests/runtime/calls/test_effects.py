@@ -60,6 +60,28 @@ def test_a_plain_effect_that_raises_is_not_retried(here, bank):
     assert bank.landed == [5]
 
 
+@pytest.mark.parametrize("inside_a_step", [False, True])
+def test_a_run_that_a_doubt_has_failed_offers_to_resolve_it(here, bank, inside_a_step):
+    bank.script = [(True, "hang")]
+    pay = bank.effect(in_doubt="raise", timeout=0.2)
+
+    @outlast.step
+    async def checkout(amount):
+        return await pay(amount)
+
+    job = paying(checkout if inside_a_step else pay)
+    with pytest.raises(outlast.InDoubt):
+        here.run(job)
+    [effect] = here.state().effects
+    assert here.state().next.startswith(f"outlast resolve r {effect.call} ")
+
+    here.do("resolve", effect.call, done="paid")
+
+    assert "resolve" not in here.state().next
+    assert here.run(job) == "paid"
+    assert bank.landed == [5]
+
+
 @pytest.mark.parametrize(
     ("options", "error"), [({}, outlast.NotDone()), ({"idempotent": True}, ConnectionError())]
 )

@@ -109,9 +109,13 @@ class Steering:
 
     async def resume(self, id: str, arguments: dict[str, Any], limits: dict[str, Any]) -> None:
         """Sets limits, resumes children and then the run, so that none wakes to another's old
-        state.
+        state. A finished run takes new limits for the sake of descendants that they have parked.
         """
         run, request = await self.row(id), Request("resume", arguments)
+        if limits and run.status in ("done", "cancelled") and await self._has_parked_descendant(id):
+            await self.ask(id, Request("limits", limits))
+            await self._to_children(id, "resume")
+            return
         await self.check(run, request)
         if limits:
             await self.ask(id, Request("limits", limits))
@@ -123,6 +127,12 @@ class Steering:
         except UsageError:
             if not (children and (await self.row(id)).status == "done"):  # They were quick.
                 raise
+
+    async def _has_parked_descendant(self, id: str) -> bool:
+        for child in await to_thread(self._store.runs, parent=id):
+            if child.status == "parked" or await self._has_parked_descendant(child.id):
+                return True
+        return False
 
     async def _to_children(self, id: str, verb: str) -> None:
         await self._each(await to_thread(self._store.families.children, id), verb, set())

@@ -93,9 +93,8 @@ def _limits(
     settings: dict[str, Any] | None = None,
     command: str | None = None,
 ) -> list[Entry]:
+    """A finished run takes them too: it may be reopened, and its limits bind its descendants."""
     entry = LimitsSet(budget=budget, deadline=deadline, settings=settings, command=command)
-    if entry.settings is None:  # A finished run may yet be reopened, with these.
-        _refuse_if(run, "done", "cancelled")
     return [entry, *_wake_if(run, entry.deadline is not None)]
 
 
