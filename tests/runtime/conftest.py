@@ -93,11 +93,11 @@ class Fleet(ExitStack):
         self.work()
         return self.queue(job, id, **options)
 
-    def work(self, *tasks, **options):
+    def work(self, *tasks, lease=10**9, **options):
         stop = threading.Event()
 
         async def main():
-            async with outlast.connect(self.store, lease=10**9, grace=0) as client:
+            async with outlast.connect(self.store, lease=lease, grace=0) as client:
                 working = asyncio.create_task(client.work(*tasks, **options))
                 while not (stop.is_set() or working.done()):
                     await asyncio.sleep(0.01)

@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar, copy_context
 
+import anyio
 import pytest
 
 import outlast
@@ -425,3 +426,21 @@ def test_a_recorded_result_beats_a_timer_that_fires_while_the_task_is_busy(here,
     here.run_to_crash(task())
     here.run(task())
     assert ran == ["first", "second", "third"]
+
+
+def test_an_anyio_scope_catches_its_own_cancellation_of_a_step(here, ran):
+    @outlast.step
+    async def slow():
+        ran.append("slow")
+        await asyncio.Event().wait()
+
+    @outlast.task
+    async def task():
+        with anyio.move_on_after(0.1) as scope:
+            await slow()
+        assert scope.cancelled_caught
+        here.crash_once()
+
+    here.run_to_crash(task())
+    here.run(task())
+    assert ran == ["slow"]

@@ -199,7 +199,9 @@ def test_a_resident_run_can_be_forked(chats):
     assert [chats.end(run), chats.end(fork)] == [["HELLO", "LEFT"], ["HELLO", "RIGHT"]]
 
 
-def test_a_resident_run_can_be_removed_and_its_id_used_again(fleet, chats):
+def test_a_resident_run_can_be_removed_and_its_id_used_again(fleet):
+    chats = Chats(fleet)
+    fleet.work(chats.task, lease=5)  # Its next heartbeat tells the worker that the run has gone.
     assert chats.start().rm() == ["r"]
     again = fleet.queue(chats.task("again"))
     again.signal("message", "afresh")

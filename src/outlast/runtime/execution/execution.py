@@ -158,6 +158,8 @@ class Caller(invocation.Invocation):
     task: SteadyTask | None = None
     """The one that runs its body. The event loop would not keep it alive."""
     waiter: asyncio.Future[None] | None = None
+    cancel_args: tuple[Any, ...] = ()
+    """Of the caller's `CancelledError`. anyio knows its own cancellations by their message."""
     mailbox: queue.SimpleQueue[bool] = field(init=False)
     """For a thread: True to run the body, and False once the call is delivered."""
 
@@ -320,8 +322,8 @@ class Execution:
             call.waiter = asyncio.Future(loop=call.loop)
             try:
                 await call.waiter
-            except asyncio.CancelledError:
-                frame = call.frame
+            except asyncio.CancelledError as error:
+                frame, call.cancel_args = call.frame, error.args
                 if self.scheduler.unwinding or frame.closed or (self.ending and not frame.owner):
                     raise
                 self.report(self.scheduler.cancel, call)
@@ -355,7 +357,7 @@ class Execution:
         if record is None or call.abandoned or self.scheduler.unwinding:
             raise Unwind
         if isinstance(record, entries.Cancellation):
-            raise asyncio.CancelledError
+            raise asyncio.CancelledError(*call.cancel_args)
         try:
             if isinstance(record, entries.Result):
                 function = call.definition.function
