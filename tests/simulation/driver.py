@@ -37,10 +37,6 @@ class Unwind(Cancelled):
     pass
 
 
-class Excused(BaseException):
-    """A timeout has fired while the task was reacting to replay, and may change its path."""
-
-
 class Frame(invocation.Frame):
     task = None
     """The task that is inside its body."""
@@ -282,12 +278,8 @@ class Execution:
 
     async def within(self, frame, seconds, work):
         with frame.timer("timeout", seconds):
-            return await tasks.within(self.loop, seconds, work, partial(self._timed_out, frame))
-
-    def _timed_out(self, frame):
-        if frame is self.frame and frame.reacting and any(call.replayed for call in frame.calls):
-            raise Excused
-        self.report(self.scheduler.timed_out, frame)
+            may_expire = partial(self.report, self.scheduler.may_time_out, frame)
+            return await tasks.within(self.loop, seconds, work, may_expire)
 
     def spend(self, frame):
         self.scheduler.spend(frame.owner, {"coins": 1})

@@ -13,7 +13,7 @@ from outlast.state import call as stored
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
-from tests.simulation.driver import LEASE_S, Excused, Execution
+from tests.simulation.driver import LEASE_S, Execution
 from tests.simulation.model import Model, Violation
 from tests.simulation.person import Person
 from tests.simulation.programs import Call, Generator
@@ -69,8 +69,6 @@ class Simulation:
                 self._inject_faults()
                 self._advance(MOST_EVENTS)
             self.model.finished({id: run.status for id, run in self.store.runs.items()})
-        except Excused:
-            self.faults.clear()
         finally:
             for execution in [*self._executions.values()]:
                 self._kill(execution)

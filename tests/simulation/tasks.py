@@ -6,6 +6,8 @@ from collections import deque
 
 TURN_S = 0.0001
 """How long one turn of a loop takes."""
+PUT_OFF_S = 0.002
+"""How soon a timeout that may not fire yet asks again."""
 
 
 class Cancelled(BaseException):
@@ -202,16 +204,19 @@ async def join(loop, tasks):
         raise cancelled
 
 
-async def within(loop, seconds, work, on_expiry):
+async def within(loop, seconds, work, may_expire):
     """As `asyncio.timeout`: raises `Expired`, unless the work outlasts the cancellation."""
     task, cancels, state = loop.current, loop.current.cancels, "set"
 
     def expire():
         nonlocal state
-        if state == "set":
+        if state != "set":
+            return
+        if may_expire():
             state = "expired"
-            on_expiry()
             task.cancel()
+        else:
+            loop.call_later(PUT_OFF_S, expire)
 
     loop.call_later(seconds, expire)
     try:

@@ -24,6 +24,9 @@ from outlast.runtime.concurrency.waiting import running_loop
 TURNS = 64
 """Turns of a busy loop that count as settled. Generated programs needed up to 30."""
 
+PUT_OFF_S = 0.002
+"""How soon a timeout that may not fire yet asks again."""
+
 _TIMEOUTS = ("asyncio.timeouts", "asyncio.tasks", "anyio._backends._asyncio")
 """The modules whose timers cancel a task. Any other timer is taken to wake one."""
 
@@ -55,8 +58,9 @@ class Activity:
         """Starts a task for the Python frame `caller`. `create` is the loop's own method."""
         return create(coroutine, **more)
 
-    def timed_out(self) -> None:
-        """One of its timeouts is about to cancel a task."""
+    def may_time_out(self) -> bool:
+        """Whether one of its timeouts may cancel a task now, or must be put off."""
+        return True
 
     def _add_timer(self, timer: Timer) -> None:
         if isinstance(self._timers, list) and len(self._timers) < self._prune_at:
@@ -173,15 +177,22 @@ def _set_timer(
     if (activity := current_activity.get()) is None or callback is _time_out:
         return schedule(when, callback, *args, context=context)
     if is_timeout := getattr(callback, "__module__", "") in _TIMEOUTS:
-        callback, args = _time_out, (activity, callback, *args)
-    handle, now = schedule(when, callback, *args, context=context), time.monotonic()
+        callback, args = _time_out, (activity, lambda: handle, partial(callback, *args))
+    handle: asyncio.Handle = schedule(when, callback, *args, context=context)
+    now = time.monotonic()
     activity._add_timer(Timer(now, now + seconds, is_timeout, handle))
     return handle
 
 
-def _time_out(activity: Activity, callback: Callable[..., Any], *args: Any) -> None:
-    activity.timed_out()
-    callback(*args)
+def _time_out(
+    activity: Activity, handle: Callable[[], asyncio.Handle], fire: Callable[[], Any]
+) -> None:
+    if handle().cancelled():  # Its block has ended since it was put off.
+        return
+    if activity.may_time_out():
+        fire()
+    else:
+        asyncio.get_running_loop().call_later(PUT_OFF_S, _time_out, activity, handle, fire)
 
 
 def _create_task(loop: Any, create: Callable[..., Any], coro: Any, **more: Any) -> Any:

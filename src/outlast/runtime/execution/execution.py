@@ -98,8 +98,8 @@ class Frame(invocation.Frame, Activity):
     def outwards(self) -> Iterator[Caller]:
         return cast(Iterator[Caller], super().outwards())
 
-    def timed_out(self) -> None:
-        self.execution.report(self.execution.scheduler.timed_out, self)
+    def may_time_out(self) -> bool:
+        return self.execution.report(self.execution.scheduler.may_time_out, self)
 
     def own_work(self) -> list[OwnWork]:
         now = time.monotonic()

@@ -31,7 +31,7 @@ Phases of the execution
     UNWINDING   Every caller is unwound, and nothing more is recorded.
 
 Events
-    from the task      identify, ask, cancel, timed_out, spend, emit, task_ended
+    from the task      identify, ask, cancel, may_time_out, spend, emit, task_ended
     from a body        body_started, body_exited, body_ended
     from the store     committed, limits_read, child_seen, requests_answered
     from the files     files_captured, job_done
@@ -315,9 +315,16 @@ class Scheduler:
                 call.state = READY
             self._cancel(call)
 
-    def timed_out(self, frame: Frame) -> None:
-        """One of the body's own timeouts has fired. What follows is no reaction to a record."""
-        frame.reacting = False
+    def may_time_out(self, frame: Frame) -> bool:
+        """Whether one of the body's own timeouts may fire now. If not, the driver asks again soon.
+
+        While the task reacts to replay, `cancel` could not tell a timer's doing from the task's.
+        """
+        oldest = min(frame.position, frame.next_turn() or math.inf)
+        if frame is self.root and frame.reacting and oldest <= frame.last_recorded:
+            self._watch(self._loop)
+            return False
+        return True
 
     def spend(self, call: Invocation, amounts: dict[str, float]) -> None:
         spent = call.spent = call.spent or {}
