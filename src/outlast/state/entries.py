@@ -56,7 +56,7 @@ class CallHeader(NamedTuple):
     """The number of the call that this one is inside."""
     scope: tuple[str, ...] = ()
     branch: tuple[bytes, ...] = ()
-    """The tasks of `asyncio.as_completed` that it was made in, outermost first."""
+    """Inside `asyncio.as_completed`, what tells it from the equal calls of other branches."""
 
 
 class ErrorSummary(NamedTuple):

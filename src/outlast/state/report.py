@@ -32,9 +32,10 @@ _DOUBTS = (
 )
 
 _UNORDERED = (
-    "The task's calls came in another order on replay, because asyncio.as_completed starts its "
-    "coroutines in an order that differs on each replay. Use outlast.as_completed instead, or "
-    "accept the change."
+    "Its calls cannot be matched with their records, because asyncio.as_completed starts its "
+    "coroutines in another order on each replay. Use outlast.as_completed instead, which mends "
+    "new runs, and this one too if data tells its coroutines apart. If you accept the change, "
+    "equal calls may get each other's results."
 )
 
 

@@ -258,3 +258,28 @@ def test_a_run_that_waits_beside_its_own_timer_does_not_spin(here, monkeypatch):
 
     seconds = here.run(task())
     assert 0 < len(ticks) < 30 * seconds
+
+
+@pytest.mark.parametrize("then", ["its step returns", "the run continues"])
+def test_the_loser_of_a_race_between_two_signals_stays_unread(fleet, then):
+    async def race():
+        waits = [outlast.receive("a"), outlast.receive("b")]
+        _, [loser] = await outlast.wait_tasks(waits, return_when=asyncio.FIRST_COMPLETED)
+        time.sleep(0.2)  # Its record is durable by now, and waits for its turn.
+        loser.cancel()
+
+    @outlast.task
+    async def task(again=False):
+        if then == "its step returns":
+            await outlast.step(race)()
+        elif not again:
+            await race()
+            outlast.now()
+            await outlast.continue_with(task(True))
+        return await outlast.receive("b", timeout=0)
+
+    run = fleet.queue(task())
+    run.signal("a", 1)
+    run.signal("b", 2)
+    fleet.work(task)
+    assert run.result() == 2

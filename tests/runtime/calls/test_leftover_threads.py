@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ import pytest
 import uvloop
 
 import outlast
+from outlast.runtime.execution import bodies
 
 SLOW_S = 0.6
 
@@ -189,3 +191,36 @@ def test_a_tasks_own_timer_keeps_the_run_on_its_worker(here, run_loop, give_up):
 
     here.run_on(run_loop, task())
     assert entries == [1]
+
+
+def test_an_effect_whose_own_pool_never_ends_is_left_in_doubt(here, pool, monkeypatch, caplog):
+    monkeypatch.setattr(bodies, "WARN_AFTER_S", 0)
+    monkeypatch.setattr(bodies, "OWN_POOL_S", 0.5)
+    over = threading.Event()
+
+    @outlast.effect(reconcile=lambda: pytest.fail("it was reconciled beside its thread"))
+    def send():
+        pool.submit(over.wait)
+        raise ConnectionError
+
+    try:
+        assert here.run_to_park(outlast.task(send)()).reason == "in_doubt"
+    finally:
+        over.set()
+    assert "waits for a thread that it left" in caplog.text
+
+
+def test_a_run_is_not_suspended_between_its_own_timer_and_its_next_call(here):
+    poll = outlast.step(lambda turn: turn, name="poll")
+
+    @outlast.task
+    async def task():
+        stop = asyncio.create_task(outlast.receive("stop"))
+        for turn in range(2):
+            await asyncio.sleep(0.25)
+            time.sleep(0.25)
+            poll(turn)
+        stop.cancel()
+
+    here.run(task(), deadline=20)
+    assert here.events("waiting") == []

@@ -2,10 +2,12 @@ import asyncio
 import inspect
 import random
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Union
 
 import pytest
+from pydantic import BaseModel, Field
 
 import outlast
 from outlast.state import data
@@ -193,3 +195,64 @@ def test_a_retry_rule_takes_exception_types_however_they_are_grouped(here, on):
     with pytest.raises(TypeError, match=r"^$"):
         here.run(outlast.task(flaky)())
     assert errors == []
+
+
+def test_a_step_that_raises_no_ordinary_exception_fails_the_run(here):
+    class Panic(BaseException): ...
+
+    @outlast.step
+    async def panics():
+        raise Panic
+
+    with pytest.raises(Panic):
+        here.run(outlast.task(panics)())
+    assert here.state().status == "failed"
+
+
+def test_a_retry_rule_and_a_signals_type_may_use_the_clock(here):
+    class Message(BaseModel):
+        at: datetime = Field(default_factory=outlast.now)
+
+    errors = [ConnectionError()]
+
+    @outlast.step(retry=outlast.Retry(on=lambda _: outlast.now().year * 0))
+    def flaky():
+        if errors:
+            raise errors.pop()
+
+    @outlast.task
+    def task():
+        flaky()
+        here.crash_once()
+        return outlast.sync.receive("message", Message).at.year
+
+    here.run_to_crash(task())
+    here.do("signal", "message", {})
+    assert here.run(task()) >= 2026
+
+
+@pytest.mark.parametrize("mark", [outlast.step, outlast.effect(idempotent=True)])
+def test_the_end_of_the_applications_loop_is_no_failure_of_a_call_in_flight(here, mark):
+    began = []
+
+    async def request():
+        began.append(1)
+        await asyncio.sleep(3600 if len(began) == 1 else 0)
+
+    @mark
+    async def fetch():
+        await asyncio.gather(request())
+        return "fetched"
+
+    async def serve():
+        async with outlast.connect(here.store) as client:
+            await client.run(task(), id="r")
+
+    async def main():
+        serving = asyncio.create_task(serve())
+        while not (began or serving.done()):
+            await asyncio.sleep(0.01)
+
+    task = outlast.task(fetch)
+    asyncio.run(main())
+    assert here.run(task()) == "fetched"

@@ -2,9 +2,13 @@
 
 import asyncio
 import itertools
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from functools import partial
 
 import pytest
+from pydantic import SecretStr
 
 import outlast
 from tests.support import set_order
@@ -334,3 +338,109 @@ def test_branches_inside_a_call_keep_the_results_of_their_equal_calls(here, mark
         here.run_to_crash(task())
     here.run(task())
     assert accounts.given == {"bob": {0}, "ann": {1}}
+
+
+@pytest.mark.parametrize("differ_by", ["objects", "data, beside a clock"])
+def test_equal_calls_after_each_branchs_first_record_go_by_their_order(here, crash, differ_by):
+    accounts, verify = Accounts(), outlast.step(partial(asyncio.sleep, 0), name="verify")
+
+    @outlast.task
+    async def task():
+        began = time.time()
+
+        async def one(user):
+            await verify(str(user))
+            return await accounts.open_for(user), began
+
+        users = map(Opaque, USERS) if differ_by == "objects" else USERS
+        for branch in asyncio.as_completed([one(user) for user in users]):
+            await branch
+        here.crash_once()
+
+    crash(task())
+    here.run(task())
+    accounts.check()
+
+
+def test_rounds_of_as_completed_with_new_objects_resume(here, crash):
+    accounts, clients = Accounts(), []
+
+    async def one(client, turn, user):
+        await accounts.open_for(f"{turn}{user}")
+
+    @outlast.task
+    async def task():
+        for turn in range(2):
+            clients.append(object())
+            for branch in asyncio.as_completed([one(clients[-1], turn, user) for user in USERS]):
+                await branch
+        here.crash_once()
+
+    crash(task())
+    here.run(task())
+    accounts.check()
+
+
+def test_branches_that_differ_only_in_a_secret_do_not_swap_results(here, crash):
+    accounts = Accounts()
+
+    async def one(key):
+        await accounts.open_for(key.get_secret_value())
+
+    @outlast.task
+    async def task():
+        for branch in asyncio.as_completed([one(SecretStr(user)) for user in USERS]):
+            await branch
+        here.crash_once()
+
+    crash(task())
+    assert not resume_or_park(here, task())
+    accounts.check()
+
+
+def test_a_branchs_own_equal_calls_keep_their_order_whichever_ends_first(here, crash):
+    delays, given = iter([0.05, 0]), []
+
+    @outlast.step
+    async def draw():
+        await asyncio.sleep(delay := next(delays))
+        return delay
+
+    async def both():
+        given.append(await asyncio.gather(draw(), draw()))
+
+    @outlast.task
+    async def task():
+        await next(iter(asyncio.as_completed([both()])))
+        here.crash_once()
+
+    crash(task())
+    here.run(task())
+    assert given == [[0.05, 0]] * 2
+
+
+def test_as_completed_works_under_the_applications_task_factory(here):
+    accounts = Accounts()
+
+    @outlast.task
+    async def task():
+        loop = asyncio.get_running_loop()
+        loop.set_task_factory(lambda loop, coroutine: asyncio.Task(coroutine, loop=loop))
+        return sorted([await one for one in asyncio.as_completed(map(accounts.open_for, USERS))])
+
+    assert here.run(task()) == USERS
+
+
+def test_calls_on_two_loops_inside_one_step_do_not_wait_for_each_other(here):
+    nap = outlast.step(asyncio.sleep, name="nap")
+
+    async def through_a_blocking_wrapper():
+        await asyncio.sleep(0)
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(copy_context().run, asyncio.run, nap(0.05, "second")).result()
+
+    @outlast.step
+    async def outer():
+        return await asyncio.gather(nap(0, "first"), through_a_blocking_wrapper())
+
+    assert here.run(outlast.task(outer)()) == ["first", "second"]

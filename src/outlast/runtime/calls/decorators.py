@@ -1,6 +1,7 @@
 """`step` and `effect`: the way in for every call."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar, cast, overload
 
@@ -160,6 +161,8 @@ async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:
 def _recording_frame(definition: Definition) -> Frame | None:
     """The frame that records a call made here. None where the function is just a function."""
     frame = current_frame()
+    if frame and frame.execution.deciding_thread == threading.get_ident():
+        frame = None  # A retry rule or a validator is no part of the task, and is not replayed.
     if frame is None and definition.effect:
         raise UsageError(
             f"The effect {definition.name} was called outside a run, where no ledger would hold "

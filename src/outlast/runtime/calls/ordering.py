@@ -34,14 +34,15 @@ async def wait_tasks(
 def _start(aws: Iterable[Awaitable[T]]) -> list[asyncio.Future[T]]:
     if inspect.isawaitable(aws):
         raise TypeError(f"Expected a list of awaitables, not a {type(aws).__name__}.")
-    frame, loop = current_frame(), asyncio.get_running_loop()
-    # As branches they find the records of a run that began with `asyncio.as_completed`.
-    return [
-        frame.start_branch(loop, one, shuffled=False)
-        if frame and inspect.iscoroutine(one)
-        else asyncio.ensure_future(one)
-        for one in dict.fromkeys(aws)
-    ]
+    frame, group = current_frame(), object()
+
+    def start(one: Awaitable[T]) -> asyncio.Future[T]:
+        if frame and inspect.iscoroutine(one):
+            # As a branch it finds the records of a run that began with `asyncio.as_completed`.
+            return frame.branch_context(group, one, False).run(asyncio.create_task, one)
+        return asyncio.ensure_future(one)
+
+    return [start(one) for one in dict.fromkeys(aws)]
 
 
 class Completions(Generic[T]):

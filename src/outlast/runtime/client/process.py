@@ -133,7 +133,7 @@ class Stopper:
             self.signal = number
         else:
             self._requests.put(True)
-        if self._grace_is_over and in_run():
+        if self._grace_is_over and in_run() and _is_in_a_task():
             raise Unwind
 
     @contextmanager
@@ -184,3 +184,8 @@ class Stopper:
             # Interrupt a `def` step that is holding the main thread.
             self._signalled_self = True
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _is_in_a_task() -> bool:
+    """A loop's plain callbacks can have a run's context too, and must not be unwound."""
+    return running_loop() is not None and asyncio.current_task() is not None

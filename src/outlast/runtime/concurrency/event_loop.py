@@ -47,7 +47,7 @@ class Activity:
     _timers: tuple[()] | list[Timer] = ()
     _prune_at = 16
     jobs: dict[Future[Any], bool] | None = None
-    """Its unfinished work in pools of threads, and whether that came through the event loop."""
+    """Its unfinished work in pools of threads, and whether each is in the default executor."""
 
     def timers(self) -> list[Timer]:
         """Those that are pending. One that is just due may not have fired yet."""
@@ -69,9 +69,9 @@ class Activity:
             self._timers = [*self.timers(), timer]
             self._prune_at = max(16, 2 * len(self._timers))
 
-    def _add_job(self, job: Future[Any], through_loop: bool) -> None:
+    def _add_job(self, job: Future[Any], in_default_executor: bool) -> None:
         jobs: dict[Future[Any], bool] = vars(self).setdefault("jobs", {})
-        jobs[job] = through_loop
+        jobs[job] = in_default_executor
         job.add_done_callback(lambda _: jobs.pop(job, None))
 
 
@@ -203,22 +203,22 @@ def _create_task(loop: Any, create: Callable[..., Any], coro: Any, **more: Any) 
 
 # A thread goes on when the task that awaits it is cancelled, so its body must wait for it.
 
-_through_loop = contextvars.ContextVar("outlast_through_loop", default=False)
+_in_default_executor = contextvars.ContextVar("outlast_in_default_executor", default=False)
 
 
 def _run_in_executor(run: Callable[..., Any], executor: Any, func: Any, *args: Any) -> Any:
     if not (executor is None or isinstance(executor, ThreadPoolExecutor)):
         executor = _WatchedExecutor(executor)
-    token = _through_loop.set(True)
+    token = _in_default_executor.set(executor is None)
     try:
         return run(executor, func, *args)
     finally:
-        _through_loop.reset(token)
+        _in_default_executor.reset(token)
 
 
 def _watched(job: Future[Any]) -> Future[Any]:
     if activity := current_activity.get():
-        activity._add_job(job, _through_loop.get())
+        activity._add_job(job, _in_default_executor.get())
     return job
 
 

@@ -2,19 +2,29 @@
 
 import asyncio
 import inspect
+import logging
 import os
 import sys
+import time
 from collections.abc import Callable
+from concurrent import futures
+from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from typing import Any, NoReturn
 
-from outlast.runtime.concurrency.waiting import Unwind, block, blocking, in_thread, off_loop
+from outlast.runtime.concurrency.waiting import Unwind, block, blocking, in_thread, off_loop, ready
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import is_async
 from outlast.runtime.scheduling.invocation import Outcome
 from outlast.state.errors import BadValue, NotDone
 
 Work = Callable[[], Any]
+
+WARN_AFTER_S, OWN_POOL_S = 5.0, 60.0
+"""How long a body's leftover threads are waited for in silence, and at all if in its own pool."""
+
+log = logging.getLogger("outlast")
 
 
 def run_blocking(definition: Definition, work: Work, is_hook: bool) -> Outcome:
@@ -89,6 +99,26 @@ def _raised(definition: Definition, error: Exception | asyncio.CancelledError) -
     if isinstance(error, ExceptionGroup) and error.subgroup(MemoryError):
         raise MemoryError from error
     return Outcome(error=error, how="raised")
+
+
+async def outwait(definition: Definition, jobs: dict[Future[Any], bool], all_pools: bool) -> bool:
+    """Waits for work that a body has left in threads. Returns whether that has ended.
+
+    Work in the default executor is always waited for. In another pool it may be meant to last.
+    """
+    began, warned = time.monotonic(), False
+    while left := [job for job, is_default in [*jobs.items()] if is_default or all_pools]:
+        waited = time.monotonic() - began
+        if waited > max(OWN_POOL_S, definition.timeout or 0) and not any([*jobs.values()]):
+            return False
+        if waited > WARN_AFTER_S and not warned:
+            warned = True
+            log.warning(
+                "%s has ended, and the run waits for a thread that it left.", definition.name
+            )
+        with suppress(asyncio.CancelledError, futures.CancelledError):
+            await ready(left[0], timeout=1)
+    return True
 
 
 def exit_forked_child(error: BaseException) -> NoReturn:

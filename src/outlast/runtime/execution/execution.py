@@ -12,12 +12,12 @@ import contextvars
 import itertools
 import os
 import queue
+import threading
 import time
 import uuid
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast
@@ -30,9 +30,14 @@ from outlast.runtime.concurrency.event_loop import (
     current_activity,
 )
 from outlast.runtime.concurrency.outages import retry_while_store_is_down
-from outlast.runtime.concurrency.tasks import OrderedTask, arguments_of, is_inside_as_completed
-from outlast.runtime.concurrency.waiting import Unwind, block, ready, running_loop, soon, wake
-from outlast.runtime.declaring.definition import Definition, short_hash
+from outlast.runtime.concurrency.tasks import (
+    OrderedTask,
+    as_completed_frame,
+    tell_apart,
+    variables_of,
+)
+from outlast.runtime.concurrency.waiting import Unwind, block, running_loop, soon, wake
+from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import bodies
@@ -114,31 +119,40 @@ class Frame(invocation.Frame, Activity):
         return work
 
     def create_task(self, loop: Any, create: Any, coroutine: Any, caller: Any, **more: Any) -> Any:
-        if is_inside_as_completed(caller):
-            return self.start_branch(loop, coroutine, shuffled=True)
+        if as_completed := as_completed_frame(caller):
+            return self.branch_context(as_completed, coroutine, True).run(create, coroutine, **more)
         if loop.get_task_factory():
             return create(coroutine, **more)
         if isinstance(parent := running_loop() and asyncio.current_task(), OrderedTask):
             identity = hash((hash(parent), next(parent.children)))
         else:
-            self._tasks = self._tasks or itertools.count()
-            address = int.from_bytes(self.owner.address) if self.owner else 0
-            identity = hash((self.execution.history.created.time, address, next(self._tasks)))
+            branch, self._tasks = self.branch, self._tasks or itertools.count()
+            place = b"".join(
+                (self.owner.address if self.owner else b"", *(branch.path if branch else ()))
+            )
+            number = next(branch.tasks if branch else self._tasks)
+            identity = hash((self.execution.history.created.time, int.from_bytes(place), number))
         return OrderedTask(coroutine, identity, loop=loop, **more)
 
-    def start_branch(self, loop: Any, coroutine: Any, *, shuffled: bool) -> asyncio.Task[Any]:
-        """Starts one of the tasks of an `as_completed`."""
-        (data, objects), outer = arguments_of(coroutine), self.branch
-        path = (*(outer.path if outer else ()), short_hash(data)[:8])
-        branch = Branch(path, shuffled or bool(outer and outer.shuffled), objects)
-        with self.execution.lock:
-            branch = addresses_of(self, self.execution.history).add_branch(branch)
+    def branch_context(self, group: object, coroutine: Any, shuffled: bool) -> contextvars.Context:
+        """The context for one of the tasks that the `as_completed` called `group` starts."""
+        outer, groups = self.branch, vars(self).setdefault("_groups", {})
+        if group not in groups:  # This runs once all have been created, and before any starts.
+            groups[group] = []
+            asyncio.get_running_loop().call_soon(self._name_branches, group, outer)
+        branch = Branch(shuffled or bool(outer and outer.shuffled), (b"",))
+        groups[group].append((branch, variables_of(coroutine)))
         context = contextvars.copy_context()
         context.run(current_branch.set, (self, branch))
-        if loop.get_task_factory():
-            return cast(asyncio.Task[Any], loop.create_task(coroutine, context=context))
-        identity = hash((self.execution.history.created.time, int.from_bytes(b"".join(path))))
-        return OrderedTask(coroutine, identity, loop=loop, context=context)
+        return context
+
+    def _name_branches(self, group: object, outer: Branch | None) -> None:
+        branches, variables = zip(*vars(self)["_groups"].pop(group), strict=True)
+        for branch, (digest, ambiguous) in zip(branches, tell_apart(variables), strict=True):
+            branch.path = (*(outer.path if outer else ()), digest)
+            branch.ambiguous = ambiguous or bool(outer and outer.ambiguous and not outer.anchored)
+        with self.execution.lock:
+            addresses_of(self, self.execution.history).paths.update(b.path for b in branches)
 
 
 current_frame = cast(Callable[[], Frame | None], current_activity.get)
@@ -236,6 +250,8 @@ class Execution:
         self.emptied = Future[None]()
         """Set once it is unwinding, and no call is left."""
         self._pid = os.getpid()
+        self.deciding_thread: int | None = None
+        """The thread that is inside the scheduler, which may run a retry rule or a validator."""
         self._todo: deque[do.Action] = deque()
         self._reads: deque[Callable[[], None]] = deque()
         journal.on_commit = partial(self.report, self.scheduler.committed)  # type: ignore[call-arg]
@@ -252,10 +268,15 @@ class Execution:
     def report(self, event: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Gives the scheduler an event, by calling that method of it, and acts on what follows."""
         with self.lock:
-            answer = event(*args, **kwargs)
+            self.deciding_thread = threading.get_ident()
+            try:
+                answer = event(*args, **kwargs)
+                actions = self.scheduler.take_actions()
+            finally:
+                self.deciding_thread = None
             # A handler may report an event too, and that one's actions must follow these.
             todo = self._todo
-            todo += self.scheduler.take_actions()
+            todo += actions
             while todo:
                 action = todo.popleft()
                 _HANDLERS[type(action)](self, action)
@@ -397,15 +418,19 @@ class Execution:
                 outcome = await self.trace.attempt(call, self._run_body(call, frame))
             else:
                 outcome = await self._run_body(call, frame)
-        except (Exception, KeyboardInterrupt, SystemExit, BaseExceptionGroup) as error:
+        except GeneratorExit:
+            raise
+        except BaseException as error:
             if os.getpid() != self._pid:
                 bodies.exit_forked_child(error)
-            self.abort(error)
-            outcome = Outcome(how="unwound")
-        except asyncio.CancelledError:
+            if not isinstance(error, asyncio.CancelledError):
+                self.abort(error)
             outcome = Outcome(how="unwound")
         if frame.jobs and (call.inside_effect or call.definition.effect or frame.has_files()):
-            await self._outwait_threads(call, frame.jobs, outcome)
+            # A body that returns may mean to leave work in a pool, such as a client's own upkeep.
+            all_pools = outcome.result is None or frame.has_files()
+            self.report(self.scheduler.body_exited, call)
+            outcome.left_running = not await bodies.outwait(call.definition, frame.jobs, all_pools)
         if self.probe and outcome.how != "unwound" and not call.reconciling:
             self._reach(call, "after-body")
         outcome.expects = frame.expects
@@ -433,30 +458,13 @@ class Execution:
             current_activity.reset(inside)
             if scope:
                 current_scope.reset(scope)
-        if (
-            outcome.how == "cancelled"
-            and call.task
-            and call.task.cancelling()
-            and not frame.interrupted
-        ):
+        from_outside = outcome.how == "cancelled" and not frame.interrupted
+        if from_outside and call.task and call.task.cancelling():
             if call.loop is not self.loop:
                 raise UsageError("The task cancelled one of outlast's own tasks.")
             self.drain()  # The application is cancelling all of its tasks.
             outcome.how = "unwound"
         return outcome
-
-    async def _outwait_threads(
-        self, call: Caller, jobs: dict[Future[Any], bool], outcome: Outcome
-    ) -> None:
-        """Waits for the threads that could still change the world or the files.
-
-        A body that returns may mean to leave work in a pool, such as a client's own upkeep.
-        """
-        self.report(self.scheduler.body_exited, call)
-        for job, through_loop in [*jobs.items()]:
-            while (through_loop or outcome.result is None) and not job.done():
-                with suppress(asyncio.CancelledError):
-                    await ready(job)
 
     def _interrupt_body(self, action: do.InterruptBody) -> None:
         call: Caller = action.call

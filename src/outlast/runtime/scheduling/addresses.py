@@ -5,7 +5,7 @@ place, except in the tasks of `asyncio.as_completed`, which start in another ord
 There a call is recorded with its branch, and the same branch finds it again.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +15,8 @@ from outlast.state.call import Call
 from outlast.state.data import ordered, pack
 from outlast.state.errors import UsageError
 from outlast.state.history import History
+
+Path = tuple[bytes, ...]
 
 
 def line_of(frame: Frame, scope: tuple[str, ...], name: str, matched: dict[str, Any]) -> bytes:
@@ -40,37 +42,33 @@ class Addresses:
         self._counts: dict[bytes, int] = {}
         self._by_order: set[bytes] = set()
         """The lines of the `match=()` steps that are open."""
-        self._branches: dict[tuple[bytes, ...], Branch] = {}
+        self.paths: set[Path] = set()
+        """Those of the branches that have started."""
+        self._branch_counts: Counter[tuple[bytes, Path]] = Counter()
+        self._tagged: dict[bytes, dict[Path, Call]] = {}
+        """By line and tag, the calls that an earlier pass recorded with a branch."""
         self._owned: dict[bytes, Call] = {}
-        """By address, the calls that an earlier pass recorded with a branch."""
-        self._unclaimed: dict[bytes, dict[tuple[bytes, ...], list[Call]]] = {}
-        """Those of them that no call has taken, by line and branch."""
+        """The same calls, by address."""
         self._claimed: set[bytes] = set()
         self._askers: dict[bytes, set[Branch | None]] = defaultdict(set)
         self._guesses: dict[bytes, Call] = {}
+        """For a line, a record that went to a branch which may not be its own."""
         for call in stored:
             if call.branch:
-                line, path = call.branch[0], call.branch[1:]
                 self._owned[call.address] = call
-                self._unclaimed.setdefault(line, {}).setdefault(path, []).append(call)
-
-    def add_branch(self, branch: Branch) -> Branch:
-        """Notes a new branch. Branches that nothing could tell apart count as one."""
-        first = self._branches.setdefault(branch.path, branch)
-        if first.objects == branch.objects:
-            return first
-        first.ambiguous = branch.ambiguous = True
-        return branch
+                self._tagged.setdefault(call.branch[0], {})[call.branch] = call
 
     def peek(self, frame: Frame, line: bytes, branch: Branch | None) -> bytes:
         """The address that the next call in this line would get."""
-        new, _ = self._find(line, branch)
+        new, _ = self._find(line, self._tag(line, branch) if branch else ())
         return frame.readdress(line, new, False) if frame.readdress else new
 
     def assign(self, call: Invocation) -> None:
         frame, definition = call.frame, call.definition
         line = call.line = line_of(frame, call.scope, definition.name, call.matched)
-        new, count = self._find(line, call.branch)
+        if call.branch:
+            call.branch_tag = self._tag(line, call.branch)
+        new, count = self._find(line, call.branch_tag)
         call.address = frame.readdress(line, new, True) if frame.readdress else new
         if definition.by_order:
             if line in self._by_order:
@@ -81,7 +79,9 @@ class Addresses:
             self._by_order.add(line)
         if call.address is new:
             self._counts[line] = count
-            if line in self._unclaimed:
+            if call.branch:
+                self._branch_counts[line, call.branch.path] += 1
+            if line in self._tagged:
                 self._claim(call)
 
     def release(self, call: Invocation) -> None:
@@ -92,36 +92,37 @@ class Addresses:
         guess = self._guesses.get(call.line)
         if guess is None or guess.accepted:
             return []
-        owners = self._unclaimed[call.line]
-        if len(owners) == len(self._askers[call.line]) == 1:
-            return []
-        return [stored for stored in self._owned.values() if stored.branch[0] == call.line]
+        tagged = self._tagged[call.line]
+        owners = {tag[2:] for tag in tagged}
+        return [] if len(owners) == len(self._askers[call.line]) == 1 else [*tagged.values()]
 
-    def _find(self, line: bytes, branch: Branch | None) -> tuple[bytes, int]:
+    def _tag(self, line: bytes, branch: Branch) -> Path:
+        return line, b"%d" % self._branch_counts[line, branch.path], *branch.path
+
+    def _find(self, line: bytes, tag: Path) -> tuple[bytes, int]:
         """The address for a call, and the count of its line afterwards."""
-        count = self._counts.get(line, 0)
-        owners = self._unclaimed.get(line)
-        if owners and branch and (own := owners.get(branch.path)):
-            return own[0].address, count
+        count, tagged = self._counts.get(line, 0), self._tagged.get(line)
+        if tagged and tag in tagged and tagged[tag].address not in self._claimed:
+            return tagged[tag].address, count
         while True:
             address = short_hash(b"%b%d" % (line, count)) if count else line
             count += 1
-            if not (owners and self._is_taken(address, branch)):
+            if not (tagged and self._is_taken(address, tag[2:])):
                 return address, count
 
-    def _is_taken(self, address: bytes, branch: Branch | None) -> bool:
-        """Whether a call has this address, or another branch that has started is due to."""
+    def _is_taken(self, address: bytes, mine: Path) -> bool:
+        """Whether a call has this address, or a branch that has started is due to ask for it."""
         if (stored := self._owned.get(address)) is None or address in self._claimed:
             return stored is not None
-        path, mine = stored.branch[1:], branch.path if branch else ()
+        path = stored.branch[2:]
         shared = next((n for n, part in enumerate(path) if mine[n : n + 1] != (part,)), len(path))
-        return shared < len(path) and path[: shared + 1] in self._branches
+        return path == mine or (shared < len(path) and path[: shared + 1] in self.paths)
 
     def _claim(self, call: Invocation) -> None:
         branch = call.branch
         self._askers[call.line].add(branch)
         if stored := self._owned.get(call.address):
             self._claimed.add(call.address)
-            self._unclaimed[call.line][stored.branch[1:]].remove(stored)
-            if not branch or branch.ambiguous or branch.path != stored.branch[1:]:
+            is_own = branch and not branch.ambiguous and stored.branch == call.branch_tag
+            if branch and not (is_own or branch.anchored):
                 self._guesses[call.line] = stored

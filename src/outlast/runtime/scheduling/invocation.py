@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -65,14 +66,19 @@ class OwnWork(NamedTuple):
 class Branch:
     """One of the tasks that `as_completed` started."""
 
-    path: tuple[bytes, ...]
-    """A digest of its coroutine's arguments, after those of the branches around it."""
     shuffled: bool
     """asyncio chose when it starts, so its calls are recorded with its path."""
-    objects: tuple[int, ...] = ()
-    """The identities of the arguments that are not data."""
-    ambiguous: bool = False
-    """A branch with other objects has the same path."""
+    path: tuple[bytes, ...]
+    """A digest of what sets it apart from its siblings, after those of the branches around it."""
+    ambiguous: bool = True
+    """A sibling that is not just like it may have the same path."""
+    anchored: bool = False
+    """It has been given a record, so its later calls come in the order of delivery."""
+    tasks: Iterator[int] = field(default_factory=itertools.count)
+    """Numbers the tasks that it starts."""
+
+
+Ending = Literal["returned", "raised", "unstorable", "timed out", "cancelled", "unwound"]
 
 
 @dataclass(slots=True)
@@ -81,13 +87,16 @@ class Outcome:
 
     result: StoredResult | None = None
     error: Exception | None = None
-    how: Literal["returned", "raised", "unstorable", "timed out", "cancelled", "unwound"] = (
-        "returned"
-    )
+    how: Ending = "returned"
+    left_running: bool = False
+    """Work that the body gave to a pool of threads has not ended, and may never."""
     expects: Expected | None = None
     snapshot: Snapshot | None = None
     attachments: Any = None
     """Writes that must commit with its result. Only the driver looks inside."""
+
+
+SEVERAL_LOOPS = object()
 
 
 class Frame:
@@ -106,6 +115,8 @@ class Frame:
 
     The last argument is whether the call is being made, and not just looked ahead to.
     """
+    loop: object = None
+    """The event loop of its open `async` calls. `SEVERAL_LOOPS` if they have more than one."""
     addresses: Any = None
     """Its `Addresses`, once it has made a call."""
 
@@ -165,6 +176,8 @@ class Invocation:
     inside_effect: bool = field(init=False)
     line: bytes = b""
     address: bytes = b""
+    branch_tag: tuple[bytes, ...] = ()
+    """In a branch: its line, its count among the branch's calls in that line, and the path."""
     asked_at: float = 0.0
 
     state: State = State.DECIDING

@@ -66,7 +66,14 @@ from outlast.runtime.declaring.function import StoredResult
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin
 from outlast.runtime.scheduling.addresses import addresses_of
-from outlast.runtime.scheduling.invocation import ChildStatus, Frame, Invocation, Outcome, State
+from outlast.runtime.scheduling.invocation import (
+    SEVERAL_LOOPS,
+    ChildStatus,
+    Frame,
+    Invocation,
+    Outcome,
+    State,
+)
 from outlast.runtime.scheduling.unreplayed import CHANGES, UnreplayedCalls
 from outlast.state import entries as entry
 from outlast.state import failure
@@ -276,6 +283,9 @@ class Scheduler:
     def ask(self, call: Invocation) -> None:
         frame, stored = call.frame, call.stored
         call.asked_at = self._monotonic()
+        if frame.owner and not call.blocking and call.loop is not frame.loop:
+            alone = all(other.blocking for other in frame.calls)
+            frame.loop = call.loop if alone else SEVERAL_LOOPS
         frame.calls[call] = self._calls[DECIDING][call] = None
         if self.phase is Phase.SUSPENDED:
             self._unwind()
@@ -379,10 +389,7 @@ class Scheduler:
         assert frame
         frame.closed = True
         for inner in [*frame.calls]:
-            if inner.state is READY:
-                self._deliver(inner)
-            else:
-                self._cancel(inner)
+            self._cancel(inner)
 
     def body_ended(self, call: Invocation, outcome: Outcome) -> None:
         if self.phase is Phase.SUSPENDED:
@@ -461,7 +468,9 @@ class Scheduler:
             if self._asked_before_cancel is not None:
                 self._finish_giving_cancel(self._asked_before_cancel)
                 return self._look_at_all()
-            if not self._delivering or self.ending:
+            if self._idle_since is not None and self.phase is Phase.RUNNING:
+                self._suspend_if_idle(self._monotonic() - self._idle_since)
+            elif not self._delivering or self.ending:
                 self._stop_if_at_rest()
         for frame in [*self._delivering]:
             self._deliver_next(frame, loop)
@@ -482,8 +491,8 @@ class Scheduler:
         self._wake_due_calls()
         self._recheck |= bool(self._calls[HELD])
         self._look_at_all()
-        if self._idle_since is not None and self.ending is None:
-            self._suspend_if_idle(now - self._idle_since)
+        if self._idle_since is not None:
+            self._watch(self._loop)  # A loop that is held up may have a timer to fire first.
         if (due := min(self._give_up_at, self._cancel_calls_at)) < math.inf:
             self._set_timer(due - now)
         return None
@@ -829,6 +838,8 @@ class Scheduler:
             self._abandon(call)
         elif outcome.how == "cancelled" and self._is_unwanted(call):
             self._advance(call)
+        elif outcome.how == "cancelled" and self.ending:
+            self._abandon(call)  # The application is leaving, and has cancelled what it awaited.
         elif call.reconciling and self._is_settled(call):
             self._advance(call)  # A person has answered meanwhile.
         elif outcome.result is None and call.has_files:
@@ -864,6 +875,9 @@ class Scheduler:
             self._retry_or_fail(call, outcome.error)
         elif call.reconciling:
             self._after_reconcile_raised(call, outcome.error)
+        elif outcome.left_running and not call.definition.idempotent:
+            call.gave_up = outcome.error  # It may yet happen, whatever anyone finds now.
+            self._advance(call)
         elif call.definition.reconcile:
             call.failed_attempt = outcome
             self._begin_attempt(call, self._start_reconcile)
@@ -1162,9 +1176,9 @@ class Scheduler:
             if outer.stored is None:
                 self._announce(outer)
             parent = outer.stored.number if outer.stored else None
-        path = (call.line, *branch.path) if branch and branch.shuffled else ()
+        tag = call.branch_tag if branch and branch.shuffled else ()
         role = call.definition.role
-        return entry.CallHeader(call.address, role, preview(call.matched), parent, call.scope, path)
+        return entry.CallHeader(call.address, role, preview(call.matched), parent, call.scope, tag)
 
     def _commit(
         self, call: Invocation, new: entry.CallEntry, then: Step, attachments: Any = None
@@ -1254,7 +1268,8 @@ class Scheduler:
     def _make_ready(self, call: Invocation) -> None:
         assert call.record
         frame = call.frame
-        if call.blocking or frame.closed:
+        # One loop may be held up by the thread of another, so they share no order.
+        if call.blocking or frame.closed or frame.loop is SEVERAL_LOOPS:
             self._deliver(call)
         else:
             self._move(call, READY)
@@ -1335,6 +1350,8 @@ class Scheduler:
             frame.addresses.release(call)
         if record:
             self._take_turn(frame, record.checkpoint or 0)
+            if call.branch and not call.blocking:
+                call.branch.anchored = True
             if isinstance(record, entry.Cancellation) and record.by_cancel:
                 self._cancel_owed = False
         if frame.turns:
@@ -1404,8 +1421,10 @@ class Scheduler:
             self._actions.append(do.InterruptBody(call))
 
     def _record_cancellation(self, call: Invocation) -> None:
-        # One that the task had asked for is kept, or a replay might never get past this call.
-        if self.ending and call.frame is self.root and call.cancelled_after is None:
+        # A cancellation that the task made is kept, or a replay might never get past this call.
+        # So is one that gives a signal back.
+        kept = call.cancelled_after is not None or (call.stored and call.stored.signal)
+        if self.ending and call.frame is self.root and not kept:
             return self._abandon(call)
         self._withdraw_record(call)
         after = call.cancelled_after or 0.0
@@ -1553,6 +1572,8 @@ class Scheduler:
         elif idle_for < LINGER_S:
             self._set_timer(LINGER_S - idle_for)
         elif self._is_soon(self.wake_at()) or self.has_own_timer():
+            # The task gets a whole pause after its timer, which may fire just before the next look.
+            self._idle_since = self._monotonic() + LINGER_S
             self._set_timer(LINGER_S)
         else:
             self._suspend(entry.Waiting(wake_at=self.wake_at(), accept=self._dropped_waits()))
@@ -1635,8 +1656,8 @@ class Scheduler:
             return
         # A signal that was taken for the task, but never reached it, is still unread.
         for call in self.history.calls.values():
-            record = None if call.parent else call.record
-            if call.signal and record and (record.checkpoint or 0) > self.root.position:
+            taken_at = call.signal and not call.parent and call.record and call.record.checkpoint
+            if taken_at and (taken_at > self.root.position or taken_at in self.root.turns):
                 self._append(entry.Cancellation(name=call.name, call=call.number))
 
 
