@@ -1387,6 +1387,8 @@ class Scheduler:
         """A cancellation waits for an effect to settle."""
         if not call.definition.effect:
             return True
+        if call.stored and call.stored.cancellation and not call.cleared:
+            return True  # It was cancelled before, and nothing has been begun since.
         effect, backing_off = self._ledger_entry(call), call.stored and call.stored.retry
         if call.state is RUNNING or effect is None:
             return call.state is not RUNNING
