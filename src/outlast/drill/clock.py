@@ -27,28 +27,23 @@ def _ask(execution: Execution, question: Callable[[Scheduler], T]) -> T:
         return question(execution.scheduler)
 
 
-def _looks_needed(executions: list[Execution]) -> int:
-    if any(_ask(execution, Scheduler.has_own_timer) for execution in executions):
-        return OWN_TIMER_LOOKS
-    return SKIP_AFTER if executions else 1
-
-
 class Clock:
     def __init__(self, worker: Worker, trace: Trace, on_stuck: Callable[[str], None]) -> None:
         self._worker, self._store, self._trace = worker, worker.store, trace
         self._on_stuck = on_stuck
         self._ahead = trace.skipped_s()
-        self._still_at: int | None = None
+        self._still_at: tuple[int | None, bool] | None = None
         self._looks = 0
         self._store.clock = lambda: time.time() + self._ahead
 
     def look(self) -> None:
         """On the worker's thread."""
-        position = self._still_position()
-        self._looks = self._looks + 1 if position is not None and position == self._still_at else 0
-        self._still_at = position
-        executions = list(self._worker.executions)
-        if self._looks < _looks_needed(executions):
+        position, executions = self._still_position(), list(self._worker.executions)
+        has_timer = any(_ask(execution, Scheduler.has_own_timer) for execution in executions)
+        # A timer that has just fired is a move too, though its task has yet to make a call.
+        is_still = position is not None and (position, has_timer) == self._still_at
+        self._looks, self._still_at = self._looks + 1 if is_still else 0, (position, has_timer)
+        if self._looks < (OWN_TIMER_LOOKS if has_timer else SKIP_AFTER if executions else 1):
             return
         times = [self._store.queue.next_wake(), *(_ask(e, Scheduler.wake_at) for e in executions)]
         if wake_at := min(filter(None, times), default=None):
