@@ -63,6 +63,16 @@ class History:
     signals sent, but no longer for calls or files.
     """
 
+    # Without slots, CPython is slow to use an object that has over 30 attributes.
+    __slots__ = (
+        "_execution_began_at", "_in_flight", "_marks", "answered_at", "base", "budget",
+        "by_address", "calls", "cancelling", "checkpoint", "command", "crashes", "created",
+        "deadline", "entries", "epoch", "events", "every_call", "expected", "half_done",
+        "has_begun", "idle", "latest", "ledger", "left_commands", "open", "recoveries",
+        "reopened_at", "rewinds", "rival_since", "settings", "signals", "snapshot", "spent",
+        "status_entry", "stop", "suspect", "uid", "word_of_children",
+    )  # fmt: skip
+
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._fold(entries)
 

@@ -20,7 +20,7 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, TypeVarTuple, cast
 
 from outlast.runtime.concurrency import threads
 from outlast.runtime.concurrency.event_loop import (
@@ -60,8 +60,8 @@ from outlast.store.blobs import Staged
 from outlast.store.rows import AttachedWrite
 from outlast.workspace import Capture
 
-P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 Point = Literal["before", "after-intent", "after-body", "after-commit"]
 
@@ -254,7 +254,7 @@ class Execution:
         """The thread that is inside the scheduler, which may run a retry rule or a validator."""
         self._todo: deque[do.Action] = deque()
         self._reads: deque[Callable[[], None]] = deque()
-        journal.on_commit = partial(self.report, self.scheduler.committed)  # type: ignore[call-arg]
+        journal.on_commit = lambda seq, limits: self.report(self.scheduler.committed, seq, limits)
         journal.on_error, journal.wants_limits = self._lose_journal, self.scheduler.has_limits
 
     @property
@@ -265,12 +265,12 @@ class Execution:
     def error(self) -> BaseException | None:
         return self.scheduler.error
 
-    def report(self, event: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    def report(self, event: Callable[[*Ts], T], *args: *Ts) -> T:
         """Gives the scheduler an event, by calling that method of it, and acts on what follows."""
         with self.lock:
             self.deciding_thread = threading.get_ident()
             try:
-                answer = event(*args, **kwargs)
+                answer = event(*args)
                 actions = self.scheduler.take_actions()
             finally:
                 self.deciding_thread = None

@@ -142,6 +142,18 @@ class Driver(Protocol):
 
 
 class Scheduler:
+    # Without slots, CPython is slow to use an object that has over 30 attributes.
+    __slots__ = (
+        "_actions", "_announce_next", "_asked_before_cancel", "_began_at", "_calls",
+        "_cancel_calls_at", "_cancel_holds", "_cancel_noticed", "_cancel_owed", "_committing",
+        "_delivering", "_dry", "_durable", "_event_counts", "_files_holder", "_give_up_at",
+        "_has_parent", "_has_stayed", "_idle_since", "_lease_s", "_leave_at", "_limits",
+        "_limits_at", "_limits_seq", "_listeners", "_loop", "_may_stay", "_monotonic", "_moved_at",
+        "_new_key", "_now", "_reading_limits", "_recheck", "_tie_breaks", "_timer_at",
+        "_unannounced", "_unheard", "_wake_times", "_watching", "_worked_at", "ending", "error",
+        "history", "phase", "root", "task_is_async", "unreplayed", "unwinding",
+    )  # fmt: skip
+
     def __init__(
         self,
         history: History,
