@@ -19,7 +19,7 @@ from outlast.store.store import Store
 
 
 class Journal:
-    """One commit is on its way at a time, and what is appended meanwhile joins the next."""
+    """Sends a run's entries, one commit at a time. What comes meanwhile joins the next."""
 
     def __init__(self, store: Store, lease: Lease, *, dry: bool = False) -> None:
         self.store, self.lease = store, lease

@@ -154,7 +154,7 @@ class Commit:
     """The requests that it takes out of the inbox."""
     release: bool = False
     wants_limits: bool = False
-    """Its result is then the run's `Limits` as of this commit, and not None."""
+    """The commit's result is then the run's `Limits` as of this commit, and not None."""
 
     def size(self) -> int:
         """Roughly how many bytes the commit adds to a transaction."""

@@ -18,7 +18,7 @@ Dialect = Literal["sqlite", "postgres"]
 
 @cache
 def queries(dialect: Dialect) -> dict[str, str]:
-    """Those in `queries/`, which both databases run, and the dialect's own, by `-- name:` line."""
+    """Loads the shared queries in `queries/` and the dialect's own, by their `-- name:` lines."""
     found: dict[str, str] = {}
     for path in (*sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"):
         _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text("utf-8"), flags=re.MULTILINE)

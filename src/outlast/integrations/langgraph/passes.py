@@ -93,7 +93,7 @@ class _Pass:
     run_id: UUID | None = None
     ended: bool = False
     afresh: bool = False
-    """Its graph has no checkpoint to go on from, so every pass makes all of its calls."""
+    """The graph has no checkpoint to go on from, so every pass makes all of its calls."""
     nested: bool = True
 
     @cached_property

@@ -47,10 +47,10 @@ class Activity:
     _timers: tuple[()] | list[Timer] = ()
     _prune_at = 16
     jobs: dict[Future[Any], bool] | None = None
-    """Its unfinished work in pools of threads, and whether each is in the default executor."""
+    """Unfinished work in pools of threads, and whether each is in the default executor."""
 
     def timers(self) -> list[Timer]:
-        """Those that are pending. One that is just due may not have fired yet."""
+        """The pending timers. A timer that is just due may not have fired yet."""
         past = time.monotonic() - 1
         return [t for t in self._timers if t.until > past and not t.handle.cancelled()]
 
@@ -80,7 +80,7 @@ os.register_at_fork(after_in_child=partial(current_activity.set, None))
 
 
 class LoopAdapter:
-    """One for each loop, so that all of the runs on it share the cost of settling.
+    """Watches one event loop for all of the runs on it, which share the cost of settling.
 
     A run waits for the others too, since its reaction may pass through a lock or a task of theirs.
     """

@@ -170,7 +170,7 @@ class Caller(invocation.Invocation):
     kwargs: dict[str, Any]
     context: contextvars.Context = field(init=False)
     task: SteadyTask | None = None
-    """The one that runs its body. The event loop would not keep it alive."""
+    """The task that runs the body. The event loop would not keep it alive."""
     waiter: asyncio.Future[None] | None = None
     cancel_args: tuple[Any, ...] = ()
     """Of the caller's `CancelledError`. anyio knows its own cancellations by their message."""
@@ -182,7 +182,7 @@ class Probe:
     """The places where a drill, or a worker's metrics, reach into an execution."""
 
     def recovered(self, recovery: entries.Recovery) -> None:
-        """It is on record that a run goes on here, after a worker left it unfinished."""
+        """A run goes on here after a worker left it unfinished, and that is on record."""
 
     def asked(self, call: Caller) -> None:
         """The task has asked for a call, whether or not it is recorded."""
@@ -212,7 +212,7 @@ class Slots(Protocol):
 
 
 class Execution:
-    """One worker's time with one run. `lifecycle.execute` takes it from start to end."""
+    """A worker's time with one run. `lifecycle.execute` takes it from start to end."""
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ class Addresses:
         self._by_order: set[bytes] = set()
         """The lines of the `match=()` steps that are open."""
         self.paths: set[Path] = set()
-        """Those of the branches that have started."""
+        """The paths of the branches that have started."""
         self._branch_counts: Counter[tuple[bytes, Path]] = Counter()
         self._tagged: dict[bytes, dict[Path, Call]] = {}
         """By line and tag, the calls that an earlier pass recorded with a branch."""

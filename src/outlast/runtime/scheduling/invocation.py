@@ -64,7 +64,7 @@ class OwnWork(NamedTuple):
 
 @dataclass(slots=True, eq=False)
 class Branch:
-    """One of the tasks that `as_completed` started."""
+    """A task that `as_completed` started."""
 
     shuffled: bool
     """asyncio chose when it starts, so its calls are recorded with its path."""
@@ -73,7 +73,7 @@ class Branch:
     ambiguous: bool = True
     """A sibling that is not just like it may have the same path."""
     anchored: bool = False
-    """It has been given a record, so its later calls come in the order of delivery."""
+    """The branch has been given a record, so its later calls come in the order of delivery."""
     tasks: Iterator[int] = field(default_factory=itertools.count)
     """Numbers the tasks that it starts."""
 
@@ -100,7 +100,7 @@ SEVERAL_LOOPS = object()
 
 
 class Frame:
-    """One pass through a task's body, a call's body or a hook, and the calls made in it."""
+    """A pass through a task's body, a call's body or a hook, and the calls made in it."""
 
     # Most frames make no call, so each sets only what differs from these.
     closed = False
@@ -118,13 +118,13 @@ class Frame:
     loop: object = None
     """The event loop of its open `async` calls. `SEVERAL_LOOPS` if they have more than one."""
     addresses: Any = None
-    """Its `Addresses`, once it has made a call."""
+    """The frame's `Addresses`, once it has made a call."""
 
     def __init__(self, owner: Invocation | None = None) -> None:
         self.owner = owner
         """The call whose body or hook this is. None for the task's."""
         self.calls: dict[Invocation, None] = {}
-        """Those that have not been delivered, oldest first."""
+        """The calls that have not been delivered, oldest first."""
         self.turns: dict[int, Invocation | Call | Cancelling] = {}
         """What is to be delivered, by checkpoint. A `Call` is a record not yet asked for."""
         self._order: list[int] = []
@@ -158,7 +158,7 @@ class Frame:
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Invocation:
-    """One call in one execution. The driver gives the first fields; the scheduler owns the rest."""
+    """A call in one execution. The driver gives the first fields; the scheduler owns the rest."""
 
     frame: Frame
     definition: Definition
@@ -167,12 +167,12 @@ class Invocation:
     loop: Any
     """The event loop that is running on its caller's thread, if any."""
     blocking: bool
-    """Its caller is a thread, which gets the record at once and in no promised order."""
+    """The caller is a thread, which gets the record at once and in no promised order."""
     wait: Wait | None = None
     branch: Branch | None = None
 
     matched: dict[str, Any] = field(init=False)
-    """The arguments that identify it, as data."""
+    """The arguments that identify the call, as data."""
     inside_effect: bool = field(init=False)
     line: bytes = b""
     address: bytes = b""
@@ -184,35 +184,35 @@ class Invocation:
     then: Callable[[Invocation], None] | None = None
     """What the scheduler does once the commit or the job that the call waits for is done."""
     stored: Call | None = None
-    """What the journal has about it, from its first entry on."""
+    """What the journal has about the call, from its first entry on."""
     record: Record | None = None
-    """What its caller is to be given."""
+    """What the caller is to be given."""
     replayed: bool = False
     """That record was there when the call was asked for."""
     cleared: bool = False
-    """It has been found to repeat no recorded call."""
+    """The call has been found to repeat no recorded call."""
     abandoned: bool = False
-    """It, or a call inside it, has been unwound, so what its body gives is no result."""
+    """The call, or one inside it, has been unwound, so what its body gives is no result."""
     has_files: bool = False
 
     body: Frame | None = None
     reconciling: bool = False
-    """Its body, the next or the latest, is the `reconcile` hook."""
+    """The call's next or latest body is the `reconcile` hook."""
     outcome: Outcome | None = None
     spent: dict[str, float] | None = None
-    """Since its last entry."""
+    """What the call has spent since its last entry."""
 
     cancel_requested: bool = False
     cancelled_after: float | None = None
     """If the task cancelled it, how long a timer may take to do that again."""
     by_cancel: bool = False
-    """Its cancellation is how the task learns that its run is cancelled."""
+    """The call's cancellation is how the task learns that its run is cancelled."""
     passed_cancel_on: bool = False
     """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
 
     wake_at: float | None = None
     parking: Parked | None = None
-    """Why it is `STUCK`."""
+    """Why the call is `STUCK`."""
     seen: int | None = None
     """For a wait: the `seq` of the latest news that it has read the store for."""
     look_again_at: float | None = None

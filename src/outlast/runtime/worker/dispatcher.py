@@ -55,7 +55,7 @@ class Dispatcher:
         self._suspended: set[str] = set()
         """The active runs that are suspended in memory."""
         self._waking: set[str] = set()
-        """Those of them that are due. The next free slots are theirs."""
+        """The suspended runs that are due. The next free slots are theirs."""
         self._slots_lock = threading.Lock()
         self._crashes: dict[str, int] = {}
         self._set_aside: dict[str, float] = {}

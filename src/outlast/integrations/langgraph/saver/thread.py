@@ -61,7 +61,7 @@ class Saved(NamedTuple):
     parent: str | None
     kind: str
     rest: bytes
-    """Its metadata, and all of it but its ID and values."""
+    """The checkpoint's metadata, and all of the checkpoint but its ID and values."""
     values: dict[str, Node]
 
     def unpacked(self, serde: Serde) -> tuple[dict[str, Any], dict[str, Any]]:
