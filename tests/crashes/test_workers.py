@@ -91,3 +91,12 @@ def test_a_killed_workers_run_goes_before_a_long_queue(world):
     last.wait_for("done", other)
     run.wait_for("done", other)
     assert [point for point in other.points if point in ("orphan", "queued")][-1] == "queued"
+
+
+def test_a_killed_workers_child_is_found_by_a_worker_that_learns_its_task_later(world):
+    run = world.queue(lasting.parent_beside_its_child())
+    doomed = world.serve(lasting.parent_beside_its_child, hold_at="slow")
+    doomed.wait_until(lambda: world.trace.count("slow") == 2, "both were running")
+    doomed.kill()
+
+    assert run.wait_for("done", world.serve(lasting.parent_beside_its_child)).result == "finished"

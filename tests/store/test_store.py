@@ -103,7 +103,9 @@ def test_a_claim_that_fails_gives_the_run_back(store, open_store, monkeypatch, s
 
     def find():
         other.liveness.discover()
-        return other.queue.due(offer, 9) + other.queue.abandoned(offer, other.liveness.gone())
+        return other.queue.due(offer, 9, other.now()) + other.queue.abandoned(
+            offer, other.liveness.gone()
+        )
 
     found = wait_until(find, "the run")
     assert [run.id for run in found] == ["r"]
@@ -142,7 +144,9 @@ def test_a_new_run_a_request_and_a_release_are_each_news_to_another_client(store
 def test_any_text_stays_text(store, text):
     data = text.encode() + bytes(range(256))
     store.create(NewRun(text, Created(name=text, parent="r", budget={text: 1}))).result()
-    assert [run.id for run in store.queue.due(Offer("offer", [text, "NULL"]), 9)] == [text]
+    assert [run.id for run in store.queue.due(Offer("offer", [text, "NULL"]), 9, store.now())] == [
+        text
+    ]
     lease, entry = (
         claim(store, "first", id=text),
         Spent(name=text, call=2, spent={text: 2}, value=data, seq=2),

@@ -322,6 +322,8 @@ class SignalRange(NamedTuple):
     first: int
     last: int
     size: int
+    is_newest: bool
+    """No signal of that name after `first` has been received, so later ones extend the range."""
 
 
 _EMPTY: Mapping[str, Any] = MappingProxyType({})

@@ -26,7 +26,8 @@ class Signals:
         for name, unread in carried.signals.items():
             signals._unread[name], signals._all_unread_after[name] = deque(unread), unread[-1].seq
         for span in carried.unread:
-            signals._all_unread_after[span.name] = span.first - 1
+            if span.is_newest:
+                signals._all_unread_after[span.name] = span.first - 1
         return signals
 
     def add(self, signal: Signal) -> None:
@@ -62,9 +63,9 @@ class Signals:
         unread, boundary = self._unread[name], self._all_unread_after.get(name, 0)
         # Signals that were received may lie between these.
         scattered = list(takewhile(lambda signal: signal.seq <= boundary, unread))
-        yield from (SignalRange(name, signal.seq, signal.seq, 1) for signal in scattered)
+        yield from (SignalRange(name, signal.seq, signal.seq, 1, False) for signal in scattered)
         if rest := len(unread) - len(scattered):
-            yield SignalRange(name, unread[len(scattered)].seq, unread[-1].seq, rest)
+            yield SignalRange(name, unread[len(scattered)].seq, unread[-1].seq, rest, True)
 
     def __iter__(self) -> Iterator[Signal]:
         return (signal for unread in self._unread.values() for signal in unread)

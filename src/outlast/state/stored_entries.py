@@ -145,7 +145,7 @@ def _write_divergence(divergence: Divergence) -> dict[str, Any]:
 def _read_carried(data: dict[str, Any]) -> Carried:
     budget, spent, deadline = data["limits"]
     unread = [SignalRange(*span) for span in data.get("unread", ())]
-    if any([*map(type, span)] != [str, int, int, int] or span.size < 1 for span in unread):
+    if any([*map(type, span)] != [str, int, int, int, bool] or span.size < 1 for span in unread):
         raise ValueError("'unread' has the wrong type")
     copies: dict[str, list[Signal]] = {}
     for name, value, seq in data["signals"]:

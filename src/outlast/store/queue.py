@@ -55,7 +55,7 @@ class Queue:
         self._database, self._writer, self._inbox = database, writer, inbox
         self._presence, self._now = presence, now
 
-    def due(self, offer: Offer, limit: int) -> list[Due]:
+    def due(self, offer: Offer, limit: int, now: float) -> list[Due]:
         """Runs with a request that nobody has answered, then those whose time has come."""
         unanswered = self._database.read("unanswered", limit=limit, deferred=self._inbox.deferred())
         asked = [Due(*row) for row in unanswered]
@@ -63,7 +63,7 @@ class Queue:
             "due" if offer.family is None else "due_descendants",
             tasks=[*offer.tasks],
             family=offer.family,
-            now=self._now(),
+            now=now,
             limit=limit,
         )
         return [run for run in asked if offer.covers(run.id)] + [Due(*row) for row in rows]

@@ -200,3 +200,11 @@ async def remember(colour: str, in_a_step: bool = False) -> None:
 @outlast.task
 async def recall() -> str | None:
     return await outlast.memory("facts").get("colour")
+
+
+@outlast.task
+async def parent_beside_its_child():
+    await asyncio.sleep(0.3)  # A replay that takes a while to come to the spawn.
+    child = await outlast.spawn(one_step("slow"), id="child")
+    await outlast.step(reach_async)("slow")
+    return await child.result()

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 import outlast
@@ -79,3 +81,27 @@ def test_a_backlog_of_signals_survives_a_fork_gc_and_an_archive(here, counter, t
         fork.rm()
         client.import_(tmp_path / "archive")
     assert here.run(counter(0), "fork") == "abc!"
+
+
+def test_a_signal_that_was_put_back_is_carried_without_the_one_received_after_it(fleet):
+    @outlast.task
+    async def task(generation=0):
+        if generation == 0:
+            first, second = (asyncio.create_task(outlast.receive("word")) for _ in range(2))
+            await asyncio.sleep(0)
+            first.cancel()
+            await second
+        elif generation == 1:
+            await outlast.receive("go")
+        else:
+            return [await outlast.receive("word"), await outlast.receive("word")]
+        return await outlast.continue_with(task(generation + 1))
+
+    run = fleet.queue(task())
+    run.signal("word", 1)
+    run.signal("word", 2)
+    fleet.work(task)
+    fleet.until(run, "waiting")
+    run.signal("word", 3)
+    run.signal("go")
+    assert run.result() == [1, 3]

@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import outlast
+from outlast.store.queue import Queue
 
 pytestmark = pytest.mark.stores
 
@@ -49,3 +50,19 @@ def test_five_crashes_with_no_new_checkpoint_park_the_run(fleet):
     assert (state.reason, len(tries)) == ("crash_loop", 5)
     run.resume()
     fleet.until(run, lambda state: state.status == "parked" and len(tries) == 10)
+
+
+def test_a_clock_that_steps_back_during_a_search_loses_no_wake_up(fleet, monkeypatch):
+    next_due, steps = Queue.next_due, []
+
+    def stepping(queue, offer, after):
+        fleet.advance(steps.pop() if steps and after >= wake_at else 0)
+        return next_due(queue, offer, after)
+
+    run = fleet.start(outlast.task(lambda: outlast.sync.sleep(3600))())
+    wake_at = fleet.until(run, "waiting").wake_at.timestamp()
+    monkeypatch.setattr(Queue, "next_due", stepping)
+    steps.append(-2)
+    fleet.advance(3600)
+    fleet.until(run, "done")
+    assert steps == []

@@ -1,6 +1,7 @@
 """Sends a request to a run, and sees it answered."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any, get_args
 
 from outlast.runtime.client.view import RunView
@@ -10,7 +11,7 @@ from outlast.runtime.requests import controls
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Entry, Refused, Status
-from outlast.state.errors import RunNotFound, UsageError
+from outlast.state.errors import RunNotFound, StoreAway, UsageError
 from outlast.state.request import Request
 from outlast.store.rows import RunRow
 
@@ -56,7 +57,10 @@ class Steering:
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
         elif posted := await result_of(store.inbox.post_signal(run, request, store.now())):
-            await self._until_signal_is_logged(id, posted)
+            with suppress(
+                StoreAway
+            ):  # It is stored, and a sender that tried again would double it.
+                await self._until_signal_is_logged(id, posted)
 
     async def _until_answered(self, id: str, key: int) -> None:
         inbox, pause = self._store.inbox, POLL_S

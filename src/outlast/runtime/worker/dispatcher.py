@@ -61,6 +61,7 @@ class Dispatcher:
         self._set_aside: dict[str, float] = {}
         self._abandoned: list[Due] = []
         self._gone: frozenset[Beat] = frozenset()
+        self._searched_for = self._offer
         self._changes = ChangePoller(worker.store.database)
         self._next_due = math.inf
         """By the store's clock."""
@@ -192,13 +193,15 @@ class Dispatcher:
     def _candidates(self) -> list[Due]:
         """Abandoned runs come first, or a long queue would keep them waiting."""
         offer, gone, now = self._offer, self._store.liveness.gone(), time.monotonic()
-        if gone != self._gone or self._abandoned:
-            self._abandoned, self._gone = self._queue.abandoned(offer, gone), gone
-        # Read before the due runs, so that no run's time comes unseen between the two.
-        self._next_due = self._queue.next_due(offer, after=self._store.now())
+        if gone != self._gone or offer != self._searched_for or self._abandoned:
+            self._abandoned = self._queue.abandoned(offer, gone)
+            self._gone, self._searched_for = gone, offer
+        # One reading of the clock for both, so that no run's time falls between the two.
+        store_time = self._store.now()
+        self._next_due = self._queue.next_due(offer, after=store_time)
         retries = [until for until in self._set_aside.copy().values() if until > now]
         self._retry_at = min(retries, default=math.inf)
-        due = self._queue.due(offer, 2 * self._concurrency + len(retries))
+        due = self._queue.due(offer, 2 * self._concurrency + len(retries), store_time)
         return [*filter(self._is_new, self._abandoned + due)]
 
     def _is_new(self, run: Due) -> bool:
