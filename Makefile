@@ -50,7 +50,8 @@ test-soak: $(READY) servers
 	$(BIN)/$(PYTEST) -m soak
 
 # The core's quick tests again: on uvloop, and on the newest Python.
-CORE := $(wildcard tests/state tests/runtime tests/simulation) --ignore tests/runtime/upkeep
+# They mostly wait, so more of them run at once. The simulation has no event loop.
+CORE := -n 8 tests/state tests/runtime --ignore tests/runtime/upkeep
 CORE += $(patsubst %,tests/crashes/test_%.py,branches busy_workers effects event_loop stopping waits)
 CORE += -m "not long and not soak"
 NEWEST_PYTHON := python3.15
@@ -63,7 +64,7 @@ test-newest: | $(UV)
 	$(INSTALL) --optional bubblewrap
 	$(INSTALL) newest-python
 	UV_PROJECT_ENVIRONMENT=.venv-newest $(UV) sync --quiet --locked --python $(NEWEST_PYTHON)
-	.venv-newest/bin/$(PYTEST) $(CORE)
+	.venv-newest/bin/$(PYTEST) $(CORE) tests/simulation/test_hard_programs.py
 
 # The comparison with peers also needs cc and strace.
 bench-setup: $(READY)

@@ -1,5 +1,6 @@
 import gc
 import os
+from fnmatch import fnmatch
 
 import pytest
 
@@ -86,12 +87,34 @@ LONG_FOLDERS = (
 # What these test does not depend on the store, so only `make soak` repeats it on PostgreSQL.
 SAME_ON_EVERY_STORE = (
     "tests/crashes/test_boundaries.py",
+    "tests/crashes/test_busy_workers.py",
     "tests/crashes/test_commands.py",
     "tests/crashes/test_effects.py",
     "tests/crashes/test_random_kills.py",
     "tests/crashes/test_retries.py",
     "tests/crashes/test_stopping.py",
+    "tests/crashes/test_workers.py::test_a_parent_with_500_children",
     "tests/crashes/test_workspaces.py",
+    "tests/runtime/client/test_pausing.py",
+)
+
+# These repeat other tests, or the simulation, at a greater size or in one more combination.
+REPEATS = (
+    "*test_runs_open_and_resume?postgres-*-frameworks?",
+    "*test_runs_open_and_resume?export-*-frameworks?",
+    "*test_sigterm_ends_a_worker_during_an_outage?effect-*",
+    "*test_sigterm_ends_a_worker_during_an_outage?step-crash?",
+    "*test_sigterm_ends_a_worker_during_an_outage?idle-freeze?",
+    "*test_a_killed_workers_run_goes_before_a_long_queue?postgres?",
+    "*test_a_parent_cannot_starve_its_children_of_slots?postgres?",
+    "*test_a_signal_that_races_a_suspension_or_a_kill_is_received_once?*-1?",
+    "*test_random_kills_lose_nothing_and_repeat_nothing?*-1?",
+    "*test_five_kills_lose_nothing_and_double_nothing_and_the_patch_applies",
+    "*test_growth_is_linear_and_pruning_frees_space",
+    "*test_a_long_run_is_stored_and_replayed_in_linear_size",
+    "tests/integrations/langgraph/agents/test_faults.py::*deep_blocking?",
+    "tests/integrations/openai_agents/test_runner.py::test_after_a_kill_no_reply_*?True-False?",
+    "tests/integrations/openai_agents/test_runner.py::test_after_a_kill_no_reply_*?False-True?",
 )
 
 
@@ -103,7 +126,9 @@ def pytest_collection_modifyitems(items):
         is_repeat = kind not in (None, "sqlite") and not item.nodeid.startswith("tests/store/")
         if is_repeat or item.nodeid.startswith(LONG_FOLDERS):
             item.add_marker("long")
-        if is_repeat and item.nodeid.startswith(SAME_ON_EVERY_STORE):
+        if (is_repeat and item.nodeid.startswith(SAME_ON_EVERY_STORE)) or any(
+            fnmatch(item.nodeid, pattern) for pattern in REPEATS
+        ):
             item.add_marker("soak")
 
 

@@ -425,7 +425,7 @@ def test_as_completed_works_under_the_applications_task_factory(here):
     @outlast.task
     async def task():
         loop = asyncio.get_running_loop()
-        loop.set_task_factory(lambda loop, coroutine: asyncio.Task(coroutine, loop=loop))
+        loop.set_task_factory(lambda loop, coro, **more: asyncio.Task(coro, loop=loop, **more))
         return sorted([await one for one in asyncio.as_completed(map(accounts.open_for, USERS))])
 
     assert here.run(task()) == USERS
