@@ -103,7 +103,7 @@ class Application:
             argument = node.site
         if node.site == self._reworded:
             argument += 1
-        else:
+        elif not self._execution.scheduler.ending:  # Then any path will do, since no call starts.
             self._model.asked(*self._who, node, argument)
         call = self._execution.new_call(context, node, argument)
         call.run_body = partial(self._body, node, argument, context.cleanup)
@@ -123,7 +123,8 @@ class Application:
     def _given(self, node, argument, context, call, how, value):
         if call.given_at is not None and node.site != self._reworded:
             facts = node, argument, (how, value), call.given_at
-            self._model.given(*self._who, *facts, at_top=context.frame.owner is None)
+            at_top, needs = context.frame.owner is None, self._execution.passed_over(call)
+            self._model.given(*self._who, *facts, at_top=at_top, needs=needs)
         return how, value
 
     async def _body(self, node, argument, cleanup, context):

@@ -256,6 +256,13 @@ class Execution:
         failure_origin.mark(error, call.stored)
         raise error
 
+    def passed_over(self, call):
+        """The latest cancellation without which an older record would have come before this one."""
+        calls = self.scheduler.history.calls.values()
+        overtaken = (other for other in calls if other.cancellation and other.outcome)
+        older = (other for other in overtaken if other.outcome.checkpoint < call.given_at)
+        return max((other.cancellation.checkpoint for other in older), default=0)
+
     async def _block_on(self, call):
         while call.must_run or call.state is not State.DELIVERED:
             if call.must_run:

@@ -111,8 +111,11 @@ class Model:
         if known and execution is run.holder and known.argument != argument:
             raise Violation(SAME_PATH, f"{id} reached site {call.site} by another path.")
 
-    def given(self, id, execution, call, argument, outcome, checkpoint, *, at_top):
-        """A call has ended for its caller, which is the task itself if `at_top`."""
+    def given(self, id, execution, call, argument, outcome, checkpoint, *, at_top, needs):
+        """A call has ended for its caller, which is the task itself if `at_top`.
+
+        A rewind to before the checkpoint `needs` may lead the task down another path.
+        """
         run, what = self.runs[id], f"Site {call.site} of {id} was given {outcome}"
         if execution is not run.holder:
             if checkpoint not in run.stored or execution in self._told:
@@ -129,7 +132,7 @@ class Model:
         lasts = outcome[0] == "returned" or (at_top and (call.caught or outcome[0] == "cancelled"))
         if lasts and not known:
             run.returned[call.site].append(
-                Returned(argument, outcome, max(checkpoint, run.rewound))
+                Returned(argument, outcome, max(checkpoint, needs, run.rewound))
             )
         if at_top and not call.blocking:
             if checkpoint < self._reached.get(execution, 0):
