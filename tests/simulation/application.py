@@ -103,8 +103,9 @@ class Application:
             argument = node.site
         if node.site == self._reworded:
             argument += 1
-        elif not self._execution.scheduler.ending:  # Then any path will do, since no call starts.
-            self._model.asked(*self._who, node, argument)
+        else:
+            leaving = self._execution.scheduler.ending is not None
+            self._model.asked(*self._who, node, argument, leaving=leaving)
         call = self._execution.new_call(context, node, argument)
         call.run_body = partial(self._body, node, argument, context.cleanup)
         call.run_hook = partial(self._reconcile, node)

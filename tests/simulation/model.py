@@ -104,11 +104,12 @@ class Model:
 
     # What callers saw.
 
-    def asked(self, id, execution, call, argument):
+    def asked(self, id, execution, call, argument, *, leaving):
+        """A task that is `leaving` its worker may take any path, since its calls do not start."""
         run = self.runs[id]
         run.sites[call.declared.name].add(call.site)
         known = run.known(call.site)
-        if known and execution is run.holder and known.argument != argument:
+        if known and execution is run.holder and known.argument != argument and not leaving:
             raise Violation(SAME_PATH, f"{id} reached site {call.site} by another path.")
 
     def given(self, id, execution, call, argument, outcome, checkpoint, *, at_top, needs):
