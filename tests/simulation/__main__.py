@@ -38,6 +38,7 @@ def soak(faults, seed, processes):
         print(f"{count:>9,} {kind}")
     scenarios, seconds = sum(total.scenarios for total in totals), time.monotonic() - began
     print(f"{counts.total():>9,} faults in {scenarios:,} scenarios and {seconds:.0f} s. All held.")
+    print(f"{sum(total.cut_short for total in totals):>9,} scenarios ended at the known limit.")
 
 
 def show(seed):

@@ -71,6 +71,12 @@ class Caller(invocation.Invocation):
     """The checkpoint of the record that its caller got."""
 
 
+class KnownLimit(BaseException):
+    """Ends a scenario in which a `def` call, inside an `async` one, held up the replay that it
+    was waiting for. The run parks as `diverged`, as docs/guarantees.md says.
+    """
+
+
 class Execution:
     """One worker process, from the lease that it takes to the lease that it lets go."""
 
@@ -245,6 +251,8 @@ class Execution:
         self.report(self.scheduler.ask, call)
         await (self._block_on(call) if call.blocking else self._await(call))
         record = call.record
+        if call.blocks_loop and call.frame.owner and self._has_diverged_at(call):
+            raise KnownLimit
         if record is None or call.abandoned or self.scheduler.unwinding:
             raise Unwind
         call.given_at = record.checkpoint
@@ -255,6 +263,12 @@ class Execution:
         error = _ERRORS_BY_NAME[record.error.type](record.error.message)
         failure_origin.mark(error, call.stored)
         raise error
+
+    def _has_diverged_at(self, call):
+        ending = self.scheduler.ending
+        diverged = isinstance(ending, entries.Parked) and ending.divergence
+        changed = self._simulation.ran_changed_code(self.run)
+        return diverged and diverged.asked.name == call.definition.name and not changed
 
     def passed_over(self, call):
         """The latest cancellation without which an older record would have come before this one."""

@@ -115,7 +115,7 @@ class Model:
     def given(self, id, execution, call, argument, outcome, checkpoint, *, at_top, needs):
         """A call has ended for its caller, which is the task itself if `at_top`.
 
-        A rewind to before the checkpoint `needs` may lead the task down another path.
+        Losing the checkpoint `needs`, to a crash or a rewind, may lead the task down another path.
         """
         run, what = self.runs[id], f"Site {call.site} of {id} was given {outcome}"
         if execution is not run.holder:
@@ -127,11 +127,13 @@ class Model:
         self._check_origin(run, call, argument, outcome, what)
         known = run.known(call.site)
         # An inner call can be cancelled with the call around it, before it has its result again.
-        if known and known.outcome != outcome and (at_top or outcome[0] != "cancelled"):
+        # So can any call when the run is cancelled.
+        may_be_cancelled = outcome[0] == "cancelled" and (run.cancelled or not at_top)
+        if known and known.outcome != outcome and not may_be_cancelled:
             raise Violation(NEVER_AGAIN, f"{what}, and before that {known.outcome}.")
         # A new attempt reruns the inner calls that failed, and a resume the one that ended the run.
         lasts = outcome[0] == "returned" or (at_top and (call.caught or outcome[0] == "cancelled"))
-        if lasts and not known:
+        if lasts and not known and needs in run.stored:
             run.returned[call.site].append(
                 Returned(argument, outcome, max(checkpoint, needs, run.rewound))
             )

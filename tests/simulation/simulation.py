@@ -13,7 +13,7 @@ from outlast.state import call as stored
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
-from tests.simulation.driver import LEASE_S, Execution
+from tests.simulation.driver import LEASE_S, Execution, KnownLimit
 from tests.simulation.model import Model, Violation
 from tests.simulation.person import Person
 from tests.simulation.programs import Call, Generator
@@ -245,6 +245,8 @@ class Totals(NamedTuple):
     scenarios: int
     faults: Counter
     reached: set
+    cut_short: int
+    """The scenarios that met the known limit."""
 
 
 class ScenarioFailed(AssertionError):
@@ -253,13 +255,15 @@ class ScenarioFailed(AssertionError):
 
 def simulate(faults, seeds):
     """Runs the scenarios with these seeds, until they have had so many faults."""
-    scenarios, counts, reached = 0, Counter(), set()
+    scenarios, counts, reached, cut_short = 0, Counter(), set(), 0
     for seed in seeds:
         if counts.total() >= faults:
             break
         simulation = Simulation(seed)
         try:
             simulation.run()
+        except KnownLimit:
+            cut_short += 1
         except (Violation, Exception) as error:
             raise ScenarioFailed(
                 f"The scenario with seed {seed} failed. {error!r}\n"
@@ -270,4 +274,4 @@ def simulate(faults, seeds):
             counts + simulation.faults,
             reached | simulation.reached,
         )
-    return Totals(scenarios, counts, reached)
+    return Totals(scenarios, counts, reached, cut_short)
