@@ -2,6 +2,7 @@
 
 import inspect
 import textwrap
+from contextlib import suppress
 
 import pytest
 
@@ -12,6 +13,7 @@ from outlast.state.call import Call
 from outlast.state.history import History
 from outlast.state.ledger import Ledger
 from tests.simulation import model
+from tests.simulation.driver import KnownLimit
 from tests.simulation.simulation import Simulation
 
 MOST_SCENARIOS = 2000
@@ -95,7 +97,8 @@ def plant(monkeypatch, function, old, new):
 
 def broken_guarantee(seed):
     try:
-        Simulation(seed).run()
+        with suppress(KnownLimit):
+            Simulation(seed).run()
     except model.Violation as violation:
         return violation.guarantee
     return None
