@@ -51,7 +51,7 @@ test-soak: $(READY) servers
 
 # The core's quick tests again: on uvloop, and on the newest Python.
 # They mostly wait, so more of them run at once. The simulation has no event loop.
-CORE := -n 8 tests/state tests/runtime --ignore tests/runtime/upkeep
+CORE := -n 6 tests/state tests/runtime --ignore tests/runtime/upkeep
 CORE += $(patsubst %,tests/crashes/test_%.py,branches busy_workers effects event_loop stopping waits)
 CORE += -m "not long and not soak"
 NEWEST_PYTHON := python3.15

@@ -89,18 +89,24 @@ SAME_ON_EVERY_STORE = (
     "tests/crashes/test_boundaries.py",
     "tests/crashes/test_busy_workers.py",
     "tests/crashes/test_commands.py",
+    "tests/crashes/test_crash_loops.py",
     "tests/crashes/test_effects.py",
+    "tests/crashes/test_files.py",
     "tests/crashes/test_random_kills.py",
     "tests/crashes/test_retries.py",
     "tests/crashes/test_stopping.py",
     "tests/crashes/test_workers.py::test_a_parent_with_500_children",
     "tests/crashes/test_workspaces.py",
     "tests/runtime/client/test_pausing.py",
+    "tests/server/test_files.py",
+    "tests/server/test_timeline.py",
 )
 
 # These repeat other tests, or the simulation, at a greater size or in one more combination.
 REPEATS = (
     "*test_runs_open_and_resume?postgres-*-frameworks?",
+    "*test_runs_open_and_resume?postgres-*-upsets?",
+    "*test_file_and_shell_tools_are_workspace_calls?deep_blocking?",
     "*test_runs_open_and_resume?export-*-frameworks?",
     "*test_sigterm_ends_a_worker_during_an_outage?effect-*",
     "*test_sigterm_ends_a_worker_during_an_outage?step-crash?",

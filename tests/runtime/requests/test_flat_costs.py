@@ -1,5 +1,6 @@
 """Waking a run that is in memory costs the same however long its history is."""
 
+import gc
 import sys
 
 import pytest
@@ -42,11 +43,13 @@ def lines_run_by(work):
         count += 1
         return trace
 
+    gc.disable()  # The finalizers of other tests' garbage would be counted too.
     sys.settrace(trace)
     try:
         work()
     finally:
         sys.settrace(before)
+        gc.enable()
     return count
 
 
