@@ -6,6 +6,7 @@ import sys
 from concurrent.futures import Future
 
 from outlast.runtime.execution.execution import Execution
+from outlast.runtime.scheduling.scheduler import Scheduler
 from outlast.store.store import Store
 from tests.support.outside import reach
 
@@ -14,6 +15,7 @@ def report_what_is_unseen():
     """Following and draining leave no mark in the store, and tests must wait for both."""
     _after(Store, "is_claimable", lambda free: free or reach("following"))
     _after(Execution, "drain", lambda _: reach("draining"))
+    _after(Scheduler, "_unwind", lambda _: reach("draining"))  # A lost lease skips the drain.
 
 
 def lose_heartbeats():
