@@ -132,10 +132,7 @@ def wrap(fn: F, definition: Definition) -> F:
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
             return await fn(*args, **kwargs)
-        call, execution = new_call(frame, definition, args, kwargs, blocking.get()), frame.execution
-        return (
-            execution.call_blocking(call) if call.blocking else await execution.call_awaiting(call)
-        )
+        return await frame.execution.call(new_call(frame, definition, args, kwargs, blocking.get()))
 
     def blocked(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
@@ -153,9 +150,9 @@ async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:
     """Makes a durable wait. `args` identify it, as they would a step."""
     frame = _recording_frame(definition)
     assert frame
-    call, execution = new_call(frame, definition, args, {}, blocking.get()), frame.execution
+    call = new_call(frame, definition, args, {}, blocking.get())
     call.wait = wait
-    return execution.call_blocking(call) if call.blocking else await execution.call_awaiting(call)
+    return await frame.execution.call(call)
 
 
 def _recording_frame(definition: Definition) -> Frame | None:

@@ -9,6 +9,7 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -106,3 +107,25 @@ def submit(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T
 async def to_thread(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     """Like `asyncio.to_thread`, but on one of outlast's threads."""
     return await asyncio.wrap_future(submit(fn, *args, **kwargs))
+
+
+class JobQueue:
+    """Runs jobs on outlast's threads, one at a time and in order. A job must not raise."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Callable[[], None]] = deque()
+        self._lock = threading.Lock()
+
+    def submit(self, job: Callable[[], None]) -> None:
+        with self._lock:
+            self._jobs.append(job)
+            if len(self._jobs) == 1:
+                submit(self._work)
+
+    def _work(self) -> None:
+        while True:
+            self._jobs[0]()  # It stays in the queue meanwhile, so that no second thread starts.
+            with self._lock:
+                self._jobs.popleft()
+                if not self._jobs:
+                    return

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import itertools
 import os
 import queue
 import threading
@@ -24,31 +23,24 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, T
 
 from outlast.runtime.concurrency import threads
 from outlast.runtime.concurrency.event_loop import (
-    Activity,
     SteadyTask,
     adapter_of,
     current_activity,
 )
 from outlast.runtime.concurrency.outages import retry_while_store_is_down
-from outlast.runtime.concurrency.tasks import (
-    OrderedTask,
-    as_completed_frame,
-    tell_apart,
-    variables_of,
-)
 from outlast.runtime.concurrency.waiting import Unwind, block, running_loop, soon, wake
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import bodies
+from outlast.runtime.execution.branches import BranchingFrame, current_branch
 from outlast.runtime.execution.files import Files
 from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_requests
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
-from outlast.runtime.scheduling.addresses import addresses_of
-from outlast.runtime.scheduling.invocation import Branch, ChildStatus, Outcome, OwnWork
+from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork
 from outlast.runtime.scheduling.scheduler import DELIVERED, Phase, Scheduler
 from outlast.runtime.settings import Settings
 from outlast.runtime.tracing import Trace
@@ -66,9 +58,6 @@ Ts = TypeVarTuple("Ts")
 Point = Literal["before", "after-intent", "after-body", "after-commit"]
 
 current_scope = contextvars.ContextVar[tuple[str, ...]]("outlast_scope", default=())
-current_branch = contextvars.ContextVar["tuple[Frame, Branch] | None"](
-    "outlast_branch", default=None
-)
 
 
 class Attachments(NamedTuple):
@@ -78,9 +67,10 @@ class Attachments(NamedTuple):
     writes: Sequence[AttachedWrite]
 
 
-class Frame(invocation.Frame, Activity):
+class Frame(BranchingFrame):
     """A frame, with the execution that it is part of, and the timers and threads of its code."""
 
+    execution: Execution
     owner: Caller | None
     task: asyncio.Task[Any] | None = None
     """The task that is inside its body. Nowhere else is it safe to cancel that task."""
@@ -88,17 +78,10 @@ class Frame(invocation.Frame, Activity):
     expects: entries.Expected | None = None
     staged: Staged | None = None
     writes: Sequence[AttachedWrite] = ()
-    _tasks: itertools.count[int] | None = None
 
     def __init__(self, execution: Execution, owner: Caller | None = None) -> None:
         invocation.Frame.__init__(self, owner)
         self.execution = execution
-
-    @property
-    def branch(self) -> Branch | None:
-        """The branch of this frame that the calling code is in."""
-        found = current_branch.get()
-        return found[1] if found and found[0] is self else None
 
     def outwards(self) -> Iterator[Caller]:
         return cast(Iterator[Caller], super().outwards())
@@ -117,42 +100,6 @@ class Frame(invocation.Frame, Activity):
         if not adapter_of(self.execution.loop).is_wrapped:
             work.append(OwnWork("timeout", now, now))  # There may be one, so the run stays.
         return work
-
-    def create_task(self, loop: Any, create: Any, coroutine: Any, caller: Any, **more: Any) -> Any:
-        if as_completed := as_completed_frame(caller):
-            return self.branch_context(as_completed, coroutine, True).run(create, coroutine, **more)
-        if loop.get_task_factory():
-            return create(coroutine, **more)
-        if isinstance(parent := running_loop() and asyncio.current_task(), OrderedTask):
-            identity = hash((hash(parent), next(parent.children)))
-        else:
-            branch, self._tasks = self.branch, self._tasks or itertools.count()
-            place = b"".join(
-                (self.owner.address if self.owner else b"", *(branch.path if branch else ()))
-            )
-            number = next(branch.tasks if branch else self._tasks)
-            identity = hash((self.execution.history.created.time, int.from_bytes(place), number))
-        return OrderedTask(coroutine, identity, loop=loop, **more)
-
-    def branch_context(self, group: object, coroutine: Any, shuffled: bool) -> contextvars.Context:
-        """The context for one of the tasks that the `as_completed` called `group` starts."""
-        outer, groups = self.branch, vars(self).setdefault("_groups", {})
-        if group not in groups:  # This runs once all have been created, and before any starts.
-            groups[group] = []
-            asyncio.get_running_loop().call_soon(self._name_branches, group, outer)
-        branch = Branch(shuffled or bool(outer and outer.shuffled), (b"",))
-        groups[group].append((branch, variables_of(coroutine)))
-        context = contextvars.copy_context()
-        context.run(current_branch.set, (self, branch))
-        return context
-
-    def _name_branches(self, group: object, outer: Branch | None) -> None:
-        branches, variables = zip(*vars(self)["_groups"].pop(group), strict=True)
-        for branch, (digest, ambiguous) in zip(branches, tell_apart(variables), strict=True):
-            branch.path = (*(outer.path if outer else ()), digest)
-            branch.ambiguous = ambiguous or bool(outer and outer.ambiguous and not outer.anchored)
-        with self.execution.lock:
-            addresses_of(self, self.execution.history).paths.update(b.path for b in branches)
 
 
 current_frame = cast(Callable[[], Frame | None], current_activity.get)
@@ -253,7 +200,7 @@ class Execution:
         self.deciding_thread: int | None = None
         """The thread that is inside the scheduler, which may run a retry rule or a validator."""
         self._todo: deque[do.Action] = deque()
-        self._reads: deque[Callable[[], None]] = deque()
+        self._reads = threads.JobQueue()
         journal.on_commit = lambda seq, limits: self.report(self.scheduler.committed, seq, limits)
         journal.on_error, journal.wants_limits = self._lose_journal, self.scheduler.has_limits
 
@@ -336,7 +283,10 @@ class Execution:
             block(self._attempt(call))
         return self._value_of(call)
 
-    async def call_awaiting(self, call: Caller) -> Any:
+    async def call(self, call: Caller) -> Any:
+        """Never suspends for a `blocking` caller, which drives this coroutine on its own thread."""
+        if call.blocking:
+            return self.call_blocking(call)
         call.context = contextvars.copy_context()
         self._ask(call)
         while call.state is not DELIVERED:
@@ -585,19 +535,7 @@ class Execution:
                 elif call:
                     self.report(self.scheduler.job_done, call)
 
-        if in_order:
-            self._reads.append(job)
-            if len(self._reads) > 1:
-                return
-        contextvars.Context().run(threads.submit, self._do_reads if in_order else job)
-
-    def _do_reads(self) -> None:
-        while True:
-            self._reads[0]()
-            with self.lock:
-                self._reads.popleft()
-                if not self._reads:
-                    return
+        contextvars.Context().run(self._reads.submit if in_order else threads.submit, job)
 
 
 def new_call(
