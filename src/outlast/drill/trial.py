@@ -150,8 +150,8 @@ class TrialRun:
         scratch, zombie, before = self._scratch, self._scratch.workers[0], self._positions()
         held = next(mark for mark in outcome.marks if mark.kind == "stopped")
         scratch.trace.add("thawed", "" if held.detail == "after-commit" else held.call)
+        zombie.go_on()  # First, so that it acts before it can find out that its lease is lost.
         zombie.signal(signal.SIGCONT)
-        zombie.go_on()
         outcome.worker_problem = outcome.worker_problem or wait_for_finish(zombie, self._timeout)
         outcome.marks = scratch.trace.marks()
         judge = Judge(self._baseline, outcome, upgraded=False)
