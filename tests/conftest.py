@@ -108,6 +108,17 @@ REPEATS = (
     "*test_runs_open_and_resume?postgres-*-upsets?",
     "*test_file_and_shell_tools_are_workspace_calls?deep_blocking?",
     "*test_runs_open_and_resume?export-*-frameworks?",
+    "*test_runs_open_and_resume?export-*-statuses?",
+    "*test_a_call_cut_off_is_not_repeated_and_later_turns_work?memory-deep_awaiting?",
+    "*test_a_call_cut_off_is_not_repeated_and_later_turns_work?-deep_awaiting?",
+    "*test_a_persons_note_reaches_the_next_request_once_from_any_checkpoint?[124]?",
+    "*test_a_kill_around_a_rewind_neither_loses_nor_doubles_it?[34]?",
+    "*test_a_worker_holds_its_result_and_starts_no_effect_and_clients_stay?planned-pooled?",
+    "*test_a_worker_holds_its_result_and_starts_no_effect_and_clients_stay?thinking-direct?",
+    "*test_all_runs_finish_though_the_database_restarts_during_their_takeover?direct?",
+    "*test_an_install_has_every_file_and_runs_a_task?git_url?",
+    "*test_a_lease_holds_while_a_step_blocks_the_event_loop?postgres?",
+    "tests/crashes/test_leases.py::*?postgres-def_errand-*",
     "*test_sigterm_ends_a_worker_during_an_outage?effect-*",
     "*test_sigterm_ends_a_worker_during_an_outage?step-crash?",
     "*test_sigterm_ends_a_worker_during_an_outage?idle-freeze?",
@@ -128,7 +139,8 @@ REPEATS = (
 def pytest_collection_modifyitems(items):
     """In the quick suite, only the store's own tests run on PostgreSQL as well."""
     for item in items:
-        kind = getattr(item, "callspec", None) and item.callspec.params.get("store_location")
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        kind = params.get("store_location") or params.get("api")
         is_repeat = kind not in (None, "sqlite") and not item.nodeid.startswith("tests/store/")
         if is_repeat or item.nodeid.startswith(LONG_FOLDERS):
             item.add_marker("long")
