@@ -1,6 +1,8 @@
 from outlast.state.entries import (
     CallPreview,
     Divergence,
+    ErrorSummary,
+    Failure,
     Parked,
     Queued,
     Result,
@@ -24,3 +26,21 @@ def test_a_divergence_in_as_completed_names_the_cure():
     explanation = Report("r", append(running(), parked)).explanation()
     assert "asyncio.as_completed starts" in explanation
     assert "Use outlast.as_completed" in explanation
+
+
+def test_an_inner_failure_stands_once_a_call_from_an_earlier_attempt_changes_the_files():
+    failed = {"error": ErrorSummary("Busy", "")}
+    history = append(
+        running(),
+        Started(header=header()),
+        Failure(header=header()._replace(address=b"pay", parent=3), **failed),
+        Started(header=header()._replace(address=b"edit", role="workspace", parent=3)),
+        Queued(),
+        begun(Resumed),
+        Failure(call=4, **failed),
+    )
+    assert history.calls[4].reusable is None
+
+    append(history, Started(call=5), Result(call=5))
+
+    assert history.calls[4].reusable is history.calls[4].outcome

@@ -55,6 +55,8 @@ class Call:
     """The call failed, and a later call took over its ledger entry."""
     attempts: int = 0
     """How many attempts have failed."""
+    attempt_seq: int = 0
+    """The `seq` of the entry that showed its latest attempt as begun."""
     retry: Retrying | None = None
     wait: WaitFor | None = None
     signal: Signal | None = None
@@ -106,8 +108,12 @@ class Call:
         failure = self.outcome
         if failure is None or self.result or self.parent is None:
             return self.result
-        later = (call for call in self.parent.children if call.number > failure.seq)
-        changed = any(call.changed_something for other in later for call in other.family())
+        # The change may be inside a call that an earlier attempt began, or be that call's rerun.
+        changed = any(
+            call.changed_something and max(call.number, call.attempt_seq) > failure.seq
+            for other in self.parent.children
+            for call in other.family()
+        )
         return failure if changed or self.superseded else None
 
     @property

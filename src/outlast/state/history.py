@@ -403,8 +403,9 @@ class History:
         match entry:
             case Started():
                 call.in_flight, call.since = True, entry.time - entry.ago
+                call.attempt_seq = entry.seq
             case Intent():
-                call.in_flight, call.since = True, entry.time
+                call.in_flight, call.since, call.attempt_seq = True, entry.time, entry.seq
                 call.intended, call.resolution = True, None
             case WaitBegan():
                 call.wait = entry.wait
