@@ -35,6 +35,9 @@ class Call:
     """When the latest attempt began."""
     execution_began_at: float
     """When the execution began that wrote the call's first entry."""
+    off_path: bool = False
+    """The call does not show how far the task has come. New code inserted it among earlier calls,
+    or it followed a failure that no longer counts."""
     children: "Sequence[Call]" = ()
     outcome: Result | Failure | None = None
     cancellation: Cancellation | None = None
@@ -70,10 +73,11 @@ class Call:
     def opened_by(
         cls, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
     ) -> "Call":
-        address, role, preview, _, scope, branch = header
+        address, role, preview, _, scope, branch, inserted = header
         began_at = first.time - first.ago if isinstance(first, Started) else first.time
         about = address, role, preview, scope, branch
-        return cls(first.seq, first.name, parent, *about, began_at, first.time, execution_began_at)
+        times = began_at, first.time, execution_began_at
+        return cls(first.seq, first.name, parent, *about, *times, inserted)
 
     def add_child(self, child: "Call") -> None:
         if not isinstance(self.children, list):

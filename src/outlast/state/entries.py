@@ -57,6 +57,8 @@ class CallHeader(NamedTuple):
     scope: tuple[str, ...] = ()
     branch: tuple[bytes, ...] = ()
     """Inside `asyncio.as_completed`, what tells it from the equal calls of other branches."""
+    inserted: bool = False
+    """New code made the call at a point that the run had gone past."""
 
 
 class ErrorSummary(NamedTuple):
@@ -401,6 +403,8 @@ class Queued(StatusEntry):
     """The calls whose failures or cancellations no longer count."""
     accept: Sequence[int] = ()
     """The calls that the task need not ask for again."""
+    accept_in_past: str | None = None
+    """The name of a new effect that may be sent at points that the run has gone past."""
     reopened: bool = False
     """A signal has queued the run after its end."""
 
@@ -429,6 +433,8 @@ class Parked(StatusEntry):
     """The whole arguments of two effects that diverge, frozen: recorded, then asked."""
     unordered: bool = False
     """The task diverged inside `asyncio.as_completed`, whose order no replay can repeat."""
+    in_past: bool = False
+    """The task asks for a new effect at a point that the run has gone past."""
     child: str | None = None
     """The parked child that it waits for."""
     fix: Sequence[str] | None = None
@@ -509,6 +515,16 @@ class Event(Entry):
     attempt: int = 1
     place: tuple[int, int] | None = None
     """For the task's own: the latest checkpoint that it had been given, and a count since."""
+
+
+@dataclass(slots=True, kw_only=True)
+class Patched(Entry):
+    """What `patched(name)` answered at one point."""
+
+    kind = "patched"
+    digest: bytes
+    """A digest of the generation, the call around it, its scope, name and occurrence."""
+    answer: bool
 
 
 @dataclass(slots=True, kw_only=True)

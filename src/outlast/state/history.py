@@ -1,6 +1,7 @@
 """All that is known about a run, worked out from its journal one entry at a time."""
 
 from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 from outlast.state.branches import Branch
@@ -29,6 +30,7 @@ from outlast.state.entries import (
     Intent,
     LimitsSet,
     Parked,
+    Patched,
     Queued,
     Reason,
     Reopened,
@@ -65,10 +67,10 @@ class History:
 
     # Without slots, CPython is slow to use an object that has over 30 attributes.
     __slots__ = (
-        "_execution_began_at", "_in_flight", "_marks", "answered_at", "base", "budget",
-        "by_address", "calls", "cancelling", "checkpoint", "command", "crashes", "created",
-        "deadline", "entries", "epoch", "events", "every_call", "expected", "half_done",
-        "has_begun", "idle", "latest", "ledger", "left_commands", "open", "recoveries",
+        "_execution_began_at", "_in_flight", "_marks", "accepted_in_past", "answered_at", "base",
+        "budget", "by_address", "calls", "cancelling", "checkpoint", "command", "crashes",
+        "created", "deadline", "entries", "epoch", "events", "every_call", "expected", "half_done",
+        "has_begun", "idle", "latest", "ledger", "left_commands", "open", "patches", "recoveries",
         "reopened_at", "rewinds", "rival_since", "settings", "signals", "snapshot", "spent",
         "status_entry", "stop", "suspect", "uid", "word_of_children",
     )  # fmt: skip
@@ -135,6 +137,10 @@ class History:
         self.ledger = Ledger()
         self.expected: dict[bytes, tuple[Result, list[str]]] = {}
         """For each scope, a model's latest reply and the calls in it that have not begun."""
+        self.patches: dict[bytes, bool] = {}
+        """The answers of `patched`."""
+        self.accepted_in_past: dict[str, int] = {}
+        """By name, the `seq` at which a person let a new effect be sent in the run's past."""
         self.cancelling: Cancelling | None = None
         self.reopened_at = 0
         """The `seq` at which a signal last queued the run after its end."""
@@ -243,6 +249,8 @@ class History:
             case Queued() if present:
                 self._forget(entry.forget)
                 self._accept(entry.accept)
+                if entry.accept_in_past:
+                    self.accepted_in_past[entry.accept_in_past] = entry.seq
                 if entry.reopened:
                     self.cancelling, self.reopened_at = None, entry.seq
             case Waiting() if present:
@@ -259,6 +267,9 @@ class History:
                 self.signals.add(entry)
             case ChildChanged():
                 self.word_of_children[entry.name] = entry.seq
+            case Patched() if present or not entry.answer:
+                # A False is written long after the point that it is about, so no rewind drops it.
+                self.patches[entry.digest] = entry.answer
             case HalfDone():
                 self.half_done = entry
             case Idle():
@@ -319,8 +330,15 @@ class History:
 
     def _forget(self, calls: Sequence[int]) -> None:
         for number in calls:
-            self.every_call[number].reopen()
+            self._reopen(self.every_call[number])
             self._index(self.every_call[number])
+
+    def _reopen(self, call: Call) -> None:
+        """Forgets how a call failed. The calls that followed may then never be asked for again."""
+        if (record := call.record) and call.failed:
+            for later in takewhile(lambda c: c.number > record.seq, reversed(self.calls.values())):
+                later.off_path |= later.parent is call.parent
+        call.reopen()
 
     def _accept(self, calls: Sequence[int]) -> None:
         for number in calls:
@@ -398,7 +416,7 @@ class History:
                 self._advance(call, entry)
 
     def _advance(self, call: Call, entry: CallEntry) -> None:
-        call.reopen()
+        self._reopen(call)
         call.cleared, call.accepted, call.in_flight, call.asks = True, False, False, False
         match entry:
             case Started():

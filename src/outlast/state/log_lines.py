@@ -28,6 +28,7 @@ _LOGGED = (
     "note",
     "message",
     "wait",
+    "answer",
 )
 """The stored keys that a log line shows as they are."""
 

@@ -38,6 +38,13 @@ _UNORDERED = (
     "equal calls may get each other's results."
 )
 
+_IN_PAST = (
+    "The task asks for {asked.name}({asked.arguments}) at a point that this run has gone past: "
+    "its record goes on to {recorded.name}({recorded.arguments}). To make the new call only from "
+    'now on, put it under `if outlast.patched("a-name"):` and resume. Accept the change to make '
+    "it here, and at every other such point that the run has passed."
+)
+
 
 @dataclass
 class Report:
@@ -178,6 +185,8 @@ class Report:
             return _UNORDERED
         if parked.divergence:
             recorded, asked = parked.divergence
+            if parked.in_past:
+                return _IN_PAST.format(asked=asked, recorded=recorded)
             return (
                 f"The task asks for {asked.name}({asked.arguments}), but no longer for "
                 f"{recorded.name}({recorded.arguments}), which it might repeat. Put back "

@@ -44,6 +44,8 @@ def to_meta(entry: Entry) -> dict[str, Any]:
             meta["scope"] = header.scope
         if header.branch:
             meta["branch"] = header.branch
+        if header.inserted:
+            meta["inserted"] = True
     for field, key, default, write in layout.writers:
         if (value := getattr(entry, field)) != default:
             meta[key] = write(value) if write else value
@@ -101,7 +103,8 @@ def _read_meta(layout: "_Layout", meta: dict[str, Any]) -> dict[str, Any]:
         branch = tuple(meta.pop("branch")) if "branch" in meta else ()
         if not (type(address) is bytes and type(role) is type(preview) is str):
             raise ValueError("'call' has the wrong type")
-        details["header"] = CallHeader(address, role, preview, parent, scope, branch)  # type: ignore[arg-type]
+        inserted = bool(meta.pop("inserted", False))
+        details["header"] = CallHeader(address, role, preview, parent, scope, branch, inserted)  # type: ignore[arg-type]
     for key, data in meta.items():
         if key not in layout.readers:
             raise ValueError(f"the key {key!r} is unknown")
@@ -166,12 +169,12 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
 
 
 _PLAIN_FIELDS = {
-    str: "cause child command effect fork_of key message missed parent reason reopens_on "
-    "signal_key type uid undoes verdict worker",
+    str: "accept_in_past cause child command effect fork_of key message missed parent reason "
+    "reopens_on signal_key type uid undoes verdict worker",
     str | None: "goal note",
     str | bool: "undo",
     bytes: "digest",
-    bool: "by_cancel may_act network reopened unordered",
+    bool: "answer by_cancel in_past may_act network reopened unordered",
     int: "attempt base from_checkpoint request to to_seq",
     int | None: "of",
     int | float: "after ago at deadline seen_at",

@@ -27,7 +27,7 @@ function parkedNeed({ state: { reason, divergence, budget, deadline, next }, why
   const totals = Object.entries(budget.limit).map(([unit, limit]) => [unit, numeric(limit), numeric(budget.spent[unit] ?? 0)]);
   const spent = totals.filter(([, limit, used]) => used >= limit);
   if (blocker) return { kind: "blocked", why, blocker };
-  if (divergence) return { kind: "divergence", ...divergence, compared };
+  if (divergence) return { kind: "divergence", ...divergence, compared, why };
   if (reason === "budget" && spent.length) return { kind: "budget", spent };
   return reason === "deadline" && deadline ? { kind: "deadline", deadline } : { kind: "parked", why, next };
 }
@@ -115,11 +115,12 @@ function against(text, other) {
   return h("pre", part(0, start), h("mark", part(start, own.length - end)), part(own.length - end));
 }
 
-function divergence({ recorded, asked, compared }, send) {
+function divergence({ recorded, asked, compared, why }, send) {
   const [was, now] = [recorded, asked].map((call, n) => `${call.name}(${compared ? JSON.stringify(compared[n], null, 2) : call.arguments})`);
   return [
     "Divergence",
-    h("p", "The task has changed its mind about finished work. If you accept, the new call runs as well."),
+    h("p", why),
+    h("p", "If you accept, the new call runs as well."),
     h(".pair", h("", h("h4", "Recorded"), against(was, now)), h("", h("h4", "Asked for now"), against(now, was))),
     was === now && h("p.muted", "They differ in a part that is not stored, or in where the task makes them."),
     actions((act) => [
