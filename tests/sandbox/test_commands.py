@@ -156,22 +156,65 @@ def test_the_network_is_there_only_when_asked_for(copy, network):
 
 
 @needs_bubblewrap
-def test_the_sandbox_works_for_an_ordinary_user():
+@pytest.mark.parametrize("user", ["the worker's", "ordinary"])
+def test_a_command_starts_whatever_the_last_did_to_the_modes(bench, user):
     def scenario(bench):
-        copy = bench.open()
-        assert run(copy, "echo hello >file; chmod 0 .").exit_code == 0
-        assert run(bench.open(bench.checkpoint(copy)), "cat file").stdout == "hello\n"
+        for change in ("chmod -R 644 . ~", "chmod 0 d/f d ~ .", "chmod 7000 . ~", "chmod 77 . ~"):
+            copy = bench.open()
+            run(copy, f"mkdir d; echo 1 >d/f; echo 2 >~/f; {change}")
+            for place in (bench.open(bench.checkpoint(copy)), copy):
+                result = run(place, "chmod -R u+rwX .; cat d/f ~/f")
+                assert result.stdout == "1\n2\n", (change, result)
 
-    as_ordinary_user(scenario)
+    as_ordinary_user(scenario) if user == "ordinary" else scenario(bench)
 
 
-@pytest.mark.parametrize("why", ["not installed", "No permissions"])
-def test_an_unusable_bubblewrap_is_an_error_and_not_a_result(copy, tmp_path, monkeypatch, why):
-    if why == "No permissions":
+def test_a_command_starts_after_the_last_removed_the_workspace(copy):
+    run(copy, 'rm -r ~ "$PWD"', "none")
+
+    assert run(copy, "touch a ~/b", "none").exit_code == 0
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize(
+    "links",
+    [
+        {"etc/resolv.conf": "../run/dns/conf"},
+        {"etc/resolv.conf": "{}/var/run/dns/conf", "var/run": "../run"},
+        {"etc/resolv.conf": "resolvconf/run/conf", "etc/resolvconf/run": "{}/run/dns"},
+        {"etc/resolv.conf": "{}/run/link", "run/link": "../etc/own"},
+    ],
+    ids=["direct", "through var-run", "through a directory in etc", "out and back"],
+)
+def test_the_resolver_is_seen_wherever_its_links_lead(copy, tmp_path, monkeypatch, links):
+    host = tmp_path / "host"
+    write(host, {"run/dns/conf": "servers", "etc/own": "servers", "run/dns/private": "secret"})
+    for name, target in links.items():
+        (host / name).parent.mkdir(exist_ok=True)
+        (host / name).symlink_to(target.format(host))
+    monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, f"{host}/etc"))
+    monkeypatch.setattr(bubblewrap, "RESOLVER_FILES", [f"{host}/etc/resolv.conf", f"{host}/none"])
+    command = f"cat {host}/etc/resolv.conf {host}/run/dns/private"
+
+    assert run(copy, command, network=True).stdout == "servers"
+
+
+@pytest.mark.parametrize(
+    ("why", "cure"),
+    [
+        ("not installed", "apt install bubblewrap"),
+        ("bwrap: No permissions to create a new namespace", "allows user namespaces"),
+        ("bwrap: setting up uid map: Permission denied", "bwrap-userns-restrict"),
+        ("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted", "bwrap-userns-restrict"),
+    ],
+)
+def test_an_unusable_bubblewrap_is_an_error_with_its_cure(copy, tmp_path, monkeypatch, why, cure):
+    if installed := why.startswith("bwrap:"):
         write(tmp_path, {"bin/bwrap": f"#!/bin/sh\necho {why} >&2; exit 1"})
         os.chmod(tmp_path / "bin/bwrap", 0o755)
     monkeypatch.setenv("PATH", str(tmp_path / "bin"))
 
-    with pytest.raises(SandboxError, match=f"{why}.*apt install bubblewrap.*--sandbox none"):
+    with pytest.raises(SandboxError, match=f"(?s){why}.*{cure}.*--sandbox none"):
         run(copy, "true")
     assert why in sandbox_problem()
+    assert ("install bubblewrap" in sandbox_problem()) != installed

@@ -4,12 +4,18 @@ import json
 import os
 import shutil
 import signal
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from outlast.sandbox.process import NotStarted, Stop, Supervisor, hidden_arguments, supervise
+from outlast.sandbox.process import (
+    NotStarted,
+    Stop,
+    Supervisor,
+    hidden_arguments,
+    supervise,
+    unnamed_file,
+)
 from outlast.workspace import WorkingCopy
 
 WORKSPACE, HOME = "/workspace", "/home/outlast"
@@ -22,6 +28,10 @@ SCRATCH = "--proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp"
 IN_MEMORY = ("/dev", "/tmp", "/var/tmp")
 # The supervisor is process 1, so the kernel reports its exit only once all the others are gone.
 SUPERVISOR = 'echo >&0 && read -r go && "$@" </dev/null; exit $?'
+RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
+APPARMOR_PROFILE = "bwrap-userns-restrict"
+APPARMOR_ERRORS = ("setting up uid map: Permission denied", "loopback: Failed RTM_NEW")
+"""What bubblewrap prints when it may make a user namespace, but has no capabilities in it."""
 
 
 def sandbox_problem() -> str | None:
@@ -35,10 +45,22 @@ def sandbox_problem() -> str | None:
 
 
 def explain_start_failure(error: Exception) -> str:
+    reason = str(error).rstrip(".")
+    if any(words in reason for words in APPARMOR_ERRORS):
+        cure = (
+            "On Ubuntu 24.04, AppArmor stops bubblewrap until its profile is loaded:\n"
+            "  sudo apt install apparmor-profiles\n"
+            f"  sudo cp /usr/share/apparmor/extra-profiles/{APPARMOR_PROFILE} /etc/apparmor.d/\n"
+            f"  sudo apparmor_parser -r /etc/apparmor.d/{APPARMOR_PROFILE}\n"
+            "Elsewhere, allow user namespaces."
+        )
+    elif shutil.which("bwrap"):
+        cure = "It needs a Linux, and a container if it is in one, that allows user namespaces."
+    else:
+        cure = "Install it: sudo apt install bubblewrap, or sudo dnf install bubblewrap."
     return (
-        f"The sandbox cannot start: {str(error).rstrip('.')}. It needs bubblewrap "
-        "(sudo apt install bubblewrap, or sudo dnf install bubblewrap) on a Linux that allows "
-        "user namespaces. To run commands without any isolation, add: --sandbox none"
+        f"The sandbox cannot start: {reason}. {cure} "
+        "To run commands without any isolation, add: --sandbox none"
     )
 
 
@@ -72,7 +94,7 @@ def _supervisor(
     program = shutil.which("bwrap")
     if program is None:
         raise NotStarted("bwrap is not installed")
-    with tempfile.TemporaryFile() as info, hidden_arguments(options) as options_fd:
+    with unnamed_file() as info, hidden_arguments(options) as options_fd:
 
         def kill() -> None:
             with suppress(ProcessLookupError):
@@ -113,10 +135,27 @@ def _hiding_options(hide: Sequence[Path]) -> Iterator[str]:
 
 
 def _network_options() -> list[str]:
-    resolver = os.path.realpath("/etc/resolv.conf")  # Often a symlink into /run.
-    if _is_in_system(Path(resolver)):
-        return ["--share-net"]
-    return ["--share-net", "--ro-bind-try", resolver, resolver]
+    """Share the host's network, and show the resolver's files wherever their symlinks lead."""
+    mounts: dict[Path, tuple[str, str]] = {}
+    for file in filter(os.path.exists, RESOLVER_FILES):
+        for link in _symlinks_on_the_way(Path(file)):
+            mounts[link] = "--symlink", os.readlink(link)
+        target = os.path.realpath(file)
+        mounts[Path(target)] = "--ro-bind-try", target
+    options = ["--share-net"]
+    for place, mount in mounts.items():
+        if not (_is_in_system(place) or str(place) in SYSTEM):
+            options += [*mount, str(place)]
+    return options
+
+
+def _symlinks_on_the_way(path: Path) -> Iterator[Path]:
+    """Yield each symlink that is followed to open `path`, which must exist."""
+    for place in [*reversed(path.parents), path]:
+        if place.is_symlink():
+            link = place.parent.resolve() / place.name
+            yield link
+            yield from _symlinks_on_the_way(link.parent / link.readlink())
 
 
 def _search_path() -> str:

@@ -13,7 +13,6 @@ from outlast.sandbox.process import NotStarted, Stop, Supervisor, hidden_argumen
 from outlast.state.errors import SandboxError, UsageError
 from outlast.state.shell import ShellResult
 from outlast.workspace import WorkingCopy
-from outlast.workspace.disk import grant_access
 
 MAX_COMMAND = 1 << 20
 MAX_ARGUMENT = 120 << 10
@@ -45,8 +44,8 @@ def run_command(
     else:
         prepared = sandboxed(argv, copy, {**ENV, **env}, network=network, hide=hide)
     try:
-        # Otherwise one `chmod 0 .` would keep every later command from starting.
-        grant_access(os.fsencode(copy.path), copy.path.lstat().st_mode, stat.S_IXUSR)
+        for directory in (copy.path, copy.home):
+            _make_enterable(directory)
         with prepared as supervisor:
             return supervise(supervisor, timeout, stop, memory)
     except (NotStarted, OSError) as error:
@@ -55,6 +54,18 @@ def run_command(
                 f"Cannot start a shell: {error}. Put that right, then repeat the command."
             ) from error
         raise SandboxError(explain_start_failure(error)) from error
+
+
+def _make_enterable(directory: Path) -> None:
+    """Undo what an earlier command did to `directory` that would keep this one out of it.
+
+    The mode decides even under a worker that is root, since the sandbox has no capabilities.
+    """
+    if not os.path.lexists(directory):
+        directory.mkdir()
+    mode = directory.lstat().st_mode
+    if not mode & stat.S_IXUSR:
+        directory.chmod(stat.S_IMODE(mode) | stat.S_IXUSR)
 
 
 def _shell_argv(command: str) -> list[bytes]:

@@ -10,13 +10,14 @@ import os
 import selectors
 import socket
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import IO, Literal, NamedTuple
 
 from outlast.sandbox.memory import exceeds_limit, out_of_memory_notice
 from outlast.sandbox.output import Output
@@ -48,13 +49,20 @@ class Supervisor(NamedTuple):
     """The command's directories that are held in memory."""
 
 
+def unnamed_file() -> IO[bytes]:
+    """Open a temporary file. On Linux it is in memory, so a full disk stops no command's start."""
+    if sys.platform == "linux":
+        return open(os.memfd_create("outlast"), "w+b")
+    return tempfile.TemporaryFile()
+
+
 @contextmanager
 def hidden_arguments(arguments: Iterable[str]) -> Iterator[int]:
     """Yield a descriptor from which to read the strings, each ended by NUL.
 
     This keeps secrets off the command line, which other users can read.
     """
-    with tempfile.TemporaryFile() as file:
+    with unnamed_file() as file:
         file.writelines(os.fsencode(argument) + b"\0" for argument in arguments)
         file.seek(0)
         yield file.fileno()
