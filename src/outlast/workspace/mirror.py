@@ -3,13 +3,14 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from outlast.store.blobs import digest_of
 from outlast.workspace.disk import temporary_access
 from outlast.workspace.events import ChangeWatcher
-from outlast.workspace.node import DEVICE, LINKS, MODE, SIZE, FileStatus, Node
+from outlast.workspace.node import DEVICE, INODE, LINKS, MODE, SIZE, FileStatus, Node
+from outlast.workspace.processes import DELETED, OpenFile
 from outlast.workspace.tree import KINDS, MAX_DEPTH
 
 MAX_PATH = 3072
@@ -35,6 +36,9 @@ class Mirror:
         self.tops, self.names, self._owned = tops, names, owned
         self.root = Node(b"", None, (stat.S_IFDIR | 0o700, 0, 0, 0, 0, 0, 0))
         self.events: ChangeWatcher | None = None
+        self.trusts_status = True
+        """Whether a file that is not mapped now, nor was at the last scan, changes its status when
+        it is written. Otherwise only an unbroken watch shows that a file is unchanged."""
         self.count = 0
         self.unindexed = 0
         """The reading that the index on disk would not spare a new worker, in small files."""
@@ -58,6 +62,16 @@ class Mirror:
                     node = node and node.children.get(part)
                 return node
         return None
+
+    def names_of(self, file: OpenFile) -> Collection[Node]:
+        """Return the nodes of a file that a process holds, by whatever name it opened it."""
+        if node := self.find(file.path):
+            return self.links.get(node.status[DEVICE:]) or [node]
+        if file.path.endswith(DELETED) and file.path.startswith(tuple(self.tops.values())):
+            return [node for node in self.root.subtree() if node.status[INODE] == file.inode]
+        # It may have been opened through a hard link from outside.
+        devices = {top.status[DEVICE] for top in self.root.children.values()}
+        return [node for device in devices for node in self.links.get((device, file.inode), ())]
 
     def access(self, node: Node, path: bytes) -> AbstractContextManager[None]:
         """Make the node readable for the length of a block, if the mirror is `owned`."""

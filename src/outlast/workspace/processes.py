@@ -2,11 +2,22 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
-SHARED_MAP = re.compile(rb"s \w+ \w+:\w+ \d+ +(/.*)")
+SHARED_MAP = re.compile(rb"s \w+ \w+:\w+ (\d+) +(/.*)")
+READ_WRITE = stat.S_IRUSR | stat.S_IWUSR
+DELETED = b" (deleted)"
+
+
+class OpenFile(NamedTuple):
+    """A file that a process holds. Its path ends in `DELETED` if it has lost that name."""
+
+    path: bytes
+    inode: int
 
 
 def process_tree(pid: int, *, session: int | None = None) -> Iterator[int]:
@@ -20,14 +31,46 @@ def process_tree(pid: int, *, session: int | None = None) -> Iterator[int]:
                 yield pid
 
 
-def mapped_files() -> set[bytes]:
-    """Return the files that this process or a child has mapped as shared memory.
+def all_processes() -> set[int]:
+    with suppress(OSError):
+        return {int(name) for name in os.listdir("/proc") if name.isdigit()}
+    return set()
 
-    A write through such a map raises no event, and may leave the file's status unchanged. Shell
-    commands are left out: they have sessions of their own, and are gone before any capture.
-    """
-    maps = (read(pid, "maps") for pid in process_tree(os.getpid(), session=os.getsid(0)))
-    return {path.replace(b"\\012", b"\n") for text in maps for path in SHARED_MAP.findall(text)}
+
+def shared_maps(pid: int) -> list[OpenFile]:
+    """Return the files that a process has mapped as shared memory."""
+    found = SHARED_MAP.findall(read(pid, "maps"))
+    return [OpenFile(path.replace(b"\\012", b"\n"), int(inode)) for inode, path in found]
+
+
+def mappable_files(pid: int, directory: bytes) -> Iterator[OpenFile]:
+    """Yield the files below `directory` that a process has open to both read and write."""
+    try:
+        descriptors = os.listdir(b"/proc/%d/fd" % pid)
+    except OSError:
+        return
+    for descriptor in descriptors:
+        link = b"/proc/%d/fd/%s" % (pid, descriptor)
+        try:
+            path = os.readlink(link)
+            # The link's own permissions tell how the file was opened.
+            if path.startswith(directory) and os.lstat(link).st_mode & READ_WRITE == READ_WRITE:
+                yield OpenFile(path, os.stat(link).st_ino)
+        except OSError:
+            continue
+
+
+def sees_our_paths(pid: int) -> bool:
+    """Whether a process shares this one's mounts. A sandboxed command does not."""
+    with suppress(OSError):
+        return os.path.samefile(f"/proc/{pid}/ns/mnt", "/proc/self/ns/mnt")
+    return False
+
+
+def current_directory(pid: int) -> bytes:
+    with suppress(OSError):
+        return os.readlink(b"/proc/%d/cwd" % pid)
+    return b""
 
 
 def read(pid: int | str, name: str) -> bytes:
@@ -43,6 +86,5 @@ def _children(pid: int) -> list[int]:
     if LISTS_CHILDREN:
         threads = os.listdir(f"/proc/{pid}/task")
         return [int(child) for t in threads for child in read(pid, f"task/{t}/children").split()]
-    others = filter(str.isdigit, os.listdir("/proc"))
-    fields = {other: read(other, "stat").rpartition(b")")[2].split() for other in others}
-    return [int(other) for other, found in fields.items() if found[1:2] == [b"%d" % pid]]
+    fields = {other: read(other, "stat").rpartition(b")")[2].split() for other in all_processes()}
+    return [other for other, found in fields.items() if found[1:2] == [b"%d" % pid]]

@@ -8,9 +8,10 @@ from contextlib import contextmanager, suppress
 
 import msgpack
 
+from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME, DEVICE, MODE, FileStatus, Node, status_of
-from outlast.workspace.processes import mapped_files
+from outlast.workspace.processes import OpenFile
 
 
 class Scan:
@@ -26,15 +27,23 @@ class Scan:
         self._added: list[Node] = []
         self._removed_contents: dict[FileStatus, bytes] = {}
 
-    def run(self, *, walk: bool) -> None:
-        """Update the mirror. With `walk`, visit every file, whatever the events say."""
+    def run(self, *, walk: bool, held: HeldFiles) -> None:
+        """Update the mirror. With `walk`, visit every file, whatever the events say.
+
+        Find `held` first: a file that is closed in between then shows as an event.
+        """
         mirror = self._mirror
-        # Maps come before events: one that is closed in between then shows as an event.
-        mapped = mapped_files()
-        for node in [*mirror.racy, *self._nodes_at(mapped)]:
-            self._mark_written(node)
+        suspects = held.mapped if mirror.trusts_status else held.mapped + held.mappable
+        for node in [*mirror.racy, *self._nodes_of(suspects)]:
+            node.invalidate()
+            self._mark_itself(node)
+        for node in self._nodes_of(held.mappable):
+            self._mark_itself(node)
         mirror.racy.clear()
         walk |= not self._mark_events()
+        if walk and not mirror.trusts_status:
+            for node in mirror.root.subtree():
+                node.content = None
         for name, path in mirror.tops.items():
             # Nothing watches the directory above a top, so no event tells that one was made anew.
             top = mirror.root.children.get(name)
@@ -49,15 +58,14 @@ class Scan:
             # The files of a directory that was moved keep their status.
             node.content = self._removed_contents.get(node.status)
         mirror.label_links()
-        mirror.racy.update(self._nodes_at(mapped))
+        for node in self._nodes_of(suspects):  # Again, since some may have moved.
+            node.invalidate()
+            mirror.racy.add(node)
         if self._events:
             self._events.remove_unused_watches()
 
-    def _nodes_at(self, paths: set[bytes]) -> list[Node]:
-        """Return the nodes of these files, and of every hard link to them."""
-        nodes = filter(None, map(self._mirror.find, paths))
-        links = self._mirror.links
-        return [name for node in nodes for name in links.get(node.status[DEVICE:]) or [node]]
+    def _nodes_of(self, files: list[OpenFile]) -> list[Node]:
+        return [node for file in set(files) for node in self._mirror.names_of(file)]
 
     def _mark_events(self) -> bool:
         """Mark the names that the events point to. Return False if any event was missed."""
@@ -71,9 +79,8 @@ class Scan:
                     node.invalidate()
         return complete
 
-    def _mark_written(self, node: Node) -> None:
+    def _mark_itself(self, node: Node) -> None:
         assert node.parent
-        node.invalidate()
         self._mark(node.parent, node.name, walk=False)
 
     def _mark(self, directory: Node, name: bytes, walk: bool) -> None:

@@ -10,6 +10,7 @@ from outlast.state.errors import UsageError
 from outlast.store.blobs import Blobs
 from outlast.workspace.capture import Capture, build
 from outlast.workspace.disk import as_workspace_error, display_path
+from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.scan import Scan
 from outlast.workspace.tree import WORKSPACE
@@ -40,7 +41,7 @@ def capture_source(
 
     with as_workspace_error(f"copy the source {source}"), blobs.stage() as staged:
         mirror = Mirror({WORKSPACE: top}, owned=False, names=names)
-        Scan(mirror, time.time_ns()).run(walk=True)
+        Scan(mirror, time.time_ns()).run(walk=True, held=HeldFiles([], []))
         return build(staged, mirror)
 
 

@@ -17,6 +17,7 @@ from outlast.workspace.capture import Capture, build
 from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.events import ChangeWatcher
 from outlast.workspace.index import load_index, save_index
+from outlast.workspace.mapped_writes import Writers, mapped_writes_change_times
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME
 from outlast.workspace.restore import Restore
@@ -48,6 +49,8 @@ class WorkingCopy:
         self._blobs, self._snapshot = blobs, snapshot
         tops = {HOME: os.fsencode(self.home), WORKSPACE: os.fsencode(self.path)}
         self._mirror = Mirror(tops, owned=True)
+        self._mirror.trusts_status = mapped_writes_change_times(slot.directory)
+        self._writers = Writers(slot.directory)
         self._must_walk = True
         # Content in the mirror is not stored again, and gc spares only the latest snapshot.
         self._only_committed_content = False
@@ -69,7 +72,10 @@ class WorkingCopy:
         with as_workspace_error(f"make a working copy in {workdir} (--workdir)"):
             copy = cls(take_slot(workdir.resolve() / uid), blobs, snapshot)
         try:
-            load_index(copy._mirror, copy._index)
+            if copy._mirror.trusts_status:
+                load_index(copy._mirror, copy._index)
+            else:
+                copy._mirror.events = ChangeWatcher(snapshot.files if snapshot else 0)
             copy.rollback(save)
         except BaseException:
             copy.close()
@@ -124,7 +130,8 @@ class WorkingCopy:
 
     @property
     def index_is_due(self) -> bool:
-        return self._mirror.unindexed > SMALL_TREE + INDEX_LAG * self._mirror.count
+        mirror = self._mirror
+        return mirror.trusts_status and mirror.unindexed > SMALL_TREE + INDEX_LAG * mirror.count
 
     def close(self, *, delete: bool = False) -> None:
         """Release the lock. With `delete`, remove every copy of this run that is not in use."""
@@ -149,7 +156,9 @@ class WorkingCopy:
                 top.mkdir()
         # A scan that fails has used up its events.
         walk, self._must_walk = self._must_walk, True
-        Scan(self._mirror, self._now()).run(walk=walk)
+        # A walk that can trust each file's status sees a closed map's writes by itself.
+        held = self._writers.held_files(mappable=self._mirror.events is not None)
+        Scan(self._mirror, self._now()).run(walk=walk, held=held)
         self._must_walk = False
 
     def _tops(self) -> tuple[TreeEntry, TreeEntry]:
@@ -200,6 +209,8 @@ class WorkingCopy:
         self._must_walk = walk
         now = self._now()
         self._mirror.racy.update(n for n in restore.written if n.status[CTIME] >= now)
+        if not self._mirror.trusts_status and self._mirror.events and self._mirror.events.is_open:
+            self._scan()  # The new files must be watched before a call can write to them.
 
     def _end_call(self) -> None:
         with suppress(OSError):
