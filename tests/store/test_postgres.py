@@ -123,6 +123,29 @@ def test_fsync_off_is_refused_at_the_start_and_later(open_store):
                 use()
 
 
+@direct
+def test_a_server_that_syncs_in_its_own_way_can_be_trusted(open_store, monkeypatch):
+    with Postgres(fsync="off") as server:
+        with pytest.raises(StoreError, match="OUTLAST_TRUST_SYNC=1"):
+            open_store(location=server.url)
+
+        monkeypatch.setenv("OUTLAST_TRUST_SYNC", "1")
+        store = open_store(location=server.url)
+        commit(store, claim(store, "first", id=add(store, "r")), 1).result()
+        assert names(store) == ["e"]
+
+
+@direct
+def test_rows_can_be_deleted_from_every_table_though_all_are_published(store, postgres):
+    tables = postgres.sql("SELECT tablename FROM pg_tables WHERE schemaname = 'outlast'")
+    assert ("offers",) in tables
+    with psycopg.connect(postgres.url) as connection:
+        connection.execute("CREATE PUBLICATION everything FOR ALL TABLES")
+        for (table,) in tables:
+            connection.execute(f"DELETE FROM outlast.{table}")
+        connection.rollback()
+
+
 @pytest.mark.long
 @direct
 def test_commits_survive_a_crash_though_synchronous_commit_is_off(open_store):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 
 from outlast.state.entries import Created, Intent, Spent
-from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreError
+from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreFull
 from outlast.state.request import Request
 from outlast.store.facts import FactChange
 from outlast.store.queue import Offer
@@ -222,7 +222,7 @@ def test_a_commit_that_the_store_keeps_failing_does_not_stall_its_batch(store):
     class Failing:
         def commit(self, transaction, now):
             if not mended.is_set():
-                raise StoreError("That row cannot be written.")
+                raise StoreFull("That row cannot be written.")
 
     bad, good = claim(store, "first"), claim(store, "first", id=add(store, "good"))
     with one_batch(store):

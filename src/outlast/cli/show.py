@@ -42,6 +42,7 @@ def show(
         report = with_run(settings, id, lambda run: run.full_report(at))
         state = report.task_state()
         why = report.why(report.history.status_entry) if state.status == "parked" else ""
+        why = "" if state.error else why  # The error is the reason, and has a line of its own.
         unserved = at is None and _needs_a_worker(report, state)
         output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved))
 

@@ -9,10 +9,11 @@ from contextlib import contextmanager
 from outlast.runtime.concurrency import threads
 from outlast.runtime.concurrency.outages import RETRY_S
 from outlast.state.entries import Began, Entry, Queued
-from outlast.state.errors import BlobsDropped, LeaseLost, is_transient
+from outlast.state.errors import BlobsDropped, LeaseLost
 from outlast.state.history import History
 from outlast.state.limits import Limits
 from outlast.store.blobs import Staged
+from outlast.store.failures import Patience
 from outlast.store.receipt import Receipt
 from outlast.store.rows import AttachedWrite, Commit, Lease, RunStatusRow
 from outlast.store.store import Store
@@ -33,6 +34,8 @@ class Journal:
         self.on_error: Callable[[BaseException], None] = lambda _: None
         self.answered: set[int] = set()
         """The keys of the requests that it has answered. They may arrive out of order."""
+        self.unsaved: list[Commit] = []
+        """After a refusal, the parts of what was still to commit, in order."""
         self._seq = self.history.latest.seq
         self._stated = self.history.status_entry, self.history.crashes, bool(lease.run.needs_person)
         self._gathering = False
@@ -93,7 +96,10 @@ class Journal:
 
     def flush(self) -> None:
         """Sends the next commit, unless one is on its way. Needs the lock."""
-        if (commit := self.next_commit) is None or self._sending or self._gathering:
+        if (commit := self.next_commit) is None or self._gathering:
+            return
+        if self._sending:
+            commit.mark_cut()
             return
         history, self._sending, self.next_commit = self.history, commit, None
         status, crashes, needs_person = self._stated
@@ -138,6 +144,8 @@ class Journal:
         with self.lock:
             self._sending = None
             if error:
+                failed = filter(None, (commit, self.next_commit))
+                self.unsaved = [part for whole in failed for part in whole.parts()]
                 self._closed, self.next_commit = error, None
                 self.on_error(error)
             else:
@@ -148,13 +156,13 @@ class Journal:
 
     def _stage_again(self, commit: Commit) -> None:
         """`gc` dropped a blob that the commit counted on. The files have not changed since."""
+        patience = Patience()
         while True:
             try:
                 commit.staged = [s.again() if s.again else s for s in commit.staged]
             except Exception as error:
-                if self._closed or not is_transient(error):
-                    commit.staged = ()
-                    return self._sent(None, error)
+                if lasting := error if self._closed else patience.lasting(error):
+                    return self._sent(None, lasting)
                 time.sleep(RETRY_S)
             else:
                 return self.store.commit(commit, self._sent)

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from outlast.state.snapshot import Snapshot
 
 Status = Literal["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"]
-Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline"]
+Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline", "store"]
 Cause = Literal["crash", "lease_expired", "drain"]
 Verdict = Literal["done", "retry", "fail", "interrupt"]
 
@@ -439,6 +439,8 @@ class Parked(StatusEntry):
     """The parked child that it waits for."""
     fix: Sequence[str] | None = None
     """The words of the command that moves it on."""
+    error: ErrorSummary | None = None
+    """The lasting error of the store that stopped it."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -31,13 +31,21 @@ class StoreAway(StoreError):
     """The database or the bucket cannot be reached for now."""
 
 
+class StoreMaybeAway(StoreAway):
+    """An error that may or may not pass. It is taken for an outage only for a while."""
+
+
+class StoreFull(StoreError):
+    """A disk or a bucket has no room for now."""
+
+
 class StoreBusy(StoreError):
     """Another transaction was in the way. Nothing was changed."""
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same request may work later, with nothing restored from a backup."""
-    return isinstance(error, StoreError) and not isinstance(error, StoreDamaged)
+    """Whether the same request may work later. Any other `StoreError` is lasting."""
+    return isinstance(error, StoreAway | StoreFull | StoreBusy)
 
 
 class LeaseLost(OutlastError):

@@ -64,6 +64,8 @@ class Report:
     parent: str | None = None
     child_fix: list[str] | None = None
     """The `fix` of a child that the run is waiting for."""
+    refusal: str | None = None
+    """The lasting error that stopped the run, if the store would not even let it be parked."""
 
     def task_state(self, *, outputs: bool = True, effects: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -92,8 +94,14 @@ class Report:
             recoveries=[public.Recovery(**recovery) for recovery in history.recoveries],
             divergence=_divergence(history.parked),
             result=json_value(last) if isinstance(last, Done) else None,
-            error=_error(history.error) if history.error else None,
+            error=self._stopping_error(),
         )
+
+    def _stopping_error(self) -> public.Error | None:
+        history = self.history
+        if error := history.error or (history.parked and history.parked.error):
+            return _error(error)
+        return public.Error(type="StoreError", message=self.refusal) if self.refusal else None
 
     def command(self, verb: str, *words: str) -> str:
         """A command about this run, to be typed as it stands."""
@@ -120,7 +128,7 @@ class Report:
             return list(parked.fix)
         if reason == "diverged":
             return ["resume", self.id, "--accept"]
-        if status == "paused" or reason == "crash_loop":
+        if status == "paused" or reason in ("crash_loop", "store"):
             return ["resume", self.id]
         for doubted in self.history.doubts() or self._doubts_that_failed_it():
             verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
@@ -181,6 +189,8 @@ class Report:
         reason = parked.reason
         if parked.child:
             return f"It waits for its child {parked.child!r}, which is parked ({reason})."
+        if parked.error:
+            return parked.error.message
         if parked.unordered:
             return _UNORDERED
         if parked.divergence:

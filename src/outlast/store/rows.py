@@ -1,8 +1,9 @@
 """What passes into and out of a store, and how a journal entry is laid out as a row."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
 from outlast.state.entries import (
@@ -13,6 +14,7 @@ from outlast.state.entries import (
     Reason,
     Signal,
     Status,
+    StatusEntry,
     call_of,
     snapshot_of,
 )
@@ -49,6 +51,8 @@ class RunRow(NamedTuple):
     needs_person: bool
     worker_beat: int | None
     wake_at: float | None
+    refusal: str | None
+    """The lasting error that stopped it, if the store would not take the entry that parks it."""
 
 
 class Filter(NamedTuple):
@@ -155,6 +159,31 @@ class Commit:
     release: bool = False
     wants_limits: bool = False
     """The commit's result is then the run's `Limits` as of this commit, and not None."""
+    cuts: list[tuple[int, int, int, int]] | None = None
+    """The points at which it would have been sent, had no other commit been on its way."""
+
+    def mark_cut(self) -> None:
+        if self.cuts is None:
+            self.cuts = []
+        self.cuts.append(
+            (len(self.entries), len(self.staged), len(self.attached), len(self.answers))
+        )
+
+    def parts(self) -> Iterator["Commit"]:
+        """Its smallest pieces that may commit alone, up to the first change of the run's status."""
+        self.mark_cut()
+        for start, end in pairwise(dict.fromkeys([(0, 0, 0, 0), *(self.cuts or ())])):
+            entries, staged, attached, answers = map(slice, start, end)
+            if any(isinstance(entry, StatusEntry) for entry in self.entries[entries]):
+                return
+            yield Commit(
+                self.lease,
+                self.previous + start[0],
+                self.entries[entries],
+                self.staged[staged],
+                self.attached[attached],
+                answers=self.answers[answers],
+            )
 
     def size(self) -> int:
         """Roughly how many bytes the commit adds to a transaction."""

@@ -253,11 +253,14 @@ class Store:
         claimed.add_done_callback(settle)
         return claimed
 
-    def release(self, lease: Lease) -> Future[None]:
-        """Lets a run go as it is, if this is still its lease."""
+    def release(self, lease: Lease, refusal: str | None = None) -> Future[None]:
+        """Lets a run go as it is, if this is still its lease. `refusal` says what stopped it."""
 
         def apply(transaction: Transaction) -> None:
-            transaction.write("release", run=lease.run.key, token=lease.token, now=self.now())
+            held = {"run": lease.run.key, "token": lease.token}
+            if refusal:
+                transaction.write("note_refusal", **held, refusal=refusal)
+            transaction.write("release", **held, now=self.now())
 
         return self.writer.submit(apply, persistent=True)
 

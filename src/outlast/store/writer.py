@@ -11,8 +11,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from outlast.state.errors import StoreAway, StoreBusy, StoreError, is_transient
+from outlast.state.errors import StoreAway, StoreBusy, StoreError, StoreMaybeAway, is_transient
 from outlast.store.database import Database, Transaction
+from outlast.store.failures import Patience
 from outlast.store.receipt import Receipt
 
 T = TypeVar("T")
@@ -44,7 +45,7 @@ class WriteKind:
 
 @dataclass(slots=True, eq=False)
 class Write:
-    """An item for its kind's `commit`. A `persistent` write is retried until the store takes it."""
+    """An item for its kind's `commit`. A `persistent` write is retried through an outage."""
 
     kind: WriteKind
     item: Any
@@ -55,6 +56,14 @@ class Write:
     sender: int | None = None
     """The run that waits for this write before it sends another."""
     ended: bool = False
+    patience: Patience | None = None
+
+    def lasting(self, error: Exception) -> BaseException | None:
+        """Gives the error that this write is to end with, or None if it is to be sent again."""
+        if not (self.persistent or isinstance(error, StoreBusy)):
+            return error
+        self.patience = self.patience or Patience()
+        return self.patience.lasting(error)
 
     def end(self, result: Any, error: BaseException | None) -> None:
         self.ended = True
@@ -104,7 +113,7 @@ class Writer:
         """Runs `apply` in a transaction. The future is set once that is on stable storage.
 
         `apply` may be rolled back and run again. A `persistent` write is sent again for as long as
-        the store fails, so it must be safe to repeat even if it has landed.
+        an outage lasts, so it must be safe to repeat even if it has landed.
         """
         receipt = Receipt[T]()
         self.put(Write(self._functions, apply, receipt.settle, persistent, 0, time.monotonic()))
@@ -171,13 +180,12 @@ class Writer:
             return self._commit_apart(batch)
         try:
             results = batch[0].kind.commit([write.item for write in batch])
-        except (StoreAway, StoreBusy) as error:
-            # Apart, each half would wait for the lock again: a minute, for 64 behind one lock.
-            return self._fail(batch, error)
-        except StoreError as error:
-            return self._commit_apart(batch) if len(batch) > 1 else self._fail(batch, error)
-        except Exception as refusal:
-            return self._commit_apart(batch) if len(batch) > 1 else self._refuse(batch[0], refusal)
+        except Exception as error:
+            if len(batch) > 1 and not _meets_every_write(error):
+                return self._commit_apart(batch)
+            return (
+                self._fail(batch, error) if is_transient(error) else self._refuse(batch[0], error)
+            )
         for write, result in zip(batch, results, strict=True):
             if self.on_commit:
                 self.on_commit(time.monotonic() - write.since)
@@ -194,25 +202,26 @@ class Writer:
         try:
             result = write.kind.confirm(write.item, refusal)
         except Exception as error:
-            return self._fail([write], error)
+            return self._fail([write], error if is_transient(error) else refusal)
         write.end(result, None)
         return []
 
     def _fail(self, batch: list[Write], error: Exception) -> list[Write]:
-        retry, busy = (
-            is_transient(error) and not self._closing.is_set(),
-            isinstance(error, StoreBusy),
-        )
         held = []
         for write in batch:
-            if retry and (write.persistent or busy):
-                held.append(write)
+            if lasting := error if self._closing.is_set() else write.lasting(error):
+                write.end(None, lasting)
             else:
-                write.end(None, error)
-        if held and not (busy or self._warned):
+                held.append(write)
+        if held and not (isinstance(error, StoreBusy) or self._warned):
             self._warned = True
             log.warning("%s Results are held, and the run goes on once they can be saved.", error)
         return held
+
+
+def _meets_every_write(error: Exception) -> bool:
+    """Apart, each half would wait for the same lock again: a minute, for 64 behind one lock."""
+    return isinstance(error, StoreAway | StoreBusy) and not isinstance(error, StoreMaybeAway)
 
 
 def _refuse_as_closed(writes: Iterable[Write | None]) -> None:

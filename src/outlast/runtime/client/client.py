@@ -38,6 +38,7 @@ from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
 from outlast.state.task_state import LogLine, RunSummary
+from outlast.store.failures import Patience
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 
@@ -193,17 +194,18 @@ class Client:
                 run = handle._view.row_now()
                 return busy, run, store.is_claimable(run) and store.queue.is_due(run)
 
+            patience = Patience()
             while True:
                 store.background.raise_if_any_died()
                 busy, run, due = await once_back(look)
                 if due and not self._worker.draining:
-                    await self._advance(run, registry)
+                    await self._advance(run, registry, patience)
                 elif run.status in AT_REST and (run.status == "failed" or not busy):
                     return await handle._outcome(run)
                 else:
                     await children.wait_for_change(run)
 
-    async def _advance(self, run: RunRow, registry: TaskRegistry) -> None:
+    async def _advance(self, run: RunRow, registry: TaskRegistry, patience: Patience) -> None:
         """Executes the run once, if its lease can be had, and raises the task's error if any."""
         if run.task not in registry.names:
             raise UsageError(
@@ -212,7 +214,9 @@ class Client:
             )
         try:
             execution = await self._worker.advance(run.id, registry)
-        except StoreAway:
+            patience.reset()
+        except StoreAway as error:
+            patience.raise_if_lasting(error)
             execution = None
         if execution is None:
             await asyncio.sleep(RETRY_S)

@@ -8,7 +8,8 @@ from typing import TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, blocking, off_loop, ready
-from outlast.state.errors import StoreAway, StoreError, is_transient
+from outlast.state.errors import StoreAway, StoreError
+from outlast.store.failures import Patience
 from outlast.store.store import Store
 
 T = TypeVar("T")
@@ -31,15 +32,14 @@ async def retry_while_store_is_down(
 ) -> T:
     """Runs work that a run needs off the event loop. Only work that is not `slow` keeps its order.
 
-    Raises `Unwind` if the store is down and the run `gives_up`.
+    Raises `Unwind` if the store is down and the run `gives_up`. A lasting error is raised.
     """
-    warned = False
+    warned, patience = False, Patience()
     while True:
         try:
             return await (off_loop(work) if slow else read_in_order(store, work))
         except StoreError as error:
-            if not is_transient(error):
-                raise
+            patience.raise_if_lasting(error)
             if gives_up():
                 raise Unwind from error
             if slow and not warned:
@@ -50,8 +50,10 @@ async def retry_while_store_is_down(
 
 async def once_back(read: Callable[[], T]) -> T:
     """Reads for a client that is waiting anyway, as soon as the store can be reached."""
+    patience = Patience()
     while True:
         try:
             return await to_thread(read)
-        except StoreAway:
+        except StoreAway as error:
+            patience.raise_if_lasting(error)
             await asyncio.sleep(RETRY_S)

@@ -15,7 +15,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -263,8 +263,17 @@ class Execution:
 
     # For built-in calls.
 
-    def use_store(self, work: Callable[[], T], *, slow: bool = False) -> Coroutine[Any, Any, T]:
-        return retry_while_store_is_down(self.store, work, self.unwinding.done, slow=slow)
+    async def use_store(self, work: Callable[[], T], *, slow: bool = False) -> T:
+        """A lasting error stops the run. It is no call's failure, for the task to catch."""
+        try:
+            return await retry_while_store_is_down(self.store, work, self.unwinding.done, slow=slow)
+        except StoreError as error:
+            frame = current_frame()
+            with self.lock:
+                self.abort(error)
+                for call in frame.outwards() if frame else ():
+                    call.abandoned = True
+            raise Unwind from error
 
     async def catch_up(self) -> None:
         """Answers whatever was sent to the run before now."""

@@ -40,7 +40,7 @@ Verdict = Literal["done", "retry", "fail"]
 STOPPING = frozenset({"pause", "rewind"})
 """A worker stops executing the run before it answers these verbs."""
 
-_STUCK = ("in_doubt", "diverged", "crash_loop")
+_STUCK = ("in_doubt", "diverged", "crash_loop", "store")
 """A run that is parked for these cannot clean up after a cancel: replay would stop again."""
 
 

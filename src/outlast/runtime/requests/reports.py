@@ -33,6 +33,7 @@ def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None)
         spent=store.families.spent(run.key),
         flags=flags,
         now=store.now(),
+        refusal=run.refusal,
         parent=run.parent,
     )
 

@@ -22,7 +22,7 @@ from outlast.state.entries import (
     Resumed,
     call_id,
 )
-from outlast.state.errors import BadValue, RunCancelled
+from outlast.state.errors import BadValue, RunCancelled, StoreError
 from outlast.state.history import History
 from outlast.state.limits import Limits
 
@@ -57,6 +57,10 @@ def after_error(error: BaseException, history: History) -> Queued | Failed:
         ended_by=_to_forget(error, history),
         value=freeze(failure.describe(error)),
     )
+
+
+def after_store_error(error: StoreError) -> Parked:
+    return Parked(reason="store", error=failure.summary(error))
 
 
 def is_crash(error: BaseException) -> bool:

@@ -87,6 +87,8 @@ from outlast.state.errors import (
     NotDone,
     RunCancelled,
     RunNotFound,
+    StoreDamaged,
+    StoreError,
     UsageError,
 )
 from outlast.state.history import History
@@ -547,6 +549,8 @@ class Scheduler:
         if isinstance(error, LeaseLost):
             self._end(entry.Queued())
             self._unwind()
+        elif isinstance(error, StoreError) and not isinstance(error, StoreDamaged):
+            self._end(endings.after_store_error(error), error)
         else:
             self._end(endings.after_error(error, self.history), error)
         if call:

@@ -6,6 +6,8 @@ import math
 import secrets
 import threading
 import time
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
@@ -13,9 +15,10 @@ from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.worker.worker import Worker
-from outlast.state.errors import StoreError, is_transient
+from outlast.state.errors import OutlastError, StoreError, is_transient
 from outlast.state.history import MAX_CRASHES
 from outlast.store.changes import ChangePoller
+from outlast.store.failures import Patience
 from outlast.store.liveness import Beat
 from outlast.store.queue import Due, Offer
 from outlast.store.rows import RunRow
@@ -72,6 +75,8 @@ class Dispatcher:
         self._served_count = 0
         self._family_state: object = None
         self._open = True
+        self._patience = Patience()
+        self._failure = Future[OutlastError]()
         self.looking = family is None
         """A run with no children need not pay for looking for them."""
 
@@ -99,8 +104,15 @@ class Dispatcher:
             await asyncio.wait(self._active.values())
 
     async def serve_forever(self) -> NoReturn:
-        """Ends only when it is cancelled, or when the worker has lost a thread."""
-        raise await result_of(self._store.background.failure)
+        """Ends only when it is cancelled, or when the worker has lost a thread or its store."""
+        self._store.background.failure.add_done_callback(lambda died: self._fail(died.result()))
+        raise await result_of(self._failure)
+
+    def _fail(self, error: OutlastError | None) -> None:
+        """A worker that the store keeps refusing would look alive, and do nothing."""
+        if error:
+            with suppress(InvalidStateError):
+                self._failure.set_result(error)
 
     async def wait_for_change(self, root: RunRow) -> None:
         """Waits until the family's root run may be due or at rest, or `has_work` may differ."""
@@ -161,6 +173,7 @@ class Dispatcher:
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
+        self._fail(self._worker.heartbeat.refusal)
         if not self._wanted() or self._fill_pending or self._is_full():
             return
         if (
@@ -183,9 +196,11 @@ class Dispatcher:
         try:
             with self._search_lock:
                 found = self._candidates()
-        except StoreError:
+        except StoreError as error:
             self._changes.reset()
+            self._fail(self._patience.exhausted(error))
             return
+        self._patience.reset()
         if found or self._registry.names != self._offer.tasks:
             self._fill_pending = True
             soon(self._loop, self._fill, found)

@@ -8,8 +8,9 @@ from concurrent.futures import Future
 from functools import partial
 
 from outlast.runtime.execution.execution import Execution
-from outlast.state.errors import LeaseLost
+from outlast.state.errors import LeaseLost, StoreError
 from outlast.store.database import Row
+from outlast.store.failures import Patience
 from outlast.store.store import Store
 
 BEATS_PER_LEASE = 5
@@ -35,6 +36,9 @@ class Heartbeat:
         self._thread: threading.Thread | None = None
         self.answered_at = -math.inf
         """The monotonic time at which a heartbeat last reached the store."""
+        self.refusal: StoreError | None = None
+        """Set while the store has long been refusing heartbeats, for a reason that is no outage."""
+        self._patience = Patience()
 
     def start(self) -> None:
         self._thread = self._store.background.start("outlast-heartbeat", self._work)
@@ -64,9 +68,11 @@ class Heartbeat:
                 pause = min(longest_pause, max(due_at - now, MIN_GAP_S))
 
     def _answered(self, executions: Collection[Execution], beat: Future[list[Row]]) -> None:
-        if beat.exception():
+        if error := beat.exception():
+            self.refusal = self._patience.exhausted(error)
             return
-        self.answered_at = time.monotonic()
+        self._patience.reset()
+        self.answered_at, self.refusal = time.monotonic(), None
         tokens = {token for (token,) in beat.result()}
         for execution in executions:
             if execution.journal.lease.token not in tokens:

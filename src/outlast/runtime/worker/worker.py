@@ -6,11 +6,13 @@ import secrets
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Collection
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import get_args
 
 from outlast.runtime.concurrency.event_loop import steadily
-from outlast.runtime.concurrency.threads import to_thread
+from outlast.runtime.concurrency.threads import call_later, to_thread
 from outlast.runtime.concurrency.waiting import ready, result_of, see_through
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution, Probe, Slots
@@ -19,14 +21,16 @@ from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
+from outlast.runtime.worker.refusals import save_and_park
 from outlast.state.entries import Status
-from outlast.state.errors import LeaseLost, StoreError, UsageError
+from outlast.state.errors import LeaseLost, StoreError, UsageError, is_transient
 from outlast.store.changes import ChangePoller
 from outlast.store.rows import Lease, RunStatusRow
 from outlast.store.store import Store
 
 TICK_S = 0.025
 IDLE_TICK_S = 0.075
+RELEASE_AGAIN_S = 1.0
 DISCOVER_S = 0.4
 """A busy store changes all the time, and is searched for new workers only this often."""
 
@@ -54,28 +58,57 @@ class Worker:
         self._start()
         self._claims += 1
         claim = self.store.claim(id, self.id, self.settings.lease, statuses)
-        journal = None
+        journal, refusal = None, None
         try:
             if lease := await see_through(claim):
                 journal = await to_thread(Journal, self.store, lease)
                 await to_thread(answer_inbox, journal)
             yield journal
+        except StoreError as error:
+            refusal = _if_lasting(error)
+            raise
         finally:
-            self._claims -= 1
-            if not claim.exception() and (lease := claim.result()):
-                await self._release(lease, journal)
+            try:
+                if not claim.exception() and (lease := claim.result()):
+                    await self._release(lease, journal, refusal)
+            finally:
+                self._claims -= 1
 
-    async def _release(self, lease: Lease, journal: Journal | None) -> None:
+    async def _release(
+        self, lease: Lease, journal: Journal | None, refusal: StoreError | None
+    ) -> None:
+        """`refusal` is a lasting error that was met while the lease was held."""
+        if journal is None:
+            await ready(self._let_go(lease, refusal))
+            return
         try:
-            await result_of(journal.append(release=True) if journal else self.store.release(lease))
+            await result_of(journal.append(release=True))
         except LeaseLost:
             pass
-        except Exception:
+        except Exception as error:
             # A refused commit closes the journal, but heartbeats would keep the lease for ever.
-            # The next holder counts a crash, so a run that is refused every time is parked.
-            await ready(self.store.release(lease))
+            # Unless the run is parked here, its next holder counts a crash.
+            refusal = _if_lasting(error)
+            try:
+                if refusal:
+                    unsaved = journal.unsaved
+                    await save_and_park(self.store, lease, unsaved, refusal, lambda: self.draining)
+            finally:
+                released = self._let_go(lease, refusal)
+            await ready(released)
             self.store.background.raise_if_any_died()
             raise
+
+    def _let_go(self, lease: Lease, refusal: StoreError | None) -> Future[None]:
+        """Releases a lease, and tries again in the background if the store refuses that too."""
+
+        def sent(released: Future[None]) -> None:
+            if released.exception() and not self._closed:
+                call_later(RELEASE_AGAIN_S, partial(self._let_go, lease, refusal))
+
+        released = self.store.release(lease, str(refusal) if refusal else None)
+        released.add_done_callback(sent)
+        return released
 
     async def advance(
         self, id: str, registry: TaskRegistry, slots: Slots | None = None
@@ -185,6 +218,10 @@ class Worker:
         for execution in executions:
             if (run := execution.journal.lease.run).key in requested:
                 execution.answer(self.store.inbox.requests(run))
+
+
+def _if_lasting(error: Exception) -> StoreError | None:
+    return error if isinstance(error, StoreError) and not is_transient(error) else None
 
 
 def _is_due(journal: Journal) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from outlast.state.errors import StoreError
+from outlast.store.failures import from_os_error
 
 
 class Directory:
@@ -62,9 +62,10 @@ def explained(directory: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreError(
+        raise from_os_error(
+            error,
             f"Cannot use the packs in {directory}: {error.strerror}. Check that you can "
-            "write there and that the disk is not full; nothing that was saved is lost."
+            "write there and that the disk is not full; nothing that was saved is lost.",
         ) from error
 
 

@@ -16,16 +16,18 @@ from psycopg import errors
 from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 
-from outlast.state.errors import OutlastError, StoreAway, StoreBusy, StoreDamaged, StoreError
+from outlast.state.errors import OutlastError, StoreAway, StoreError
 from outlast.state.url import DatabaseURL
 from outlast.store.background import BackgroundThreads
 from outlast.store.database import Pool, Row
+from outlast.store.postgres import failures
 from outlast.store.postgres.messages import Message
 
 Connection = psycopg.Connection[Row]
 
 RETRY_S = 0.25
 REFUSED = "OL001"
+TRUST_SYNC = "OUTLAST_TRUST_SYNC"
 
 DEFAULTS = {
     "fallback_application_name": "outlast",
@@ -69,7 +71,7 @@ class Server:
         self.background = BackgroundThreads()
         self._pool = Pool(lambda: _Session(self.connect()), _Session.is_quiet)
         self._lock = threading.Lock()
-        self._away: str | None = None
+        self._away: StoreAway | None = None
         self._connections = WeakSet[Connection]()
         self._offset = time.time() - time.monotonic()
 
@@ -81,7 +83,7 @@ class Server:
     def message(self, opening: Literal["enter", "begin", "begin_slow"]) -> Iterator[Message]:
         """While the server is unreachable this fails at once, and a thread tries to reconnect."""
         if away := self._away:
-            raise StoreAway(away)
+            raise type(away)(*away.args)
         with self._pool.connection() as session:
             message = Message(session.quote, partial(self._send, session, opening != "enter", []))
             message.write(opening)
@@ -95,9 +97,10 @@ class Server:
         try:
             connection = psycopg.connect(**options)
         except psycopg.Error as error:
-            away = self._unreachable(error)
-            self._watch_for_return(str(away))
-            raise away from None
+            failure = failures.from_connecting(self.url, error)
+            if isinstance(failure, StoreAway):
+                self._watch_for_return(failure)
+            raise failure from None
         with self._lock:
             self._connections.add(connection)
         return connection
@@ -108,7 +111,7 @@ class Server:
         """
         self.closing.set()
         with self._lock:
-            self._away = f"The database at {self.url} did not answer in time."
+            self._away = StoreAway(f"The database at {self.url} did not answer in time.")
             for connection in self._connections:
                 with (
                     suppress(psycopg.Error, OSError),
@@ -148,10 +151,11 @@ class Server:
         self._offset = min(max(self._offset, now - time.monotonic()), now - sent_at)
 
     def refuse_unless_synced(self, fsync: str) -> None:
-        if fsync != "on":
+        if fsync != "on" and os.environ.get(TRUST_SYNC, "").lower() not in ("1", "true"):
             raise StoreError(
                 f"The database at {self.url} has fsync turned off, so a crash could lose what it "
-                "has committed. Set `fsync = on` in postgresql.conf, and reload the server."
+                "has committed. Set `fsync = on` in postgresql.conf, and reload the server. If its "
+                f"host makes commits durable in another way, as Neon does, set {TRUST_SYNC}=1."
             )
 
     def _explained(
@@ -161,37 +165,27 @@ class Server:
             return refusals[int(error.diag.message_detail or 0)]
         if connection.broken or isinstance(error, errors.ReadOnlySqlTransaction):
             self._pool.clear()  # The others have most likely met the same fate.
-            return self._unreachable(error)
-        where = f"The database at {self.url}"
-        if isinstance(error, errors.LockNotAvailable | errors.DeadlockDetected):
-            return StoreBusy(f"{where} is busy with another transaction.")
-        if isinstance(error, errors.DataCorrupted | errors.IndexCorrupted):
-            return StoreDamaged(f"{where} is damaged ({_words(error)}). Restore it from a backup.")
-        if isinstance(
-            error, errors.DataError | errors.IntegrityError | errors.ProgramLimitExceeded
-        ):
-            return OutlastError(f"{where} cannot store that: {_words(error)}.")
-        return StoreError(f"{where} cannot be used: {_words(error)}. See its log.")
+        classify = failures.unreachable if connection.broken else failures.from_statement
+        return classify(self.url, error)
 
-    def _unreachable(self, error: psycopg.Error) -> StoreAway:
-        return StoreAway(
-            f"Cannot reach the database at {self.url}: {_words(error)}. "
-            "Check that it is up, and that --store names it rightly."
-        )
-
-    def _watch_for_return(self, why: str) -> None:
+    def _watch_for_return(self, why: StoreAway) -> None:
         with self._lock:
             if self._away is None:
                 self.background.start("outlast-reconnect", self._reconnect)
             self._away = why
 
     def _reconnect(self) -> None:
+        """Ends the outage once the server answers, even with a refusal: each query then meets
+        that for itself.
+        """
         while not self.closing.wait(RETRY_S):
-            with suppress(StoreAway), self._pool.connection(), self._lock:
+            try:
+                with self._pool.connection():
+                    pass
+            except StoreAway:
+                continue
+            except StoreError:
+                pass
+            with self._lock:
                 self._away = None
-                return
-
-
-def _words(error: psycopg.Error) -> str:
-    text = error.diag.message_primary or str(error) or type(error).__name__
-    return text.splitlines()[0].removeprefix("connection failed: ").rstrip(".")
+            return

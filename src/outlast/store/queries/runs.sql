@@ -1,7 +1,8 @@
 -- name: run_rows
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
-       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at
+       created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at,
+       refusal
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -52,8 +53,13 @@ UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE ke
 
 -- name: set_status
 UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at, task = :task,
-                crashes = :crashes, needs_person = :needs_person, awaited_signals = :awaited_signals
+                crashes = :crashes, needs_person = :needs_person, awaited_signals = :awaited_signals,
+                refusal = NULL
 WHERE key = :run
+
+-- name: note_refusal
+UPDATE runs SET refusal = :refusal
+WHERE key = :run AND token = :token AND status IN ('queued', 'running', 'waiting')
 
 -- name: release
 -- The token stays, so that a commit whose reply was lost can be recognised when it comes again.

@@ -1,4 +1,4 @@
-"""A store in one file: its settings, its migrations and its errors."""
+"""A store in one file: its settings and its migrations."""
 
 import fcntl
 import os
@@ -11,11 +11,12 @@ from typing import Any
 
 import apsw
 
-from outlast.state.errors import StoreAway, StoreDamaged, StoreError
+from outlast.state.errors import StoreDamaged
 from outlast.store.background import BackgroundThreads
 from outlast.store.database import Pool, Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
+from outlast.store.sqlite.failures import explained
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
 from outlast.store.sqlite.transaction import Transaction
 
@@ -166,26 +167,8 @@ class SQLite:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (apsw.CorruptError, apsw.NotADBError) as error:
-            raise StoreDamaged(
-                f"The store at {self._directory} is damaged ({error}). Keep a copy of that "
-                "directory, then see how far the damage reaches: outlast check"
-            ) from error
-        except apsw.BusyError as error:
-            raise StoreAway(
-                f"The store at {self._directory} is locked by another process. Let that process "
-                "go on if it is suspended, or end it."
-            ) from error
-        except apsw.FullError as error:
-            raise StoreError(
-                f"The disk that holds the store at {self._directory} is full. "
-                "Free some space there; nothing that was saved is lost."
-            ) from error
         except (apsw.Error, OSError) as error:
-            raise StoreError(
-                f"Cannot use the store at {self._directory}: {error}. Check that it is a directory "
-                "that you can write to, on a disk that is not full, or name another with --store."
-            ) from error
+            raise explained(self._directory, error) from error
 
 
 @contextmanager

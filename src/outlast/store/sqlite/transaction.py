@@ -15,6 +15,8 @@ from outlast.store.sql import PARAMETER, VALUES, queries
 
 MOST_ROWS = 64
 """In one statement. Each count is a statement of its own to prepare, and to keep."""
+STALE_LEASE = "out of date"
+"""What the trigger on `leased_journal` raises."""
 
 
 class Transaction:
@@ -39,7 +41,7 @@ class Transaction:
         try:
             self._for_each(self._queries["append_entries"], rows)
         except apsw.ConstraintError as error:
-            if getattr(error, "extendedresult", None) == apsw.SQLITE_CONSTRAINT_TRIGGER:
+            if str(error).endswith(STALE_LEASE):
                 raise refusal from None
             raise
 

@@ -114,3 +114,8 @@ $$;
 
 -- Finds the unread signals that a `continued` entry refers to.
 CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';
+
+ALTER TABLE runs ADD COLUMN refusal TEXT;
+
+-- A published table that has no primary key refuses every delete and update.
+ALTER TABLE offers REPLICA IDENTITY FULL;

@@ -17,3 +17,6 @@ WHERE status IN ('queued', 'paused', 'parked', 'failed') AND NOT needs_person;
 
 -- Finds the unread signals that a `continued` entry refers to.
 CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';
+
+-- The lasting error that stopped a run, when the store would not take the entry that parks it.
+ALTER TABLE runs ADD COLUMN refusal TEXT;
