@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from outlast.runtime.scheduling.scheduler import LIMITS_FRESH_S
 from tests.fleet.tasks import RECEIPT, either_route, helper, order, punctual, reader
 
 OUTAGE_S = 1.0
@@ -76,6 +77,7 @@ def test_reads_wait_for_the_database(world, postgres):
     worker = world.serve(reader, helper, hold_at="about to read")
     worker.wait_until(lambda: world.trace.count("about to read") == len(runs), "all were held")
     postgres.crash()
+    time.sleep(LIMITS_FRESH_S)  # Until then, a step trusts the budget that its last commit read.
     worker.release()
     worker.wait_until(lambda: world.trace.count("reading") == len(runs), "all were reading")
     time.sleep(OUTAGE_S)
