@@ -25,7 +25,7 @@ $(READY): pyproject.toml uv.lock | $(UV)
 
 # What the tests start. A test is skipped if its program could not be installed.
 servers:
-	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose
+	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose git-lfs
 
 demo: $(READY)
 	$(INSTALL) --optional bubblewrap

@@ -32,6 +32,7 @@ PACKAGES = {
         "PostgreSQL", ("postgres", "initdb", "psql", "pg_dump"), "postgresql", "postgresql"
     ),
     "pgbouncer": Package("PgBouncer", ("pgbouncer",), debian="pgbouncer"),
+    "git-lfs": Package("Git LFS", ("git-lfs",), "git-lfs", "git-lfs"),
     "minio": Package("MinIO", ("minio",), conda="minio-server"),
     # Playwright's driver needs libatomic.
     "chromium": Package("Chromium", ("chromium",), debian="chromium libatomic1"),
