@@ -50,4 +50,4 @@ def test_the_demo_runs_without_bubblewrap_and_fails_when_a_claim_does(outlast, m
     ]
     assert result.out.splitlines()[-1].startswith("  outlast serve --no-worker --store ")
     assert "unsandboxed" in result.err
-    assert result.err.splitlines()[-1].startswith("Skipped the sandbox: it needs bubblewrap")
+    assert result.err.splitlines()[-1] == "Skipped the sandbox. bwrap is not installed"

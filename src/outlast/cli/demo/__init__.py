@@ -29,11 +29,8 @@ def demo(sandbox: Sandbox = None, json: Json = False) -> None:
         output.show(formatting.section("Checked", ("RESULT", "CLAIM"), verdicts))
         if console:
             output.show(f"\nIts store is kept until the next demo. To see the run:\n  {console}")
-    if tour.lacks_sandbox:
-        output.tell(
-            "Skipped the sandbox: it needs bubblewrap (apt install bubblewrap), "
-            "on a Linux that allows user namespaces."
-        )
+    if tour.sandbox_problem:
+        output.tell(f"Skipped the sandbox. {tour.sandbox_problem}")
     if not all(claims.values()):
         raise Exit(1)
 

@@ -33,8 +33,8 @@ class Tour:
     def __init__(self, directory: Path, sandbox: str | None) -> None:
         self.directory = directory
         self.settings = Settings.load(directory / "store", directory / "work", sandbox, blobs="")
-        self.lacks_sandbox = self.settings.sandbox == "bubblewrap" and bool(sandbox_problem())
-        self.sandbox = "none" if self.lacks_sandbox else self.settings.sandbox
+        self.sandbox_problem = sandbox_problem() if self.settings.sandbox == "bubblewrap" else None
+        self.sandbox = "none" if self.sandbox_problem else self.settings.sandbox
         self._progress, self._shown = Progress(RUN, self.settings.flags), 0
 
     def take(self) -> tuple[TaskState, dict[str, bool]]:
