@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from bootstrap.packages import search_path
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.errors import StoreDamaged
 from outlast.store.blobs import Blobs
@@ -96,8 +97,8 @@ def write(top, files):
         (top / name).write_bytes(content.encode() if isinstance(content, str) else content)
 
 
-def git(directory, *arguments, **options):
-    env = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+def git(directory, *arguments, home=None, **options):
+    env = {"PATH": search_path(), "GIT_CONFIG_NOSYSTEM": "1"} | ({"HOME": home} if home else {})
     command = ["git", "-c", "user.name=T", "-c", "user.email=t@example.com", *arguments]
     done = subprocess.run(command, cwd=directory, env=env, capture_output=True, **options)
     assert done.returncode == 0, done.stderr

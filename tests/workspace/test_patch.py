@@ -3,7 +3,8 @@ import stat
 
 import pytest
 
-from outlast.workspace import patch, write_files
+from outlast.state.errors import UsageError
+from outlast.workspace import line_diff, patch, write_files
 from tests.support.seeds import seeds
 from tests.workspace.bench import describe, git, write
 from tests.workspace.edits import edit
@@ -58,3 +59,27 @@ def test_rules_saved_with_a_byte_order_mark_and_windows_line_ends_count(bench):
     write(copy.path, dict.fromkeys([".env", "a.log", "wanted"], "new"))
 
     assert set(patched(bench, before, bench.checkpoint(copy))) == {".gitignore", "wanted"}
+
+
+def test_files_too_large_for_git_are_refused_before_any_is_read(bench):
+    copy = bench.open()
+    for name, size in {"disk.img": 700 << 20, "other": 600 << 20}.items():
+        with (copy.path / name).open("wb") as file:
+            file.truncate(size)
+    before = bench.checkpoint(copy)
+    (copy.path / "disk.img").chmod(0o755)
+
+    for ends in ((None, before), (before, None)):
+        with pytest.raises(UsageError, match=r"largest is disk\.img.*outlast files"):
+            patch(bench.blobs, *ends)
+    assert b"new mode 100755" in b"".join(patch(bench.blobs, before, bench.checkpoint(copy)))
+
+
+def test_a_long_file_with_many_changes_is_compared_in_a_bounded_number_of_steps(bench, monkeypatch):
+    monkeypatch.setattr(line_diff, "MAX_STEPS", 200_000)
+    copy = bench.open()
+    write(copy.path, {"table": "".join(f"{n}\n" for n in range(40_000))})
+    before = bench.checkpoint(copy)
+    write(copy.path, {"table": "".join(f"{n}{'x' * (n % 2)}\n" for n in range(40_000))})
+
+    assert patched(bench, before, bench.checkpoint(copy)) == as_git_sees(copy.path)

@@ -27,6 +27,15 @@ from outlast.state.json_text import as_json_text
 if TYPE_CHECKING:
     from outlast.runtime.service import Options
 
+APPLY_EXACTLY = (
+    "--git-dir=/dev/null -c core.autocrlf=false -c core.attributesFile= apply --whitespace=nowarn"
+)
+"""Has git apply a patch to the bytes on disk, which are what the patch compares.
+
+In a repository git would first convert each file by its attributes, would expect its own hash, and
+in a subdirectory would skip every file in silence. The rest turns off the user's own conversions.
+"""
+
 Id = Annotated[str, text_flag("--id", "RUN", "The run's ID: any ordinary text.")]
 Source = Annotated[
     str | None, text_flag("--source", "DIR", "Copied into the workspace once, at creation.")
@@ -113,8 +122,7 @@ def agent(
 def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
     diff = f"outlast diff {shlex.quote(id)} --patch{settings.flags}"
     directory = [] if source in (None, ".") else ["-C", str(source)]
-    # Without --work-tree, git in a subdirectory of a repository skips every file, in silence.
-    apply = shlex.join(["git", *directory, "--work-tree=.", "apply"])
+    apply = f"{shlex.join(['git', *directory])} {APPLY_EXACTLY}"
     where = " in the source directory" if source is None else ""
     return f"See its changes: {diff}\nApply them{where}: {diff} | {apply}"
 

@@ -38,6 +38,13 @@ def put_content(put: Put, path: bytes, size: int) -> bytes:
         os.close(descriptor)
 
 
+def put_bytes(put: Put, data: bytes) -> bytes:
+    """Like `put_content`, for a text that is not on disk."""
+    if len(data) <= BLOCK:
+        return put(data)
+    return put_list(put, ((put(chunk), len(chunk)) for chunk in _chunks([data])))
+
+
 def read_content(blobs: Blobs, entry: TreeEntry) -> Iterator[bytes | int]:
     """Yield a file's chunks, and the lengths of the holes between them."""
     whole = [(entry.content, entry.size)]

@@ -1,7 +1,6 @@
 """Writes the difference between two snapshots in the form that `git apply` takes."""
 
 import base64
-import difflib
 import hashlib
 import io
 import re
@@ -10,31 +9,57 @@ import string
 import zlib
 from collections.abc import Iterable, Iterator
 
+from outlast.state.errors import UsageError
 from outlast.state.snapshot import Snapshot
 from outlast.store.blobs import Blobs
-from outlast.workspace.changes import differences, workspace_list
+from outlast.workspace.changes import Difference, differences, workspace_list
 from outlast.workspace.content import read_bytes
+from outlast.workspace.disk import display_path
 from outlast.workspace.ignores import Ignores
+from outlast.workspace.line_diff import LineDiff
 from outlast.workspace.tree import TreeEntry
 
 MAX_TEXT = 2 << 20
 """A larger file is sent whole, as binary, since comparing lines needs both sides in memory."""
+MAX_TOTAL = 1 << 30
+"""git holds every patched file in memory, holes included, and reads no patch as large as this."""
+NO_NEWLINE = b"\n\\ No newline at end of file\n"
 LINE_LENGTHS = (string.ascii_uppercase + string.ascii_lowercase).encode()
 """A line of a binary patch starts with the letter for how many bytes it holds."""
 
 
 def patch(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> Iterator[bytes]:
-    """Yield the patch. It omits `.git`, what git cannot hold, and new files that git ignores."""
+    """Return the parts of the patch. One that is too large is refused before the first part."""
+    files = list(_files_to_patch(blobs, before, after))
+    if sum(map(_bytes_to_read, files)) > MAX_TOTAL:
+        largest = max(files, key=_bytes_to_read)
+        raise UsageError(
+            f"The changed files come to over {MAX_TOTAL >> 30} GiB, which is too much for a patch. "
+            f"The largest is {display_path(largest.path)}, of {_bytes_to_read(largest):,} bytes. "
+            "Get the files themselves with: outlast files RUN DIR"
+        )
+    return (part for file in files for part in _file(blobs, *file))
+
+
+def _files_to_patch(
+    blobs: Blobs, before: Snapshot | None, after: Snapshot | None
+) -> Iterator[Difference]:
+    """Yield the changes but for `.git`, what git cannot hold, and new files that git ignores."""
     ignored = Ignores(blobs, workspace_list(blobs, after))
     for path, *entries in differences(blobs, before, after):
         old, new = (None if entry and stat.S_ISFIFO(entry.mode) else entry for entry in entries)
         if b".git" in path.lower().split(b"/") or (not old and path in ignored):
             continue
         if old and new and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-            yield from _file(blobs, path, old, None)
+            yield Difference(path, old, None)
             old = None
         if (old and (_mode(old), old.content)) != (new and (_mode(new), new.content)):
-            yield from _file(blobs, path, old, new)
+            yield Difference(path, old, new)
+
+
+def _bytes_to_read(file: Difference) -> int:
+    _, old, new = file
+    return 0 if old and new and old.content == new.content else max(_size(old), _size(new))
 
 
 def _file(
@@ -56,10 +81,26 @@ def _file(
     if old_lines is None or new_lines is None:
         yield b"GIT binary patch\nliteral %d\n" % _size(new)
         yield from _base85(_deflated(_bytes(blobs, new)))
-    else:
-        names = (a if old else b"/dev/null", b if new else b"/dev/null")
-        for line in difflib.diff_bytes(difflib.unified_diff, old_lines, new_lines, *names):
-            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+    elif old_lines != new_lines:
+        yield b"--- %s\n+++ %s\n" % (a if old else b"/dev/null", b if new else b"/dev/null")
+        yield from _hunks(old_lines, new_lines)
+
+
+def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
+    for group in LineDiff(old, new).get_grouped_opcodes():
+        first, last = group[0], group[-1]
+        lines = [b"@@ -%s +%s @@\n" % (_range(first[1], last[2]), _range(first[3], last[4]))]
+        for kind, old_start, old_end, new_start, new_end in group:
+            lines += [(b" " if kind == "equal" else b"-") + line for line in old[old_start:old_end]]
+            if kind != "equal":
+                lines += [b"+" + line for line in new[new_start:new_end]]
+        yield b"".join(line if line.endswith(b"\n") else line + NO_NEWLINE for line in lines)
+
+
+def _range(start: int, end: int) -> bytes:
+    if end - start == 1:
+        return b"%d" % end
+    return b"%d,%d" % (start + 1 if end > start else start, end - start)
 
 
 def _mode(entry: TreeEntry | None) -> bytes:

@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from outlast.state.errors import UsageError
@@ -17,8 +17,17 @@ from outlast.workspace.node import MODE, FileStatus, Node, status_of
 from outlast.workspace.tree import WORKSPACE, TreeEntry, read_directory, top_directories
 
 
-def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> None:
-    """Write a snapshot's workspace into a new or empty directory."""
+def no_check() -> None:
+    pass
+
+
+def write_files(
+    blobs: Blobs, snapshot: Snapshot | None, directory: Path, check: Callable[[], None] = no_check
+) -> None:
+    """Write a snapshot's workspace into a new or empty directory.
+
+    `check` is called before each chunk is written, and may raise to end the work.
+    """
     _, workspace = top_directories(blobs, snapshot)
     advice = "Name a new or empty directory."
     try:
@@ -31,7 +40,7 @@ def write_files(blobs: Blobs, snapshot: Snapshot | None, directory: Path) -> Non
         path = os.fsencode(directory)
         mirror = Mirror({WORKSPACE: path}, owned=False)
         # Other users may reach this directory, and must not get to run its programs as us.
-        restore = Restore(blobs, mirror, permissions=0o1777)
+        restore = Restore(blobs, mirror, permissions=0o1777, check=check)
         top = mirror.add(mirror.root, WORKSPACE, status_of(os.stat(path)))
         restore.fill(top, path, workspace, depth=1)
         restore.finish()
@@ -44,7 +53,14 @@ class Restore:
     name is made by a call that fails if the name exists.
     """
 
-    def __init__(self, blobs: Blobs, mirror: Mirror, permissions: int = 0o7777) -> None:
+    def __init__(
+        self,
+        blobs: Blobs,
+        mirror: Mirror,
+        permissions: int = 0o7777,
+        check: Callable[[], None] = no_check,
+    ) -> None:
+        self._check = check
         self.written: list[Node] = []
         self._blobs, self._mirror, self._permissions = blobs, mirror, permissions
         self._links: defaultdict[Item, list[tuple[Node, TreeEntry]]] = defaultdict(list)
@@ -155,7 +171,8 @@ class Restore:
 
     def _create(self, path: bytes, entry: TreeEntry, parts: Iterable[bytes | int]) -> FileStatus:
         if stat.S_ISREG(entry.mode):
-            return _create_file(path, entry.mode & self._permissions, entry.mtime, parts)
+            mode = entry.mode & self._permissions
+            return _create_file(path, mode, entry.mtime, self._checked(parts))
         if stat.S_ISLNK(entry.mode):
             os.symlink(entry.content, path)
             os.utime(path, ns=(entry.mtime, entry.mtime), follow_symlinks=False)
@@ -163,6 +180,11 @@ class Restore:
             os.mkfifo(path, 0o600)
             self._set_status(path, entry)
         return status_of(os.lstat(path))
+
+    def _checked(self, parts: Iterable[bytes | int]) -> Iterator[bytes | int]:
+        for part in parts:
+            self._check()
+            yield part
 
     def _set_status(self, path: bytes, entry: TreeEntry) -> None:
         os.chmod(path, entry.mode & self._permissions)

@@ -1,7 +1,6 @@
 """Captures a run's first snapshot from a directory of the user's, without writing to it."""
 
 import os
-import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,14 +9,13 @@ from outlast.state.errors import UsageError
 from outlast.store.blobs import Blobs
 from outlast.workspace.capture import Capture, build
 from outlast.workspace.disk import as_workspace_error, display_path
+from outlast.workspace.git import GitFailed, ask_git
 from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
+from outlast.workspace.repositories import make_self_contained
 from outlast.workspace.scan import Scan
 from outlast.workspace.tree import WORKSPACE
 
-# A repository's own configuration can name programs: a monitor, hooks, a way to fetch objects.
-GIT = ("git", "-c", "core.fsmonitor=", "-c", "core.hooksPath=/dev/null")
-GIT_SETTINGS = {"GIT_OPTIONAL_LOCKS": "0", "GIT_ALLOW_PROTOCOL": "", "LC_ALL": "C"}
 LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 
@@ -32,16 +30,21 @@ def capture_source(
     left_out = {os.fsencode(path.resolve()) for path in exclude}
     if not with_ignored and _is_part_of_repository(top):
         left_out |= _ignored(top)
+    checkouts: list[bytes] = []
 
     def names(path: bytes) -> list[bytes]:
         present = os.listdir(path)
-        if not with_ignored and b".git" in present:
-            left_out.update(_ignored(path))
+        if b".git" in present:
+            checkouts.append(path)
+            left_out.update(() if with_ignored else _ignored(path))
         return [name for name in present if path + b"/" + name not in left_out]
 
     with as_workspace_error(f"copy the source {source}"), blobs.stage() as staged:
         mirror = Mirror({WORKSPACE: top}, owned=False, names=names)
         Scan(mirror, time.time_ns()).run(walk=True, held=HeldFiles([], []))
+        for checkout in checkouts:
+            make_self_contained(mirror, staged.put, checkout)
+        mirror.label_links()
         return build(staged, mirror)
 
 
@@ -60,23 +63,11 @@ def _ignored(directory: bytes) -> set[bytes]:
 
 
 def _git(directory: bytes, *arguments: str) -> bytes:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
     try:
-        done = subprocess.run(
-            [*GIT, *arguments],
-            cwd=directory,
-            env=env | GIT_SETTINGS,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-    except OSError as error:
-        problem = str(error)
-    else:
-        problem = display_path(done.stderr).strip()
-        if done.returncode in (0, 1) or "not a git repo" in problem or "gitfile" in problem:
-            return done.stdout
-    # Ignored files are where secrets are kept, so they are never copied for want of an answer.
-    raise UsageError(
-        f"Cannot ask git what it ignores in {display_path(directory)}: {problem}\n"
-        "Put that right, or copy everything with --with-ignored."
-    )
+        return ask_git(directory, *arguments)
+    except GitFailed as problem:
+        # Ignored files are where secrets are kept, so they are never copied for want of an answer.
+        raise UsageError(
+            f"Cannot ask git what it ignores in {display_path(directory)}: {problem}\n"
+            "Put that right, or copy everything with --with-ignored."
+        ) from None

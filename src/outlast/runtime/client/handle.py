@@ -99,7 +99,7 @@ class Handle(Generic[R]):
 
     async def patch(self, a: int = 0, b: int | None = None) -> bytes:
         """The change in files between two checkpoints, for `git apply`."""
-        return await self._view.patch(a, b, b"".join)
+        return await self._view.patch(a, b)
 
     async def files(self, directory: Place, at: int | None = None, half_done: bool = False) -> None:
         """Writes the workspace into a new or empty directory.

@@ -1,7 +1,9 @@
 """Reads one run from the store, for a handle and for the service."""
 
 import asyncio
+import io
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -9,6 +11,7 @@ from typing import TypeVar
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.requests.reports import no_such_run, report_on, with_child_fix
 from outlast.runtime.settings import Place, Settings
+from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.pruned import refuse_if_pruned
 from outlast.state.entries import HalfDone
 from outlast.state.errors import UsageError
@@ -72,14 +75,28 @@ class RunView:
 
         return await to_thread(work)
 
-    async def patch(self, a: int, b: int | None, take: Callable[[Iterator[bytes]], T]) -> T:
+    async def patch(self, a: int, b: int | None) -> bytes:
+        """The patch between two checkpoints. A cancellation ends the work on it."""
+        with _stopped_if_cancelled() as check:
+
+            def join(parts: Iterator[bytes]) -> bytes:
+                whole = io.BytesIO()
+                for part in parts:
+                    check()
+                    whole.write(part)
+                return whole.getvalue()
+
+            return await self.take_patch(a, b, join)
+
+    async def take_patch(self, a: int, b: int | None, take: Callable[[Iterator[bytes]], T]) -> T:
         """Passes the parts of the patch between two checkpoints to `take`."""
         ends = (await self.history(a)).snapshot, (await self.history(b)).snapshot
         return await self.read_files(lambda: take(patch(self.store.blobs, *ends)), *ends)
 
     async def write_files(self, directory: Place, snapshot: Snapshot | None) -> None:
-        write = partial(write_files, self.store.blobs, snapshot, Path(directory))
-        await self.read_files(write, snapshot)
+        with _stopped_if_cancelled() as check:
+            write = partial(write_files, self.store.blobs, snapshot, Path(directory), check)
+            await self.read_files(write, snapshot)
 
     async def write_half_done(self, directory: Place, at: int | None) -> HalfDone:
         """Writes the files that the latest rolled-back call left, and returns their entry."""
@@ -92,3 +109,13 @@ class RunView:
             "They are saved when a call is rolled back: after a crash, once the run has resumed. "
             "For a checkpoint's files, leave out --half-done."
         )
+
+
+@contextmanager
+def _stopped_if_cancelled() -> Iterator[Callable[[], None]]:
+    """Gives a function for a thread to call as it works, which raises once nobody awaits it."""
+    meter = ProgressMeter()
+    try:
+        yield meter.advance
+    finally:
+        meter.stop()

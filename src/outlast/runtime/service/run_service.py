@@ -74,7 +74,7 @@ class RunService(Handle[Any]):
 
     async def stream_patch(self, a: int, b: int | None) -> Iterator[bytes]:
         """Like `patch`, as a blocking iterator."""
-        return await self._view.patch(a, b, iter)
+        return await self._view.take_patch(a, b, iter)
 
     async def write_half_done(self, directory: Place, at: int | None) -> HalfDone:
         """Like `files(half_done=True)`. Returns the entry that saved the files."""
