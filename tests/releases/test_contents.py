@@ -17,6 +17,8 @@ from tests.releases.subjects import SUBJECTS
 
 WITHOUT_AN_EXAMPLE = {"uncancelled", "refused"}
 """Only a race writes these."""
+UNRELEASED = {"inherited", "patched"}
+"""These are newer than the latest release. The next one's fixture needs an example of each."""
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +54,7 @@ def test_it_has_every_status_and_every_reason_to_park(kept, states):
 
 def test_it_has_every_kind_of_entry(kept):
     kinds = {kind for (kind,) in rows(kept, "SELECT kind FROM journal")}
-    assert kinds | WITHOUT_AN_EXAMPLE == documented("Entries")
+    assert kinds | WITHOUT_AN_EXAMPLE | UNRELEASED == documented("Entries")
 
 
 def test_it_has_a_row_in_every_table(kept):

@@ -75,7 +75,7 @@ class Store:
         self.snapshots = {}
         self.lose_next_reply = None
         """Is called if it is set, when a commit or its reply has been lost for that reason."""
-        self.inbox = self
+        self.inbox = self.families = self
         self._keys = itertools.count(1)
 
     # Reading.
@@ -83,7 +83,16 @@ class Store:
     def now(self):
         return self._clock.now
 
-    def history(self, run, until=None):
+    def run(self, id):
+        return self.runs.get(id)
+
+    def children(self, id):
+        return [run.id for run in self.runs.values() if run.parent == id]
+
+    def entries(self, run, after, limit):
+        return [from_stored(*row) for row in self.runs[run.id].rows[after : after + limit]]
+
+    def history(self, run, until=None, base=None):
         return [from_stored(*row) for row in self.runs[run.id].rows[:until]]
 
     def checkpoint_seq(self, run, checkpoint):
@@ -128,9 +137,9 @@ class Store:
             run.budget = dict(created.budget or {})
             self._changed(run)
 
-    def fork(self, source, id, task, rewound):
-        rewound.time = self.now()
-        run = self.runs[id] = Run(id, source.program, None, [*source.rows, _row(rewound)])
+    def fork(self, source, id, task, inherited, rewound):
+        run = self.runs[id] = Run(id, source.program, None, [*source.rows])
+        self._extend(run, [*inherited, rewound])
         run.spent, run.budget = source.spent.copy(), source.budget.copy()
         run.checkpoint = rewound.checkpoint
         self._model.forked(source.id, id, rewound.to)
@@ -138,6 +147,11 @@ class Store:
         done = Future()
         done.set_result(None)
         return done
+
+    def _extend(self, run, entries):
+        for entry in entries:
+            entry.seq, entry.time = run.seq + 1, self.now()
+            run.rows.append(_row(entry))
 
     def post(self, run, request):
         run.inbox.append(request._replace(arguments=pack(request.arguments), key=next(self._keys)))

@@ -47,10 +47,10 @@ def rewind(
 def _rewind_text(heading: str, changes: "Rewind") -> str:
     staying = [
         (
-            e.call,
+            f"{e.child} {e.call}" if e.child else e.call,
             e.name,
             e.status,
-            "yes" if e.call in changes.undo else "no",
+            "yes" if e.call in changes.undo and not e.child else "no",
             preview(e.arguments),
         )
         for e in changes.effects

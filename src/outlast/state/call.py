@@ -8,6 +8,7 @@ from outlast.state.entries import (
     CallHeader,
     Cancellation,
     Failure,
+    Inherited,
     Resolved,
     Result,
     Retrying,
@@ -38,6 +39,8 @@ class Call:
     off_path: bool = False
     """The call does not show how far the task has come. New code inserted it among earlier calls,
     or it followed a failure that no longer counts."""
+    epoch: int = 0
+    """The generation that made the call: how many `continue_with` came before it."""
     children: "Sequence[Call]" = ()
     outcome: Result | Failure | None = None
     cancellation: Cancellation | None = None
@@ -71,13 +74,27 @@ class Call:
 
     @classmethod
     def opened_by(
-        cls, first: CallEntry, header: CallHeader, parent: "Call | None", execution_began_at: float
+        cls,
+        first: CallEntry,
+        header: CallHeader,
+        parent: "Call | None",
+        execution_began_at: float,
+        epoch: int,
     ) -> "Call":
         address, role, preview, _, scope, branch, inserted = header
         began_at = first.time - first.ago if isinstance(first, Started) else first.time
         about = address, role, preview, scope, branch
         times = began_at, first.time, execution_began_at
-        return cls(first.seq, first.name, parent, *about, *times, inserted)
+        return cls(first.seq, first.name, parent, *about, *times, inserted, epoch)
+
+    @classmethod
+    def standing_for(cls, copy: Inherited) -> "Call":
+        """The call by which a person names an inherited effect. No task asks for its address."""
+        first = CallEntry(name=copy.effect_name, seq=copy.seq, time=copy.time)
+        header = CallHeader(b"", "effect", copy.preview, None)
+        call = cls.opened_by(first, header, None, copy.time, copy.epoch)
+        call.left_behind = True
+        return call
 
     def add_child(self, child: "Call") -> None:
         if not isinstance(self.children, list):

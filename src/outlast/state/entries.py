@@ -345,6 +345,10 @@ class Carried(NamedTuple):
     0.1.0 has no ranges, and holds copies here."""
     events: "Sequence[Event]" = ()
     """The latest event of each name."""
+    inherits: bool = False
+    """The run is a fork, or has `Inherited` entries earlier in its journal."""
+    inherited: "Sequence[Inherited]" = ()
+    """Those for this generation, once `Store.history` has read them."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -527,6 +531,35 @@ class Patched(Entry):
     digest: bytes
     """A digest of the generation, the call around it, its scope, name and occurrence."""
     answer: bool
+
+
+@dataclass(slots=True, kw_only=True)
+class Inherited(Entry):
+    """A copy of a ledger entry, kept for the generation or the child that may ask for it again.
+
+    `name` says who that is, and `value` is the effect's result. A later copy replaces an earlier.
+    """
+
+    kind = "inherited"
+    path: tuple[str, ...] = ()
+    """The names that lead to the descendant that it is for. Empty if it is for this run."""
+    epoch: int = 0
+    key: str
+    effect: EffectStatus
+    effect_name: str
+    preview: str
+    arguments: bytes | None
+    digest: bytes
+    undo: str | None = None
+    within: str | None = None
+    """The key of the effect whose body made this one."""
+    type: str | None = None
+    by_person: bool = False
+    """The result was given with `resolve`."""
+    made_by: str | None = None
+    """The run that it was copied from, unless that is this one."""
+    of: int
+    """The number of its call there."""
 
 
 @dataclass(slots=True, kw_only=True)

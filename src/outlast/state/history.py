@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any
 
-from outlast.state.branches import Branch
+from outlast.state import inheritance
+from outlast.state.branches import Branch, Generations
 from outlast.state.call import Call
 from outlast.state.entries import (
     ANSWER,
@@ -27,6 +28,7 @@ from outlast.state.entries import (
     FirstEntry,
     HalfDone,
     Idle,
+    Inherited,
     Intent,
     LimitsSet,
     Parked,
@@ -67,10 +69,11 @@ class History:
 
     # Without slots, CPython is slow to use an object that has over 30 attributes.
     __slots__ = (
-        "_execution_began_at", "_in_flight", "_marks", "accepted_in_past", "answered_at", "base",
-        "budget", "by_address", "calls", "cancelling", "checkpoint", "command", "crashes",
-        "created", "deadline", "entries", "epoch", "events", "every_call", "expected", "half_done",
-        "has_begun", "idle", "latest", "ledger", "left_commands", "open", "patches", "recoveries",
+        "_execution_began_at", "_generations", "_how_to_resume", "_in_flight", "_marks",
+        "accepted_in_past", "answered_at", "base", "budget", "by_address", "calls", "cancelling",
+        "checkpoint", "command", "crashes", "created", "deadline", "entries", "epoch", "events",
+        "every_call", "expected", "half_done", "has_begun", "idle", "inherited", "inherits",
+        "latest", "ledger", "left_commands", "open", "patches", "recoveries",
         "reopened_at", "rewinds", "rival_since", "settings", "signals", "snapshot", "spent",
         "status_entry", "stop", "suspect", "uid", "word_of_children",
     )  # fmt: skip
@@ -95,6 +98,12 @@ class History:
         """The first `seq` that was read. Only a rewind needs what precedes `continue_with`."""
         self.epoch = 0
         """How many times the run has started afresh with `continue_with`."""
+        self._generations = Generations()
+        self.ledger = Ledger()
+        self.inherited: dict[tuple[inheritance.Path, str], Inherited] = {}
+        """The latest copy of each effect among the entries that were read."""
+        self.inherits = False
+        """The run is a fork, or has `Inherited` entries, which may come before `base`."""
         self.every_call: dict[int, Call] = {}
         """The calls by number, with those that a rewind has left behind."""
         self.events: dict[str, Event] = {}
@@ -107,6 +116,8 @@ class History:
         self.deadline: float | None = None
         self.command = ""
         self.settings: dict[str, Any] = {}
+        self._how_to_resume: dict[str, tuple[str, dict[str, Any]]] = {}
+        """The latest command and settings of each task that the run has been."""
         self.has_begun = False
         self.stop: StatusEntry | None = None
         """The entry that ended the latest execution, until the next one begins."""
@@ -134,7 +145,6 @@ class History:
         self._marks = Marks(self.entries)
         self.answered_at = 0
         """The `seq` at which the task last received a person's answer in words."""
-        self.ledger = Ledger()
         self.expected: dict[bytes, tuple[Result, list[str]]] = {}
         """For each scope, a model's latest reply and the calls in it that have not begun."""
         self.patches: dict[bytes, bool] = {}
@@ -155,8 +165,13 @@ class History:
         self._fold([*older, *self.entries])
         self.latest, self.events = latest, events
 
-    def carry_over(self, continued: Continued) -> None:
-        """Fills in what lets this entry stand for all of the journal before it."""
+    def carry_over(self, continued: Continued) -> list[Inherited]:
+        """Fills in what lets this entry stand for all of the journal before it.
+
+        Returns the entries to append first. Only the first `continue_with` after a rewind has any.
+        """
+        effects = self.ledger.entries.values()
+        copies = inheritance.for_later_generations(effects, self.epoch, self.inherited)
         continued.goal, continued.constraints = self.created.goal, self.created.constraints
         continued.snapshot, continued.uid = self.snapshot, self.uid
         continued.carried = Carried(
@@ -166,7 +181,9 @@ class History:
             deadline=self.deadline,
             unread=self.signals.ranges(),
             events=[Event(name=event.name, value=event.value) for event in self.events.values()],
+            inherits=self.inherits or bool(copies),
         )
+        return copies
 
     @property
     def status(self) -> Status:
@@ -256,9 +273,9 @@ class History:
             case Waiting() if present:
                 self._accept(entry.accept)
             case Rewound():
-                self.rewinds.append(entry)
-                self.uid = entry.uid or self.uid
-                self.events = {event.name: event for event in thaw_events(entry.value)}
+                self._rewind(entry)
+            case Inherited():
+                self._inherit(entry)
             case Cancelling() if present:
                 self.cancelling = entry
             case LimitsSet():
@@ -281,6 +298,7 @@ class History:
     # Entries about the run.
 
     def _start(self, entry: Created | Continued, present: bool) -> None:
+        self._generations.turn(entry)
         if present:
             self.created = entry
             if isinstance(entry, Continued):
@@ -291,20 +309,44 @@ class History:
     def _continue(self, carried: Carried) -> None:
         self.epoch, self.deadline = carried.epoch, carried.deadline
         self.budget, self.spent = dict(carried.budget), dict(carried.spent)
-        if not self.entries:  # Otherwise the fold has come past the signals themselves.
+        if not self.entries:  # Otherwise the fold has come past these entries themselves.
             self.signals = Signals.carried_by(carried)
+            for copy in carried.inherited:
+                self._inherit(copy)
+        self.inherits |= carried.inherits
+        self.ledger.begin_generation(carried.epoch)
         self.word_of_children = {}
         self.events = {event.name: event for event in carried.events}
         self._reset_generation()
+
+    def _rewind(self, entry: Rewound) -> None:
+        self.rewinds.append(entry)
+        self.uid = entry.uid or self.uid
+        self.events = {event.name: event for event in thaw_events(entry.value)}
+        self.inherits |= entry.fork_of is not None
+        self._generations.turn(entry)
+        self.ledger.note_rewind()
+        # The branch that was left may have continued with another task.
+        self.command, self.settings = self._how_to_resume.get(self._generations.task, ("", {}))
+
+    def _inherit(self, copy: Inherited) -> None:
+        self.inherits, self.inherited[copy.path, copy.key] = True, copy
+        if not copy.path:
+            call = self.every_call[copy.seq] = Call.standing_for(copy)
+            self.ledger.inherit(copy, call)
 
     def _set_limits(self, entry: FirstEntry | LimitsSet) -> None:
         self.budget = self.budget | (entry.budget or {})
         if entry.deadline is not None:
             self.deadline = entry.deadline
+        self._note_how_to_resume(entry)
+
+    def _note_how_to_resume(self, entry: FirstEntry | LimitsSet | Began) -> None:
         self.command, self.settings = entry.command or self.command, entry.settings or self.settings
+        self._how_to_resume[self._generations.task] = self.command, self.settings
 
     def _begin_execution(self, entry: Began) -> None:
-        self.command, self.settings = entry.command or self.command, entry.settings or self.settings
+        self._note_how_to_resume(entry)
         self.has_begun, self.idle, self._execution_began_at = True, False, entry.time
         for call in self._in_flight:
             call.in_flight = False
@@ -369,7 +411,8 @@ class History:
 
     def _new_call(self, entry: CallEntry, header: CallHeader, present: bool) -> Call:
         parent = self.every_call[header.parent] if header.parent else None
-        call = Call.opened_by(entry, header, parent, self._execution_began_at)
+        epoch = self._generations.epoch
+        call = Call.opened_by(entry, header, parent, self._execution_began_at, epoch)
         self.every_call[entry.seq] = call
         if not present:
             call.left_behind = True

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from outlast.state.call import Call
-from outlast.state.entries import CallEntry, EffectStatus, Intent, Resolved, Result
+from outlast.state.entries import CallEntry, EffectStatus, Inherited, Intent, Resolved, Result
+
+NOT_IN_THE_WORLD = ("not_done", "undone")
 
 
 @dataclass(slots=True, eq=False)
@@ -52,21 +54,29 @@ class LedgerEntry:
 
 
 class Ledger:
-    """A run's effects by key, on every branch."""
+    """A run's effects by key, on every branch. An effect answers only calls of its generation."""
 
     def __init__(self) -> None:
+        self.epoch = 0
+        """The run's present generation."""
+        self.every: dict[str, LedgerEntry] = {}
+        """The effects of all the generations that were read."""
         self.entries: dict[str, LedgerEntry] = {}
+        """Those of the present generation. From a rewind until the next `continue_with`, also
+        those that are left behind in others."""
+        self._later: dict[int, dict[str, LedgerEntry]] = defaultdict(dict)
+        """By generation, the effects that `continue_with` has put aside until the run is there."""
         self._off_branch: dict[str, LedgerEntry] = {}
         self._started: set[LedgerEntry] = set()
         self._released: dict[tuple[str, bytes | None], set[LedgerEntry]] = defaultdict(set)
 
     def apply(self, key: str, entry: CallEntry, call: Call, *, present: bool) -> None:
         """Folds in an entry about an effect. Entries on a branch that was left count too."""
-        effect = self.entries.get(key)
+        effect = self.every.get(key)
         if effect is None:
             if not isinstance(entry, Intent) or entry.digest is None:
-                return  # `continue_with` has retired it.
-            effect = self.entries[key] = LedgerEntry(key, entry, call)
+                return  # It is of a generation that was not read.
+            effect = self.every[key] = self.entries[key] = LedgerEntry(key, entry, call)
             self._assign(effect, call)
         elif effect.call is not call and (present or (call.left_behind and not effect.held)):
             effect.call.key, effect.call.superseded = None, present
@@ -79,9 +89,38 @@ class Ledger:
             self._off_branch[key] = effect
             self.release(effect.call)
 
+    def inherit(self, copy: Inherited, call: Call) -> None:
+        """Folds in the copy of an effect, as if `call` had made it on a branch that was left."""
+        # Whoever had started it is not this run's worker.
+        status = "in_doubt" if copy.effect == "started" else copy.effect
+        intent = Intent(seq=copy.seq, value=copy.arguments, digest=copy.digest, undo=copy.undo)
+        self.apply(copy.key, intent, call, present=False)
+        effect = self.every[copy.key]
+        effect.status = status
+        if effect.call is call:
+            effect.within = self.every.get(copy.within or "")
+        if copy.value and not (effect.result and effect.result.value == copy.value):
+            effect.result = (
+                Resolved(seq=copy.seq, value=copy.value, verdict="done")
+                if copy.by_person
+                else Result(seq=copy.seq, value=copy.value, type=copy.type)
+            )
+
+    def begin_generation(self, epoch: int) -> None:
+        """Retires the effects of earlier generations, and puts those of later ones aside."""
+        for key, effect in self.entries.items():
+            if effect.call.epoch >= epoch:
+                self._later[effect.call.epoch][key] = effect
+        self.epoch, self.entries = epoch, self._later.pop(epoch, {})
+
+    def note_rewind(self) -> None:
+        """Brings back what was put aside, so that a person can see, settle and undo it."""
+        while self._later:
+            self.entries |= self._later.popitem()[1]
+
     def _assign(self, effect: LedgerEntry, call: Call) -> None:
         effect.call, call.key = call, effect.key
-        effect.within = next(filter(None, map(self.of, call.ancestors())), None)
+        effect.within = next(filter(None, map(self._of_any_generation, call.ancestors())), None)
 
     def _set_status(self, effect: LedgerEntry, status: EffectStatus, entry: CallEntry) -> None:
         effect.status = status
@@ -91,7 +130,7 @@ class Ledger:
             self._started.discard(effect)
         if status == "done" and isinstance(entry, (Result, Resolved)):
             effect.result = entry
-        if original := self.entries.get(effect.intent.undoes or ""):
+        if original := self.every.get(effect.intent.undoes or ""):
             self._follow_undo(original, status)
 
     def _follow_undo(self, original: LedgerEntry, hook: EffectStatus) -> None:
@@ -109,38 +148,56 @@ class Ledger:
                 outer.status = "in_doubt"
 
     def left_behind(self) -> list[LedgerEntry]:
+        """Of `all_left_behind`, the effects that the present generation could repeat."""
+        return [effect for effect in self.all_left_behind() if effect.call.epoch == self.epoch]
+
+    def all_left_behind(self) -> list[LedgerEntry]:
         """The effects that happened, or may have, on branches that the run has left."""
         return [
             effect
-            for effect in self._off_branch.values()
+            for key, effect in self._off_branch.items()
             if effect.off_branch
+            and key in self.entries
             and not (effect.covered or effect.call.accepted or effect.call.role == "undo")
-            and effect.status not in ("not_done", "undone")
+            and effect.status not in NOT_IN_THE_WORLD
         ]
 
     def to_undo(self) -> list[LedgerEntry]:
         """The outermost effects left behind that have an `undo` hook, newest first."""
         hooked = [
             effect
-            for effect in self.left_behind()
+            for effect in self.all_left_behind()
             if effect.intent.undo is not None and effect.status in ("done", "undoing")
         ]
-        outermost = [e for e in hooked if not any(outer in hooked for outer in e.enclosing())]
+        is_hooked = set(hooked).__contains__
+        outermost = [effect for effect in hooked if not any(map(is_hooked, effect.enclosing()))]
         return sorted(outermost, key=lambda effect: -(effect.result or effect.intent).seq)
+
+    def relied_on_but_undone(self) -> Iterator[tuple[Call, Result]]:
+        """The calls on the present branch that have the result of an effect that was undone."""
+        for effect in self.every.values():
+            call = effect.call
+            if call.result and call.key == effect.key and effect.status in ("undoing", "undone"):
+                yield call, call.result
 
     def of(self, call: Call | None) -> LedgerEntry | None:
         return self.entries.get(call.key) if call and call.key else None
 
+    def _of_any_generation(self, call: Call) -> LedgerEntry | None:
+        return self.every.get(call.key) if call.key else None
+
     def release(self, failed: Call) -> None:
         """Lets later equal calls take over the effects of a call that failed or was left behind."""
         for call in failed.family():
-            if effect := self.of(call):
+            if effect := self._of_any_generation(call):
                 self._released[call.name, effect.intent.digest].add(effect)
 
     def free(self, name: str, digest: bytes) -> LedgerEntry | None:
         """The entry that a new effect with this name and these arguments takes over."""
         equal = self._released.get((name, digest), ())
-        free = [effect for effect in equal if not effect.held and effect.status != "undone"]
+        # A hook is for one effect, whichever generation the run is in when it calls that hook.
+        ours = (e for e in equal if e.call.epoch == self.epoch or e.call.role == "undo")
+        free = [e for e in ours if e.key in self.entries and not e.held and e.status != "undone"]
         return min(free, key=lambda effect: effect.intent.seq, default=None)
 
     def doubt_started(self) -> None:

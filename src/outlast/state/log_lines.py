@@ -10,6 +10,7 @@ from outlast.state.entries import (
     Entry,
     Event,
     HalfDone,
+    Inherited,
     StatusEntry,
     call_id,
 )
@@ -65,6 +66,8 @@ def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
         case Began(recovery=recovery):
             value |= recovery._asdict() if recovery else {}
             value["checkpoint"] = entry.from_checkpoint
+        case Inherited():
+            value |= {"name": entry.effect_name, "arguments": entry.preview}
         case HalfDone():
             value["of"] = call_id(entry.of) if entry.of else None
         case CallEntry(header=CallHeader() as header):

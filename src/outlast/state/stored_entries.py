@@ -154,7 +154,8 @@ def _read_carried(data: dict[str, Any]) -> Carried:
     for name, value, seq in data["signals"]:
         copies.setdefault(name, []).append(Signal(name=name, value=value, seq=seq))
     events = [Event(name=name, value=value) for name, value in data["events"]]
-    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events)
+    inherits = bool(data.get("inherits"))
+    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, inherits)
 
 
 def _write_carried(carried: Carried) -> dict[str, Any]:
@@ -165,17 +166,25 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
         "signals": [[signal.name, signal.value, signal.seq] for signal in copies],
         "events": [[event.name, event.value] for event in carried.events],
         **({"unread": carried.unread} if carried.unread else {}),
+        **({"inherits": True} if carried.inherits else {}),
     }
 
 
+def _read_path(data: list[Any]) -> tuple[str, ...]:
+    if not all(type(name) is str for name in data):
+        raise ValueError("'path' has the wrong type")
+    return tuple(data)
+
+
 _PLAIN_FIELDS = {
-    str: "accept_in_past cause child command effect fork_of key message missed parent reason "
-    "reopens_on signal_key type uid undoes verdict worker",
+    str: "accept_in_past cause child command effect effect_name fork_of key made_by message missed "
+    "parent preview reason reopens_on signal_key type uid undoes verdict within worker",
     str | None: "goal note",
     str | bool: "undo",
     bytes: "digest",
-    bool: "answer by_cancel in_past may_act network reopened unordered",
-    int: "attempt base from_checkpoint request to to_seq",
+    bytes | None: "arguments",
+    bool: "answer by_cancel by_person in_past may_act network reopened unordered",
+    int: "attempt base epoch from_checkpoint request to to_seq",
     int | None: "of",
     int | float: "after ago at deadline seen_at",
     int | float | None: "wake_at",
@@ -189,6 +198,7 @@ _FORMS = {
     "divergence": _Form(dict, _read_divergence, _write_divergence),
     "error": _as_map(ErrorSummary),
     "expects": _as_list(Expected),
+    "path": _Form(list, _read_path),
     "place": _Form(list, tuple),
     "recovery": _as_map(Recovery),
     "signal": _as_list(SignalRef),

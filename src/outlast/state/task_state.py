@@ -50,6 +50,8 @@ class Effect(BaseModel, defer_build=True):
     key: str
     arguments: dict[str, Any]
     status: EffectStatus
+    child: str | None = None
+    """In the preview of a rewind, the ID of the descendant that made it."""
 
 
 class Budget(BaseModel, defer_build=True):

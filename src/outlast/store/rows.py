@@ -11,6 +11,7 @@ from outlast.state.entries import (
     Cause,
     Created,
     Entry,
+    Inherited,
     Reason,
     Signal,
     Status,
@@ -92,6 +93,8 @@ class AttachedWrite(Protocol):
 class NewRun(NamedTuple):
     id: str
     created: Created
+    inherited: Sequence[Inherited] = ()
+    """The effects of the child that this one stands for, in the run that was forked."""
 
     def commit(self, transaction: Transaction, now: float) -> None:
         """Adds the run at checkpoint 0, unless its ID is taken."""
@@ -103,6 +106,23 @@ class NewRun(NamedTuple):
             created.seq, created.time, created.checkpoint = 1, now, 0
             transaction.write("append", **to_row(key, created))
             account(transaction, [(key, created)])
+            if self.inherited:
+                extend_new_journal(transaction, key, created.seq, self.inherited, 0, now)
+
+
+def extend_new_journal(
+    transaction: Transaction,
+    run: int,
+    after: int,
+    entries: Sequence[Entry],
+    checkpoint: int,
+    now: float,
+) -> None:
+    """Numbers entries and appends them, in the transaction that adds their run."""
+    for seq, entry in enumerate(entries, after + 1):
+        entry.seq, entry.time = seq, now
+    transaction.write_many("append", [to_row(run, entry) for entry in entries])
+    transaction.write("set_end", run=run, seq=entries[-1].seq, checkpoint=checkpoint, now=now)
 
 
 class RunStatusRow(NamedTuple):

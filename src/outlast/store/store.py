@@ -2,12 +2,13 @@
 
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
-from outlast.state.entries import Continued, Entry, Rewound, Status
+from outlast.state import inheritance
+from outlast.state.entries import Continued, Entry, Inherited, Rewound, Status
 from outlast.state.errors import UsageError
 from outlast.state.limits import Limits
 from outlast.state.url import DatabaseURL
@@ -32,8 +33,8 @@ from outlast.store.rows import (
     NewRun,
     RunRow,
     damaged,
+    extend_new_journal,
     from_row,
-    to_row,
 )
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
@@ -146,9 +147,18 @@ class Store:
             raise damaged(run.id, f"it has {count} of its entries {base} to {until}")
         rows = self.database.read("history", run=run.key, base=base, until=until)
         entries = [from_row(run.id, row) for row in rows]
-        if entries and isinstance(entries[0], Continued):
-            self._backlogs.load(run, entries[0])
+        if entries and isinstance(first := entries[0], Continued):
+            self._backlogs.load(run, first)
+            if first.carried.inherits:
+                copies = self.inherited(run, inheritance.heir(epoch=first.carried.epoch), base)
+                first.carried = first.carried._replace(inherited=copies)
         return entries
+
+    def inherited(self, run: RunRow, heir: str, until: int = 2**62) -> list[Inherited]:
+        """The copies of effects that a run keeps for one of its generations or children."""
+        rows = self.database.read("inherited", run=run.key, name=heir, until=until)
+        entries = (from_row(run.id, row) for row in rows)
+        return [entry for entry in entries if isinstance(entry, Inherited)]
 
     def rewinds(self, run: RunRow) -> list[Entry]:
         rows = self.database.read("rewinds", run=run.key, until=run.seq)
@@ -201,11 +211,13 @@ class Store:
 
         return self.writer.submit(apply)
 
-    def fork(self, run: RunRow, id: str, task: str, rewound: Rewound) -> Future[None]:
-        """Adds a run whose journal is this one's, up to the entry given. No blob is copied."""
+    def fork(
+        self, run: RunRow, id: str, task: str, inherited: Sequence[Inherited], rewound: Rewound
+    ) -> Future[None]:
+        """Adds a run whose journal is this one's, and then the entries given. No blob is copied."""
 
         def apply(transaction: Transaction) -> None:
-            now = rewound.time = self.now()
+            now = self.now()
             transaction.write("share_blobs")  # Neither `gc` nor `rm` comes in between.
             added = transaction.execute("add_run", id=id, task=task, parent=None, now=now)
             if not added:
@@ -215,12 +227,10 @@ class Store:
             if rewound.snapshot and not self.has_snapshot(run, rewound.snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
             [(key,)] = added
-            transaction.write("copy_journal", run=run.key, copy=key, until=rewound.seq - 1)
+            transaction.write("copy_journal", run=run.key, copy=key, until=run.seq)
             transaction.write("copy_limits", run=run.key, copy=key)
-            transaction.write("append", **to_row(key, rewound))
-            transaction.write(
-                "set_end", run=key, seq=rewound.seq, checkpoint=rewound.checkpoint, now=now
-            )
+            entries = [*inherited, rewound]
+            extend_new_journal(transaction, key, run.seq, entries, run.checkpoint + 1, now)
 
         return self.writer.submit(apply)
 

@@ -12,9 +12,11 @@ from outlast.runtime.declaring.definition import Definition, digest
 from outlast.runtime.declaring.function import Function, checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
+from outlast.runtime.requests.descendants import SPAWN
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.runtime.settings import Place
-from outlast.state.entries import Created
+from outlast.state import inheritance
+from outlast.state.entries import Created, Inherited
 from outlast.state.errors import UsageError
 
 R = TypeVar("R")
@@ -58,9 +60,9 @@ async def _spawn(
     frame = required_frame("spawn()")
     execution, call = frame.execution, frame.owner
     assert call
-    store, settings, parent = execution.store, execution.settings, execution.journal.lease.run.id
-    id = id or digest([call.address, execution.history.epoch]).hex()[:10]
-    id = checked_name("A run's ID", f"{parent}/{id}")
+    store, settings, run = execution.store, execution.settings, execution.journal.lease.run
+    parent, child_name = run.id, id or digest([call.address, execution.history.epoch]).hex()[:10]
+    id = checked_name("A run's ID", f"{parent}/{child_name}")
     job = digest([name, input])
     if execution.spawned.setdefault(id, job) != job:  # The first may not have committed yet.
         raise UsageError(
@@ -74,10 +76,14 @@ async def _spawn(
         return id
     created = first_entry(Created, task, input)
     created.parent = parent
+    inherited: list[Inherited] = []
+    if execution.history.inherits:
+        heir = inheritance.heir((child_name,))
+        inherited = await execution.use_store(partial(store.inherited, run, heir))
     make = partial(new_run, store, settings, id, created, options)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
-    frame.writes = [child]
+    frame.writes = [child._replace(inherited=inheritance.for_child(inherited))]
     return id
 
 
-_SPAWN = wrap(_spawn, Definition(Function(_spawn, "spawn"), ("id", "name", "input"), spawns=True))
+_SPAWN = wrap(_spawn, Definition(Function(_spawn, SPAWN), ("id", "name", "input"), spawns=True))

@@ -154,7 +154,7 @@ async def _release(execution: Execution, ending: StatusEntry, requests: list[Req
     journal = execution.journal
     with journal.together():
         if isinstance(ending, Continued):
-            execution.history.carry_over(ending)
+            journal.append(*execution.history.carry_over(ending))
         if not ending.seq:  # A run that was suspended in memory has its status already.
             journal.append(ending)
         answer_requests(journal, requests)

@@ -6,7 +6,8 @@ from outlast.runtime.journal import Journal
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.consequences import consequences
 from outlast.runtime.requests.reports import load_older_entries
-from outlast.state.entries import Entry, Refused, snapshot_of
+from outlast.runtime.requests.rewinding import copies_from_shared_children
+from outlast.state.entries import Entry, Refused, Rewound, snapshot_of
 from outlast.state.errors import UsageError
 from outlast.state.report import Report
 from outlast.state.request import Request
@@ -60,6 +61,8 @@ def _answer(journal: Journal, request: Request) -> list[Entry]:
         for entry in entries:
             if (snapshot := snapshot_of(entry)) and not store.has_snapshot(run, snapshot.digest):
                 raise UsageError("The files of that checkpoint have just been pruned.")
+        if entries and isinstance(rewound := entries[-1], Rewound):
+            entries = [*copies_from_shared_children(store, report, rewound), rewound]
     except UsageError as error:
         return [Refused(request=request.key, message=str(error))]
     return entries

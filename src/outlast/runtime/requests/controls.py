@@ -198,12 +198,11 @@ def _rewind(
     entry = Rewound(to=to, to_seq=seq, base=run.history.base, note=note, undo=undo, value=events)
     entry.seq = run.history.latest.seq + 1
     entry.snapshot = Snapshot(*snapshot) if snapshot else None
-    undone = {e.key for e in run.history.ledger.entries.values() if e.status.startswith("undo")}
-    for call in History([*run.history.entries, entry]).calls.values() if undone else ():
-        if call.result and call.result.key in undone:
+    if any(effect.status.startswith("undo") for effect in run.history.ledger.every.values()):
+        for call, result in History([*run.history.entries, entry]).ledger.relied_on_but_undone():
             raise UsageError(
                 f"At that checkpoint, run {run.id!r} relies on {call.name}({call.preview}), "
-                f"which has been undone since. Choose one before {call.result.checkpoint}."
+                f"which has been undone since. Choose one before {result.checkpoint}."
             )
     return [entry]
 

@@ -16,6 +16,7 @@ from outlast.runtime.settings import Place, Settings
 from outlast.state.data import freeze, thaw
 from outlast.state.entries import Continued, Created
 from outlast.state.errors import BadValue, UsageError
+from outlast.state.history import History
 from outlast.store.rows import NewRun, RunRow
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -97,8 +98,13 @@ def _stage_source(
 def check_same(
     store: Store, flags: str, run: RunRow, task: Task[..., Any], data: dict[str, Any] | None
 ) -> None:
-    """Refuses any job but the one that the run began with. With no `data`, any input will do."""
+    """Refuses any job but the one that the run began with.
+
+    With no `data`, any input will do, and so will the task that the run has continued with.
+    """
     [created] = store.entries(run, 0, 1)
+    if data is None and created.name != task.name == run.task:
+        created = History(store.history(run)).created
     advice = f"Choose another ID, or see what it has: outlast show {shlex.quote(run.id)}{flags}"
     if created.name != task.name:
         raise UsageError(

@@ -60,8 +60,8 @@ def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
 
 
 def load_older_entries(store: Store, run: RunRow, history: History, seq: int) -> None:
-    """Loads what `continue_with` had left out of the history, if a rewind goes behind that."""
-    if seq < history.base:
+    """Loads what `continue_with` had left out of the history, if a rewind to `seq` needs it."""
+    if history.base > 1 and (seq < history.base or history.inherits):
         history.extend_back(store.history(run, until=history.base - 1, base=1))
 
 

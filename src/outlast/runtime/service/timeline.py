@@ -24,6 +24,7 @@ from outlast.state.entries import (
     FirstEntry,
     HalfDone,
     Idle,
+    Inherited,
     Intent,
     Patched,
     Queued,
@@ -54,7 +55,7 @@ BRIEF = 200
 """The most characters in a row's `outcome`."""
 
 _STATUS_OF_RECORD = {Result: "done", Failure: "failed", Cancellation: "cancelled"}
-_WITHOUT_ROW = (Queued, Waiting, Resumed, Idle, ChildChanged, Refused, HalfDone, Patched)
+_WITHOUT_ROW = (Queued, Waiting, Resumed, Idle, ChildChanged, Refused, HalfDone, Patched, Inherited)
 _RUN_DETAILS = ("cause", "reason", "error", "to", "note", "fork_of", "budget", "recovery")
 _CALL_DETAILS = ("wait", "verdict", "key")
 """The stored keys that a row's `details` shows as they are."""

@@ -26,7 +26,7 @@ export function offerFork(id, checkpoint) {
   const name = h("input.mono", { value: `${id}-fork`, required: true });
   offer(id, checkpoint, {
     title: `Fork at checkpoint ${number(checkpoint)}`,
-    about: "A new run goes on from there, with a copy of the whole ledger. This run stays as it is.",
+    about: "A new run goes on from there, with a copy of the whole ledger, its descendants' too. This run stays as it is.",
     verb: "Fork",
     fields: () => field("The new run's ID", name),
     carryOut: async () => (await post(`${runPath(id)}/fork`, { checkpoint, id: name.value })).id,
@@ -54,7 +54,7 @@ async function offer(id, checkpoint, { title, about, verb, fields, carryOut }) {
 function drawPreview({ files, effects, commands, undo }, verb) {
   const none = h("p.muted", "None.");
   const effect = (one) =>
-    h("li.stacked", h("", h("code", one.name), " ", chip(one.status), " ", verb === "Rewind" && undo.includes(one.call) && chip("", "has an undo hook")), block(JSON.stringify(one.arguments)));
+    h("li.stacked", h("", h("code", one.name), " ", chip(one.status), " ", one.child && h("span.muted", `in ${one.child}`), verb === "Rewind" && !one.child && undo.includes(one.call) && chip("", "has an undo hook")), block(JSON.stringify(one.arguments)));
   return [
     h("h3", verb === "Fork" ? "Files that will differ" : "Files that will change"),
     files.length ? fileChanges(files) : none,

@@ -26,6 +26,11 @@ SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journ
 WHERE run = :run AND kind = 'signal' AND name = :name AND seq BETWEEN :first AND :last
 ORDER BY seq
 
+-- name: inherited
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND kind = 'inherited' AND name = :name AND seq <= :until
+ORDER BY seq
+
 -- name: count_entries
 SELECT count(*) FROM journal WHERE run = :run AND seq BETWEEN :base AND :until
 

@@ -119,3 +119,6 @@ ALTER TABLE runs ADD COLUMN refusal TEXT;
 
 -- A published table that has no primary key refuses every delete and update.
 ALTER TABLE offers REPLICA IDENTITY FULL;
+
+-- Finds the effects that a generation or a child inherits.
+CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';

@@ -20,3 +20,6 @@ CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'si
 
 -- The lasting error that stopped a run, when the store would not take the entry that parks it.
 ALTER TABLE runs ADD COLUMN refusal TEXT;
+
+-- Finds the effects that a generation or a child inherits.
+CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';

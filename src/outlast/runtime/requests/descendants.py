@@ -1,0 +1,90 @@
+"""Reads what a run's descendants have done to the outside world, for a rewind or a fork.
+
+A fork has two kinds of children. It *shares* those that its source had spawned by that checkpoint,
+and has its own from then on.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from outlast.state import inheritance
+from outlast.state.branches import Branch
+from outlast.state.data import thaw
+from outlast.state.entries import Inherited, Intent, Result, Rewound, Started
+from outlast.state.history import History
+from outlast.state.inheritance import Path
+from outlast.store.rows import RunRow
+from outlast.store.store import Store
+
+SPAWN = "spawn"
+"""The name of the call that starts a child."""
+
+
+class Descendant(NamedTuple):
+    path: Path
+    id: str
+    history: History
+    """Of all its generations."""
+
+    def copies(self) -> Iterator[Inherited]:
+        """Its effects, and those that it keeps for its own children, as the run would keep them."""
+        kept = (copy for copy in self.history.inherited.values() if copy.path)
+        own = inheritance.copies_of(self.history.ledger.every.values(), self.id)
+        return (inheritance.moved(copy, self.path + copy.path) for copy in (*kept, *own))
+
+    def network_commands(self) -> list[str]:
+        begun = (e for e in self.history.entries if isinstance(e, (Started, Intent)) and e.network)
+        return [self.history.every_call[entry.call].preview for entry in begun]
+
+
+class Spawn(NamedTuple):
+    """A record of `spawn` in a run's journal."""
+
+    parent: str
+    name: str
+    present: bool
+    """The record is on the run's present branch."""
+    forked_at: float | None
+    """If the parent is a run that this one was forked from, when that was."""
+
+
+def spawns(id: str, history: History) -> Iterator[Spawn]:
+    branch, parent, forked_at = Branch(history.entries), id, None
+    for entry in reversed(history.entries):
+        if isinstance(entry, Rewound) and entry.fork_of:
+            parent, forked_at = entry.fork_of, entry.time
+        elif isinstance(entry, Result) and entry.name == SPAWN:
+            child = thaw(entry.value)
+            if isinstance(child, str) and child.startswith(f"{parent}/"):
+                yield Spawn(parent, child[len(parent) + 1 :], branch.has(entry), forked_at)
+
+
+def names_left_behind(id: str, history: History) -> set[str]:
+    """The names of the children that the run has spawned only on branches that it has left."""
+    found = [*spawns(id, history)]
+    inherited = {path[0] for path, _ in history.inherited if path}
+    return {*inherited, *(s.name for s in found)} - {s.name for s in found if s.present}
+
+
+def shared(store: Store, id: str, history: History) -> Iterator[Descendant]:
+    """The children that a fork shares on its present branch, and their descendants."""
+    for spawn in dict.fromkeys(spawns(id, history)):
+        if spawn.present and spawn.forked_at is not None:
+            child = store.run(f"{spawn.parent}/{spawn.name}")
+            # The ID may have been removed, and given to a run that has nothing to do with this.
+            if child and store.entries(child, 0, 1)[0].time <= spawn.forked_at:
+                yield from _with_descendants(store, child, (spawn.name,))
+
+
+def own(store: Store, id: str, names: Iterable[str] | None = None) -> Iterator[Descendant]:
+    """The run's own children, or only those with these names, and their descendants."""
+    ids = store.families.children(id) if names is None else [f"{id}/{n}" for n in sorted(names)]
+    for child in map(store.run, ids):
+        if child and child.parent == id:
+            yield from _with_descendants(store, child, (child.id[len(id) + 1 :],))
+
+
+def _with_descendants(store: Store, run: RunRow, path: Path) -> Iterator[Descendant]:
+    yield Descendant(path, run.id, History(store.history(run, base=1)))
+    for descendant in own(store, run.id):
+        yield descendant._replace(path=path + descendant.path)
