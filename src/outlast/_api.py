@@ -7,7 +7,7 @@ from outlast.runtime.builtins.queries import now, state, uuid
 from outlast.runtime.builtins.restarts import continue_with
 from outlast.runtime.builtins.shell import shell
 from outlast.runtime.builtins.waits import approval, receive, sleep
-from outlast.runtime.calls.context import emit, idempotency_key, scope, spend, workspace
+from outlast.runtime.calls.context import emit, idempotency_key, patched, scope, spend, workspace
 from outlast.runtime.calls.decorators import effect, step
 from outlast.runtime.calls.ordering import as_completed, wait_tasks
 from outlast.runtime.client.client import Client, connect
@@ -58,6 +58,7 @@ __all__ = [
     "idempotency_key",
     "memory",
     "now",
+    "patched",
     "receive",
     "run",
     "scope",

@@ -200,7 +200,8 @@ class Report:
             return (
                 f"The task asks for {asked.name}({asked.arguments}), but no longer for "
                 f"{recorded.name}({recorded.arguments}), which it might repeat. Put back "
-                "the code that made that call, or accept the change."
+                "the code that made that call, keep it for this run with outlast.patched, or "
+                "accept the change."
             )
         for effect in self.history.doubts() if reason == "in_doubt" else ():
             doubt = _DOUBTS[effect.status == "unstored"]

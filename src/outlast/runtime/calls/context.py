@@ -73,6 +73,18 @@ def emit(name: str, value: Any = None) -> None:
     execution.report(execution.scheduler.emit, frame, checked_name("An event's name", name), frozen)
 
 
+def patched(name: str) -> bool:
+    """False where older code had already gone past this point in the run, and otherwise True.
+
+    Put new code under it. In a loop, past turns get False and new turns get True.
+    """
+    name = checked_name("A patch's name", name)
+    if (frame := current_frame()) is None:
+        return True
+    execution = frame.execution
+    return execution.report(execution.scheduler.patched, frame, current_scope.get(), name)
+
+
 def expect(names: list[str]) -> None:
     """Inside a model's step: shows the calls that its reply asks for as pending."""
     if (frame := current_frame()) and (call := frame.owner):

@@ -2,6 +2,7 @@
 
 import inspect
 import reprlib
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ _brief = _BriefRepr()
 _brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, weakref_slot=True)
 class Definition:
     """The options of a step, an effect or one of outlast's built-in calls."""
 
@@ -68,6 +69,8 @@ class Definition:
     name: str = field(init=False)
     role: Role = field(init=False)
     by_order: bool = field(init=False)
+    acts_outside: bool = field(init=False)
+    """A call changes something outside its run, so it is never made for a turn that is over."""
     _matches_all: bool = field(init=False)
 
     def __post_init__(self) -> None:
@@ -75,7 +78,10 @@ class Definition:
         self.name, self.role = function.name, self._role()
         self._check()
         self.by_order = self.match is not None and not (self.match or self.effect or self.waits)
+        self.acts_outside = self.role == "effect" or self.spawns or self.network
         self._matches_all = self.match is None and function.is_plain and not function.defaults
+        if not self.waits:
+            _defined[id(self)] = self
 
     def _check(self) -> None:
         if self.timeout is not None and not (self.function.is_async or self.function.wraps_async):
@@ -150,6 +156,15 @@ def definition_of(fn: object) -> Definition | None:
     """Return the definition that `step` or `effect` attached to `fn`, if either did."""
     definition = getattr(fn, MARK, None)
     return definition if isinstance(definition, Definition) else None
+
+
+_defined = weakref.WeakValueDictionary[int, Definition]()
+
+
+def defined_names() -> set[str]:
+    """The names of the steps and effects in the code that is loaded."""
+    # `valuerefs` makes its list in one go, so another thread may be defining a step.
+    return {definition.name for ref in _defined.valuerefs() if (definition := ref())}
 
 
 _undoable: dict[tuple[str, str], Definition] = {}

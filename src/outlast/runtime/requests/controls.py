@@ -102,10 +102,8 @@ def _limits(
 def _resume(run: Report, _: bytes | None, accept: bool = False) -> list[Entry]:
     _refuse_if(run, "done", "cancelled")
     match run.history.status_entry:
-        case Parked(in_past=True, divergence=Divergence(asked=asked)) if accept:
-            return [Queued(accept_in_past=asked.name)]
-        case Parked(unasked=unasked) if accept and unasked is not None:
-            return [Queued(accept=unasked)]
+        case Parked(unasked=unasked, divergence=Divergence(asked=asked)) if accept:
+            return [Queued(accept=unasked or (), accept_in_past=asked.name)]
         case _ if accept:
             raise UsageError(
                 f"Run {run.id!r} has not diverged. Repeat the command without --accept."

@@ -108,16 +108,27 @@ def over_limit(limits: Limits, now: float, *, budgets: bool) -> Parked | None:
 
 def divergence(history: History, asked: Invocation, recorded: Sequence[Call]) -> Parked:
     """The entry that parks a run which asks for a call in place of these recorded ones."""
-    first = recorded[0]
+    parked = _diverged(asked, recorded[0])
+    parked.unasked = [call.number for call in recorded]
+    parked.compared = _whole_arguments(history, asked, recorded[0])
+    return parked
+
+
+def effect_in_past(asked: Invocation, next_recorded: Call) -> Parked:
+    """The entry that parks a run which asks for a new effect at a point that it has gone past."""
+    parked = _diverged(asked, next_recorded)
+    parked.in_past = True
+    return parked
+
+
+def _diverged(asked: Invocation, recorded: Call) -> Parked:
     return Parked(
         reason="diverged",
         divergence=Divergence(
-            recorded=CallPreview(call_id(first.number), first.name, first.preview),
+            recorded=CallPreview(call_id(recorded.number), recorded.name, recorded.preview),
             asked=CallPreview(None, asked.definition.name, preview(asked.matched)),
         ),
-        unasked=[call.number for call in recorded],
-        compared=_whole_arguments(history, asked, first),
-        unordered=bool(first.branch or (asked.branch and asked.branch.shuffled)),
+        unordered=bool(recorded.branch or (asked.branch and asked.branch.shuffled)),
     )
 
 

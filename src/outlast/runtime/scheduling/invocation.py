@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -11,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import StoredResult
+from outlast.runtime.scheduling.past import Past
 from outlast.state.call import Call
 from outlast.state.entries import Cancelling, Expected, Parked, Record, StatusEntry
 from outlast.state.snapshot import Snapshot
@@ -119,6 +121,10 @@ class Frame:
     """The event loop of its open `async` calls. `SEVERAL_LOOPS` if they have more than one."""
     addresses: Any = None
     """The frame's `Addresses`, once it has made a call."""
+    past: Past | None = None
+    """How far the body had come before, if it has run before."""
+    patch_counts: Counter[tuple[tuple[str, ...], str]] | None = None
+    """By scope and name, how often the body has called `patched`."""
 
     def __init__(self, owner: Invocation | None = None) -> None:
         self.owner = owner
@@ -179,6 +185,8 @@ class Invocation:
     branch_tag: tuple[bytes, ...] = ()
     """In a branch: its line, its count among the branch's calls in that line, and the path."""
     asked_at: float = 0.0
+    asked_after: int = 0
+    """The `reached` of its frame's past, when it was asked for."""
 
     state: State = State.DECIDING
     then: Callable[[Invocation], None] | None = None

@@ -6,7 +6,8 @@ questions: the time, a key for a new effect, and what a body waits for apart fro
 
 States of a call
     DECIDING    `_advance` is choosing among the rest. No call stays here between events.
-    HELD        Replay has yet to ask for a recorded call that this new one could repeat.
+    HELD        Replay has yet to ask for a recorded call that this new one could repeat, or the
+                call acts outside the run at a point that the run has gone past.
     DIVERGED    Held, and replay has stood still. Other new calls are blocked, so the run parks.
     BLOCKED     The run is ending, is being given a cancel, or is reading its limits.
     QUEUED      Another call has the workspace.
@@ -31,7 +32,7 @@ Phases of the execution
     UNWINDING   Every caller is unwound, and nothing more is recorded.
 
 Events
-    from the task      identify, ask, cancel, may_time_out, spend, emit, task_ended
+    from the task      identify, ask, cancel, may_time_out, spend, emit, patched, task_ended
     from a body        body_started, body_exited, body_ended
     from the store     committed, limits_read, child_seen, requests_answered
     from the files     files_captured, job_done
@@ -45,7 +46,8 @@ Invariants
        once the event loop has settled after the one before. So a replay takes the same path.
     3. An effect's body starts only after its own intent is durable. It starts again only if it is
        idempotent, or is known not to have happened.
-    4. No new call starts while replay may still ask for a recorded call that it could repeat.
+    4. No new call starts while replay may still ask for a recorded call that it could repeat, and
+       none that acts outside the run starts while replay is in its past.
     5. One call has the workspace at a time. Its changes commit with its result, or are rolled back
        before the next call has it.
     6. A call has one body at a time, and records no outcome until every call inside that has ended.
@@ -74,6 +76,7 @@ from outlast.runtime.scheduling.invocation import (
     Outcome,
     State,
 )
+from outlast.runtime.scheduling.past import Past
 from outlast.runtime.scheduling.unreplayed import CHANGES, UnreplayedCalls
 from outlast.state import entries as entry
 from outlast.state import failure
@@ -221,6 +224,8 @@ class Scheduler:
         for call in history.calls.values():
             if call.record and not (call.parent or call.accepted or call.role == "undo"):
                 self._expect(root, call.record, call)
+        if history.calls:
+            root.past = Past(call for call in history.calls.values() if not call.parent)
 
     # What the driver may ask.
 
@@ -307,6 +312,8 @@ class Scheduler:
         if call.branch and (contested := frame.addresses.contested(call)):
             self._end(endings.divergence(self.history, call, contested))
             call.abandoned = True
+        if frame.past:
+            self._place_in_past(call, frame.past)
         if stored:
             self._recheck |= self.unreplayed.remove(stored)
             self._note_progress()
@@ -367,6 +374,23 @@ class Scheduler:
         elif self.ending is None and (place := self._place_of_event(name)):
             self._append(entry.Event(name=name, value=value, place=place))
 
+    def patched(self, frame: Frame, scope: tuple[str, ...], name: str) -> bool:
+        """Whether the run comes to this point for the first time. The first answer stands."""
+        if self.phase is Phase.SUSPENDED:
+            self._unwind()
+        counts = frame.patch_counts = frame.patch_counts or Counter()
+        counts[scope, name] += 1
+        outer = frame.owner and frame.owner.address
+        key = digest([self.history.epoch, outer, list(scope), name, counts[scope, name]])
+        if (answer := self.history.patches.get(key)) is not None:
+            return answer
+        pasts = _pasts_around(frame, frame.past.reached if frame.past else 0)
+        answer = not any(any(past.ahead_of(seq)) for past, seq in pasts)
+        # A body that is being unwound is on a path that no replay takes.
+        if not (self.unwinding or (frame.owner.abandoned if frame.owner else self.ending)):
+            self._append(entry.Patched(name=name, digest=key, answer=answer))
+        return answer
+
     def take_owed_cancel(self) -> bool:
         """Whether the task must raise its run's cancellation now, having made no call since."""
         owed, self._cancel_owed = self._cancel_owed, False
@@ -391,6 +415,7 @@ class Scheduler:
             self._unannounced[call] = self._monotonic()
         if call.stored and call.stored.children and not call.reconciling:
             self.unreplayed.enter(call.stored)
+            frame.past = Past(call.stored.children, call.stored)
             self._note_progress()
             for inner in call.stored.children:
                 if (record := inner.reusable) and not inner.accepted:
@@ -648,6 +673,8 @@ class Scheduler:
             if (self.unreplayed or definition.effect) and (holding := self._holding(call)):
                 self._hold(call, next(iter(holding[0])))
                 return False
+            if definition.acts_outside and self._hold_in_past(call):
+                return False
             if self._calls[DIVERGED] and not call.inside_effect:
                 self._pause(call, BLOCKED)  # A branch that polls must not keep the run going.
                 return False
@@ -669,11 +696,47 @@ class Scheduler:
         return [left] if left and not ledger.free(name, digest(call.matched)) else []
 
     def _hold(self, call: Invocation, missing: Call) -> None:
-        frames = [call.frame, *(outer.frame for outer in call.frame.outwards())]
+        self._pause(call, DIVERGED if self._has_given_up_on(missing, call) else HELD)
+
+    def _has_given_up_on(self, missing: Call, held: Invocation) -> bool:
         head = self.root.turns.get(self.root.next_turn() or 0)
         patience = STANDSTILL_S + (_time_to_cancel_again(head) or 0)
-        stood_still = self._has_stood_still(patience, frames, missing)
-        self._pause(call, DIVERGED if stood_still else HELD)
+        return self._has_stood_still(patience, _frames_around(held), missing)
+
+    # Holding back a new call that acts outside the run, while replay is in its past.
+
+    def _place_in_past(self, call: Invocation, past: Past) -> None:
+        if call.stored:
+            self._recheck |= past.note_asked(call.stored)
+        elif call.wait and call.definition.name != "sleep":
+            past.note_new_wait()
+        call.asked_after = past.reached
+
+    def _hold_in_past(self, call: Invocation) -> bool:
+        """Whether the run has gone past this call's point. If so, this has moved the call."""
+        if (newest := next(self._gone_past(call), None)) is None:
+            return False
+        if self._has_given_up_on(newest, call) and self._drop_removed_steps(_frames_around(call)):
+            return self._hold_in_past(call)
+        self._hold(call, newest)
+        return True
+
+    def _gone_past(self, call: Invocation) -> Iterator[Call]:
+        """The recorded calls, newest first, that show this new one to be in the run's past."""
+        if call.inside_effect:  # That effect has been let through, and must get to its end.
+            return
+        accepted_at = self.history.accepted_in_past.get(call.definition.name, 0)
+        for past, seq in _pasts_around(call.frame, call.asked_after):
+            if past.holds_effects(since := max(seq, accepted_at)):
+                yield from past.ahead_of(since)
+                return
+
+    def _drop_removed_steps(self, frames: Iterable[Frame]) -> bool:
+        dropped = [frame.past.drop_removed_steps() for frame in frames if frame.past]
+        self._recheck |= any(dropped)
+        return any(dropped)
+
+    # Telling whether replay stands still.
 
     def _note_progress(self) -> None:
         """Only replay counts as progress. Live calls could hide a divergence for ever."""
@@ -1193,8 +1256,10 @@ class Scheduler:
                 self._announce(outer)
             parent = outer.stored.number if outer.stored else None
         tag = call.branch_tag if branch and branch.shuffled else ()
-        role = call.definition.role
-        return entry.CallHeader(call.address, role, preview(call.matched), parent, call.scope, tag)
+        past = call.frame.past
+        inserted = past is not None and any(past.ahead_of(call.asked_after))
+        about = call.address, call.definition.role, preview(call.matched)
+        return entry.CallHeader(*about, parent, call.scope, tag, inserted)
 
     def _commit(
         self, call: Invocation, new: entry.CallEntry, then: Step, attachments: Any = None
@@ -1332,6 +1397,8 @@ class Scheduler:
             if self._is_on_its_way_to_a_call(before=turn.seq):
                 return None
             self._take_turn(frame, checkpoint)
+            if frame.past:
+                frame.past.reach(turn.seq)
             self._give_cancel()
         elif isinstance(turn, Call) and not self._skip_unasked(frame, checkpoint, turn):
             return None
@@ -1343,6 +1410,7 @@ class Scheduler:
             skipped = [checkpoint] if self._has_stood_still(0, [frame], missing) else []
         elif self._has_stood_still(PATIENCE_S, [frame], missing):
             skipped = [number for number, turn in frame.turns.items() if isinstance(turn, Call)]
+            self._drop_removed_steps([frame])
         else:
             skipped = []
         for number in skipped:
@@ -1366,6 +1434,8 @@ class Scheduler:
             frame.addresses.release(call)
         if record:
             self._take_turn(frame, record.checkpoint or 0)
+            if frame.past and call.stored and not call.stored.off_path:
+                frame.past.reach(record.seq if call.replayed else call.stored.number)
             if call.branch and not call.blocking:
                 call.branch.anchored = True
             if isinstance(record, entry.Cancellation) and record.by_cancel:
@@ -1574,6 +1644,8 @@ class Scheduler:
             return call.parking
         name = call.definition.name
         recorded = {stored for group in self._holding(call) for stored in group}
+        if not recorded:
+            return endings.effect_in_past(call, [*self._gone_past(call)][-1])
         in_order = sorted(recorded, key=lambda stored: (stored.name != name, stored.number))
         return endings.divergence(self.history, call, in_order)
 
@@ -1691,6 +1763,24 @@ def _was_cleared(call: Invocation) -> bool:
         return bool(stored and stored.cleared)
     # In place of a cancelled change, the body may have gone on to make another.
     return bool(call.frame.owner) and not (stored.cancellation and stored.role in CHANGES)
+
+
+def _frames_around(call: Invocation) -> list[Frame]:
+    return [call.frame, *(outer.frame for outer in call.frame.outwards())]
+
+
+def _pasts_around(frame: Frame, reached: int) -> Iterator[tuple[Past, int]]:
+    """Where a point in a body lies in its frame's past, and then in those of outer frames.
+
+    An outer frame counts only while the call around the point is itself new code's.
+    """
+    while True:
+        if frame.past:
+            yield frame.past, reached
+        outer = frame.owner
+        if outer is None or (outer.stored and not outer.stored.off_path):
+            return
+        frame, reached = outer.frame, outer.asked_after
 
 
 def _time_to_cancel_again(turn: object) -> float | None:
