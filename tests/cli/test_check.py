@@ -13,6 +13,8 @@ from outlast.store.sqlite import FILE_NAME
 from tests.cli.terminal import calls, edit, wait_for
 
 QUOTE = '    await quote("tea")\n    await reserve("tea")\n'
+EFFECT = "@outlast.effect(idempotent=True)\n"
+SMS = EFFECT + "async def sms() -> None: ...\n\n\n"
 
 
 @pytest.fixture(autouse=True)
@@ -26,10 +28,10 @@ def contents():
         return {name: database.execute(f'select * from "{name}"').fetchall() for (name,) in tables}
 
 
-def check(outlast):
+def check(outlast, flags=""):
     """The exit code, and the one run's outcome and message. Nothing is executed or written."""
     before = contents(), calls()
-    result = outlast("check waits.py --json")
+    result = outlast(f"check waits.py --json {flags}")
     assert (contents(), calls()) == before
     [replay] = json.loads(result.out)["replays"]
     return result.code, replay["outcome"], replay["message"]
@@ -62,6 +64,49 @@ def test_an_edit_is_judged_by_what_it_does_to_a_waiting_run(
     found = check(outlast)
     assert found[:2] == (code, outcome), found
     assert [word for word in words if word not in found[2]] == [], found
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("edits", "code", "outcome", "words"),
+    [
+        ({"quote": "price"}, 1, "unsure", "is not known"),
+        ({QUOTE: "    await hold()\n" + QUOTE, "reserve": "book"}, 1, "unsure", "looks harmful"),
+        ({"def order()": "def purchase()"}, 1, "unknown_task", "name='order'"),
+        ({EFFECT: SMS + EFFECT, QUOTE: "    await sms()\n" + QUOTE}, 1, "diverges", "patched"),
+        (
+            {QUOTE: '    if outlast.patched("hold"):\n        await hold()\n' + QUOTE},
+            0,
+            "resumes",
+            "",
+        ),
+    ],
+)
+def test_strict_passes_only_a_run_that_was_checked_in_full(outlast, edits, code, outcome, words):
+    outlast.leave_waiting("order", "a")
+    import_module("outlast.runtime.declaring.task")._defined.clear()  # As in a new process.
+    import_module("outlast.runtime.declaring.definition")._defined.clear()
+    for old, new in edits.items():
+        edit(old, new)
+
+    found = check(outlast, "--strict")
+    assert found[:2] == (code, outcome), found
+    assert words in found[2]
+
+
+def test_a_renamed_step_with_no_effect_after_it_looks_harmless(outlast):
+    outlast.leave_waiting("listen", "a")
+    edit("quote", "price")
+    result = outlast("check waits.py")
+    assert result.code == 0
+    assert "This looks harmless" in result.out
+    assert "1 could be checked only in part" in result.out
+
+
+def test_strict_asks_for_the_code(outlast):
+    result = outlast("check --strict")
+    assert result.code == 2
+    assert "outlast check app.py --strict" in result.err
 
 
 @pytest.mark.long
