@@ -1,5 +1,6 @@
 """What only a store in PostgreSQL has to get right."""
 
+import random
 import threading
 import time
 
@@ -7,12 +8,16 @@ import psycopg
 import pytest
 
 import outlast
+from outlast.state.entries import Event
 from outlast.state.errors import LeaseLost, StoreError
 from outlast.state.request import Request
 from outlast.state.url import DatabaseURL
+from outlast.store.facts import FactChange
 from outlast.store.postgres import Postgres as Database
+from outlast.store.postgres import messages
 from outlast.store.postgres.connections import Server
-from tests.store.tools import BULK, HOSTILE, add, claim, commit, keep, names, one_batch
+from outlast.store.rows import Commit
+from tests.store.tools import BULK, HOSTILE, add, claim, commit, keep, names, one_batch, send
 from tests.support.servers import PASSWORD, Postgres
 from tests.support.worker import _fork_server, wait_until
 
@@ -22,16 +27,55 @@ direct = pytest.mark.stores("postgres")
 
 def test_a_batch_of_commits_is_one_round_trip_and_one_transaction(store, postgres, monkeypatch):
     leases = [claim(store, "first", id=add(store, f"run{number}")) for number in range(20)]
-    send, messages = Server._send, []
-    monkeypatch.setattr(Server, "_send", lambda *a: messages.append(a) or send(*a))
+    sends, sent_messages = Server._send, []
+    monkeypatch.setattr(Server, "_send", lambda *a: sent_messages.append(a) or sends(*a))
     with one_batch(store):
         sent = [commit(store, lease, 1) for lease in leases]
     for future in sent:
         future.result()
 
-    assert len(messages) == 2  # The first is the write that held the others up.
+    assert len(sent_messages) == 2  # The first is the write that held the others up.
     found = "SELECT count(*), count(DISTINCT xmin::text) FROM outlast.journal WHERE seq = 2"
     assert postgres.sql(found) == [(20, 1)]
+
+
+def append_values(store, values):
+    """Commits an entry for each value at once, and gives the values that the journal then has."""
+    entries = [Event(name="e", seq=seq, value=value) for seq, value in enumerate(values, 2)]
+    assert send(store, Commit(claim(store, "first"), 1, entries, wants_limits=True)).result()
+    return [entry.value for entry in store.entries(store.run("r"), 1)]
+
+
+def test_a_large_commit_goes_in_small_messages_and_one_transaction(store, postgres, monkeypatch):
+    limits = {"FIRST_ROOM": 9000, "PART_BYTES": 4000, "MAX_STATEMENT_BYTES": 30_000}
+    for name, limit in (limits | {"MAX_MESSAGE_BYTES": 40_000}).items():
+        monkeypatch.setattr(messages, name, limit)
+    sizes = [0, 5000, 70_000, 10, 4000, *[1500] * 40, 20_000]
+    values = [None, *map(random.Random(0).randbytes, sizes)]
+
+    assert append_values(store, values) == values
+    found = "SELECT count(DISTINCT xmin::text) FROM outlast.journal WHERE seq > 1"
+    assert (postgres.sql(found), postgres.sql("TABLE outlast.uploads")) == ([(1,)], [])
+
+    value = random.Random(1).randbytes(200_000)
+    key = store.inbox.post(store.run("r"), Request("signal", {}, value), "a key").result()
+    assert store.inbox.requests(store.run("r")) == [Request("signal", {}, value, key)]
+
+
+def test_a_write_that_cannot_fit_a_message_is_no_outage(store, monkeypatch):
+    monkeypatch.setattr(messages, "MAX_MESSAGE_BYTES", 40_000)
+    change = FactChange("notes", "long", b"", "word " * 10_000)
+    with pytest.raises(StoreError, match="more than PostgreSQL takes"):
+        commit(store, claim(store, "first"), 1, attached=[change]).result()
+
+
+@direct
+@pytest.mark.soak
+@pytest.mark.parametrize(("count", "mebibytes"), [(9, 66), (1, 256), (17, 66)])
+def test_the_largest_results_land(store, count, mebibytes):
+    values = [random.Random(seed).randbytes(1 << 20) * mebibytes for seed in range(count)]
+    is_same = append_values(store, values) == values
+    assert is_same
 
 
 def test_a_claim_skips_a_locked_run(store, postgres):

@@ -85,9 +85,8 @@ class Server:
         if away := self._away:
             raise type(away)(*away.args)
         with self._pool.connection() as session:
-            message = Message(session.quote, partial(self._send, session, opening != "enter", []))
-            message.write(opening)
-            yield message
+            send = partial(self._send, session, opening != "enter", [])
+            yield Message(session.quote, send, opening)
 
     def connect(self) -> Connection:
         try:

@@ -27,6 +27,16 @@ BEGIN ISOLATION LEVEL READ COMMITTED;
        set_config('lock_timeout', '0', true),
        set_config('idle_in_transaction_session_timeout', '60s', true)
 
+-- name: allow_uploads
+-- The server counts the time that a message takes to arrive as idle.
+SELECT set_config('idle_in_transaction_session_timeout', '60s', true)
+
+-- name: add_upload
+INSERT INTO uploads (number, start, data) VALUES (:number, :start, :data)
+
+-- name: drop_uploads
+DELETE FROM uploads WHERE owner = pg_current_xact_id()
+
 -- name: server
 SELECT current_setting('fsync'), current_setting('server_encoding')
 

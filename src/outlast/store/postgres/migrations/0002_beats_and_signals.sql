@@ -122,3 +122,20 @@ ALTER TABLE offers REPLICA IDENTITY FULL;
 
 -- Finds the effects that a generation or a child inherits.
 CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';
+
+-- Values that are too large for a message go here first, in parts. The transaction that adds a row
+-- deletes it too, so no other ever sees one.
+CREATE UNLOGGED TABLE uploads (
+    owner XID8 NOT NULL DEFAULT pg_current_xact_id(),
+    number INTEGER NOT NULL,
+    start INTEGER NOT NULL,
+    data BYTEA NOT NULL,
+    PRIMARY KEY (owner, number, start)
+);
+
+ALTER TABLE uploads ALTER data SET STORAGE EXTERNAL;
+
+CREATE FUNCTION uploaded(wanted INTEGER) RETURNS BYTEA LANGUAGE sql STABLE AS $$
+    SELECT string_agg(data, '' ORDER BY start) FROM uploads
+    WHERE owner = pg_current_xact_id() AND number = wanted
+$$;
