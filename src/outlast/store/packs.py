@@ -44,7 +44,7 @@ class Packs:
         try:
             storage.put(name, data)
         except BaseException:
-            self.delete(name)
+            self.discard(name)
             raise
         if storage.directory is None:
             with suppress(StoreError):
@@ -99,10 +99,14 @@ class Packs:
         return {name: size for name, size in found.items() if NAME.fullmatch(name)}
 
     def delete(self, name: str) -> None:
-        """Deletes a pack that no row names. A failure is ignored, since it only costs space."""
+        """Deletes a pack that no row names."""
         self._cache.drop(name)
+        self._placement.storage().delete(name)
+
+    def discard(self, name: str) -> None:
+        """As `delete`, while another error is being handled. A failure leaves the pack to `gc`."""
         with suppress(StoreError):
-            self._placement.storage().delete(name)
+            self.delete(name)
 
 
 def size_with(lengths: Iterable[int]) -> int:

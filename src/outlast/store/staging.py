@@ -106,7 +106,7 @@ class Staged:
     def discard(self) -> None:
         """Frees the packs. Only for blobs that are known never to have been committed."""
         for pack in self._own_packs():
-            self._packs.delete(pack)
+            self._packs.discard(pack)
 
     def commit(self, transaction: Transaction) -> None:
         """Adds the blobs' rows, or the transaction raises `BlobsDropped`. Safe to repeat."""
