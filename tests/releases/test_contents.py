@@ -17,6 +17,7 @@ from tests.releases.subjects import SUBJECTS
 
 WITHOUT_AN_EXAMPLE = {"uncancelled", "refused"}
 """Only a race writes these."""
+UNRELEASED_REASONS = {"store"}
 UNRELEASED = {"inherited", "patched"}
 """These are newer than the latest release. The next one's fixture needs an example of each."""
 
@@ -49,7 +50,7 @@ def test_it_has_every_status_and_every_reason_to_park(kept, states):
         run for name in SUBJECTS for run in json.loads((kept / name / states).read_text()).values()
     ]
     assert {run["status"] for run in runs} == {*get_args(Status)}
-    assert {run["reason"] for run in runs} == {*get_args(Reason), None}
+    assert {run["reason"] for run in runs} | UNRELEASED_REASONS == {*get_args(Reason), None}
 
 
 def test_it_has_every_kind_of_entry(kept):
@@ -58,7 +59,7 @@ def test_it_has_every_kind_of_entry(kept):
 
 
 def test_it_has_a_row_in_every_table(kept):
-    tables = documented("Tables") - {"packs"}  # Only PostgreSQL has that one.
+    tables = documented("Tables") - {"packs", "uploads"}  # Only PostgreSQL has those.
     assert {table for table in tables if [*rows(kept, f"SELECT 1 FROM {table}")]} == tables
 
 

@@ -24,9 +24,7 @@ from tests.support.servers import ACCESS_KEY, LOOPBACK, SECRET_KEY, MinIO
 
 @pytest.fixture(autouse=True)
 def _only_our_own_servers(minio, monkeypatch, tmp_path):
-    """Even a client that finds no keys asks nobody but the test's server."""
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_METADATA_ENDPOINT", minio.environment["AWS_ENDPOINT_URL"])
+    """Keeps the developer's own profiles out."""
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
 

@@ -230,8 +230,10 @@ class MinIO(Server):
 
     @property
     def environment(self):
-        """With these, no client looks anywhere else for credentials."""
+        """With these, a client asks only this server, even if it finds no keys."""
         return {
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_METADATA_ENDPOINT": f"http://{self.host}:{self.port}",
             "AWS_ENDPOINT_URL": f"http://{self.host}:{self.port}",
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,
             "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
