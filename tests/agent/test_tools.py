@@ -7,7 +7,6 @@ import pytest
 
 import outlast
 from outlast.agent import coding_agent
-from outlast.agent.text import TextFile
 from outlast.state.errors import UsageError
 from tests.support.model_server import OPENAI, Call, Reply
 from tests.support.world import needs_sandbox
@@ -23,9 +22,7 @@ FORMS = {
     "lf": lambda text: text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "bom": lambda text: text.encode("utf-8-sig"),
-    "latin-1": lambda text: text.encode("latin-1"),
     "utf-16": lambda text: codecs.BOM_UTF16_LE + text.replace("\n", "\r\n").encode("utf-16-le"),
-    "stray-byte": lambda text: text.encode() + b"\xff",
     "mixed": lambda text: text.encode() + b"tail\r\nend",
 }
 
@@ -34,7 +31,7 @@ def test_files_keep_their_encoding_and_line_endings(world):
     before, after = "café\none\ntwo\n", "café\nün\n\ndeux\n"
     for name, encode in FORMS.items():
         (world.source / name).write_bytes(encode(before))
-    whole = ["crlf", "bom", "latin-1", "utf-16"]
+    whole = ["crlf", "bom", "utf-16"]
     for name in whole:
         (world.source / f"whole-{name}").write_bytes(FORMS[name](before))
 
@@ -52,14 +49,6 @@ def test_files_keep_their_encoding_and_line_endings(world):
     }
 
 
-@pytest.mark.parametrize("encoding", ["shift_jis", "cp1251", "gbk", "euc_kr"])
-def test_text_in_an_unknown_encoding_is_written_back_as_it_was(encoding):
-    data = "x = 1  # Привет\r\n".encode(encoding)
-    file = TextFile.decode(data)
-
-    assert file.encode(file.replace(file.find("1"), "2")) == data.replace(b"1", b"2", 1)
-
-
 def test_a_failed_call_changes_nothing_and_says_what_to_do(world):
     files = {"a.py": b"x = 1\n\ty = 2\nx = 1\n", "old.txt": b"caf\xe9\n", "dir/b.bin": b"\0\1"}
     (world.source / "dir").mkdir()
@@ -70,7 +59,9 @@ def test_a_failed_call_changes_nothing_and_says_what_to_do(world):
         "other whitespace": Call("edit_file", path="a.py", old="    y = 2", new="y"),
         "Read the file again": Call("edit_file", path="a.py", old="z", new="y"),
         "must be text that is in": Call("edit_file", path="a.py", old="", new="y"),
-        "in latin-1": Call("edit_file", path="old.txt", old="caf", new="\u2603"),
+        "not in UTF-8, so": Call("edit_file", path="old.txt", old="caf", new="é caf"),
+        "Nothing was changed": Call("write_file", path="old.txt", content="naïve"),
+        "shown as Latin-1": Call("read_file", path="old.txt"),
         "No such file": Call("read_file", path="missing"),
         "lines 1 to 3": Call("read_file", path="a.py", start=9),
         "not a text file": Call("read_file", path="dir/b.bin"),

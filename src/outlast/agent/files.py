@@ -8,8 +8,15 @@ from pathlib import Path
 from pydantic_ai import ToolFailed
 
 import outlast
-from outlast.agent.text import TextFile, shorten
-from outlast.integrations._common.files import HOST_TROUBLE, LARGEST_FILE, Outside, host_path
+from outlast.agent.text import shorten
+from outlast.integrations._common.files import (
+    HOST_TROUBLE,
+    Outside,
+    host_path,
+    read_text,
+    write_text,
+)
+from outlast.integrations._common.text_files import NotExact, TextFile
 
 _PAGE = 30_000
 _LONGEST_LINE = 2_000
@@ -25,15 +32,17 @@ async def read_file(path: str, start: int = 1, lines: int = 1000) -> str:
         lines: The most lines to show.
     """
     with _inside_workspace(path) as file:
-        text = _read(file, path).text
-    if not text:
+        content = _read(file, path)
+    if not content.text:
         return f"{path} is empty."
-    every = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    every = content.text.removesuffix("\n").split("\n")
     if not 1 <= start <= len(every) or lines < 1:
         raise ToolFailed(f"{path} has lines 1 to {len(every)}. Ask for at least one of those.")
     page = _page(every, start, lines)
     if (following := start + len(page)) <= len(every):
         page.append(f"[{path} has {len(every)} lines. Read on with start={following}.]")
+    if content.is_legacy:
+        page.append(f"[{path} is not in UTF-8. Its bytes are shown as Latin-1, perhaps wrongly.]")
     return "\n".join(page)
 
 
@@ -46,13 +55,9 @@ async def write_file(path: str, content: str) -> str:
         content: Everything that the file should hold.
     """
     with _inside_workspace(path) as file:
-        before = TextFile()
         if existed := file.exists():
             _check_regular(file, path)
-            with contextlib.suppress(ToolFailed):  # what was not text has no encoding to keep
-                before = _read(file, path)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        _write(file, path, before, before.with_endings(content))
+        write_text(file, content)
     return f"{'Replaced' if existed else 'Created'} {path}."
 
 
@@ -74,13 +79,13 @@ async def edit_file(path: str, old: str, new: str, replace_all: bool = False) ->
         matches = before.find(old)
         if not matches:
             raise ToolFailed(f"`old` is not in {path}. {_why_not_found(before.text, old)}")
-        where = ", ".join(str(before.text.count("\n", 0, m.start()) + 1) for m in matches[:10])
+        where = ", ".join(str(before.text.count("\n", 0, start) + 1) for start in matches[:10])
         if len(matches) > 1 and not replace_all:
             raise ToolFailed(
                 f"`old` occurs {len(matches)} times in {path}, first on lines {where}. "
                 "Include more of the lines around it, or set replace_all."
             )
-        _write(file, path, before, before.replace(matches, new))
+        file.write_bytes(before.replaced(matches, old, new))
     places = f"{len(matches)} places" if len(matches) > 1 else f"line {where}"
     return f"Edited {path} at {places}."
 
@@ -95,6 +100,8 @@ def _inside_workspace(path: str) -> Iterator[Path]:
         raise ToolFailed(
             f"{path} leads out of the workspace. File tools work only inside it."
         ) from None
+    except NotExact as error:
+        raise ToolFailed(f"{path} {error}") from None
     except ValueError as error:
         raise ToolFailed(f"{path!r} is not a usable path: {error}.") from None
     except OSError as error:
@@ -113,23 +120,7 @@ def _check_regular(file: Path, path: str) -> None:
 
 def _read(file: Path, path: str) -> TextFile:
     _check_regular(file, path)
-    if file.stat().st_size > LARGEST_FILE:
-        raise ToolFailed(f"{path} is over {LARGEST_FILE >> 20} MB. Use the shell for it.")
-    try:
-        return TextFile.decode(file.read_bytes())
-    except ValueError:
-        raise ToolFailed(f"{path} is not a text file. Use the shell for it.") from None
-
-
-def _write(file: Path, path: str, before: TextFile, text: str) -> None:
-    try:
-        data = before.encode(text)
-    except UnicodeEncodeError as error:
-        raise ToolFailed(
-            f"{path} is in {before.encoding}, which cannot hold {error.object[error.start]!a}. "
-            "Nothing was changed. Use an escape, or convert the file with the shell."
-        ) from None
-    file.write_bytes(data)
+    return read_text(file)
 
 
 def _page(every: list[str], start: int, lines: int) -> list[str]:

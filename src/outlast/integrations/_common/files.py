@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import outlast
+from outlast.integrations._common.text_files import NotExact, TextFile
 from outlast.sandbox.bubblewrap import WORKSPACE
 
 LARGEST_FILE = 64 << 20
@@ -113,6 +114,24 @@ async def exists(path: str) -> bool:
 async def realpath(path: str) -> str:
     """The path after every symlink that is in the workspace. It need not exist."""
     return str(_resolve(outlast.workspace().resolve(), path, follow=True))
+
+
+def read_text(file: Path) -> TextFile:
+    """Reads a file that `host_path` gave. Raises `NotExact` unless it can be edited as text."""
+    if _stat_regular(file).st_size > LARGEST_FILE:
+        raise NotExact(f"is over {LARGEST_FILE >> 20} MB. Use the shell for it.")
+    return TextFile.decode(file.read_bytes())
+
+
+def write_text(file: Path, content: str) -> None:
+    """Creates or replaces a file that `host_path` gave, in the encoding that it has."""
+    try:
+        before = read_text(file)
+    except (FileNotFoundError, NotExact):  # What was not text has no encoding to keep.
+        before = TextFile()
+    data = before.rewritten(content)
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(data)
 
 
 @contextlib.contextmanager

@@ -20,14 +20,10 @@ import outlast
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.deepagents._compat import resolve_model
 from outlast.integrations.deepagents.middleware import Durability
-from outlast.integrations.deepagents.sandbox import Workspace
+from outlast.integrations.deepagents.sandbox import ARTIFACTS, Workspace
 from outlast.integrations.deepagents.summaries import Summaries
 from outlast.integrations.langgraph.models import MODEL_RETRY
-from outlast.sandbox.bubblewrap import WORKSPACE
 from outlast.state.errors import UsageError
-
-ARTIFACTS = f"{WORKSPACE}/.deepagents"
-"""The directory for long tool results and summarised history. Deep Agents would use /."""
 
 Spec = Mapping[str, Any]
 

@@ -5,21 +5,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from deepagents.backends.protocol import (
+    EditResult,
     ExecuteResponse,
     FileDownloadResponse,
     FileUploadResponse,
     GlobResult,
     GrepResult,
+    WriteResult,
 )
 
 import outlast
 from outlast.integrations._common import files
+from outlast.integrations._common.text_files import NotExact
 from outlast.integrations.deepagents._compat import InlineEditSandbox
 from outlast.runtime.integration import block, in_workspace_call, required_frame
 from outlast.sandbox.bubblewrap import WORKSPACE
 from outlast.sandbox.command import MAX_COMMAND
 from outlast.sandbox.output import was_cut
 
+ARTIFACTS = f"{WORKSPACE}/.deepagents"
+"""The directory for long tool results and summarised history. Deep Agents would use /."""
 _ERRORS = {
     errno.ENOENT: "file_not_found",
     errno.EACCES: "permission_denied",
@@ -60,6 +65,26 @@ class Workspace(InlineEditSandbox):
         truncated = was_cut(result.stdout, result.stderr)
         return ExecuteResponse(result.stdout + result.stderr + note, result.exit_code, truncated)
 
+    def write(self, file_path: str, content: str) -> WriteResult:
+        if _is_a_file_tool(file_path):
+            return _write(file_path, content)
+        return super().write(file_path, content)
+
+    async def awrite(self, file_path: str, content: str) -> WriteResult:
+        if _is_a_file_tool(file_path):
+            return _write(file_path, content)
+        return await super().awrite(file_path, content)
+
+    def edit(self, file_path: str, *args: Any, **kwargs: Any) -> EditResult:
+        if _is_a_file_tool(file_path):
+            return _edit(file_path, *args, **kwargs)
+        return super().edit(file_path, *args, **kwargs)
+
+    async def aedit(self, file_path: str, *args: Any, **kwargs: Any) -> EditResult:
+        if _is_a_file_tool(file_path):
+            return _edit(file_path, *args, **kwargs)
+        return await super().aedit(file_path, *args, **kwargs)
+
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         return block(self.aupload_files(files))
 
@@ -85,6 +110,47 @@ class Workspace(InlineEditSandbox):
         self, pattern: str, path: str | None = None, *args: Any, **kwargs: Any
     ) -> GrepResult:
         return await super().agrep(pattern, _search_root(path), *args, **kwargs)
+
+
+def _is_a_file_tool(path: str) -> bool:
+    """Whether this is a workspace call that changes one of the user's files.
+
+    Any other edit is left to Deep Agents: its own files may hold any text, and outside a workspace
+    call the commands that it runs are on record in live runs.
+    """
+    return in_workspace_call(required_frame("Workspace")) and not path.startswith(f"{ARTIFACTS}/")
+
+
+def _write(path: str, content: str) -> WriteResult:
+    try:
+        with files.host_path(_absolute(path)) as file:
+            files.write_text(file, content)
+    except (OSError, ValueError) as error:
+        return WriteResult(error=_refusal(path, error))
+    return WriteResult(path=path)
+
+
+def _edit(path: str, old_string: str, new_string: str, replace_all: bool = False) -> EditResult:
+    try:
+        with files.host_path(path) as file:
+            before = files.read_text(file)
+            if not (starts := before.find(old_string)):
+                return EditResult(error=f"Error: String not found in file: '{old_string}'")
+            if len(starts) > 1 and not replace_all:
+                return EditResult(
+                    error=f"Error: String '{old_string}' appears multiple times. "
+                    "Include more of the lines around it, or use replace_all=True."
+                )
+            file.write_bytes(before.replaced(starts, old_string, new_string))
+    except (OSError, ValueError) as error:
+        return EditResult(error=_refusal(path, error))
+    return EditResult(path=path, occurrences=len(starts))
+
+
+def _refusal(path: str, error: OSError | ValueError) -> str:
+    if isinstance(error, NotExact):
+        return f"Error: File '{path}' {error}"
+    return f"Error: File '{path}': {_error_code(error).replace('_', ' ')}"
 
 
 def _search_root(path: str | None) -> str:

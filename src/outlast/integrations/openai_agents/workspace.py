@@ -1,6 +1,8 @@
 """The run's workspace, for the SDK's shell and apply-patch tools."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 
 from agents import (
     ApplyPatchOperation,
@@ -14,6 +16,7 @@ from agents import (
 
 import outlast
 from outlast.integrations._common import files
+from outlast.integrations._common.text_files import NotExact
 
 DEFAULT_TIMEOUT_S = 600
 
@@ -53,20 +56,32 @@ class Workspace:
 
 @outlast.step(name="apply_patch.create", workspace=True)
 async def _create(path: str, diff: str) -> None:
-    await files.write(path, apply_diff("", diff, mode="create").encode())
+    with _text_file(path) as file:
+        files.write_text(file, apply_diff("", diff, mode="create"))
 
 
 @outlast.step(name="apply_patch.update", workspace=True)
 async def _update(path: str, diff: str, move_to: str | None) -> None:
-    text = apply_diff((await files.read(path)).decode(errors="surrogateescape"), diff)
+    with _text_file(path) as file:
+        before = files.read_text(file)
+        data = before.rewritten(apply_diff(before.text, diff))
     if move_to:
         with files.host_path(path, follow=False) as old, files.host_path(move_to) as new:
             new.parent.mkdir(parents=True, exist_ok=True)
             old.rename(new)
-    await files.write(move_to or path, text.encode(errors="surrogateescape"))
+    await files.write(move_to or path, data)
 
 
 @outlast.step(name="apply_patch.delete", workspace=True)
 async def _delete(path: str) -> None:
     with files.host_path(path, follow=False) as file:
         file.unlink()
+
+
+@contextmanager
+def _text_file(path: str) -> Iterator[Path]:
+    try:
+        with files.host_path(path) as file:
+            yield file
+    except NotExact as error:
+        raise ValueError(f"{path} {error}") from None
