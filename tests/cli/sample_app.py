@@ -1,7 +1,9 @@
 """The tasks that the command line's tests run. Files in the current directory steer them."""
 
 import asyncio
+import contextlib
 import os
+import zlib
 import signal
 import subprocess
 import sys
@@ -151,3 +153,23 @@ async def noise(n: int) -> bytes:
 @outlast.task
 async def bulky() -> int:
     return sum([len(await noise(n)) for n in range(6)])
+
+
+@outlast.step(workspace=True)
+def checksum() -> int:
+    return zlib.crc32((outlast.workspace() / "data").read_bytes())
+
+
+@outlast.step(workspace=True)
+def crowd_out(ballast: str) -> None:
+    """Fails, after giving the room that its rollback needs to a file outside the workspace."""
+    (outlast.workspace() / "data").rename(ballast)
+    raise ValueError("crowded out")
+
+
+@outlast.task
+async def reads_data(ballast: str | None = None) -> int:
+    if ballast:
+        with contextlib.suppress(ValueError):
+            await crowd_out(ballast)
+    return checksum()

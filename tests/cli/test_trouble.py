@@ -2,7 +2,9 @@
 
 import json
 import os
+import random
 import subprocess
+import zlib
 from contextlib import closing
 from pathlib import Path
 
@@ -83,6 +85,26 @@ def test_a_run_waits_out_a_full_disk_and_repeats_nothing(outlast):
     assert "Traceback" not in read_until(process.stderr, "is full")
     assert finished(process).json == 3_000_000
     assert Path("calls.txt").read_text().split() == [*"012345"]
+
+
+@needs_bubblewrap
+@pytest.mark.parametrize(
+    ("before", "input"),
+    [("head -c 14500000 /dev/zero > disk/ballast", "{}"), ("", '{"ballast": "disk/ballast"}')],
+    ids=["waking", "rolling back"],
+)
+def test_a_run_waits_for_room_for_its_working_copy(outlast, before, input):
+    Path("source").mkdir()
+    Path("source/data").write_bytes(data := random.Random(0).randbytes(1000) * 9000)
+    process = on_a_small_disk(
+        outlast,
+        f"""{before}
+        export OUTLAST_STORE=store OUTLAST_WORKDIR=disk/work
+        "$@" run app.py:reads_data --id a --source source --input '{input}' &
+        read -r _; rm disk/ballast; wait $!""",
+    )
+    assert "Traceback" not in read_until(process.stderr, "(--workdir) is full")
+    assert finished(process).json == zlib.crc32(data)
 
 
 @pytest.mark.long

@@ -2,6 +2,7 @@
 
 from outlast.workspace.capture import Capture
 from outlast.workspace.changes import Change, changes
+from outlast.workspace.disk import DiskFull
 from outlast.workspace.patch import patch
 from outlast.workspace.restore import write_files
 from outlast.workspace.source import capture_source
@@ -10,6 +11,7 @@ from outlast.workspace.working_copy import WorkingCopy
 __all__ = [
     "Capture",
     "Change",
+    "DiskFull",
     "WorkingCopy",
     "capture_source",
     "changes",

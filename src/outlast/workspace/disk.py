@@ -1,5 +1,6 @@
 """Opens and removes directories on disk, whatever their permissions and depth."""
 
+import errno
 import os
 import secrets
 import stat
@@ -7,6 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from outlast.state.errors import WorkspaceError
+
+
+class DiskFull(WorkspaceError):
+    """The files have no room on their disk for now."""
 
 
 def inode(status: os.stat_result) -> tuple[int, int]:
@@ -73,7 +78,8 @@ def as_workspace_error(doing: str) -> Iterator[None]:
     except OSError as error:
         path = error.filename
         where = f" at {display_path(os.fsencode(path))}" if isinstance(path, str | bytes) else ""
-        raise WorkspaceError(
+        kind = DiskFull if error.errno in (errno.ENOSPC, errno.EDQUOT) else WorkspaceError
+        raise kind(
             f"Cannot {doing}: {error.strerror}{where}. Every checkpoint is intact. "
             "Put that right, then repeat the command."
         ) from error

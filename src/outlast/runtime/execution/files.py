@@ -11,7 +11,8 @@ from outlast.runtime.scheduling.invocation import Invocation
 from outlast.sandbox import Stop
 from outlast.state.data import freeze, thaw
 from outlast.state.entries import HalfDone
-from outlast.workspace import Capture, WorkingCopy
+from outlast.state.errors import StoreFull, WorkspaceError
+from outlast.workspace import Capture, DiskFull, WorkingCopy
 
 SAVE_S = 5.0
 """How long a rollback waits for the store to take the half-done files."""
@@ -40,9 +41,10 @@ class Files:
     def open_for(self, call: Invocation) -> None:
         if self._copy is None:
             history, blobs = self._journal.history, self._journal.store.blobs
-            self._copy = WorkingCopy.open(
-                self._workdir, history.uid, blobs, history.snapshot, self._save_half_done
-            )
+            with self._full_disk_as_outage():
+                self._copy = WorkingCopy.open(
+                    self._workdir, history.uid, blobs, history.snapshot, self._save_half_done
+                )
             self._copy.update_index()
         if not call.definition.effect:  # An effect's writes are meant to be dropped.
             self._copy.begin(freeze([call.definition.name, call.address.hex()]))
@@ -50,7 +52,8 @@ class Files:
 
     def capture(self) -> Capture:
         self._end_commands()
-        capture = self._capture = self.copy.capture()
+        with self._full_disk_as_outage():
+            capture = self._capture = self.copy.capture()
         for name in sorted(set(capture.skipped) - self._named):
             log.warning("Not kept in the workspace's snapshot: %s", name)
         self._named.update(capture.skipped)
@@ -63,11 +66,15 @@ class Files:
             self.copy.committed(self._capture)
             self.copy.update_index()
         elif changes == "roll back" and self._copy:
-            self._copy.rollback(self._save_half_done)
+            with self._full_disk_as_outage():
+                self._copy.rollback(self._save_half_done)
         self._capture = None
 
     def close(self, *, delete: bool) -> None:
-        self.copy.close(delete=delete)
+        try:
+            self.copy.close(delete=delete)
+        except WorkspaceError as error:  # A copy that stays behind must not keep the run's lease.
+            log.warning("A working copy is left in %s: %s", self._workdir, error.__cause__)
 
     @contextmanager
     def command(self, stop: Stop) -> Iterator[None]:
@@ -86,6 +93,16 @@ class Files:
         self._takes_commands &= not later_ones_too
         for stop in [*self._commands]:
             stop.set()
+
+    @contextmanager
+    def _full_disk_as_outage(self) -> Iterator[None]:
+        """Has the run wait for room and repeat the work, as it does when the store is full."""
+        try:
+            yield
+        except DiskFull as error:
+            raise StoreFull(
+                f"The disk that holds the working copies at {self._workdir} (--workdir) is full."
+            ) from error
 
     def _end_commands(self) -> None:
         self.stop_commands(later_ones_too=True)
