@@ -190,11 +190,13 @@ def test_a_run_refuses_another_network_setting_and_goes_on_with_its_own(world):
     world.in_order(WRONG_KEY, Reply("Done."))
     with pytest.raises(ModelFailed):
         world.run(coding_agent(OPENAI, network=True, env=["HANG"]))
-    assert f"outlast agent --model {OPENAI} --network --env HANG" in world.state().next
+    before = world.state()
+    assert f"outlast agent --model {OPENAI} --network --env HANG" in before.next
 
     with pytest.raises(UsageError, match="began with --network"):
         world.run(coding_agent(OPENAI))
 
+    assert (world.state().next, world.state().error) == (before.next, before.error)
     assert world.run(coding_agent(OPENAI, network=True)) == "Done."
 
 

@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import os
-import zlib
 import signal
 import subprocess
 import sys
 import threading
 import time
+import zlib
 from datetime import date
 from pathlib import Path
 

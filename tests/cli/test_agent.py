@@ -118,6 +118,34 @@ def test_a_worker_executes_the_agent_with_the_settings_that_were_given_last(outl
     assert finished(worker).code == 143
 
 
+def test_a_second_instruction_is_sent_as_advised_and_the_run_keeps_its_flags(outlast, server):
+    greet = Reply(calls=[Call("shell", command="echo [$GREETING] >> note.txt")])
+    server.script = replies(*[greet, Reply("Done.")] * 3)
+    command = f"agent --id a --model {OPENAI}"
+    outlast(f"{command} Greet --network --env GREETING")
+
+    for flags in "", "--env ''":
+        refused = outlast(command, 'Don\'t stop: "again"')
+        refused.refused("other input", "outlast signal a message")
+        outlast(refused.err.rpartition("more: ")[2])
+        assert outlast(f"{command} {flags}").json == "Done."
+
+    assert r"Don't stop: \"again\"" in server.requests[-1].text
+    assert "+[hello]\n+[hello]\n+[]\n" in outlast("diff a --patch").out
+
+
+def test_a_refused_network_flag_leaves_the_run_as_it_was(outlast, server):
+    command = f"agent Greet --id a --model {OPENAI}"
+    outlast(command)
+    outlast("signal a message '\"Again\"'")
+    before = outlast("log a --json").out
+
+    for detach in "", "--detach":
+        outlast(f"{command} --network {detach}").refused("began without --network")
+
+    assert outlast("log a --json").out == before
+
+
 def test_the_agents_runs_are_checked_with_no_key(outlast, server, monkeypatch):
     parked = outlast(f"agent Greet --id a --model {OPENAI} --budget tokens=1")
     assert (parked.code, len(server.requests)) == (3, 1)

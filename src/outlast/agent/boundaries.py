@@ -14,8 +14,11 @@ from outlast.runtime.integration import (
     query,
     read_history,
 )
+from outlast.state.data import as_json, thaw
 from outlast.state.errors import UsageError
 from outlast.state.history import History
+
+_BOUNDARY = "outlast.boundary"
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,7 @@ class Boundaries:
 
     async def _read_boundary(self) -> Boundary:
         boundary = await self._query()
-        _check_network(boundary.network, self._network)
+        check_network(boundary.network, self._network)
         self._rewinds, self._limit = boundary.rewinds, boundary.limit
         self._unread.append(boundary.news)
         for _ in range(boundary.messages):
@@ -108,7 +111,7 @@ class Boundaries:
 
     def _needs_another_boundary(self, before_turn: bool) -> bool:
         """Whether another boundary is on record here, or there is news that needs a new one."""
-        if next_is_recorded("outlast.boundary"):
+        if next_is_recorded(_BOUNDARY):
             return True
 
         def has_news(history: History) -> bool:
@@ -138,12 +141,20 @@ def _checkpoint(history: History) -> int:
     return checkpoint
 
 
-def _check_network(recorded: bool, given: bool) -> None:
+def recorded_network(history: History) -> bool | None:
+    """Whether the run's commands have the network. None until its first turn has settled that."""
+    for call in history.calls.values():
+        if call.name == _BOUNDARY and call.result:
+            return bool(as_json(thaw(call.result.value))["network"])
+    return None
+
+
+def check_network(recorded: bool | None, given: bool) -> None:
     """Refuses a change of `--network`.
 
     A command with the network is another call than one without, so replay would diverge.
     """
-    if recorded != given:
+    if recorded not in (None, given):
         began, change = ("without", "Leave it out") if given else ("with", "Add it")
         raise UsageError(
             f"This run began {began} --network, which cannot change. {change}, and run the "

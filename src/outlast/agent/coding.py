@@ -12,7 +12,7 @@ from pydantic_ai.models import Model
 import outlast
 from outlast.agent import messages, prompts
 from outlast.agent.ask_user import ASK_USER
-from outlast.agent.boundaries import Boundaries
+from outlast.agent.boundaries import Boundaries, check_network, recorded_network
 from outlast.agent.files import edit_file, read_file, write_file
 from outlast.agent.loop import NAME, run_agent
 from outlast.agent.model import load_model
@@ -22,6 +22,7 @@ from outlast.agent.supervision import Supervision
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.runtime.integration import let_workers_remake, read_history
 from outlast.state.errors import UsageError
+from outlast.state.history import History
 
 _REMADE_BY_WORKERS = "outlast.agent"
 _MALFORMED_REPLIES = 10  # in a row, before the run fails
@@ -65,8 +66,22 @@ def coding_agent(
         settings = {"model": model, "network": network, "env": list(env)}
         flags = ["--network"] * network + [word for each in env for word in ("--env", each)]
         command = shlex.join(["outlast", "agent", "--model", str(model), *flags])
-        let_workers_remake(task, settings, command)
+        let_workers_remake(
+            task, settings, command, lambda run: check_network(recorded_network(run), network)
+        )
     return task
+
+
+def agent_for_command(
+    model: str, network: bool, env: Sequence[str] | None, run: History | None
+) -> outlast.Task[..., str]:
+    """The agent that `outlast agent` describes. A flag that is left out stays as `run` has it."""
+    if run:
+        # The first release let a refused command overwrite the setting, so the record comes first.
+        recorded = recorded_network(run)
+        network = network or (run.settings.get("network", False) if recorded is None else recorded)
+        env = run.settings.get("env") if env is None else env
+    return coding_agent(model, network=network, env=[name for name in env or () if name])
 
 
 def _build(

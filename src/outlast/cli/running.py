@@ -25,7 +25,8 @@ from outlast.state.errors import RunNotFound, UsageError
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
-    from outlast.runtime.service import Options
+    from outlast.runtime.service import Options, RunService
+    from outlast.state.history import History
 
 APPLY_EXACTLY = (
     "--git-dir=/dev/null -c core.autocrlf=false -c core.attributesFile= apply --whitespace=nowarn"
@@ -102,12 +103,12 @@ def agent(
 ) -> None:
     """Run or resume the built-in coding agent."""
     options = _options(source, with_ignored, goal, constraints, budget, deadline)
-    _check_agent(settings, id, goal, env or [])
+    history = _check_agent(settings, id, goal, env or [])
 
-    from outlast.agent import coding_agent
+    from outlast.agent.coding import agent_for_command
     from outlast.cli.foreground.run import ForegroundRun
 
-    task = coding_agent(model, network=network, env=env or [])
+    task = agent_for_command(model, network, env, history)
     foreground = ForegroundRun(
         settings, id, task, None if goal is None else {"goal": goal}, options
     )
@@ -127,17 +128,22 @@ def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
     return f"See its changes: {diff}\nApply them{where}: {diff} | {apply}"
 
 
-def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> None:
-    """Refuses bad arguments before the slow import of the agent."""
-    if goal is None:
-        try:
-            with_run(settings, id, lambda run: run.row())
-        except RunNotFound as error:
-            raise UsageError(f"A new run needs a goal. {error}") from None
-    elif not goal.strip():
+def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> "History | None":
+    """Refuses bad arguments before the slow import of the agent. Returns the run's history."""
+    if goal is not None and not goal.strip():
         raise UsageError('The goal is empty. Say what to do: outlast agent "Fix the tests" ...')
     if any("=" in name for name in env):
         raise UsageError("--env takes a name alone. Set its value in the environment instead.")
+    try:
+        return with_run(settings, id, _history_of)
+    except RunNotFound as error:
+        if goal is None:
+            raise UsageError(f"A new run needs a goal. {error}") from None
+        return None
+
+
+async def _history_of(run: "RunService") -> "History":
+    return (await run.report(await run.row())).history
 
 
 def _options(

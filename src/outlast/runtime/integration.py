@@ -174,9 +174,14 @@ def resume_command() -> str:
     return Report(run.id, execution.history, flags=flags).command("resume")
 
 
-def let_workers_remake(task: Task[..., Any], settings: dict[str, Any], command: str) -> None:
-    """Has the task's runs record the settings that it was made from, and the command to resume."""
-    task._settings, task._command = settings, command
+def let_workers_remake(
+    task: Task[..., Any], settings: dict[str, Any], command: str, check: Callable[[History], None]
+) -> None:
+    """Has the task's runs record the settings that it was made from, and the command to resume.
+
+    `check` may refuse them for a run that exists, before they replace that run's own.
+    """
+    task._settings, task._command, task._check_settings = settings, command, check
 
 
 # The store.

@@ -17,6 +17,7 @@ from outlast.state.codec import Codec
 from outlast.state.data import by_inference, plain, thaw
 from outlast.state.entries import FirstEntry
 from outlast.state.errors import BadValue, UsageError
+from outlast.state.history import History
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,6 +43,8 @@ class Task(Generic[P, R]):
         """The command line that resumes this task's runs, without `--id`."""
         self._settings: dict[str, Any] = {}
         """What a worker needs to make this task again. Unlike input, a resume may change it."""
+        self._check_settings: Callable[[History], None] | None = None
+        """Raises `UsageError` if a run cannot go on with these settings."""
         self.reopens_on: str | None = None
         """A signal that queues a finished run again. The task's last call must be a poll for it."""
         self._module_name = self._function.namespace.get("__name__", "")

@@ -1,5 +1,6 @@
 """Makes the first entry of a run, for a client or for `spawn`."""
 
+import json
 import logging
 import secrets
 import shlex
@@ -112,4 +113,16 @@ def check_same(
         )
     stored = thaw(created.value)
     if not task._same_input(stored, stored if data is None else data):
+        if task.reopens_on and data:
+            signal = _how_to_signal(run.id, task.reopens_on, data)
+            advice = f"A new run needs another ID. {signal}{flags}"
         raise UsageError(f"Run {run.id!r} was started with other input. {advice}")
+    if task._check_settings and run.status not in ("done", "cancelled"):
+        task._check_settings(History(store.history(run)))
+
+
+def _how_to_signal(id: str, name: str, data: dict[str, Any]) -> str:
+    """Advice for a run that takes further instructions as signals, and was given one as input."""
+    texts = [value for value in data.values() if isinstance(value, str)]
+    value = json.dumps(texts[0], ensure_ascii=False) if len(texts) == 1 else "JSON"
+    return f"To tell this one more: {shlex.join(['outlast', 'signal', id, name, value])}"
