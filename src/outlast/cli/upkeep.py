@@ -10,34 +10,53 @@ from typer import Argument
 from outlast._text import count
 from outlast.cli import output
 from outlast.cli.connection import require_store, with_run, with_service
-from outlast.cli.options import Json, RunId, text_flag
+from outlast.cli.options import Json, text_flag
 from outlast.cli.progress_bars import progress_bar
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
 
 File = Annotated[str, Argument(metavar="FILE", help="The archive.")]
+MaybeFile = Annotated[str | None, Argument(metavar="FILE", help="The archive.")]
+MaybeRun = Annotated[str | None, Argument(metavar="RUN", help="The run's ID.")]
+All = Annotated[str | None, text_flag("--all", "FILE", "Write every run, thread and fact there.")]
+Thread = Annotated[str | None, text_flag("--thread", "NAME", "A thread of LangGraph's.")]
+Namespace = Annotated[str | None, text_flag("--memory", "NAMESPACE", "All of the facts in it.")]
 Keep = Annotated[
     int | None,
     text_flag("--keep", "N", "Prune the files of all but each run's last N checkpoints."),
 ]
 
 
-def export(settings: Settings, id: RunId, file: File, json: Json = False) -> None:
-    """Write a run, with its files and its children, to an archive."""
+def export(
+    settings: Settings,
+    id: MaybeRun = None,
+    file: MaybeFile = None,
+    all: All = None,
+    json: Json = False,
+) -> None:
+    """Write a run, with its files, children and threads, to an archive."""
     with progress_bar() as progress:
-        done = with_run(settings, id, lambda run: run.export(file, progress=progress))
-    _report(done, json, f"Exported {_runs(done.runs)} to {file} ({_size(done.bytes)}).")
+        if id is not None and file is not None and all is None:
+            done = with_run(settings, id, lambda run: run.export(file, progress=progress))
+        elif id is None and all is not None:
+            require_store(settings)
+            done = with_service(settings, lambda service: service.export_all(all, progress))
+        else:
+            raise UsageError("Type either: outlast export RUN FILE, or: outlast export --all FILE")
+    what = _runs(done.runs) if all is None else "the whole store"
+    _report(done, json, f"Exported {what} to {file or all} ({_size(done.bytes)}).")
 
 
 def import_(settings: Settings, file: File, json: Json = False) -> None:
-    """Add the run in an archive to the store."""
+    """Add what is in an archive to the store."""
     if not os.path.exists(file):  # Before a store is made for it.
         raise UsageError(f"Cannot read {file}: there is no such file. Correct the path.")
     with progress_bar() as progress:
         done = with_service(settings, lambda service: service.import_archive(file, progress))
-    command = f"outlast show {shlex.quote(done.runs[0])}{settings.flags}"
-    _report(done, json, f"Imported {_runs(done.runs)}. Next: {command}")
+    verb = f"show {shlex.quote(done.runs[0])}" if done.runs else "check"
+    what = _runs(done.runs) if done.runs else "the archive's threads and facts"
+    _report(done, json, f"Imported {what}. Next: outlast {verb}{settings.flags}")
 
 
 def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
@@ -50,15 +69,35 @@ def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
     _report(done, json, f"{pruned}The store went {sizes}.")
 
 
-def rm(settings: Settings, id: RunId, json: Json = False) -> None:
-    """Delete a run and its children, for good."""
-    with progress_bar() as progress:
-        runs = with_run(settings, id, lambda run: run.rm(progress=progress))
-    text = f"Removed {_runs(runs)}. To free the space: outlast gc{settings.flags}"
-    _report({"runs": runs}, json, text)
+def rm(
+    settings: Settings,
+    id: MaybeRun = None,
+    thread: Thread = None,
+    memory: Namespace = None,
+    json: Json = False,
+) -> None:
+    """Delete a run and its children, a thread, or a namespace of memory, for good."""
+    if [id, thread, memory].count(None) != 2:
+        raise UsageError("Name one thing to remove: RUN, --thread NAME or --memory NAMESPACE.")
+    runs: list[str] = []
+    if id is not None:
+        with progress_bar() as progress:
+            runs = with_run(settings, id, lambda run: run.rm(progress=progress))
+        what = _runs(runs)
+    elif thread is not None:
+        require_store(settings)
+        with_service(settings, lambda service: service.remove_thread(thread))
+        what = f"the thread {thread!r}"
+    elif memory is not None:
+        require_store(settings)
+        with_service(settings, lambda service: service.remove_memory(memory))
+        what = f"the facts in memory({memory!r})"
+    _report({"runs": runs}, json, f"Removed {what}. To free the space: outlast gc{settings.flags}")
 
 
 def _runs(ids: Sequence[str]) -> str:
+    if not ids or not all(id.startswith(f"{ids[0]}/") for id in ids[1:]):
+        return count(len(ids), "run")
     others = f" and {count(len(ids) - 1, 'descendant')}" if ids[1:] else ""
     return f"run {ids[0]!r}{others}"
 

@@ -2,8 +2,12 @@
 
 import re
 import unicodedata
-from typing import NamedTuple
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+from outlast.state.data import is_huge_integer
+from outlast.state.errors import StoreDamaged
 from outlast.store.database import Database, Transaction
 
 MAX_QUERY_WORDS = 200
@@ -21,7 +25,24 @@ class FactChange(NamedTuple):
     def commit(self, transaction: Transaction, now: float) -> None:
         transaction.write("forget_fact", **self._asdict())
         if self.value is not None:
-            transaction.write("keep_fact", **self._asdict() | {"text": " ".join(_words(self.text))})
+            text, checksum = " ".join(_words(self.text)), _checksum(*self[:2], self.value)
+            transaction.write("keep_fact", **self._asdict() | {"text": text}, checksum=checksum)
+
+
+class StoredFact(NamedTuple):
+    namespace: str
+    key: str
+    value: bytes
+    checksum: int | None
+    """None if format 1 wrote it."""
+
+    def checked_value(self) -> bytes:
+        if self.checksum not in (None, _checksum(self.namespace, self.key, self.value)):
+            raise StoreDamaged(
+                f"The fact {self.key!r} in memory({self.namespace!r}) is not what was written. "
+                "Put it again, or restore the store from a backup."
+            )
+        return self.value
 
 
 class Facts:
@@ -32,14 +53,45 @@ class Facts:
 
     def get(self, namespace: str, key: str) -> bytes | None:
         rows = self._database.read("fact", namespace=namespace, key=key)
-        return rows[0][0] if rows else None
+        return StoredFact(namespace, key, *rows[0]).checked_value() if rows else None
 
     def search(self, namespace: str, query: str, limit: int) -> list[tuple[str, bytes]]:
         """Facts with any of the query's words, best first. No word is ever taken as syntax."""
         words = " OR ".join(f'"{word}"' for word in _words(query)[:MAX_QUERY_WORDS])
         if not words:
             return []
-        return self._database.read("search_facts", namespace=namespace, query=words, limit=limit)
+        rows = self._database.read("search_facts", namespace=namespace, query=words, limit=limit)
+        return [(row[0], StoredFact(namespace, *row).checked_value()) for row in rows]
+
+    def all(self) -> Iterator[StoredFact]:
+        after = None
+        while rows := self._database.read("page_of_facts", after=after):
+            after = rows[-1][0]
+            yield from (StoredFact(*row[1:]) for row in rows)
+
+    def namespaces(self) -> list[str]:
+        return [namespace for (namespace,) in self._database.read("namespaces")]
+
+    def delete_namespace(self, namespace: str) -> None:
+        with self._database.transaction(slow=True) as transaction:
+            transaction.write("forget_namespace", namespace=namespace)
+
+
+def searchable_text(key: str, data: Any) -> str:
+    """What `search` finds a fact by: its key, and the texts and numbers in its value."""
+    return " ".join(_texts([key, data]))
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)
+    elif isinstance(data, str | int | float) and not is_huge_integer(data):
+        yield str(data)
+
+
+def _checksum(namespace: str, key: str, value: bytes) -> int:
+    return zlib.crc32(value, zlib.crc32(f"{namespace} {key}".encode()))
 
 
 def _words(text: str) -> list[str]:

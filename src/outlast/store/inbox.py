@@ -7,7 +7,7 @@ from outlast.state.data import pack, unpack
 from outlast.state.entries import Signal
 from outlast.state.request import Request
 from outlast.store.database import Database, Transaction
-from outlast.store.rows import RunRow, to_row
+from outlast.store.rows import RunRow, damaged, to_row
 from outlast.store.writer import Writer
 
 
@@ -46,9 +46,10 @@ class Inbox:
 
     def requests(self, run: RunRow) -> list[Request]:
         rows = self._database.read("requests", run=run.key)
-        return [
-            Request(verb, unpack(arguments), value, key) for verb, arguments, value, key in rows
-        ]
+        try:
+            return [Request(verb, unpack(packed), value, key) for verb, packed, value, key in rows]
+        except ValueError:
+            raise damaged(run.id, "a request to it cannot be read") from None
 
     def has_signal(self, run: RunRow, signal_key: str | None) -> bool:
         return bool(self._database.read("has_signal", run=run.key, signal_key=signal_key))

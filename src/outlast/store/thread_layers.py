@@ -6,10 +6,12 @@ adds an empty layer that shows only the start of one of those.
 """
 
 import secrets
+import zlib
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from outlast.state.entries import Rewound
+from outlast.state.errors import StoreDamaged
 from outlast.store.database import Row, Transaction
 
 ALL = 2**62
@@ -27,6 +29,22 @@ class Note(NamedTuple):
     label: str | None = None
     position: int = 0
     """The first checkpoint of its run that it belongs to."""
+
+    def checksum(self) -> int:
+        place = f"{self.space} {self.id} {self.main} {self.label}"
+        return zlib.crc32(self.data, zlib.crc32(place.encode(errors="replace")))
+
+
+def checked_note(
+    space: str, id: str, main: int, data: bytes, label: str | None, checksum: int | None
+) -> Note:
+    """Makes a note of its row. A row of format 1 has no checksum."""
+    note = Note(space, id, bool(main), data, label)
+    if checksum not in (None, note.checksum()):
+        raise StoreDamaged(
+            f"The saved state {id!r} is not what was written. Restore the store from a backup."
+        )
+    return note
 
 
 class Piece(NamedTuple):
@@ -49,6 +67,10 @@ class Layer(NamedTuple):
     """The run's checkpoint from which it is the one to show."""
 
     @property
+    def is_pin(self) -> bool:
+        return self.run is not None and self.visit is None
+
+    @property
     def shows(self) -> tuple[int | None, int]:
         """The layer that has the run's notes, and the position up to which they count."""
         return (self.id, ALL) if self.cut == ALL else (self.parent, self.cut)
@@ -61,6 +83,16 @@ def new_id() -> int:
 def layers_of(read: Read, thread: int) -> list[Layer]:
     """Reads a thread's layers, oldest first."""
     return [Layer(*row) for row in read("thread_layers", thread=thread)]
+
+
+def beneath(layers: Iterable[Layer], tops: Iterable[int | None]) -> set[int]:
+    """The IDs of those of the `layers` that are among the `tops`, or that a top stands on."""
+    parents, found = {layer.id: layer.parent for layer in layers}, set[int]()
+    for id in tops:
+        while id is not None and id in parents and id not in found:
+            found.add(id)
+            id = parents[id]
+    return found
 
 
 def extent(read: Read, thread: int, layer: Layer) -> tuple[int, int]:
@@ -79,7 +111,8 @@ def add_notes(
 ) -> None:
     place = {"thread": thread, "layer": layer}
     transaction.write_many("add_piece", [place | piece._asdict() for piece in pieces])
-    transaction.write_many("add_note", [place | note._asdict() for note in notes])
+    rows = [place | note._asdict() | {"checksum": note.checksum()} for note in notes]
+    transaction.write_many("add_note", rows)
 
 
 class RunNotes(NamedTuple):

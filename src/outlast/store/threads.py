@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from outlast.state.errors import OutlastError, UsageError
 from outlast.store.database import Database, Transaction
-from outlast.store.thread_layers import ALL, Layer, Note, Piece, add_notes, layers_of, new_id
+from outlast.store.thread_layers import (
+    ALL,
+    Layer,
+    Note,
+    Piece,
+    add_notes,
+    checked_note,
+    layers_of,
+    new_id,
+)
 from outlast.store.writer import Writer
 
 AFTER_EVERY_ID = "\U0010ffff"
@@ -63,8 +72,8 @@ class View:
     def _notes(self, query: str, **params: str) -> list[Note]:
         rows = self._read(query, thread=self.thread, **params)
         return [
-            Note(space, id, bool(main), data, label)
-            for layer, key, position, space, id, main, data, label in rows
+            checked_note(*note)
+            for layer, key, position, *note in rows
             if self._shows(layer, key, position)
         ]
 
@@ -96,7 +105,7 @@ class Threads:
         """Keeps the thread as it is now, or as if `empty`. Tells whether that shows anything."""
 
         def apply(transaction: Transaction) -> bool:
-            thread = _take(transaction, name)
+            thread = take_thread(transaction, name)
             parent = None if empty else thread.head
             _add_layer(transaction, thread, Layer(id, parent, run=run))
             return parent is not None
@@ -122,10 +131,13 @@ class Threads:
 
         return self._writer.submit(apply)
 
+    def delete(self, name: str) -> None:
+        self.rewrite(name, lambda _: ((), ()))
+
     def rewrite(self, name: str, keep: Callable[[View], Contents]) -> None:
         """Puts what `keep` gives in the place of the whole thread, while nobody can add to it."""
         with self._database.transaction(slow=True) as transaction:
-            thread = _take(transaction, name)
+            thread = take_thread(transaction, name)
             for (run,) in transaction.execute("unfinished_on_thread", thread=thread.key):
                 raise UsageError(
                     f"Run {run!r} is using the thread {name!r}, so that was not changed. Let the "
@@ -135,17 +147,18 @@ class Threads:
             transaction.write("drop_thread", thread=thread.key)
             if notes:
                 _open(transaction, name)
-                thread = _take(transaction, name)
+                thread = take_thread(transaction, name)
                 assert thread.head is not None
                 add_notes(transaction, thread.key, thread.head, notes, pieces)
 
 
-def _take(transaction: Transaction, name: str) -> ThreadRow:
+def take_thread(transaction: Transaction, name: str) -> ThreadRow:
+    """Locks a thread, and makes it first if there is none."""
     return ThreadRow(*transaction.execute("take_thread", name=name)[0])
 
 
 def _open(transaction: Transaction, name: str) -> None:
-    thread = _take(transaction, name)
+    thread = take_thread(transaction, name)
     layers = layers_of(transaction.execute, thread.key)
     if not any(layer.id == thread.head and layer.run is None for layer in layers):
         layer = Layer(new_id(), thread.head)

@@ -1,20 +1,24 @@
 """What maintenance does to a store. Each write is one transaction, so a kill breaks nothing."""
 
 import time
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from shlex import quote
 from typing import NamedTuple
 
 from outlast.state.entries import Created, Entry, FirstEntry, Rewound
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.store.database import Row, Transaction
+from outlast.store.facts import FactChange
 from outlast.store.families import account, tell_parent
 from outlast.store.packs import damaged, size_with
 from outlast.store.rows import RunRow, RunStatusRow, to_row
 from outlast.store.rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
+from outlast.store.thread_copies import ThreadCopy, add_thread
+from outlast.store.thread_upkeep import ThreadUpkeep
 
 PAGE = 200
 POLL_S = 0.05
@@ -42,6 +46,7 @@ class Upkeep:
     def __init__(self, store: Store, confirm_lock: Callable[[], None]) -> None:
         self.store, self._database, self._packs = store, store.database, store.blobs.packs
         self._confirm_lock = confirm_lock
+        self.threads = ThreadUpkeep(store.database)
 
     @contextmanager
     def transaction(self) -> Iterator[Transaction]:
@@ -174,15 +179,44 @@ class Upkeep:
         with self.transaction() as transaction:
             staged.commit(transaction)
 
-    def add_family(self, family: Sequence[ImportedRun], allow: Callable[[str], None]) -> None:
-        """Adds all of the runs or none. `allow` may refuse an ID."""
+    def add_all(
+        self,
+        runs: Sequence[ImportedRun],
+        threads: Iterable[ThreadCopy],
+        facts: Iterable[FactChange],
+        allow: Callable[[str], None],
+    ) -> list[str]:
+        """Adds all of these or none. `allow` may refuse a run's ID.
+
+        Returns the names of the threads that have gone another way in this store.
+        """
         with self.transaction() as transaction:
-            for run in family:
+            keys = {}
+            for place, run in enumerate(runs, 1):
                 allow(run.id)
-                _add_run(transaction, run)
+                keys[place] = _add_run(transaction, run)
+            for fact in facts:
+                _add_fact(transaction, fact)
+            return [
+                thread.name
+                for thread in threads
+                if not add_thread(self._database, transaction, thread, keys)
+            ]
 
 
-def _add_run(transaction: Transaction, run: ImportedRun) -> None:
+def _add_fact(transaction: Transaction, fact: FactChange) -> None:
+    for value, _ in transaction.execute("fact", namespace=fact.namespace, key=fact.key):
+        if value != fact.value:
+            raise UsageError(
+                f"The store has another value for the fact {fact.key!r} in "
+                f"memory({fact.namespace!r}), so nothing was imported. Name another store with "
+                f"--store, or remove that namespace: outlast rm --memory {quote(fact.namespace)}"
+            )
+    fact.commit(transaction, 0)
+
+
+def _add_run(transaction: Transaction, run: ImportedRun) -> int:
+    """Returns the run's key."""
     created, last, history = run.entries[0], run.entries[-1], run.history
     # A fork was made when it got a `uid` of its own.
     made_at = max(e.time for e in history.entries if isinstance(e, (FirstEntry, Rewound)) and e.uid)
@@ -204,6 +238,7 @@ def _add_run(transaction: Transaction, run: ImportedRun) -> None:
         status = status._replace(wake_at=last.time)
     transaction.write("set_status", run=key, **status._asdict())
     account(transaction, ((key, entry) for entry in run.entries))
+    return int(key)
 
 
 @contextmanager

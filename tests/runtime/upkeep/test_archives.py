@@ -135,7 +135,7 @@ def test_journals_are_limited_by_their_expanded_size(records, file, other, monke
     entry.value = zstandard.compress(msgpack.packb({"seeds": bytes(1 << 20)}))
     forge(file, [records[0], (ENTRY, archive.entry_record(entry, False))])
     monkeypatch.setattr(archive, "MAX_JOURNALS", 1 << 19)
-    with pytest.raises(UsageError, match="bytes of journal"):
+    with pytest.raises(UsageError, match="bytes of journals"):
         other.import_(file)
 
 

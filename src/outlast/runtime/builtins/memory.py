@@ -1,6 +1,5 @@
 """Facts that are kept across runs."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,9 +9,9 @@ from pydantic import BaseModel
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import step
 from outlast.runtime.declaring.function import checked_name
-from outlast.state.data import freeze, is_huge_integer, plain, thaw, without_secrets
+from outlast.state.data import freeze, plain, thaw, without_secrets
 from outlast.state.errors import BadValue
-from outlast.store.facts import FactChange
+from outlast.store.facts import FactChange, searchable_text
 
 
 class Fact(BaseModel, defer_build=True):
@@ -62,7 +61,7 @@ def _commit_with_result(change: FactChange) -> None:
 
 @step(name="memory.put")
 async def _put(namespace: str, key: str, value: Any) -> None:
-    _commit_with_result(FactChange(namespace, key, freeze(value), " ".join(_texts([key, value]))))
+    _commit_with_result(FactChange(namespace, key, freeze(value), searchable_text(key, value)))
 
 
 @step(name="memory.delete")
@@ -88,11 +87,3 @@ async def _search(namespace: str, query: str, limit: int) -> list[Fact]:
         partial(execution.store.facts.search, namespace, query, limit)
     )
     return [Fact(key=key, value=thaw(value)) for key, value in found]
-
-
-def _texts(data: Any) -> Iterator[str]:
-    if isinstance(data, dict | list):
-        for item in data.values() if isinstance(data, dict) else data:
-            yield from _texts(item)
-    elif isinstance(data, str | int | float) and not is_huge_integer(data):
-        yield str(data)

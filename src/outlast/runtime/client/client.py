@@ -150,7 +150,8 @@ class Client:
 
     async def import_(self, file: Place, *, progress: Progress | None = None) -> Handle[Any]:
         """Adds the run in an archive, with its descendants."""
-        return Handle(self._worker, (await self._import(file, progress)).runs[0])
+        archived = await self._import(file, progress, needs_run=True)
+        return Handle(self._worker, archived.runs[0])
 
     async def gc(self, keep: int | None = None, *, progress: Progress | None = None) -> Collected:
         """Frees space. `keep` prunes the files of all but each run's last checkpoints."""
@@ -158,8 +159,8 @@ class Client:
             partial(collect, self._store, self._worker.settings, keep), progress
         )
 
-    async def _import(self, file: Place, progress: Progress | None) -> Archived:
-        work = partial(import_archive, self._store, self._worker.settings, Path(file))
+    async def _import(self, file: Place, progress: Progress | None, *, needs_run: bool) -> Archived:
+        work = partial(import_archive, self._store, self._worker.settings, Path(file), needs_run)
         return await run_with_progress(work, progress)
 
     async def _create(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from outlast.runtime.client.client import Client, open_worker
@@ -17,8 +19,10 @@ from outlast.runtime.requests.reports import summary
 from outlast.runtime.service.executions import is_draining
 from outlast.runtime.service.run_service import RunService
 from outlast.runtime.settings import Place, Settings
+from outlast.runtime.upkeep import rm
 from outlast.runtime.upkeep.archive import Archived
-from outlast.runtime.upkeep.progress import Progress
+from outlast.runtime.upkeep.export import export
+from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.state.task_state import RunSummary
 from outlast.store.rows import Filter
 
@@ -78,7 +82,18 @@ class Service(Client):
 
     async def import_archive(self, file: Place, progress: Progress | None) -> Archived:
         """Like `import_`, but returns all that was imported."""
-        return await self._import(file, progress)
+        return await self._import(file, progress, needs_run=False)
+
+    async def export_all(self, file: Place, progress: Progress | None) -> Archived:
+        """Writes every run, thread and fact to an archive."""
+        work = partial(export, self._store, self.settings, None, Path(file))
+        return await run_with_progress(work, progress)
+
+    async def remove_thread(self, name: str) -> None:
+        await run_with_progress(partial(rm.remove_thread, self._store, name), None)
+
+    async def remove_memory(self, namespace: str) -> None:
+        await run_with_progress(partial(rm.remove_memory, self._store, namespace), None)
 
     async def list_page(
         self, wanted: Filter, before: int, limit: int

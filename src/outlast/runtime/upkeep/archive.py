@@ -17,10 +17,14 @@ from outlast.workspace.lists import has_shape
 
 MAGIC = b"outlast archive 1\n"
 RUN, ENTRY, BLOB, END = b"R", b"E", b"B", b"Z"
+THREAD, LAYER, NOTE, PIECE, FACT, WHOLE_STORE = b"T", b"L", b"N", b"P", b"F", b"S"
 HEAD = 5
 """The bytes before each record's body, which give its kind and length."""
 MAX_META = 16 << 20
-MAX_RECORD = {RUN: 4096, ENTRY: MAX_VALUE_BYTES + 2 * MAX_META, BLOB: MAX_BLOB, END: 32}
+MAX_RECORD = {
+    **{RUN: 4096, THREAD: MAX_META, LAYER: 128, BLOB: MAX_BLOB, WHOLE_STORE: 0, END: 32},
+    **dict.fromkeys([ENTRY, NOTE, PIECE, FACT], MAX_VALUE_BYTES + 2 * MAX_META),
+}
 MAX_JOURNALS = 2 << 30
 ENTRY_COST = 512
 """About what an entry takes in memory, beyond its own bytes."""
@@ -31,7 +35,7 @@ MAX_DATA = 1 << 40
 
 class Archived(BaseModel, defer_build=True):
     runs: list[str]
-    """A run, and then its descendants."""
+    """Each run comes before its descendants."""
     bytes: int
     """The size of the archive."""
 
@@ -49,10 +53,16 @@ class ArchiveLimits:
     def entry(self, entry: Entry) -> None:
         meta = len(packed_meta(entry))
         value = 0 if entry.value is None else _expanded_size(entry.value, MAX_VALUE_BYTES)
-        self._journals += ENTRY_COST + len(entry.kind) + len(entry.name) + meta
-        self._journals += max(value, len(entry.value or b""))
         _at_most(meta, MAX_META, "bytes of details in one entry")
-        _at_most(self._journals, MAX_JOURNALS, "bytes of journal")
+        self._hold(len(entry.kind) + len(entry.name) + meta + max(value, len(entry.value or b"")))
+
+    def shared(self, body: bytes, frame: bytes | None) -> None:
+        """Counts a record of a thread or a fact, which may have a compressed `frame` in it."""
+        self._hold(max(len(body), _expanded_size(frame, MAX_VALUE_BYTES) if frame else 0))
+
+    def _hold(self, size: int) -> None:
+        self._journals += ENTRY_COST + size
+        _at_most(self._journals, MAX_JOURNALS, "bytes of journals, threads and facts")
 
     def blob(self, size: int) -> None:
         self._blobs, self._data = self._blobs + 1, self._data + size
@@ -109,7 +119,7 @@ def entry_record(entry: Entry, pruned: bool) -> bytes:
 
 def read_entry(body: bytes) -> tuple[Entry, bool]:
     """An entry, and whether its snapshot was pruned."""
-    seq, time, kind, name, call, checkpoint, meta, value, pruned = _fields(body)
+    seq, time, kind, name, call, checkpoint, meta, value, pruned = flat_fields(body)
     if not (
         has_shape((seq, time, kind, name, meta, pruned), int, float, str, str, bytes, bool)
         and all(n is None or (type(n) is int and 0 <= n <= seq) for n in (call, checkpoint))
@@ -125,7 +135,7 @@ def read_blob(frame: bytes) -> bytes:
     return ZSTD.decompress(frame)
 
 
-def _fields(body: bytes) -> list[Any]:
+def flat_fields(body: bytes) -> list[Any]:
     # Nothing may nest, or a large record of tiny lists would take far more memory than its size.
     unpacker = msgpack.Unpacker(max_buffer_size=len(body) + 1, max_array_len=0, max_map_len=0)
     unpacker.feed(body)

@@ -11,6 +11,7 @@ from outlast.state.history import History
 from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow, damaged
 from outlast.store.store import Store
+from outlast.store.thread_copies import verify
 from outlast.store.upkeep import Upkeep
 
 
@@ -50,6 +51,8 @@ class _Check:
             runs = self._store.runs()
             self._runs(runs)
             self._other_blobs()
+            self._threads()
+            self._facts()
         except StoreDamaged as error:
             self._note(None, str(error))
         problems = [Problem(run=run, message=message) for run, message in self._problems]
@@ -83,6 +86,8 @@ class _Check:
             elif snapshot:
                 self._pruned += 1
             self._meter.advance()
+        for request in self._store.inbox.requests(run):
+            thaw(request.value)
         if latest and latest.digest not in roots:
             raise damaged(run.id, "its latest snapshot is not marked as kept")
         return kept
@@ -103,6 +108,26 @@ class _Check:
                     if isinstance(why := self._outcome(digest), str):
                         self._note(None, why)
                     self._meter.advance()
+
+    def _threads(self) -> None:
+        names = self._store.threads.names()
+        self._meter.begin("Reading threads", len(names))
+        for name in names:
+            try:
+                if thread := self._upkeep.threads.copy(name):
+                    verify(thread)
+            except StoreDamaged as why:
+                self._note(None, f"The thread {name!r} is damaged: {why}")
+            self._meter.advance()
+
+    def _facts(self) -> None:
+        self._meter.begin("Reading memory")
+        for fact in self._store.facts.all():
+            try:
+                thaw(fact.checked_value())
+            except StoreDamaged:
+                self._note(None, f"The fact {fact.key!r} in memory({fact.namespace!r}) is damaged.")
+            self._meter.advance()
 
     def _size_of(self, digest: bytes) -> int:
         if isinstance(outcome := self._outcome(digest), str):

@@ -1,4 +1,4 @@
-"""`export`: writes a run, its descendants and their files to one archive."""
+"""`export`: writes a run and its descendants, or a whole store, to one archive."""
 
 import os
 import tempfile
@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
-from outlast.runtime.upkeep import archive
+from outlast.runtime.upkeep import archive, shared_records
 from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive, Writer
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
@@ -19,18 +19,28 @@ from outlast.state.errors import OutlastError, UsageError
 from outlast.store.pack_storage.directory import sync_directory
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
+from outlast.store.thread_copies import verify
 from outlast.store.upkeep import Upkeep
 
 
-def export(store: Store, settings: Settings, id: str, path: Path, meter: ProgressMeter) -> Archived:
+def export(
+    store: Store, settings: Settings, id: str | None, path: Path, meter: ProgressMeter
+) -> Archived:
+    """Exports the run `id`, or with None the whole store."""
     with meter.upkeep(store, drops=False) as upkeep:
-        if not (family := upkeep.family(id)):
+        runs = sorted(store.runs(), key=lambda run: run.key) if id is None else upkeep.family(id)
+        if id is not None and not runs:
             raise no_such_run(id, settings)
         try:
             with _replacing(path) as file:
-                _Export(upkeep, Writer(file), meter).write(family)
-                return Archived(runs=[run.id for run in family], bytes=file.tell())
+                _Export(upkeep, Writer(file), meter).write(runs, is_whole_store=id is None)
+                return Archived(runs=[run.id for run in runs], bytes=file.tell())
         except BadArchive as why:
+            if id is None:
+                raise OutlastError(
+                    f"Cannot export the store: {why}. Move and remove its runs one at a time "
+                    "first: outlast export RUN FILE"
+                ) from None
             raise OutlastError(
                 f"Cannot export run {id!r}: {why}. Copy the whole store instead, "
                 "while no worker runs."
@@ -47,10 +57,15 @@ class _Export:
         self._limits = ArchiveLimits()
         self._snapshots: set[bytes] = set()
 
-    def write(self, family: list[RunRow]) -> None:
-        self._meter.begin("Writing the journal", sum(run.seq for run in family))
-        for run in family:
+    def write(self, runs: list[RunRow], *, is_whole_store: bool) -> None:
+        if is_whole_store:
+            self._writer.record(archive.WHOLE_STORE, b"")
+        self._meter.begin("Writing the journal", sum(run.seq for run in runs))
+        for run in runs:
             self._journal(run)
+        self._threads(runs, is_whole_store)
+        if is_whole_store:
+            self._facts()
         self._blobs()
         self._writer.end()
 
@@ -64,6 +79,31 @@ class _Export:
                 self._snapshots.add(snapshot.digest)
             self._limits.entry(entry)
             self._writer.record(archive.ENTRY, archive.entry_record(entry, pruned))
+            self._meter.advance()
+
+    def _threads(self, runs: list[RunRow], is_whole_store: bool) -> None:
+        store, threads = self._upkeep.store, self._upkeep.threads
+        pins = {pin for run in runs for pin in threads.pins(run.key)}
+        places = {run.key: place for place, run in enumerate(runs, 1)}
+        names = store.threads.names() if is_whole_store else threads.names_used(places, pins)
+        self._meter.begin("Writing threads", len(names))
+        for thread in filter(None, map(threads.copy, names)):
+            used = {layer.run for layer in thread.shapes()}
+            ends = {r.key: r.checkpoint for r in runs if r.key in used and self._has_moved(r)}
+            part = thread.part_for(places, pins, ends)
+            verify(part)
+            for record in shared_records.thread_records(part, self._limits):
+                self._writer.record(*record)
+            self._meter.advance()
+
+    def _has_moved(self, run: RunRow) -> bool:
+        latest = self._upkeep.store.run(run.id)
+        return latest is not None and latest.checkpoint != run.checkpoint
+
+    def _facts(self) -> None:
+        self._meter.begin("Writing memory")
+        for fact in self._upkeep.store.facts.all():
+            self._writer.record(*shared_records.fact_record(fact, self._limits))
             self._meter.advance()
 
     def _blobs(self) -> None:

@@ -1,4 +1,4 @@
-"""`gc`: prunes, live_blobs what is still named, drops the other rows, and only then their bytes."""
+"""`gc`: prunes, marks what is still named, drops the other rows, and only then their bytes."""
 
 from collections.abc import Container
 
@@ -29,6 +29,7 @@ def collect(store: Store, settings: Settings, keep: int | None, meter: ProgressM
         before = upkeep.size()
         pruned = _prune(upkeep, keep, meter) if keep else 0
         dropped = _sweep(upkeep, meter)
+        _sweep_threads(upkeep, meter)
         _tidy_packs(upkeep, meter)
         upkeep.forget_dead_workers()
         meter.begin("Shrinking the database")
@@ -87,6 +88,20 @@ def _sweep(upkeep: Upkeep, meter: ProgressMeter) -> int:
             dropped += upkeep.drop_blobs(page, live_blobs.catch_up)
         meter.advance(len(page))
     return dropped
+
+
+def _sweep_threads(upkeep: Upkeep, meter: ProgressMeter) -> None:
+    if not (names := upkeep.store.threads.names()):
+        return
+    runs, pins = upkeep.journal_ends(), set[int]()
+    meter.begin("Tidying threads", len(runs) + len(names))
+    # A run that is added meanwhile makes its own pins, or is a fork of one of these.
+    for run in runs:
+        pins |= upkeep.threads.pins(run)
+        meter.advance()
+    for name in names:
+        upkeep.threads.drop_unreachable_layers(name, pins)
+        meter.advance()
 
 
 def _tidy_packs(upkeep: Upkeep, meter: ProgressMeter) -> None:

@@ -1,5 +1,6 @@
-"""`import`: adds the runs in an archive, which is untrusted, once all of it has been checked."""
+"""`import`: adds what is in an archive, which is untrusted, once all of it has been checked."""
 
+import logging
 import os
 import secrets
 import shlex
@@ -10,7 +11,7 @@ from typing import BinaryIO
 
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.settings import Settings
-from outlast.runtime.upkeep import archive
+from outlast.runtime.upkeep import archive, shared_records
 from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
@@ -26,11 +27,16 @@ from outlast.store.store import Store
 from outlast.store.upkeep import ImportedRun, Upkeep
 from outlast.workspace.lists import has_shape
 
+log = logging.getLogger("outlast")
 
-def import_archive(store: Store, settings: Settings, path: Path, meter: ProgressMeter) -> Archived:
+
+def import_archive(
+    store: Store, settings: Settings, path: Path, needs_run: bool, meter: ProgressMeter
+) -> Archived:
+    """With `needs_run`, it refuses the archive of a store that had only threads and facts."""
     try:
         with path.open("rb") as file, meter.upkeep(store, drops=False) as upkeep:
-            return _Import(upkeep, settings, meter).read(file)
+            return _Import(upkeep, settings, meter).read(file, needs_run)
     except BadArchive as why:
         raise UsageError(
             f"Cannot import {path}: {why}. No run was added. Make it again: outlast export RUN FILE"
@@ -46,8 +52,10 @@ class _Import:
         self._runs: dict[str, ImportedRun] = {}
         self._snapshots: set[bytes] = set()
         self._sizes: dict[bytes, int] = {}
+        self._shared = shared_records.SharedReader(self._limits)
+        self._is_whole_store = False
 
-    def read(self, file: BinaryIO) -> Archived:
+    def read(self, file: BinaryIO, needs_run: bool) -> Archived:
         self._meter.begin("Reading the archive", os.fstat(file.fileno()).st_size or None)
         size = len(archive.MAGIC) + archive.HEAD + archive.MAX_RECORD[archive.END]
         with self._store.blobs.stage(mend=True) as staged:
@@ -55,12 +63,27 @@ class _Import:
                 self._record(kind, body, staged)
                 size += archive.HEAD + len(body)
                 self._meter.advance(archive.HEAD + len(body))
+            if not self._runs and not self._is_whole_store:
+                raise BadArchive("it holds no run")
+            if not self._runs and needs_run:
+                raise UsageError("The archive holds no run. Add the rest: outlast import FILE")
             self._check_journals()
+            with _as_bad_archive("a thread in it is incomplete or malformed"):
+                self._shared.verify(len(self._runs))
         # No run names these blobs yet, but `gc` waits until the import has ended.
         self._upkeep.add_blobs(staged)
         self._check_snapshots()
-        self._upkeep.add_family([*self._runs.values()], self._allow)
+        self._add()
         return Archived(runs=[*self._runs], bytes=size)
+
+    def _add(self) -> None:
+        threads, facts = self._shared.threads.values(), self._shared.facts.values()
+        for name in self._upkeep.add_all([*self._runs.values()], threads, facts, self._allow):
+            log.warning(
+                "The store's thread %r has saved states that the archive's lacks, so readers still "
+                "see the store's. An imported run goes on from the archive's, and then shows that.",
+                name,
+            )
 
     def _record(self, kind: bytes, body: bytes, staged: Staged) -> None:
         if kind == archive.RUN:
@@ -68,6 +91,11 @@ class _Import:
         elif kind == archive.ENTRY:
             with _as_bad_archive("an entry is malformed"):
                 self._entry(*archive.read_entry(body))
+        elif kind == archive.WHOLE_STORE:
+            self._is_whole_store = True
+        elif kind in shared_records.KINDS:
+            with _as_bad_archive("a thread or a fact is malformed"):
+                self._shared.add(kind, body)
         else:
             with _as_bad_archive("a blob is malformed"):
                 data = archive.read_blob(body)
@@ -115,15 +143,13 @@ class _Import:
     def _check_parent(self, id: str, created: Created) -> None:
         checked_name("A task's name", created.name)
         parent = created.parent
-        if len(self._runs) == 1:
+        if len(self._runs) == 1 or (self._is_whole_store and parent not in self._runs):
             # Or an archive could attach itself to any run that the store has.
             created.parent = None
         elif parent not in self._runs or not id.startswith(f"{parent}/"):
             raise BadArchive(f"run {id!r} does not descend from its first run")
 
     def _check_journals(self) -> None:
-        if not self._runs:
-            raise BadArchive("it holds no run")
         for id, run in self._runs.items():
             with _as_bad_archive(f"the journal of run {id!r} makes no sense"):
                 self._runs[id] = run._replace(history=_fold(run))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from outlast._text import brief
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep.progress import ProgressMeter
@@ -26,6 +27,24 @@ def remove(store: Store, settings: Settings, id: str, meter: ProgressMeter) -> l
         family = upkeep.drop_family(id, partial(_allow, store, settings, id))
     _drop_copies(settings, uids)
     return [run.id for run in family]
+
+
+def remove_thread(store: Store, name: str, meter: ProgressMeter) -> None:
+    with meter.upkeep(store, drops=True):
+        _require_among("thread", name, store.threads.names())
+        store.threads.delete(name)
+
+
+def remove_memory(store: Store, namespace: str, meter: ProgressMeter) -> None:
+    with meter.upkeep(store, drops=True):
+        _require_among("namespace", namespace, store.facts.namespaces())
+        store.facts.delete_namespace(namespace)
+
+
+def _require_among(what: str, name: str, names: list[str]) -> None:
+    if name not in names:
+        others = brief(", ".join(map(repr, names)), 1000) or "none"
+        raise UsageError(f"There is no {what} {name!r}. The store has {others}.")
 
 
 def drop_unused_copies(store: Store, settings: Settings) -> None:

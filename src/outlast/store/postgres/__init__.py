@@ -1,5 +1,6 @@
 """A store in the schema `outlast` of a PostgreSQL database."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -16,6 +17,7 @@ from outlast.store.postgres.pack_table import PackTable
 from outlast.store.sql import migrations
 
 READERS = 4
+_CREATE = re.compile(r"^CREATE (?:[A-Z]+ )?(TABLE|INDEX|FUNCTION|TRIGGER) (\w+)", re.MULTILINE)
 
 
 class Postgres:
@@ -84,8 +86,12 @@ class Postgres:
         return PackTable(self)
 
     def problems(self) -> list[str]:
-        """PostgreSQL reports a damaged page when it is read, and `check` reads every row."""
-        return []
+        """What the schema lacks. PostgreSQL itself reports a damaged page, when that is read."""
+        found = {name for (name,) in self.read("schema")}
+        made = _CREATE.findall("\n".join(migrations("postgres")))
+        return [
+            f"Its {kind.lower()} {name} is missing." for kind, name in made if name not in found
+        ]
 
     def size(self) -> int:
         return int(self.read("size")[0][0])

@@ -69,6 +69,13 @@ SELECT 1 FROM pg_namespace WHERE nspname = 'outlast'
 -- name: has_tables
 SELECT 1 FROM pg_tables WHERE schemaname = 'outlast' AND tablename = 'settings'
 
+-- name: schema
+-- The names of the tables, indexes, functions and triggers.
+WITH ours AS (SELECT oid, relname FROM pg_class WHERE relnamespace = CAST('outlast' AS REGNAMESPACE))
+SELECT relname FROM ours
+UNION SELECT proname FROM pg_proc WHERE pronamespace = CAST('outlast' AS REGNAMESPACE)
+UNION SELECT tgname FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM ours)
+
 -- name: add_schema
 CREATE SCHEMA outlast
 
@@ -153,15 +160,24 @@ DELETE FROM facts WHERE id = fact_id(:namespace, :key)
 
 -- name: keep_fact
 -- A tsvector holds at most 1 MB.
-INSERT INTO facts (id, namespace, key, value, words)
-VALUES (fact_id(:namespace, :key), :namespace, :key, :value, to_tsvector('words', left(:text, 100000)))
-ON CONFLICT (id) DO UPDATE SET value = excluded.value, words = excluded.words
+INSERT INTO facts (id, namespace, key, value, checksum, words)
+VALUES (fact_id(:namespace, :key), :namespace, :key, :value, :checksum,
+        to_tsvector('words', left(:text, 100000)))
+ON CONFLICT (id) DO UPDATE
+SET value = excluded.value, checksum = excluded.checksum, words = excluded.words
 
 -- name: fact
-SELECT value FROM facts WHERE id = fact_id(:namespace, :key)
+SELECT value, checksum FROM facts WHERE id = fact_id(:namespace, :key)
+
+-- name: page_of_facts
+SELECT id, namespace, key, value, checksum FROM facts WHERE id > coalesce(:after, CAST('' AS BYTEA))
+ORDER BY id LIMIT 100
+
+-- name: forget_namespace
+DELETE FROM facts WHERE namespace = :namespace
 
 -- name: search_facts
-SELECT key, value FROM facts, websearch_to_tsquery('words', :query) AS query
+SELECT key, value, checksum FROM facts, websearch_to_tsquery('words', :query) AS query
 WHERE words @@ query AND namespace = :namespace
 ORDER BY ts_rank(words, query, 1) DESC, key LIMIT :limit
 

@@ -46,8 +46,8 @@ WHERE thread = :thread AND layer = :layer AND position <= :cut
 SELECT coalesce(max(key), 0) FROM thread_notes
 
 -- name: add_note
-INSERT INTO thread_notes (thread, layer, space, id, main, position, label, data)
-VALUES (:thread, :layer, :space, :id, :main, :position, :label, :data)
+INSERT INTO thread_notes (thread, layer, space, id, main, position, label, data, checksum)
+VALUES (:thread, :layer, :space, :id, :main, :position, :label, :data, :checksum)
 
 -- name: backdate_notes
 UPDATE thread_notes SET position = :position
@@ -67,11 +67,11 @@ WHERE thread = :thread AND space = :space AND id <= :id AND (id < :id OR key < :
 ORDER BY id DESC, key DESC LIMIT :limit
 
 -- name: notes_at
-SELECT layer, key, position, space, id, main, data, label FROM thread_notes
+SELECT layer, key, position, space, id, main, data, label, checksum FROM thread_notes
 WHERE thread = :thread AND space = :space AND id = :id ORDER BY key
 
 -- name: all_notes
-SELECT layer, key, position, space, id, main, data, label FROM thread_notes
+SELECT layer, key, position, space, id, main, data, label, checksum FROM thread_notes
 WHERE thread = :thread ORDER BY key
 
 -- name: drop_thread
@@ -79,3 +79,25 @@ DELETE FROM thread_notes WHERE thread = :thread;
 DELETE FROM thread_pieces WHERE thread = :thread;
 DELETE FROM thread_layers WHERE thread = :thread;
 DELETE FROM threads WHERE key = :thread
+
+-- name: all_pieces
+SELECT layer, digest, base, data FROM thread_pieces WHERE thread = :thread
+
+-- name: thread_names_of_run
+SELECT name FROM threads WHERE key IN (SELECT thread FROM thread_layers WHERE run = :run)
+
+-- name: thread_names_of_layer
+SELECT name FROM threads WHERE key IN (SELECT thread FROM thread_layers WHERE id = :layer)
+
+-- name: layers_of_present_runs
+SELECT thread_layers.id FROM thread_layers JOIN runs ON runs.key = run WHERE thread = :thread
+
+-- name: adopt_pin
+UPDATE thread_layers SET run = :run
+WHERE thread = :thread AND id = :layer
+  AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.key = thread_layers.run)
+
+-- name: last_of_first_notes
+SELECT coalesce(max(key), 0) FROM (
+    SELECT key FROM thread_notes WHERE thread = :thread AND layer = :layer ORDER BY key LIMIT :count
+) AS first_notes

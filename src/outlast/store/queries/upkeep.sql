@@ -64,3 +64,9 @@ DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
 DELETE FROM spending WHERE run = :run;
 DELETE FROM runs WHERE key = :run
+
+-- name: results_of_call
+SELECT value FROM journal WHERE run = :run AND name = :name AND kind = 'result'
+
+-- name: namespaces
+SELECT DISTINCT namespace FROM facts ORDER BY namespace

@@ -16,6 +16,7 @@ from outlast.store.background import BackgroundThreads
 from outlast.store.database import Pool, Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
+from outlast.store.sqlite import schema
 from outlast.store.sqlite.failures import explained
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
 from outlast.store.sqlite.transaction import Transaction
@@ -103,9 +104,10 @@ class SQLite:
         return Directory(self._directory / "packs")
 
     def problems(self) -> list[str]:
-        """What SQLite finds wrong when it reads every page."""
+        """What SQLite finds wrong when it reads every page, and what the schema lacks."""
         try:
-            return [line for (line,) in self.read("integrity") if line != "ok"]
+            pages = [line for (line,) in self.read("integrity") if line != "ok"]
+            return pages + schema.differences(self.read("schema"))
         except StoreDamaged as error:
             return [str(error)]
 

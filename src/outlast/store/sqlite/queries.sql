@@ -99,14 +99,22 @@ DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :n
 DELETE FROM facts WHERE namespace = :namespace AND key = :key
 
 -- name: keep_fact
-INSERT INTO facts (namespace, key, value) VALUES (:namespace, :key, :value);
+INSERT INTO facts (namespace, key, value, checksum) VALUES (:namespace, :key, :value, :checksum);
 INSERT INTO facts_text (rowid, text) VALUES (last_insert_rowid(), :text)
 
 -- name: fact
-SELECT value FROM facts WHERE namespace = :namespace AND key = :key
+SELECT value, checksum FROM facts WHERE namespace = :namespace AND key = :key
+
+-- name: page_of_facts
+SELECT id, namespace, key, value, checksum FROM facts WHERE id > coalesce(:after, 0)
+ORDER BY id LIMIT 100
+
+-- name: forget_namespace
+DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :namespace);
+DELETE FROM facts WHERE namespace = :namespace
 
 -- name: search_facts
-SELECT key, value FROM facts_text JOIN facts ON facts.id = facts_text.rowid
+SELECT key, value, checksum FROM facts_text JOIN facts ON facts.id = facts_text.rowid
 WHERE facts_text MATCH :query AND namespace = :namespace
 ORDER BY rank, key LIMIT :limit
 
@@ -126,6 +134,9 @@ WITH RECURSIVE wanted (digest) AS (
 SELECT digest, (
     SELECT data FROM thread_pieces WHERE thread = :thread AND digest = wanted.digest LIMIT 1
 ) FROM wanted WHERE digest IS NOT NULL
+
+-- name: schema
+SELECT type, name, sql FROM sqlite_schema WHERE sql IS NOT NULL
 
 -- name: integrity
 PRAGMA integrity_check

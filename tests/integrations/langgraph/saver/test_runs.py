@@ -1,4 +1,4 @@
-"""A thread under replay, rewind, fork and export, as a reader outside the run finds it."""
+"""A thread under replay, rewind and fork, as a reader outside the run finds it."""
 
 import pytest
 from langgraph.graph import START, StateGraph
@@ -177,19 +177,6 @@ def test_a_fork_replays_from_the_same_start_and_its_writes_become_the_thread(wor
     assert world.client.run(run.job, "fork") == files(saver) == list("xab")
     assert saver.get_tuple(THREAD).config != before.config
     assert whole_history(saver) == [[-1, 0, 1, 2, 3, 4, 5]]
-
-
-def test_an_imported_run_makes_its_thread_again_unless_that_had_a_past(world, tmp_path):
-    runs = [finished(world, edit("ab"), "first"), finished(world, edit("cd"), "second")]
-    with outlast.sync.connect(tmp_path / "other") as other, Saver(tmp_path / "other") as saver:
-        for run, name in zip(runs, "ac", strict=True):
-            run.handle.rewind(after(run, name))
-            run.handle.export(tmp_path / run.id)
-            other.import_(tmp_path / run.id)
-
-        assert other.run(runs[0].job, "first") == files(saver) == ["a", "b"]
-        with pytest.raises(Exception, match="this store does not have that"):
-            other.run(runs[1].job, "second")
 
 
 def test_a_thread_is_not_deleted_under_an_unfinished_run(world, saver):

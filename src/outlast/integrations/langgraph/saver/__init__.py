@@ -152,7 +152,7 @@ class Saver(BaseCheckpointSaver[int]):
         block(self._put_writes(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
-        upkeep.delete(self._for_upkeep(), str(thread_id))
+        self._for_upkeep().threads.delete(str(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """These are LangGraph's run IDs, from a checkpoint's metadata."""

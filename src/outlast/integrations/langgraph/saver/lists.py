@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
-from outlast.integrations.langgraph.saver.pieces import Kind, Node, Pieces
 from outlast.state.data import pack, unpack
+from outlast.store.thread_pieces import Kind, Node, Pieces
 
 REMEMBERED = 16
 """How many recent lists a thread keeps as possible bases."""

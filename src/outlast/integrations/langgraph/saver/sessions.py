@@ -139,7 +139,7 @@ def _pinned(run: RunStore, name: str, pin: int, has_past: bool) -> View:
     if view.top is None and has_past:
         raise UsageError(
             f"Run {run.run_id!r} went on from what the thread {name!r} held, and this store does "
-            "not have that: the thread was deleted or pruned, or the run was imported. To go on "
+            "not have that: the thread was deleted or pruned, or an archive lacked it. To go on "
             "from the thread as it is, start a new run, or rewind this one to checkpoint 0."
         )
     if view.top or run.read_only:

@@ -18,10 +18,10 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from outlast.integrations.langgraph.saver.lists import Lists
-from outlast.integrations.langgraph.saver.pieces import Node, Pieces
 from outlast.integrations.langgraph.saver.values import Codec
 from outlast.state.data import freeze, thaw
 from outlast.store.thread_layers import Note
+from outlast.store.thread_pieces import Node, Pieces
 from outlast.store.threads import View
 
 Serde = SerializerProtocol
@@ -67,12 +67,6 @@ class Saved(NamedTuple):
     def unpacked(self, serde: Serde) -> tuple[dict[str, Any], dict[str, Any]]:
         metadata, checkpoint = serde.loads_typed((self.kind, self.rest))
         return metadata, checkpoint
-
-
-def nodes_in(note: Note) -> list[Node]:
-    """The nodes of all the values in a checkpoint's note, or in a note of writes."""
-    data = thaw(note.data)
-    return list(Saved(*data).values.values()) if note.main else [node for *_, node in data[2]]
 
 
 class Thread:

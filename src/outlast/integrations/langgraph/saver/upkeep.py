@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Iterator
 
-from outlast.integrations.langgraph.saver.pieces import Pieces
 from outlast.integrations.langgraph.saver.standalone import StandaloneThreads
-from outlast.integrations.langgraph.saver.thread import Saved, Serde, Thread, nodes_in
+from outlast.integrations.langgraph.saver.thread import Saved, Serde, Thread
 from outlast.state.data import thaw
 from outlast.store.thread_layers import Note
+from outlast.store.thread_pieces import Pieces, nodes_in
 from outlast.store.threads import Contents, View
 
 Key = tuple[str, str]
@@ -24,10 +24,6 @@ def copy(standalone: StandaloneThreads, source: str, target: str) -> None:
 
     if notes:
         standalone.write(target, add)
-
-
-def delete(standalone: StandaloneThreads, name: str) -> None:
-    standalone.threads.rewrite(name, lambda _: ((), ()))
 
 
 def delete_labelled(standalone: StandaloneThreads, labels: Collection[str]) -> None:

@@ -14,8 +14,8 @@ from langgraph.types import Send
 
 from outlast.integrations.langgraph._compat import DeltaSnapshot
 from outlast.integrations.langgraph.saver.lists import Lists
-from outlast.integrations.langgraph.saver.pieces import INLINE_BYTES, Kind, Node, Pieces
 from outlast.state.data import EXACT_SCALARS
+from outlast.store.thread_pieces import INLINE_BYTES, Kind, Node, Pieces
 
 LONG_LIST = 8
 

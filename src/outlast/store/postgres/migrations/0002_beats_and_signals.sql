@@ -139,3 +139,10 @@ CREATE FUNCTION uploaded(wanted INTEGER) RETURNS BYTEA LANGUAGE sql STABLE AS $$
     SELECT string_agg(data, '' ORDER BY start) FROM uploads
     WHERE owner = pg_current_xact_id() AND number = wanted
 $$;
+
+-- A CRC-32 of the row's content. NULL in the rows that format 1 wrote.
+ALTER TABLE facts ADD COLUMN checksum BIGINT;
+ALTER TABLE thread_notes ADD COLUMN checksum BIGINT;
+
+-- Finds the thread of a pin that a journal names.
+CREATE INDEX thread_layers_by_id ON thread_layers (id);

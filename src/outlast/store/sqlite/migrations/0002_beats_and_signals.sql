@@ -23,3 +23,10 @@ ALTER TABLE runs ADD COLUMN refusal TEXT;
 
 -- Finds the effects that a generation or a child inherits.
 CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';
+
+-- A CRC-32 of the row's content. NULL in the rows that format 1 wrote.
+ALTER TABLE facts ADD COLUMN checksum INTEGER;
+ALTER TABLE thread_notes ADD COLUMN checksum INTEGER;
+
+-- Finds the thread of a pin that a journal names.
+CREATE INDEX thread_layers_by_id ON thread_layers (id);

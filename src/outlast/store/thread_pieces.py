@@ -4,12 +4,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any
 
-from outlast.runtime.integration import short_hash
+from blake3 import blake3
+
 from outlast.state.data import freeze, pack, thaw, unpack
 from outlast.state.errors import StoreDamaged
-from outlast.store.thread_layers import Piece
+from outlast.store.thread_layers import Note, Piece
 
 INLINE_BYTES = 96
+DIGEST_BYTES = 16
 
 Node = Any
 """The digest of a piece, or a list that starts with a `Kind`."""
@@ -47,7 +49,7 @@ class Pieces:
         packed = pack(node)
         if len(packed) <= INLINE_BYTES and node[0] != Kind.EDIT:
             return node
-        digest = short_hash(packed)
+        digest = _digest(packed)
         if digest not in self.nodes:
             self.unsent[digest], self.nodes[digest] = _piece(digest, node), node
             self.size += len(packed)
@@ -71,9 +73,14 @@ class Pieces:
             nodes = list(new.values())
         return [_piece(digest, node) for digest, node in found.items()]
 
+    def verify(self, piece: Piece) -> None:
+        """Raises `StoreDamaged` unless the piece is what was written."""
+        if piece.base != _base(self._check(piece.digest, piece.data)):
+            raise StoreDamaged("A part of this thread names the wrong base.")
+
     def _check(self, digest: bytes, data: bytes | None) -> Node:
         node = thaw(data)
-        if short_hash(packed := pack(node)) != digest:
+        if _digest(packed := pack(node)) != digest:
             raise StoreDamaged(
                 "A part of this thread is missing, or is not what was written. "
                 "Restore the store from a backup."
@@ -82,8 +89,22 @@ class Pieces:
         return node
 
 
+def nodes_in(note: Note) -> list[Node]:
+    """The nodes of all the values in a saved state, or in a note of writes. Both end with them."""
+    values = thaw(note.data)[-1]
+    return [*values.values()] if note.main else [node for *_, node in values]
+
+
+def _digest(packed: bytes) -> bytes:
+    return blake3(packed).digest(DIGEST_BYTES)
+
+
 def _piece(digest: bytes, node: Node) -> Piece:
-    return Piece(digest, node[1] if node[0] == Kind.EDIT else None, freeze(node))
+    return Piece(digest, _base(node), freeze(node))
+
+
+def _base(node: Node) -> bytes | None:
+    return node[1] if node[0] == Kind.EDIT else None
 
 
 def _named(nodes: Iterable[Node]) -> Iterator[bytes]:
