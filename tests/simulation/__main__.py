@@ -10,7 +10,18 @@ from outlast.state.stored_entries import to_meta
 from tests.simulation.programs import listing
 from tests.simulation.simulation import Simulation, simulate
 
-_UNSHOWN = ("call", "digest", "command", "from", "recovery", "rule", "seen_at", "worker")
+_UNSHOWN = [
+    "arguments",
+    "call",
+    "carried",
+    "command",
+    "digest",
+    "from",
+    "recovery",
+    "rule",
+    "seen_at",
+    "worker",
+]
 
 
 def main():
@@ -49,7 +60,8 @@ def show(seed):
         for run in simulation.store.runs.values():
             print(f"\n{run.id}:", *listing(run.program), "", sep="\n")
             lines = [(time, f"*** {kind}") for time, kind, id in simulation.log if id == run.id]
-            lines += [(entry.time, _describe(entry)) for entry in simulation.store.history(run)]
+            entries = simulation.store.history(run, base=1)
+            lines += [(entry.time, _describe(entry)) for entry in entries]
             for at, line in sorted(lines, key=lambda line: line[0]):
                 print(f"{at:10.4f} {line}")
 

@@ -37,9 +37,13 @@ class Application:
         self._execution, self._random, self._reworded = execution, random, reworded
         self._model, self._who = model, (execution.run.id, execution.lease)
 
-    async def task(self, program, context):
+    async def task(self, program, generation, context):
+        program = program.in_generation(generation)
         try:
-            return await self._sequence(program.body, context, 0)
+            path = await self._sequence(program.body, context, 0)
+            if generation + 1 < program.generations:
+                self._execution.continue_with(generation + 1)
+            return path
         except Cancelled:
             # Like a `finally` block, this also runs when outlast only unwinds the task.
             await self._sequence(program.cleanup, context._replace(cleanup=True), 0)
@@ -132,7 +136,7 @@ class Application:
         execution, declared = self._execution, node.declared
         token = self._model.began(*self._who, node, argument, cleanup=cleanup)
         if node.child:
-            return execution.spawn(context.frame, node.site, node.child)
+            return execution.spawn(context.frame, node.child_name, node.child)
         execution.spend(context.frame)
         if declared.workspace:
             self._model.read_files(*self._who, execution.files)
@@ -140,7 +144,7 @@ class Application:
         await self._sequence(node.body, context._replace(cleanup=cleanup), 0)
         await self._work(node, context, NotDone if declared.kind == "effect" else Trouble)
         if declared.kind == "effect":
-            token = self._model.sent(*self._who, declared, context.frame.key, token)
+            token = self._model.sent(*self._who, node, context.frame.key, token)
             await self._work(node, context, Trouble)
         if declared.workspace:
             execution.files[-1] = token

@@ -17,8 +17,8 @@ from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
 from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork, State, Wait
 from outlast.runtime.scheduling.scheduler import Phase, Scheduler
-from outlast.state import entries
-from outlast.state.data import freeze
+from outlast.state import entries, inheritance
+from outlast.state.data import freeze, thaw
 from outlast.state.errors import LeaseLost
 from outlast.state.snapshot import Snapshot
 from tests.simulation import tasks
@@ -147,6 +147,8 @@ class Execution:
         requests = [*itertools.takewhile(lambda request: request.verb != "rewind", inbox)]
         await tasks.sleep(self.loop, self._random.choice(JOB_TIMES))
         with journal.together():
+            if isinstance(ending, entries.Continued):
+                journal.append(*self.history.carry_over(ending))
             if not ending.seq:
                 journal.append(ending)
             answer_requests(journal, requests)
@@ -164,11 +166,12 @@ class Execution:
     async def _run_task(self):
         program, simulation = self.run.program, self._simulation
         application = Application(self, simulation.model, self._random, simulation.reworded(self))
+        task = partial(application.task, program, self.generation)
         try:
             if program.is_async:
-                value = await application.task(program, Context(self.frame, self.loop))
+                value = await task(Context(self.frame, self.loop))
             else:
-                value = await self._in_thread(partial(application.task, program))
+                value = await self._in_thread(task)
             self.report(self.scheduler.task_ended, entries.Done(value=freeze(value)))
         except (Cancelled, *ERRORS) as error:
             if not self.scheduler.ending:
@@ -225,6 +228,17 @@ class Execution:
             self.report(self.scheduler.abort, LeaseLost("Another worker has the run."))
 
     # For the application.
+
+    @property
+    def generation(self):
+        """The task's input."""
+        return thaw(self.history.created.value)
+
+    def continue_with(self, generation):
+        if self.scheduler.take_owed_cancel():
+            raise Cancelled
+        continued = entries.Continued(name="task", value=freeze(generation))
+        self.report(self.scheduler.task_ended, continued)
 
     def new_key(self, call):
         return self._simulation.new_name()
@@ -305,9 +319,11 @@ class Execution:
     def spend(self, frame):
         self.scheduler.spend(frame.owner, {"coins": 1})
 
-    def spawn(self, frame, site, program):
-        id = f"{self.run.id}/{site}"
-        frame.writes = [partial(self._simulation.create, id, program, self.run.id)]
+    def spawn(self, frame, name, program):
+        id, heir = f"{self.run.id}/{name}", inheritance.heir((name,))
+        kept = self._store.inherited(self.run, heir) if self.history.inherits else ()
+        inherited = inheritance.for_child(kept)
+        frame.writes = [partial(self._simulation.create, id, program, self.run.id, inherited)]
         return id
 
     # Bodies.

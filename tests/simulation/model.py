@@ -5,7 +5,8 @@ time with one run. Every body returns a *token*, a text that no other run of a b
 """
 
 import copy
-from collections import Counter, defaultdict
+import math
+from collections import defaultdict
 from typing import NamedTuple
 
 NEVER_AGAIN = "1: a call that has returned is durable, and never runs again"
@@ -14,6 +15,7 @@ EFFECTS = "3: an effect is not repeated"
 ONE_WORKER = "4: one worker commits at a time"
 NOT_STUCK = "5: no run is lost or stuck"
 SAME_PATH = "replay takes the same path"
+FAMILY = "an effect that is left behind anywhere in the family is listed, and answers one call"
 
 
 class Violation(BaseException):
@@ -31,13 +33,49 @@ class Returned(NamedTuple):
     outcome: tuple
     checkpoint: int
     """It holds on every branch that has this."""
+    at_top: bool
+
+
+class Sent(NamedTuple):
+    """A request that the outside world carried out."""
+
+    token: str
+    key: str
+    by: str
+    """The run that sent it."""
+    time: float
+
+
+class World:
+    """The outside world, as far as one run is promised to know it."""
+
+    def __init__(self):
+        self.received = {}
+        """By key, the first request that had it."""
+        self.happened = defaultdict(list)
+        """The requests that count, by their generation and name."""
+        self.sites = defaultdict(set)
+        """Likewise, the sites that have asked for an effect. Each may make it happen once."""
+
+    def learn(self, other, until=math.inf):
+        """Takes in what had happened by some time in the world of a run that this stands for."""
+        for kind, requests in other.happened.items():
+            self.sites[kind] |= other.sites[kind]
+            new = (sent for sent in requests if sent.time <= until)
+            self.happened[kind] += [sent for sent in new if sent.key not in self.received]
+        old = {key: sent for key, sent in other.received.items() if sent.time <= until}
+        self.received = old | self.received
 
 
 class Run:
     def __init__(self):
-        self.holder = None
-        self.stored = {0: None}
-        """For each checkpoint on the disk, the execution that put it there."""
+        self.role = ()
+        """The names that lead to it from the first run. A fork has the role of its source."""
+        self.holder, self.leased_at = None, 0.0
+        self.stored = {0: 0.0}
+        """For each checkpoint on the disk, when it was put there."""
+        self.values = {}
+        """By checkpoint, the token or the child's ID that a call returned."""
         self.latest = self.rewound = 0
         self.follows = {0: None}
         """For each checkpoint, the one before it on its branch."""
@@ -46,15 +84,22 @@ class Run:
         """By site, on every branch."""
         self.writes = {}
         """By checkpoint, the token that a workspace step added to the files."""
-        self.received = {}
-        """By key, the first token that the outside world got."""
-        self.happened = Counter()
-        self.sites = defaultdict(set)
-        """By an effect's name, the sites that have asked for it. Each may make it happen once."""
+        self.world = World()
+        self.children = []
+        self.worlds_below = defaultdict(World)
+        """By role, the world that a descendant starts with when the run spawns it."""
         self.cancelled = False
 
     def known(self, site):
         return next((r for r in self.returned.get(site, ()) if r.checkpoint in self.branch), None)
+
+    def values_up_to(self, checkpoint):
+        """What calls returned on the branch that ends at this checkpoint, in order."""
+        values = []
+        while checkpoint is not None:
+            values.append(self.values.get(checkpoint))
+            checkpoint = self.follows[checkpoint]
+        return [value for value in reversed(values) if value]
 
 
 class Model:
@@ -75,16 +120,22 @@ class Model:
         """The run now has this holder, or None."""
         run = self.runs[id]
         self._lost_at[run.holder], run.holder = self._now(), execution
+        run.leased_at = self._now()
 
     def stored(self, id, execution, checkpoint, value=None, rewound_to=None):
         run = self.runs[id]
         if execution is not run.holder or checkpoint != run.latest + 1:
             raise Violation(ONE_WORKER, f"{id} got checkpoint {checkpoint} from a second writer.")
-        run.stored[checkpoint] = execution
+        if rewound_to is not None:
+            # The holder answered the rewind some time after it had taken the lease.
+            self._learn_from(run, self._shared_children(id), until=run.leased_at)
+        run.stored[checkpoint] = self._now()
         run.follows[checkpoint] = run.latest if rewound_to is None else rewound_to
         run.latest = checkpoint
-        if isinstance(value, str) and value in self._writers:
-            run.writes[checkpoint] = value
+        if isinstance(value, str):
+            run.values[checkpoint] = value
+            if value in self._writers:
+                run.writes[checkpoint] = value
         if rewound_to is not None:
             run.branch, run.rewound = set(), checkpoint
         while checkpoint is not None and checkpoint not in run.branch:
@@ -94,9 +145,41 @@ class Model:
     def forked(self, source, id, to):
         original, run = self.runs[source], self.runs[id]
         vars(run).update({name: copy.copy(value) for name, value in vars(original).items()})
-        run.returned, run.sites = copy.deepcopy((original.returned, original.sites))
-        run.holder = None
+        run.returned = defaultdict(list, {site: [*r] for site, r in original.returned.items()})
+        run.holder, run.leased_at, run.children = None, self._now(), []
+        run.world, run.worlds_below = World(), defaultdict(World)
+        run.world.learn(original.world)
+        for role, world in original.worlds_below.items():
+            run.worlds_below[role].learn(world)
+        self._learn_from(run, original.children)
         self.stored(id, None, run.latest + 1, rewound_to=to)
+
+    def spawned(self, parent_id, id):
+        parent, child = self.runs[parent_id], self.runs[id]
+        parent.children.append(id)
+        child.role = (*parent.role, _name(id))
+        for role, world in parent.worlds_below.items():
+            if role == child.role:
+                child.world.learn(world)
+            elif role[: len(child.role)] == child.role:
+                child.worlds_below[role].learn(world)
+
+    def _shared_children(self, id):
+        """The children of other runs that a fork has on its branch."""
+        run = self.runs[id]
+        values = run.values_up_to(run.latest)
+        return [child for child in values if child in self.runs and child not in run.children]
+
+    def _learn_from(self, run, children, until=math.inf):
+        for role, world in self._worlds_of(children):
+            run.worlds_below[role].learn(world, until)
+
+    def _worlds_of(self, ids):
+        """The worlds of these runs and of their descendants, each with its role."""
+        for run in (self.runs[id] for id in ids):
+            yield run.role, run.world
+            yield from run.worlds_below.items()
+            yield from self._worlds_of(run.children)
 
     def refused(self, execution):
         """The execution has been told that its lease is gone."""
@@ -107,7 +190,7 @@ class Model:
     def asked(self, id, execution, call, argument, *, leaving):
         """A task that is `leaving` its worker may take any path, since its calls do not start."""
         run = self.runs[id]
-        run.sites[call.declared.name].add(call.site)
+        run.world.sites[call.generation, call.declared.name].add(call.site)
         known = run.known(call.site)
         if known and execution is run.holder and known.argument != argument and not leaving:
             raise Violation(SAME_PATH, f"{id} reached site {call.site} by another path.")
@@ -124,7 +207,7 @@ class Model:
             return
         if checkpoint not in run.stored:
             raise Violation(NEVER_AGAIN, f"{what} before that was stored.")
-        self._check_origin(run, call, argument, outcome, what)
+        self._check_origin(run, call, argument, outcome, what, at_top)
         known = run.known(call.site)
         # An inner call can be cancelled with the call around it, before it has its result again.
         # So can any call when the run is cancelled.
@@ -135,24 +218,33 @@ class Model:
         lasts = outcome[0] == "returned" or (at_top and (call.caught or outcome[0] == "cancelled"))
         if lasts and not known and needs in run.stored:
             run.returned[call.site].append(
-                Returned(argument, outcome, max(checkpoint, needs, run.rewound))
+                Returned(argument, outcome, max(checkpoint, needs, run.rewound), at_top)
             )
         if at_top and not call.blocking:
             if checkpoint < self._reached.get(execution, 0):
                 raise Violation(SAME_PATH, f"{what} out of the order of the checkpoints.")
             self._reached[execution] = checkpoint
 
-    def _check_origin(self, run, call, argument, outcome, what):
-        how, value = outcome
+    def _check_origin(self, run, call, argument, outcome, what, at_top):
+        (how, value), kind = outcome, call.declared.kind
         if how != "returned":
             return
-        if call.declared.kind in ("step", "effect"):
-            if self._origins.get(value) != (call.declared.name, argument):
+        if kind in ("step", "effect"):
+            made_for, made_in = self._origins.get(value, (None, None))
+            if made_for != (call.declared.name, argument):
                 raise Violation(SAME_PATH, f"{what}, which is another call's.")
-        elif call.declared.kind == "signal":
+            if made_in != (run.role, call.generation):
+                raise Violation(
+                    FAMILY, f"{what}, which is from the child and generation {made_in}."
+                )
+        # An effect inside a call that fails is free for the next equal call.
+        if kind == "signal" or (kind == "effect" and at_top):
             for site in run.returned:
                 if site != call.site and (other := run.known(site)) and other.outcome == outcome:
-                    raise Violation(NEVER_AGAIN, f"{what}, a signal that site {site} has had.")
+                    if kind == "signal":
+                        raise Violation(NEVER_AGAIN, f"{what}, a signal that site {site} has had.")
+                    if other.at_top:
+                        raise Violation(FAMILY, f"{what}, which has answered site {site} too.")
 
     # What bodies saw.
 
@@ -167,7 +259,7 @@ class Model:
             raise Violation(SAME_PATH, f"{what} as clean-up, but nobody cancelled the run.")
         self.effects_begun += call.declared.kind == "effect"
         token = f"{call.declared.name}#{len(self._origins)}"
-        self._origins[token] = call.declared.name, argument
+        self._origins[token] = (call.declared.name, argument), (run.role, call.generation)
         if call.declared.workspace and call.declared.kind == "step":
             self._writers.add(token)
         return token
@@ -180,27 +272,49 @@ class Model:
 
     # The outside world. A fork has its own copy, since it is not promised to learn of the other's.
 
-    def sent(self, id, execution, declared, key, token):
+    def sent(self, id, execution, call, key, token):
         """An effect's request has arrived. Returns the reply."""
-        run = self.runs[id]
-        if declared.idempotent and key in run.received:
-            return run.received[key]
-        run.received.setdefault(key, token)
+        run, declared = self.runs[id], call.declared
+        world, kind = run.world, (call.generation, declared.name)
+        if declared.idempotent and key in world.received:
+            return world.received[key].token
+        sent = Sent(token, key, id, self._now())
+        world.received.setdefault(key, sent)
         # The next worker waits one lease for a frozen one, and no longer.
         late = (
             execution is not run.holder and self._now() >= self._lost_at[execution] + self._lease_s
         )
         if not (late and declared.reconcile):
-            run.happened[declared.name] += 1
-        if run.happened[declared.name] > len(run.sites[declared.name]):
-            raise Violation(EFFECTS, f"{declared.name} of {id} has happened again, as {token}.")
+            world.happened[kind].append(sent)
+            if len(world.happened[kind]) > len(world.sites[kind]):
+                first = world.happened[kind][0]
+                raise Violation(
+                    EFFECTS if first.by == id else FAMILY,
+                    f"{declared.name} of {id} has happened again, as {token}, after {first}.",
+                )
         return token
 
     def receipt(self, id, key):
         """The reply that the request with this key got, if there was one."""
-        return self.runs[id].received.get(key)
+        sent = self.runs[id].world.received.get(key)
+        return sent and sent.token
 
     # What a person saw.
+
+    def previewed(self, id, to, keys):
+        """The preview of a rewind or a fork to the checkpoint `to` lists effects with these keys."""
+        run = self.runs[id]
+        kept = set(run.values_up_to(to))
+        left = [value for value in run.values_up_to(run.latest) if value not in kept]
+        own = (sent for sent in run.world.received.values() if sent.time > run.stored[to])
+        wanted = [sent for sent in own if sent.token in left]
+        staying = {_name(child) for child in kept if child in self.runs}
+        children = [child for child in left if child in self.runs and _name(child) not in staying]
+        for _, world in self._worlds_of(children):
+            wanted += (sent for requests in world.happened.values() for sent in requests)
+        for sent in wanted:
+            if sent.key not in keys:
+                raise Violation(FAMILY, f"A preview of {id} at checkpoint {to} leaves out {sent}.")
 
     def cancelled(self, id):
         self.runs[id].cancelled = True
@@ -216,3 +330,7 @@ class Model:
         for id, status in statuses.items():
             if status not in ("done", "cancelled"):
                 raise Violation(NOT_STUCK, f"{id} is still {status}, and offers no command.")
+
+
+def _name(child):
+    return child.rpartition("/")[2]

@@ -85,7 +85,7 @@ class Person:
         unit, amount = total.split("=")
         self.ask(owner, Request("limits", {"budget": {unit: float(amount)}}))
         for run in [*self._store.runs.values()]:
-            if owner.id in (run.id, run.parent) and run.status == "parked":
+            if owner in self._store.lineage(run) and run.status == "parked":
                 self.ask(run, Request("resume", {}))
 
     def _resolve(self, run, report, call):

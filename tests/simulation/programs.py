@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 DURATIONS = (0, 0, 0.001, 0.01, 0.05, 0.3, 1.2)
+SITES = 10_000
+"""How far apart the sites of one call are, in two generations that run the same code."""
 
 
 class Declared(NamedTuple):
@@ -39,11 +41,21 @@ class Call:
     """Its argument is a digest of all that its branch has been given so far."""
     caught: bool = True
     child: "Program | None" = None
+    child_stays: bool = False
+    """Each generation gives its child the same ID."""
+
+    @property
+    def generation(self):
+        return abs(self.site) // SITES
+
+    @property
+    def child_name(self):
+        return str(self.site % SITES if self.child_stays else self.site)
 
     @property
     def has_own_name(self):
         """Whether it is a step or an effect that is not named after an earlier, equal one."""
-        return self.declared.name == f"{self.declared.kind}{self.site}"
+        return self.declared.name == f"{self.declared.kind}{self.site % SITES}"
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,28 @@ class Program:
     """What the task does when it is cancelled."""
     is_async: bool
     budget: int | None
+    generations: int = 1
+    """After its body, each but the last calls `continue_with`, and the next runs the same code."""
+
+    def in_generation(self, number):
+        """The same calls, at sites of their own."""
+        offset = number * SITES
+        return replace(self, body=_moved(self.body, offset), cleanup=_moved(self.cleanup, offset))
+
+
+def _moved(part, offset):
+    match part:
+        case _ if not offset:
+            return part
+        case tuple():
+            return tuple(_moved(node, offset) for node in part)
+        case Call():
+            return replace(part, site=part.site + offset, body=_moved(part.body, offset))
+        case Timeout():
+            return replace(part, call=_moved(part.call, offset))
+        case Branches():
+            return replace(part, branches=_moved(part.branches, offset))
+    return part
 
 
 class Place(NamedTuple):
@@ -91,8 +125,9 @@ class Place(NamedTuple):
 
 
 class Generator:
-    def __init__(self, random, generation=0):
-        self._random, self._generation = random, generation
+    def __init__(self, random, depth=0):
+        """`depth` is how many ancestors the program's run has."""
+        self._random, self._depth = random, depth
         self._sites = itertools.count(1)
         self._is_async = random.random() < 0.85
         self._naps = random.random() < 0.4
@@ -100,11 +135,13 @@ class Generator:
 
     def program(self):
         random = self._random
-        place = Place(room=1 if self._generation else 3, blocking=not self._is_async)
-        body = self._sequence(place, 3 if self._generation else 6)
+        generations = random.choice((1, 1, 1, 1, 1, 2, 1 if self._depth else 3))
+        is_small = self._depth or generations > 1
+        place = Place(room=1 if is_small else 3, blocking=not self._is_async)
+        body = self._sequence(place, 3 if is_small else 6)
         cleanup = self._sequence(place._replace(room=0), 2)
         budget = random.randint(2, 8) if random.random() < 0.25 else None
-        return Program(body, cleanup, self._is_async, budget)
+        return Program(body, cleanup, self._is_async, budget, generations)
 
     def _sequence(self, place, most):
         return tuple(self._node(place) for _ in range(self._random.randint(1, most)))
@@ -114,12 +151,14 @@ class Generator:
             # A new attempt may have another winner, whose calls must not be held back.
             return self._call(place, "step")
         concurrent = not place.blocking
+        may_spawn = place.room > 0 and not place.in_effect and self._depth < 2
+        is_outermost = not (place.in_call or place.in_branch or self._depth)
         weights = {
             self._step: 5,
             self._effect: 4,
             self._equal_call: 2,
             self._wait: 2,
-            self._child: 0.5 * (place.room > 1 and not place.in_effect and not self._generation),
+            self._child: may_spawn * (1.2 if is_outermost else 0.4),
             self._branches: 4 * (concurrent and place.room > 0),
             self._timeout: concurrent,
             # A race that a nap decides can go another way on replay, as the docs warn.
@@ -180,8 +219,9 @@ class Generator:
         return Call(next(self._sites), Declared(kind, kind), place.blocking, seconds)
 
     def _child(self, place):
-        child = Generator(self._random, self._generation + 1).program()
-        return Call(next(self._sites), Declared("spawn", "spawn"), place.blocking, child=child)
+        child = Generator(self._random, self._depth + 1).program()
+        call = Call(next(self._sites), Declared("spawn", "spawn"), place.blocking, child=child)
+        return replace(call, child_stays=self._chance(0.3))
 
     def _nap(self, place):
         return Nap(self._random.choice((0.001, 0.05, 0.4, 2)))
@@ -202,6 +242,8 @@ def listing(program):
     """A program's lines, for a person to read."""
     yield f"{'async ' * program.is_async}def task, with a budget of {program.budget}"
     yield from _lines(program.body, 1)
+    if program.generations > 1:
+        yield f"    continue_with, for {program.generations} generations, {SITES} sites apart"
     yield "on cancel"
     yield from _lines(program.cleanup, 1)
 

@@ -10,6 +10,7 @@ from unittest.mock import patch
 from outlast.runtime.requests import rewinding
 from outlast.runtime.scheduling import scheduler
 from outlast.state import call as stored
+from outlast.state.data import freeze
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
@@ -31,16 +32,18 @@ FAULTS = {
     "pause": 2,
     "cancel": 0.5,
     "rewind": 1.5,
-    "fork": 0.5,
+    "fork": 0.7,
 }
 """How often each is chosen. Each has a method of `Simulation`, which says whether it struck."""
 
 MOST_FAULTS = 16
-MOST_EVENTS = 10_000
+MOST_EVENTS = 30_000
 """After the last fault. A run that needs more is going round in circles."""
 
 _SETS_IN_A_FIXED_ORDER = patch.object(stored.Call, "__hash__", lambda call: call.number)
 """Otherwise a set of calls is ordered by their addresses in memory, which no seed repeats."""
+_NO_FILES_IN_PREVIEWS = patch.object(rewinding, "file_changes", lambda *_: [])
+"""The simulated store has no blobs to compare."""
 
 
 class Simulation:
@@ -65,7 +68,7 @@ class Simulation:
         stay = {"STAY_MIN_CALLS": self.random.choice((1, 100)), "STAY_PER_CALL_S": 0.5}
         self.create("run", program or Generator(self.random).program())
         try:
-            with patch.multiple(scheduler, **stay), _SETS_IN_A_FIXED_ORDER:
+            with patch.multiple(scheduler, **stay), _SETS_IN_A_FIXED_ORDER, _NO_FILES_IN_PREVIEWS:
                 self._inject_faults()
                 self._advance(MOST_EVENTS)
             self.model.finished({id: run.status for id, run in self.store.runs.items()})
@@ -84,7 +87,8 @@ class Simulation:
             run = random.choice([run for run in runs if run.lease] or runs)
             if random.random() < 0.2 and goes_on:
                 self._person.signal(run)
-            [kind] = random.choices([*FAULTS], [*FAULTS.values()]) if goes_on else ["rewind"]
+            kinds = [*FAULTS] if goes_on else ["rewind", "fork"]
+            [kind] = random.choices(kinds, [FAULTS[kind] for kind in kinds])
             if getattr(self, "_" + kind.replace(" ", "_"))(run):
                 self._count(kind, run)
 
@@ -108,9 +112,10 @@ class Simulation:
     def new_name(self):
         return f"n{next(self._names)}"
 
-    def create(self, id, program, parent=None):
+    def create(self, id, program, parent=None, inherited=()):
         budget = {"coins": program.budget} if program.budget else None
-        self.store.create(id, program, Created(name="task", parent=parent, budget=budget))
+        created = Created(name="task", value=freeze(0), parent=parent, budget=budget)
+        self.store.create(id, program, created, inherited)
 
     # The fleet.
 
@@ -169,7 +174,8 @@ class Simulation:
         if execution.lease is not run.lease:
             return None
         self._reworded.discard(run.id)
-        calls = [node for node in run.program.body if isinstance(node, Call)]
+        body = run.program.in_generation(execution.generation).body
+        calls = [node for node in body if isinstance(node, Call)]
         sites = [call.site for call in calls if call.has_own_name and seen.known(call.site)]
         if run.id not in self._to_reword or seen.cancelled or not sites:
             return None
@@ -237,8 +243,12 @@ class Simulation:
         return True
 
     def _rewind_request(self, run):
+        """Chooses a checkpoint, and looks at the preview as a person would."""
         to = self.random.randint(0, run.checkpoint)
-        return rewinding.rewind_request(self.store, run, to, note=None, undo=False)
+        request = rewinding.rewind_request(self.store, run, to, note=None, undo=False)
+        preview = rewinding.preview(self.store, run, self.store.report(run), request)
+        self.model.previewed(run.id, to, {effect.key for effect in preview.effects})
+        return request
 
 
 class Totals(NamedTuple):

@@ -6,8 +6,9 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from outlast.state import inheritance
 from outlast.state.data import pack, thaw, unpack
-from outlast.state.entries import Result, Rewound, call_of
+from outlast.state.entries import Continued, Result, Rewound, call_of
 from outlast.state.errors import LeaseLost
 from outlast.state.history import History
 from outlast.state.limits import ExhaustedBudget, Limits
@@ -17,6 +18,7 @@ from outlast.state.stored_entries import from_stored, packed_meta
 
 LATENCIES = (0.0002, 0.0002, 0.002, 0.02)
 RESEND_S = 0.5
+_TURNING_POINTS = ("continued", "rewound")
 
 
 @dataclass(eq=False)
@@ -73,6 +75,7 @@ class Store:
         self._clock, self._random, self._model, self._changed = clock, random, model, changed
         self.runs = {}
         self.snapshots = {}
+        self.blobs = None
         self.lose_next_reply = None
         """Is called if it is set, when a commit or its reply has been lost for that reason."""
         self.inbox = self.families = self
@@ -93,7 +96,20 @@ class Store:
         return [from_stored(*row) for row in self.runs[run.id].rows[after : after + limit]]
 
     def history(self, run, until=None, base=None):
-        return [from_stored(*row) for row in self.runs[run.id].rows[:until]]
+        rows = self.runs[run.id].rows[:until]
+        entries = [from_stored(*row) for row in rows[(base or _base(rows)) - 1 :]]
+        if isinstance(first := entries[0], Continued):
+            carried, signals = first.carried, {}
+            for span in carried.unread:
+                found = _entries(rows[span.first - 1 : span.last], "signal", span.name)
+                signals.setdefault(span.name, []).extend(found)
+            heir = inheritance.heir(epoch=carried.epoch)
+            inherited = self.inherited(run, heir, first.seq) if carried.inherits else ()
+            first.carried = carried._replace(signals=signals, inherited=inherited)
+        return entries
+
+    def inherited(self, run, heir, until=None):
+        return _entries(self.runs[run.id].rows[:until], "inherited", heir)
 
     def checkpoint_seq(self, run, checkpoint):
         return next(row[0] for row in run.rows if row[5] == checkpoint)
@@ -117,24 +133,27 @@ class Store:
     def limits(self, id):
         exhausted = [
             ExhaustedBudget(run.id, unit, run.spent[unit])
-            for run in self._lineage(self.runs[id])
+            for run in self.lineage(self.runs[id])
             for unit, total in run.budget.items()
             if run.spent[unit] >= total
         ]
         return Limits(None, exhausted)
 
-    def _lineage(self, run):
+    def lineage(self, run):
         while run:
             yield run
             run = self.runs.get(run.parent)
 
     # Writing.
 
-    def create(self, id, program, created):
+    def create(self, id, program, created, inherited):
         if id not in self.runs:
             created.seq, created.time, created.checkpoint = 1, self.now(), 0
             run = self.runs[id] = Run(id, program, created.parent, [_row(created)])
             run.budget = dict(created.budget or {})
+            self._extend(run, inherited)
+            if created.parent:
+                self._model.spawned(created.parent, id)
             self._changed(run)
 
     def fork(self, source, id, task, inherited, rewound):
@@ -213,6 +232,8 @@ class Store:
     def _append(self, run, entry, row):
         run.rows.append(row)
         assert entry.seq == run.seq
+        if entry.kind in _TURNING_POINTS:
+            run.shown = None
         if entry.checkpoint is not None:
             run.checkpoint = entry.checkpoint
             value = thaw(entry.value) if isinstance(entry, Result) else None
@@ -220,7 +241,7 @@ class Store:
             self._model.stored(run.id, run.lease, entry.checkpoint, value, to)
         run.budget.update(getattr(entry, "budget", None) or {})
         if spent := getattr(entry, "spent", None):
-            for payer in self._lineage(run):
+            for payer in self.lineage(run):
                 payer.spent.update(spent)
 
     def _set_status(self, run, row):
@@ -228,6 +249,18 @@ class Store:
         run.status, run.wake_at, run.needs_person = row.status, row.wake_at, row.needs_person
         if run.parent and is_news:
             self.post(self.runs[run.parent], Request("child", {"id": run.id}))
+
+
+def _base(rows):
+    for row in reversed(rows):
+        if row[2] in _TURNING_POINTS:
+            entry = from_stored(*row)
+            return entry.base if isinstance(entry, Rewound) else entry.seq
+    return 1
+
+
+def _entries(rows, kind, name):
+    return [from_stored(*row) for row in rows if row[2:4] == (kind, name)]
 
 
 def _row(entry):

@@ -8,7 +8,9 @@ import pytest
 
 from outlast.runtime import journal
 from outlast.runtime.journal import Journal
+from outlast.runtime.requests import rewinding
 from outlast.runtime.scheduling.scheduler import Scheduler
+from outlast.state import inheritance
 from outlast.state.call import Call
 from outlast.state.history import History
 from outlast.state.ledger import Ledger
@@ -53,6 +55,26 @@ DEFECTS = {
         model.EFFECTS,
         journal._how_it_stopped,
         ("may_act=not is_dead", "may_act=False"),
+    ),
+    "continue_with forgets what is left behind in later generations": (
+        model.EFFECTS,
+        inheritance.for_later_generations,
+        ("effect.call.epoch > epoch", "False"),
+    ),
+    "a child that a fork spawns again starts with no ledger": (
+        model.FAMILY,
+        inheritance.for_child,
+        ("latest(entries).values()", "()"),
+    ),
+    "an effect that is left behind answers a call of any generation": (
+        model.FAMILY,
+        Ledger.free,
+        ("e.call.epoch == self.epoch", "True"),
+    ),
+    "a preview leaves out the children's effects": (
+        model.FAMILY,
+        rewinding.preview,
+        ("effects + effects_below", "effects"),
     ),
     "a refused commit counts as durable": (
         model.ONE_WORKER,
