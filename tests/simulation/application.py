@@ -36,9 +36,10 @@ class Application:
         """The call at the site `reworded` gets another argument, as after a careless deploy."""
         self._execution, self._random, self._reworded = execution, random, reworded
         self._model, self._who = model, (execution.run.id, execution.lease)
+        self._program = None
 
     async def task(self, program, generation, context):
-        program = program.in_generation(generation)
+        program = self._program = program.in_generation(generation)
         try:
             path = await self._sequence(program.body, context, 0)
             if generation + 1 < program.generations:
@@ -52,6 +53,10 @@ class Application:
     async def _sequence(self, nodes, context, path):
         for node in nodes:
             match node:
+                case Call(ignored=True):
+                    if not node.dropped and (not node.patched or self._is_patched(node, context)):
+                        await self._call(node, context, path)
+                    continue
                 case Call(child=None):
                     seen = await self._call(node, context, path)
                 case Call():
@@ -66,6 +71,12 @@ class Application:
                     seen = await self._branches(node, context, path)
             path = zlib.crc32(repr(seen).encode(), path)
         return path
+
+    def _is_patched(self, node, context):
+        answer = self._execution.patched(context, node.declared.name)
+        if self._execution.scheduler.ending is None:
+            self._model.patched(*self._who, node, answer, self._program)
+        return answer
 
     async def _pause(self, context, seconds):
         if context.blocking:
@@ -135,6 +146,8 @@ class Application:
     async def _body(self, node, argument, cleanup, context):
         execution, declared = self._execution, node.declared
         token = self._model.began(*self._who, node, argument, cleanup=cleanup)
+        if node.is_added and declared.kind == "effect":
+            self._model.began_added_effect(*self._who, node, self._program)
         if node.child:
             return execution.spawn(context.frame, node.child_name, node.child)
         execution.spend(context.frame)

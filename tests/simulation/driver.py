@@ -88,6 +88,7 @@ class Execution:
         self.lease = self._store.claim(run, simulation.new_name(), self.process, interruption)
         self.now = self.monotonic = self._store.now
         self.grace = self._random.choice((0.01, 0.5, 5))
+        self.program = run.program
         self.scheduler = self._root = self.files = None
         self._announcing = False
         self._unwinding = Future(self.loop)
@@ -164,11 +165,11 @@ class Execution:
         return endings.beginning(self.history, self.now(), self.lease.worker, command="run")
 
     async def _run_task(self):
-        program, simulation = self.run.program, self._simulation
-        application = Application(self, simulation.model, self._random, simulation.reworded(self))
-        task = partial(application.task, program, self.generation)
+        self.program, reworded = self._simulation.code_for(self)
+        application = Application(self, self._simulation.model, self._random, reworded)
+        task = partial(application.task, self.program, self.generation)
         try:
-            if program.is_async:
+            if self.program.is_async:
                 value = await task(Context(self.frame, self.loop))
             else:
                 value = await self._in_thread(task)
@@ -193,6 +194,7 @@ class Execution:
     # Events from the worker.
 
     def report(self, event, *args):
+        self._simulation.reporting = self
         answer = event(*args)
         while actions := self.scheduler.take_actions():
             for action in actions:
@@ -240,6 +242,9 @@ class Execution:
         continued = entries.Continued(name="task", value=freeze(generation))
         self.report(self.scheduler.task_ended, continued)
 
+    def patched(self, context, name):
+        return self.report(self.scheduler.patched, context.frame, context.scope, name)
+
     def new_key(self, call):
         return self._simulation.new_name()
 
@@ -281,8 +286,8 @@ class Execution:
     def _has_diverged_at(self, call):
         ending = self.scheduler.ending
         diverged = isinstance(ending, entries.Parked) and ending.divergence
-        changed = self._simulation.ran_changed_code(self.run)
-        return diverged and diverged.asked.name == call.definition.name and not changed
+        careless = self._simulation.ran_careless_code(self.run)
+        return diverged and diverged.asked.name == call.definition.name and not careless
 
     def passed_over(self, call):
         """The latest cancellation without which an older record would have come before this one."""
@@ -481,6 +486,7 @@ def _definition(declared):
         idempotent=declared.idempotent,
         reconcile=_signature if declared.reconcile else None,
         in_doubt=declared.in_doubt,
+        spawns=kind == "spawn",
         waits=kind not in ("step", "effect", "spawn"),
     )
 

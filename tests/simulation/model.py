@@ -16,6 +16,7 @@ ONE_WORKER = "4: one worker commits at a time"
 NOT_STUCK = "5: no run is lost or stuck"
 SAME_PATH = "replay takes the same path"
 FAMILY = "an effect that is left behind anywhere in the family is listed, and answers one call"
+DEPLOYS = "new code's effect is sent for every new turn, and for no past one"
 
 
 class Violation(BaseException):
@@ -82,6 +83,8 @@ class Run:
         self.branch = {0}
         self.returned = defaultdict(list)
         """By site, on every branch."""
+        self.asked = set()
+        """The sites that any execution has reached, on any branch."""
         self.writes = {}
         """By checkpoint, the token that a workspace step added to the files."""
         self.world = World()
@@ -191,9 +194,23 @@ class Model:
         """A task that is `leaving` its worker may take any path, since its calls do not start."""
         run = self.runs[id]
         run.world.sites[call.generation, call.declared.name].add(call.site)
+        run.asked.add(call.site)
         known = run.known(call.site)
         if known and execution is run.holder and known.argument != argument and not leaving:
             raise Violation(SAME_PATH, f"{id} reached site {call.site} by another path.")
+
+    def patched(self, id, execution, call, answer, program):
+        """`patched` has said whether to make this call."""
+        run, what = self.runs[id], f"Site {call.site} of {id} was skipped"
+        if answer or execution is not run.holder:
+            return
+        if run.known(call.site):
+            raise Violation(SAME_PATH, f"{what}, though it has been made.")
+        # Nothing in a journal says whether a step that is gone came before this point or after it.
+        dropped = (node for node in program.body if getattr(node, "dropped", False))
+        beyond = {other.site for other in (*program.calls_after(call.site), *dropped)}
+        if not (beyond & run.asked or run.cancelled):
+            raise Violation(DEPLOYS, f"{what}, though no code had gone past it.")
 
     def given(self, id, execution, call, argument, outcome, checkpoint, *, at_top, needs):
         """A call has ended for its caller, which is the task itself if `at_top`.
@@ -220,7 +237,7 @@ class Model:
             run.returned[call.site].append(
                 Returned(argument, outcome, max(checkpoint, needs, run.rewound), at_top)
             )
-        if at_top and not call.blocking:
+        if at_top and not (call.blocking or call.is_added):
             if checkpoint < self._reached.get(execution, 0):
                 raise Violation(SAME_PATH, f"{what} out of the order of the checkpoints.")
             self._reached[execution] = checkpoint
@@ -264,6 +281,13 @@ class Model:
             self._writers.add(token)
         return token
 
+    def began_added_effect(self, id, execution, call, program):
+        run = self.runs[id]
+        for later in program.calls_after(call.site) if execution is run.holder else ():
+            if not later.ignored and run.known(later.site):
+                what = f"The effect at site {call.site} of {id} started"
+                raise Violation(DEPLOYS, f"{what}, though site {later.site} has returned.")
+
     def read_files(self, id, execution, files):
         run = self.runs[id]
         expected = [token for checkpoint, token in run.writes.items() if checkpoint in run.branch]
@@ -302,7 +326,7 @@ class Model:
     # What a person saw.
 
     def previewed(self, id, to, keys):
-        """The preview of a rewind or a fork to the checkpoint `to` lists effects with these keys."""
+        """The preview of a rewind or a fork to the checkpoint `to` lists these keys."""
         run = self.runs[id]
         kept = set(run.values_up_to(to))
         left = [value for value in run.values_up_to(run.latest) if value not in kept]
@@ -319,9 +343,9 @@ class Model:
     def cancelled(self, id):
         self.runs[id].cancelled = True
 
-    def stopped(self, id, status, reason, *, code_changed):
-        if reason == "diverged" and not code_changed:
-            raise Violation(SAME_PATH, f"{id} is parked as diverged, with unchanged code.")
+    def stopped(self, id, status, reason, *, careless):
+        if reason == "diverged" and not careless:
+            raise Violation(SAME_PATH, f"{id} is parked as diverged, with no careless deploy.")
         if status == "cancelled" and not self.runs[id].cancelled:
             raise Violation(NOT_STUCK, f"{id} is cancelled, though nobody asked for that.")
 

@@ -50,8 +50,8 @@ class Person:
         report = self._store.report(run)
         parked = report.history.parked
         reason = parked.reason if parked and not parked.child else None
-        code_changed = self._simulation.ran_changed_code(run)
-        self._model.stopped(run.id, run.status, reason, code_changed=code_changed)
+        careless = self._simulation.ran_careless_code(run)
+        self._model.stopped(run.id, run.status, reason, careless=careless)
         if parked and parked.child and not parked.child.startswith(f"{run.id}/"):
             # A child tells only its own parent that it has moved on, and not that run's forks.
             self.ask(run, Request("resume", {}))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 DURATIONS = (0, 0, 0.001, 0.01, 0.05, 0.3, 1.2)
 SITES = 10_000
 """How far apart the sites of one call are, in two generations that run the same code."""
+ADDED = 5_000
+"""The first site of the calls that deploys add."""
 
 
 class Declared(NamedTuple):
@@ -43,6 +45,20 @@ class Call:
     child: "Program | None" = None
     child_stays: bool = False
     """Each generation gives its child the same ID."""
+    ignored: bool = False
+    """No later call's argument depends on its outcome."""
+    dropped: bool = False
+    """A deploy has taken it out. It stays in the program only to mark its place."""
+    patched: bool = False
+    """It is made only if `patched`, asked with its name, says so."""
+
+    @property
+    def is_added(self):
+        return self.site % SITES >= ADDED and self.site > 0
+
+    @property
+    def is_droppable(self):
+        return self.ignored and self.declared.kind == "step" and not self.dropped
 
     @property
     def generation(self):
@@ -95,6 +111,30 @@ class Program:
         """The same calls, at sites of their own."""
         offset = number * SITES
         return replace(self, body=_moved(self.body, offset), cleanup=_moved(self.cleanup, offset))
+
+    def calls_after(self, site):
+        """The calls that follow the outermost construct around this site."""
+        for position, node in enumerate(self.body):
+            if any(call.site == site for call in calls_in([node])):
+                return [*calls_in(self.body[position + 1 :])]
+        raise LookupError(site)
+
+    def defined_names(self):
+        calls = calls_in(self.body + self.cleanup)
+        return {call.declared.name for call in calls if not call.dropped}
+
+
+def calls_in(nodes):
+    """The calls among these nodes and inside them, but not those of children."""
+    for node in nodes:
+        match node:
+            case Call():
+                yield node
+                yield from calls_in(node.body)
+            case Timeout():
+                yield from calls_in([node.call])
+            case Branches():
+                yield from calls_in(itertools.chain(*node.branches))
 
 
 def _moved(part, offset):
@@ -155,6 +195,7 @@ class Generator:
         is_outermost = not (place.in_call or place.in_branch or self._depth)
         weights = {
             self._step: 5,
+            self._ignored_step: 3 * (not (place.in_call or place.in_branch)),
             self._effect: 4,
             self._equal_call: 2,
             self._wait: 2,
@@ -201,6 +242,10 @@ class Generator:
     def _step(self, place):
         call = self._allowing_files(self._call(place, "step"), place, 0.35)
         return self._with_body(replace(call, follows_path=not place.in_call), place)
+
+    def _ignored_step(self, place):
+        """A plain step that a deploy may drop or rename."""
+        return replace(self._call(place, "step"), ignored=True, caught=True)
 
     def _effect(self, place):
         kinds = ({}, {"idempotent": True}, {"reconcile": True}, {"in_doubt": "raise"})
@@ -258,6 +303,7 @@ def _lines(nodes, depth):
                 options |= {"seconds": node.seconds, "failure_rate": node.failure_rate}
                 words = " ".join(f"{name}={value}" for name, value in options.items() if value != 0)
                 words += " def" * node.blocking + " uncaught" * (not node.caught)
+                words += " dropped" * node.dropped + " if patched" * node.patched
                 yield f"{indent}{node.site}: {declared.name} {words}"
                 yield from _lines(node.body, depth + 1)
             case Timeout():

@@ -8,16 +8,17 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from outlast.runtime.requests import rewinding
-from outlast.runtime.scheduling import scheduler
+from outlast.runtime.scheduling import past, scheduler
 from outlast.state import call as stored
 from outlast.state.data import freeze
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
+from tests.simulation.deploys import Deploy
 from tests.simulation.driver import LEASE_S, Execution, KnownLimit
 from tests.simulation.model import Model, Violation
 from tests.simulation.person import Person
-from tests.simulation.programs import Call, Generator
+from tests.simulation.programs import SITES, Call, Generator
 from tests.simulation.store import Store
 from tests.simulation.tasks import Clock
 
@@ -28,7 +29,9 @@ FAULTS = {
     "expired lease": 3,
     "freeze": 3,
     "drain": 3,
-    "changed code": 0.5,
+    "harmless deploy": 2,
+    "reworded call": 0.5,
+    "effect in the past": 0.7,
     "pause": 2,
     "cancel": 0.5,
     "rewind": 1.5,
@@ -60,7 +63,9 @@ class Simulation:
         self._names = itertools.count(1)
         self._executions = {}
         """By lease, those whose processes are alive."""
-        self._to_reword, self._reworded = set(), set()
+        self.reporting = None
+        """The execution whose scheduler is at work."""
+        self._careless_deploys, self._ran_careless_code = {}, set()
 
     def run(self, program=None):
         """Runs this program, or a generated one. Raises `Violation` if a guarantee is broken."""
@@ -68,7 +73,12 @@ class Simulation:
         stay = {"STAY_MIN_CALLS": self.random.choice((1, 100)), "STAY_PER_CALL_S": 0.5}
         self.create("run", program or Generator(self.random).program())
         try:
-            with patch.multiple(scheduler, **stay), _SETS_IN_A_FIXED_ORDER, _NO_FILES_IN_PREVIEWS:
+            with (
+                patch.multiple(scheduler, **stay),
+                patch.object(past, "defined_names", self._defined_names),
+                _SETS_IN_A_FIXED_ORDER,
+                _NO_FILES_IN_PREVIEWS,
+            ):
                 self._inject_faults()
                 self._advance(MOST_EVENTS)
             self.model.finished({id: run.status for id, run in self.store.runs.items()})
@@ -87,7 +97,7 @@ class Simulation:
             run = random.choice([run for run in runs if run.lease] or runs)
             if random.random() < 0.2 and goes_on:
                 self._person.signal(run)
-            kinds = [*FAULTS] if goes_on else ["rewind", "fork"]
+            kinds = [*FAULTS] if goes_on else ["rewind", "fork", "harmless deploy"]
             [kind] = random.choices(kinds, [FAULTS[kind] for kind in kinds])
             if getattr(self, "_" + kind.replace(" ", "_"))(run):
                 self._count(kind, run)
@@ -167,25 +177,42 @@ class Simulation:
     def has_stale_workers(self, run):
         return any(e.run is run and e.lease is not run.lease for e in self._executions.values())
 
-    def reworded(self, execution):
-        """The site that an execution's code has changed, if any. The task has passed it before."""
-        run = execution.run
-        seen = self.model.runs[run.id]
-        if execution.lease is not run.lease:
-            return None
-        self._reworded.discard(run.id)
-        body = run.program.in_generation(execution.generation).body
-        calls = [node for node in body if isinstance(node, Call)]
-        sites = [call.site for call in calls if call.has_own_name and seen.known(call.site)]
-        if run.id not in self._to_reword or seen.cancelled or not sites:
-            return None
-        self._to_reword.remove(run.id)
-        self._reworded.add(run.id)
-        self._count("changed code", run)
-        return self.random.choice(sites)
+    # The code that workers have.
 
-    def ran_changed_code(self, run):
-        return run.id in self._reworded
+    def code_for(self, execution):
+        """An execution's program, and the site whose argument it has reworded, if any.
+
+        A careless deploy changes what the task has already passed, and lasts for one execution.
+        """
+        run = execution.run
+        if execution.lease is run.lease:
+            self._ran_careless_code.discard(run.id)
+            kind = self._careless_deploys.get(run.id)
+            if kind and (code := self._careless_code(kind, run, execution.generation)):
+                del self._careless_deploys[run.id]
+                self._ran_careless_code.add(run.id)
+                self._count(kind, run)
+                return code
+        return run.program, None
+
+    def _careless_code(self, kind, run, generation):
+        seen, offset = self.model.runs[run.id], generation * SITES
+        if seen.cancelled:
+            return None
+        if kind == "effect in the past":
+            deploy = Deploy(run.program, self.random)
+            program = deploy.effect_in_the_past(lambda site: seen.known(site + offset))
+            return program and (program, None)
+        calls = [node for node in run.program.body if isinstance(node, Call) and not node.ignored]
+        sites = [call.site + offset for call in calls if call.has_own_name]
+        sites = [site for site in sites if seen.known(site)]
+        return sites and (run.program, self.random.choice(sites))
+
+    def ran_careless_code(self, run):
+        return run.id in self._ran_careless_code
+
+    def _defined_names(self):
+        return self.reporting.program.defined_names()
 
     # Faults.
 
@@ -222,14 +249,23 @@ class Simulation:
             execution.process.after(0, execution.drain)
         return is_executing
 
-    def _changed_code(self, run):
-        self._to_reword.add(run.id)
+    def _harmless_deploy(self, run):
+        if program := Deploy(run.program, self.random).harmless():
+            run.program = program
+            self._drain(run)
+        return program
+
+    def _reworded_call(self, run):
+        self._careless_deploys[run.id] = "reworded call"
+
+    def _effect_in_the_past(self, run):
+        self._careless_deploys[run.id] = "effect in the past"
 
     def _pause(self, run):
         return self._person.ask(run, Request("pause", {}))
 
     def _cancel(self, run):
-        return not self.ran_changed_code(run) and self._person.cancel(run)
+        return not self.ran_careless_code(run) and self._person.cancel(run)
 
     def _rewind(self, run):
         return self._person.ask(run, self._rewind_request(run))

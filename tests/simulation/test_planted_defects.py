@@ -9,6 +9,7 @@ import pytest
 from outlast.runtime import journal
 from outlast.runtime.journal import Journal
 from outlast.runtime.requests import rewinding
+from outlast.runtime.scheduling.past import Past
 from outlast.runtime.scheduling.scheduler import Scheduler
 from outlast.state import inheritance
 from outlast.state.call import Call
@@ -75,6 +76,21 @@ DEFECTS = {
         model.FAMILY,
         rewinding.preview,
         ("effects + effects_below", "effects"),
+    ),
+    "a new effect is not held while replay is in its past": (
+        model.DEPLOYS,
+        Past.holds_effects,
+        ("return any(self.ahead_of(seq))", "return False"),
+    ),
+    "patched is True for turns that are over": (
+        model.SAME_PATH,
+        Scheduler.patched,
+        ("answer = not any(", "answer = True or any("),
+    ),
+    "patched is False in any run that has been resumed": (
+        model.DEPLOYS,
+        Scheduler.patched,
+        ("answer = not any(", "answer = not frame.past and not any("),
     ),
     "a refused commit counts as durable": (
         model.ONE_WORKER,
