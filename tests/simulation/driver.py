@@ -13,11 +13,12 @@ from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.retry import Retry
 from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox, answer_requests
+from outlast.runtime.requests.descendants import copies_for_child
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
 from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork, State, Wait
 from outlast.runtime.scheduling.scheduler import Phase, Scheduler
-from outlast.state import entries, inheritance
+from outlast.state import entries
 from outlast.state.data import freeze, thaw
 from outlast.state.errors import LeaseLost
 from outlast.state.snapshot import Snapshot
@@ -325,9 +326,8 @@ class Execution:
         self.scheduler.spend(frame.owner, {"coins": 1})
 
     def spawn(self, frame, name, program):
-        id, heir = f"{self.run.id}/{name}", inheritance.heir((name,))
-        kept = self._store.inherited(self.run, heir) if self.history.inherits else ()
-        inherited = inheritance.for_child(kept)
+        id = f"{self.run.id}/{name}"
+        inherited = copies_for_child(self._store, self.run, self.history, name)
         frame.writes = [partial(self._simulation.create, id, program, self.run.id, inherited)]
         return id
 

@@ -345,8 +345,11 @@ class Carried(NamedTuple):
     0.1.0 has no ranges, and holds copies here."""
     events: "Sequence[Event]" = ()
     """The latest event of each name."""
-    inherits: bool = False
-    """The run is a fork, or has `Inherited` entries earlier in its journal."""
+    inherits: bool | None = False
+    """The run is a fork, or has `Inherited` entries earlier in its journal. None if this was
+    written by 0.1.0, which copied no effects."""
+    uncopied_forks: Sequence[tuple[str, float]] = ()
+    """As in `History`."""
     inherited: "Sequence[Inherited]" = ()
     """Those for this generation, once `Store.history` has read them."""
 
@@ -376,6 +379,8 @@ class Rewound(StatusEntry):
     uid: str | None = None
     """For a fork, which needs a working copy of its own."""
     fork_of: str | None = None
+    has_copies: bool = False
+    """The fork has copied the ledgers of its source's descendants, which 0.1.0 did not do."""
 
 
 @dataclass(slots=True, kw_only=True)

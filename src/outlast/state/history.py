@@ -75,7 +75,7 @@ class History:
         "every_call", "expected", "half_done", "has_begun", "idle", "inherited", "inherits",
         "latest", "ledger", "left_commands", "open", "patches", "recoveries",
         "reopened_at", "rewinds", "rival_since", "settings", "signals", "snapshot", "spent",
-        "status_entry", "stop", "suspect", "uid", "word_of_children",
+        "status_entry", "stop", "suspect", "uid", "uncopied_forks", "word_of_children",
     )  # fmt: skip
 
     def __init__(self, entries: Sequence[Entry]) -> None:
@@ -104,6 +104,8 @@ class History:
         """The latest copy of each effect among the entries that were read."""
         self.inherits = False
         """The run is a fork, or has `Inherited` entries, which may come before `base`."""
+        self.uncopied_forks: Sequence[tuple[str, float]] = ()
+        """The source and the time of each fork that 0.1.0 made, without its children's ledgers."""
         self.every_call: dict[int, Call] = {}
         """The calls by number, with those that a rewind has left behind."""
         self.events: dict[str, Event] = {}
@@ -170,7 +172,7 @@ class History:
 
         Returns the entries to append first. Only the first `continue_with` after a rewind has any.
         """
-        effects = self.ledger.entries.values()
+        effects = self.ledger.every.values()
         copies = inheritance.for_later_generations(effects, self.epoch, self.inherited)
         continued.goal, continued.constraints = self.created.goal, self.created.constraints
         continued.snapshot, continued.uid = self.snapshot, self.uid
@@ -182,6 +184,7 @@ class History:
             unread=self.signals.ranges(),
             events=[Event(name=event.name, value=event.value) for event in self.events.values()],
             inherits=self.inherits or bool(copies),
+            uncopied_forks=self.uncopied_forks,
         )
         return copies
 
@@ -311,9 +314,10 @@ class History:
         self.budget, self.spent = dict(carried.budget), dict(carried.spent)
         if not self.entries:  # Otherwise the fold has come past these entries themselves.
             self.signals = Signals.carried_by(carried)
+            self.uncopied_forks = carried.uncopied_forks
             for copy in carried.inherited:
                 self._inherit(copy)
-        self.inherits |= carried.inherits
+        self.inherits |= bool(carried.inherits)
         self.ledger.begin_generation(carried.epoch)
         self.word_of_children = {}
         self.events = {event.name: event for event in carried.events}
@@ -323,7 +327,9 @@ class History:
         self.rewinds.append(entry)
         self.uid = entry.uid or self.uid
         self.events = {event.name: event for event in thaw_events(entry.value)}
-        self.inherits |= entry.fork_of is not None
+        if entry.fork_of:
+            forks = [*self.uncopied_forks, (entry.fork_of, entry.time)]
+            self.inherits, self.uncopied_forks = True, () if entry.has_copies else forks
         self._generations.turn(entry)
         self.ledger.note_rewind()
         # The branch that was left may have continued with another task.

@@ -154,8 +154,9 @@ def _read_carried(data: dict[str, Any]) -> Carried:
     for name, value, seq in data["signals"]:
         copies.setdefault(name, []).append(Signal(name=name, value=value, seq=seq))
     events = [Event(name=name, value=value) for name, value in data["events"]]
-    inherits = bool(data.get("inherits"))
-    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, inherits)
+    inherits = bool(data["inherits"]) if "inherits" in data else None
+    forks = [(str(source), float(time)) for source, time in data.get("uncopied_forks", ())]
+    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, inherits, forks)
 
 
 def _write_carried(carried: Carried) -> dict[str, Any]:
@@ -166,7 +167,8 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
         "signals": [[signal.name, signal.value, signal.seq] for signal in copies],
         "events": [[event.name, event.value] for event in carried.events],
         **({"unread": carried.unread} if carried.unread else {}),
-        **({"inherits": True} if carried.inherits else {}),
+        **({} if carried.inherits is None else {"inherits": carried.inherits}),
+        **({"uncopied_forks": carried.uncopied_forks} if carried.uncopied_forks else {}),
     }
 
 
@@ -183,7 +185,7 @@ _PLAIN_FIELDS = {
     str | bool: "undo",
     bytes: "digest",
     bytes | None: "arguments",
-    bool: "answer by_cancel by_person in_past may_act network reopened unordered",
+    bool: "answer by_cancel by_person has_copies in_past may_act network reopened unordered",
     int: "attempt base epoch from_checkpoint request to to_seq",
     int | None: "of",
     int | float: "after ago at deadline seen_at",

@@ -148,6 +148,9 @@ class Store:
         rows = self.database.read("history", run=run.key, base=base, until=until)
         entries = [from_row(run.id, row) for row in rows]
         if entries and isinstance(first := entries[0], Continued):
+            if first.carried.inherits is None and self.rewinds(run, until=base):
+                # What those left behind in later generations has not been copied forward.
+                return self.history(run, until, base=1)
             self._backlogs.load(run, first)
             if first.carried.inherits:
                 copies = self.inherited(run, inheritance.heir(epoch=first.carried.epoch), base)
@@ -160,8 +163,8 @@ class Store:
         entries = (from_row(run.id, row) for row in rows)
         return [entry for entry in entries if isinstance(entry, Inherited)]
 
-    def rewinds(self, run: RunRow) -> list[Entry]:
-        rows = self.database.read("rewinds", run=run.key, until=run.seq)
+    def rewinds(self, run: RunRow, until: int | None = None) -> list[Entry]:
+        rows = self.database.read("rewinds", run=run.key, until=until or run.seq)
         return [from_row(run.id, row) for row in rows]
 
     def _base(self, run: RunRow, until: int) -> int:

@@ -5,12 +5,15 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
+from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
 import outlast
 from outlast import sync
 from outlast.runtime.settings import Settings
+from outlast.state.history import History
 from outlast.store.store import Store
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -344,6 +347,53 @@ def test_what_a_forks_child_has_undone_is_new_in_the_next_fork(shop, here):
 
     assert shop.listed(0, "rf") == [("rf/child", "b")]
     assert shop.again("fork", 0, "rf") == ["receipt 2"]
+
+
+# Rewinds and forks that the first release made.
+
+
+@contextmanager
+def copying_nothing(monkeypatch):
+    """Writes `continued` entries and forks as 0.1.0 did."""
+    carry_over, fork = History.carry_over, Store.fork
+
+    def carry_over_then(history, continued):
+        carry_over(history, continued)
+        continued.carried = continued.carried._replace(inherits=None)
+        return []
+
+    def fork_then(store, run, id, task, _, rewound):
+        return fork(store, run, id, task, [], replace(rewound, has_copies=False))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(History, "carry_over", carry_over_then)
+        patch.setattr(Store, "fork", fork_then)
+        yield
+
+
+@pytest.mark.parametrize("then", ["resume", "fork"])
+@both
+def test_a_rewind_or_fork_by_the_first_release_pays_nothing_more(shop, monkeypatch, verb, then):
+    id, stops = "r" if verb == "rewind" else "copy", []
+
+    def quote(order):
+        if order in stops:
+            raise ValueError("The upgrade comes here.")
+        return order
+
+    shop.quote = outlast.step(quote)
+    with copying_nothing(monkeypatch):
+        receipts = shop.first(*generations(["a"], ["b"], ["c"], TREE))
+        paid = [*shop.paid]
+        shop.here.do(verb, 0, *[id] * (verb == "fork"))
+        stops.append("b")
+        with pytest.raises(ValueError, match="upgrade"):
+            shop.run(id)
+    stops.clear()
+
+    assert Counter(order for _, order in shop.listed(0, id)) == Counter(paid)
+    assert (shop.run(id) if then == "resume" else shop.again("fork", 0, id)) == receipts
+    assert shop.paid == paid
 
 
 # What a person is shown.

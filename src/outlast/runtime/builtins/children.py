@@ -12,10 +12,9 @@ from outlast.runtime.declaring.definition import Definition, digest
 from outlast.runtime.declaring.function import Function, checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
-from outlast.runtime.requests.descendants import SPAWN
+from outlast.runtime.requests.descendants import SPAWN, copies_for_child
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.runtime.settings import Place
-from outlast.state import inheritance
 from outlast.state.entries import Created, Inherited
 from outlast.state.errors import UsageError
 
@@ -78,11 +77,11 @@ async def _spawn(
     created.parent = parent
     inherited: list[Inherited] = []
     if execution.history.inherits:
-        heir = inheritance.heir((child_name,))
-        inherited = await execution.use_store(partial(store.inherited, run, heir))
+        read = partial(copies_for_child, store, run, execution.history, child_name)
+        inherited = await execution.use_store(read)
     make = partial(new_run, store, settings, id, created, options)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
-    frame.writes = [child._replace(inherited=inheritance.for_child(inherited))]
+    frame.writes = [child._replace(inherited=inherited)]
     return id
 
 

@@ -4,7 +4,7 @@ A fork has two kinds of children. It *shares* those that its source had spawned 
 and has its own from then on.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from outlast.state import inheritance
@@ -71,17 +71,44 @@ def shared(store: Store, id: str, history: History) -> Iterator[Descendant]:
     for spawn in dict.fromkeys(spawns(id, history)):
         if spawn.present and spawn.forked_at is not None:
             child = store.run(f"{spawn.parent}/{spawn.name}")
-            # The ID may have been removed, and given to a run that has nothing to do with this.
-            if child and store.entries(child, 0, 1)[0].time <= spawn.forked_at:
+            if child and _existed_at(store, child, spawn.forked_at):
                 yield from _with_descendants(store, child, (spawn.name,))
+
+
+def uncopied(
+    store: Store, history: History, names: Collection[str] | None = None
+) -> Iterator[Descendant]:
+    """For a fork that 0.1.0 made, its sources' children, or some of them, and their descendants."""
+    for source, forked_at in history.uncopied_forks:
+        for name, child in _children(store, source, names):
+            if _existed_at(store, child, forked_at):
+                yield from _with_descendants(store, child, (name,))
+
+
+def copies_for_child(store: Store, run: RunRow, history: History, name: str) -> list[Inherited]:
+    """The entries that the journal of a run's new child starts with."""
+    copies = store.inherited(run, inheritance.heir((name,)))
+    for descendant in uncopied(store, history, [name]):
+        copies += descendant.copies()
+    return inheritance.for_child(copies)
 
 
 def own(store: Store, id: str, names: Iterable[str] | None = None) -> Iterator[Descendant]:
     """The run's own children, or only those with these names, and their descendants."""
+    for name, child in _children(store, id, names):
+        yield from _with_descendants(store, child, (name,))
+
+
+def _children(store: Store, id: str, names: Iterable[str] | None) -> Iterator[tuple[str, RunRow]]:
     ids = store.families.children(id) if names is None else [f"{id}/{n}" for n in sorted(names)]
     for child in map(store.run, ids):
         if child and child.parent == id:
-            yield from _with_descendants(store, child, (child.id[len(id) + 1 :],))
+            yield child.id[len(id) + 1 :], child
+
+
+def _existed_at(store: Store, run: RunRow, time: float) -> bool:
+    """An ID may have been removed since, and given to a run that has nothing to do with a fork."""
+    return store.entries(run, 0, 1)[0].time <= time
 
 
 def _with_descendants(store: Store, run: RunRow, path: Path) -> Iterator[Descendant]:

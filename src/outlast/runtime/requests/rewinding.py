@@ -1,6 +1,7 @@
 """Takes a run back to a checkpoint, in place or as a new run."""
 
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from outlast.runtime.requests import controls, descendants
+from outlast.runtime.requests.descendants import Descendant
 from outlast.runtime.requests.diff import FileChange, file_changes
 from outlast.runtime.requests.reports import history_at, load_older_entries
 from outlast.state import inheritance
@@ -83,7 +85,8 @@ def _left_behind_by_descendants(
     names = descendants.names_left_behind(now.id, after)
     copies, commands = dict(after.inherited), []
     shared = (one for one in descendants.shared(store, now.id, now.history) if one.path[0] in names)
-    for descendant in chain(shared, descendants.own(store, now.id, names)):
+    uncopied = descendants.uncopied(store, now.history, names)
+    for descendant in _once_each(uncopied, shared, descendants.own(store, now.id, names)):
         copies |= inheritance.latest(descendant.copies())
         commands += descendant.network_commands()
     left = (copy for copy in copies.values() if copy.path and copy.path[0] in names)
@@ -122,15 +125,26 @@ def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> N
     load_older_entries(store, run, history, request.arguments["seq"])
     _refuse_if_unsettled(now, "forked", now.id, history)
     copies: dict[tuple[Path, str], Inherited] = {}
-    family = chain(descendants.shared(store, now.id, history), descendants.own(store, now.id))
-    for descendant in family:
+    for descendant in _once_each(
+        descendants.uncopied(store, history),
+        descendants.shared(store, now.id, history),
+        descendants.own(store, now.id),
+    ):
         _refuse_if_unsettled(now, "forked", descendant.id, descendant.history)
         copies |= inheritance.latest(descendant.copies())
     news = [copy for copy in copies.values() if inheritance.is_news(copy, history.inherited)]
     entry = _rewound_entry(now, request)
-    entry.uid, entry.fork_of = secrets.token_hex(16), now.id
+    entry.uid, entry.fork_of, entry.has_copies = secrets.token_hex(16), now.id, True
     task = History([*history.entries, entry]).created.name
     store.fork(run, id, task, news, entry).result()
+
+
+def _once_each(*groups: Iterable[Descendant]) -> Iterator[Descendant]:
+    seen: set[str] = set()
+    for descendant in chain(*groups):
+        if descendant.id not in seen:
+            seen.add(descendant.id)
+            yield descendant
 
 
 def _refuse_if_unsettled(now: Report, action: str, id: str, history: History) -> None:
