@@ -139,6 +139,8 @@ class Application:
     def _given(self, node, argument, context, call, how, value):
         if call.given_at is not None and node.site != self._reworded:
             facts = node, argument, (how, value), call.given_at
+            if node.is_added and how == "cancelled":
+                self._model.in_the_present(*self._who, node, self._program, "took the cancel")
             at_top, needs = context.frame.owner is None, self._execution.passed_over(call)
             self._model.given(*self._who, *facts, at_top=at_top, needs=needs)
         return how, value
@@ -147,7 +149,7 @@ class Application:
         execution, declared = self._execution, node.declared
         token = self._model.began(*self._who, node, argument, cleanup=cleanup)
         if node.is_added and declared.kind == "effect":
-            self._model.began_added_effect(*self._who, node, self._program)
+            self._model.in_the_present(*self._who, node, self._program, "started")
         if node.child:
             return execution.spawn(context.frame, node.child_name, node.child)
         execution.spend(context.frame)

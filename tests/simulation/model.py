@@ -16,7 +16,7 @@ ONE_WORKER = "4: one worker commits at a time"
 NOT_STUCK = "5: no run is lost or stuck"
 SAME_PATH = "replay takes the same path"
 FAMILY = "an effect that is left behind anywhere in the family is listed, and answers one call"
-DEPLOYS = "new code's effect is sent for every new turn, and for no past one"
+DEPLOYS = "new code acts on every new turn, and on no past one"
 
 
 class Violation(BaseException):
@@ -92,6 +92,8 @@ class Run:
         self.worlds_below = defaultdict(World)
         """By role, the world that a descendant starts with when the run spawns it."""
         self.cancelled = False
+        self.has_new_code = False
+        """Replay gives up the recorded order once it has waited for a step that has changed."""
 
     def known(self, site):
         return next((r for r in self.returned.get(site, ()) if r.checkpoint in self.branch), None)
@@ -237,7 +239,7 @@ class Model:
             run.returned[call.site].append(
                 Returned(argument, outcome, max(checkpoint, needs, run.rewound), at_top)
             )
-        if at_top and not (call.blocking or call.is_added):
+        if at_top and not (call.blocking or run.has_new_code):
             if checkpoint < self._reached.get(execution, 0):
                 raise Violation(SAME_PATH, f"{what} out of the order of the checkpoints.")
             self._reached[execution] = checkpoint
@@ -281,11 +283,12 @@ class Model:
             self._writers.add(token)
         return token
 
-    def began_added_effect(self, id, execution, call, program):
+    def in_the_present(self, id, execution, call, program, did):
+        """A call that a deploy added has done what it may not do in the run's past."""
         run = self.runs[id]
         for later in program.calls_after(call.site) if execution is run.holder else ():
             if not later.ignored and run.known(later.site):
-                what = f"The effect at site {call.site} of {id} started"
+                what = f"The new call at site {call.site} of {id} {did}"
                 raise Violation(DEPLOYS, f"{what}, though site {later.site} has returned.")
 
     def read_files(self, id, execution, files):
@@ -339,6 +342,9 @@ class Model:
         for sent in wanted:
             if sent.key not in keys:
                 raise Violation(FAMILY, f"A preview of {id} at checkpoint {to} leaves out {sent}.")
+
+    def deployed(self, id):
+        self.runs[id].has_new_code = True
 
     def cancelled(self, id):
         self.runs[id].cancelled = True

@@ -252,6 +252,7 @@ class Simulation:
     def _harmless_deploy(self, run):
         if program := Deploy(run.program, self.random).harmless():
             run.program = program
+            self.model.deployed(run.id)
             self._drain(run)
         return program
 

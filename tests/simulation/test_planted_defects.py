@@ -92,6 +92,11 @@ DEFECTS = {
         Scheduler.patched,
         ("answer = not any(", "answer = not frame.past and not any("),
     ),
+    "a cancel falls on a step that was added in the past": (
+        model.DEPLOYS,
+        Scheduler._ahead_of_added_step,
+        ("past and is_plain", "False and is_plain"),
+    ),
     "a refused commit counts as durable": (
         model.ONE_WORKER,
         Journal._sent,

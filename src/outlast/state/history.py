@@ -287,9 +287,11 @@ class History:
                 self.signals.add(entry)
             case ChildChanged():
                 self.word_of_children[entry.name] = entry.seq
-            case Patched() if present or not entry.answer:
-                # A False is written long after the point that it is about, so no rewind drops it.
+            case Patched() if present:
                 self.patches[entry.digest] = entry.answer
+            case Patched(answer=False):
+                # A False is written long after the point that it is about, so no rewind drops it.
+                self.patches.setdefault(entry.digest, False)
             case HalfDone():
                 self.half_done = entry
             case Idle():

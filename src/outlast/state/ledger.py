@@ -87,6 +87,8 @@ class Ledger:
             effect.off_branch = not present
         if effect.off_branch:
             self._off_branch[key] = effect
+            if entry.effect:  # It may have acted after the present branch left its generation.
+                self.entries[key] = effect
             self.release(effect.call)
 
     def inherit(self, copy: Inherited, call: Call) -> None:

@@ -6,6 +6,7 @@ import gc
 import pytest
 
 import outlast
+from outlast.store.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("impatient")
 
@@ -369,3 +370,66 @@ def test_patched_starts_afresh_with_each_generation(here):
 def test_patched_is_true_in_a_new_run_and_outside_any(here):
     assert here.run(outlast.task(lambda: outlast.patched("p"), name="task")()) is True
     assert outlast.patched("p") is True
+
+
+def test_a_true_holds_on_its_branch_after_another_branch_got_false(here):
+    def version(ask):
+        @outlast.task(name="task")
+        async def task():
+            given = ask()
+            await answer("a")
+            return given
+
+        return task()
+
+    def after_a_rewind(to):
+        here.do("rewind", to)
+        return here.run(version(lambda: outlast.patched("p")))
+
+    here.run(version(lambda: None))
+    on_old_code = here.state().checkpoint
+    assert after_a_rewind(0) is True
+    on_new_code = here.state().checkpoint
+
+    assert after_a_rewind(on_old_code) is False
+    assert after_a_rewind(on_new_code) is True
+
+
+@pytest.mark.parametrize("style", ["async", "def step", "def task"])
+def test_a_cancel_gets_past_added_steps_to_the_clean_up_that_is_due(here, monkeypatch, sent, style):
+    book = outlast.effect(lambda turn: sent.append(f"book {turn}"), name="book")
+    release = outlast.effect(lambda: sent.append("release"), name="release")
+    note = outlast.step(lambda turn: None, name="note")
+
+    def version(is_new):
+        async def in_async():
+            for turn in range(3):
+                if is_new:
+                    note(turn) if style == "def step" else await answer(str(turn))
+                book(turn)
+            here.crash_once()
+            try:
+                await outlast.receive("never")
+            finally:
+                release()
+
+        def in_def():
+            for turn in range(3):
+                if is_new:
+                    note(turn)
+                book(turn)
+            here.crash_once()
+            try:
+                outlast.sync.receive("never")
+            finally:
+                release()
+
+        return outlast.task(in_def if style == "def task" else in_async, name="trip")()
+
+    here.run_to_crash(version(is_new=False))
+    monkeypatch.setattr(Queue, "is_served", lambda *_: True)  # As if the next worker were up.
+    here.do("cancel")
+    with pytest.raises(outlast.RunCancelled):
+        here.run(version(is_new=True))
+
+    assert sent == ["book 0", "book 1", "book 2", "release"]

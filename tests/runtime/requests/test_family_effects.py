@@ -5,7 +5,7 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import pytest
@@ -201,6 +201,29 @@ def test_an_effect_in_doubt_is_still_in_doubt_when_its_generation_comes_again(sh
 
     assert shop.run() == shop.again("rewind", 0) == ["by hand"]
     assert shop.paid == ["crash"]
+
+
+def test_an_effect_that_went_through_only_on_another_branch_is_listed(shop, here):
+    answers = [outlast.NotDone(), None]
+
+    @outlast.effect
+    def refund(order: str):
+        if error := answers.pop(0):
+            raise error
+
+    @outlast.task
+    def task(turn: int):
+        if turn == 0:
+            with suppress(outlast.NotDone):
+                refund("a")
+            sync.continue_with(task(1))
+
+    here.run(task(0))
+    end = here.state().checkpoint
+    here.do("rewind", 0)
+    here.run(task(0))
+
+    assert shop.listed(end) == [(None, "a")]
 
 
 def test_effects_inside_an_inherited_effect_go_with_it(shop, here):

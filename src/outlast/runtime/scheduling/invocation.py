@@ -215,6 +215,8 @@ class Invocation:
     """If the task cancelled it, how long a timer may take to do that again."""
     by_cancel: bool = False
     """The call's cancellation is how the task learns that its run is cancelled."""
+    precedes_cancel: bool = False
+    """New code has put this step in the run's past, so a cancel that is queued waits for it."""
     passed_cancel_on: bool = False
     """For a `def` body: a call inside it has been cancelled, so that it can unwind."""
 

@@ -89,4 +89,4 @@ def _shows_progress(call: Call) -> bool:
     """A step that had only been started may have been cancelled, or dropped by the last deploy."""
     if call.accepted or call.off_path or call.role in ("query", "undo"):
         return False
-    return bool(call.record or call.wait or call.intended or call.children)
+    return bool(call.record or call.wait or call.intended or call.key or call.children)

@@ -1394,10 +1394,10 @@ class Scheduler:
                 return None
             self._continue(turn, self._uncancel)
         elif isinstance(turn, entry.Cancelling):
-            if self._is_on_its_way_to_a_call(before=turn.seq):
+            if self._is_on_its_way_to_a_call(before=turn.seq) or self._get_past_added_steps():
                 return None
             self._take_turn(frame, checkpoint)
-            if frame.past:
+            if frame.past and self.task_is_async:  # A thread learns of it only from a call.
                 frame.past.reach(turn.seq)
             self._give_cancel()
         elif isinstance(turn, Call) and not self._skip_unasked(frame, checkpoint, turn):
@@ -1440,6 +1440,8 @@ class Scheduler:
                 call.branch.anchored = True
             if isinstance(record, entry.Cancellation) and record.by_cancel:
                 self._cancel_owed = False
+                if frame.past and self.history.cancelling:
+                    frame.past.reach(self.history.cancelling.seq)
         if frame.turns:
             self._look(frame)
             if call.replayed and not call.blocking:
@@ -1554,6 +1556,36 @@ class Scheduler:
         latest = max((chain[-1] for chain in begun), key=lambda call: call.number, default=None)
         return latest is not None and not self._has_stood_still(0, [self.root], latest)
 
+    def _get_past_added_steps(self) -> bool:
+        """Moves replay on through the plain steps that new code has put in its past.
+
+        A cancel that fell on one of those would skip the clean-up for all that the run did later.
+        Returns whether the cancel must wait.
+        """
+        for call in [*self.root.calls]:
+            if (missing := self._ahead_of_added_step(call)) is None:
+                continue
+            if not self._has_stood_still(0, [self.root], missing):
+                return True
+            if call.state is READY:
+                self._deliver(call)
+                return True
+            is_new, call.precedes_cancel = not call.precedes_cancel, True
+            self._recheck |= is_new
+            if is_new or self._is_busy():
+                self._set_timer(MAX_TIMER_S)
+                return True
+        return False
+
+    def _ahead_of_added_step(self, call: Invocation) -> Call | None:
+        """For a plain step that is new code's, a recorded call that replay has yet to reach."""
+        past, definition = self.root.past, call.definition
+        is_plain = definition.role in ("step", "query") and not definition.acts_outside
+        is_added = call.stored is None or (call.stored.off_path and not call.stored.cancellation)
+        if not (past and is_plain and is_added):
+            return None
+        return next(past.ahead_of(call.asked_after), None)
+
     def _cancel_is_queued(self) -> bool:
         return self._cancel_holds and self._asked_before_cancel is None
 
@@ -1585,11 +1617,14 @@ class Scheduler:
         """Whether a call may start in a cancelled run. If not, this has moved it."""
         if call.inside_effect:
             return True
+        chain = [call, *call.frame.outwards()]
+        top = chain[-1]
+        is_let_on = self._cancel_falls_on(top) or (top.precedes_cancel and self._cancel_owed)
+        if is_let_on and self._ahead_of_added_step(top):
+            return True
         if self._cancel_holds and not call.blocks_loop:
             self._pause(call, BLOCKED)
             return False
-        chain = [call, *call.frame.outwards()]
-        top = chain[-1]
         if self._cancel_falls_on(call):
             self._cancel(call)
         elif top.blocking and self._cancel_falls_on(top) and not top.passed_cancel_on:
