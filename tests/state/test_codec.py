@@ -54,7 +54,7 @@ LOOP.append(LOOP)
 @pytest.mark.parametrize(
     ("annotation", "value"),
     [
-        (Any, datetime.now(UTC)),
+        (Any, object()),
         (Any, LOOP),
         (Any, {1: "a", "1": "b"}),
         (int, "many"),

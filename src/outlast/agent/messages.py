@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import outlast
 from outlast.integrations._common.interruptions import retry_if_interrupted
-from outlast.state.data import as_json
+from outlast.state.data import as_json, by_inference, plain
 
 SIGNAL = "message"
 
@@ -23,4 +23,5 @@ async def wait() -> str:
 
 
 def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(as_json(value), ensure_ascii=False)
+    data = plain(value, by_inference)
+    return data if isinstance(data, str) else json.dumps(as_json(data), ensure_ascii=False)

@@ -4,9 +4,11 @@ import base64
 import dataclasses
 import json
 import math
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum
+from itertools import repeat
 from typing import Any
 
 import msgpack
@@ -19,7 +21,8 @@ from outlast.state.errors import BadValue, StoreDamaged
 MAX_VALUE_BYTES = 256 * 1024 * 1024
 
 _SCALARS = (str, bool, int, float, bytes, type(None))
-EXACT_SCALARS = frozenset(_SCALARS)
+EXACT_SCALARS: frozenset[type] = frozenset(_SCALARS)
+_TEXT = frozenset([str])
 _BIG_INTEGER = 1
 _TOO_LONG_FOR_DECIMAL: int = 10**4300
 """By default, Python neither writes nor reads an integer of this size in decimal."""
@@ -70,9 +73,12 @@ class _Packers(threading.local):
 _PACKERS = _Packers()
 
 
-def freeze(data: Any) -> bytes:
-    """The stored form of a value that may be large."""
-    packed = pack(data)
+def freeze(data: Any, corrections: Any = None) -> bytes:
+    """The stored form of a value that may be large. Its corrections, if any, follow its data."""
+    return compress(pack(data) if corrections is None else pack(data) + pack(corrections))
+
+
+def compress(packed: bytes) -> bytes:
     if len(packed) > MAX_VALUE_BYTES:
         raise BadValue(
             f"it takes {len(packed) / 2**20:,.0f} MiB, and the limit is "
@@ -82,15 +88,40 @@ def freeze(data: Any) -> bytes:
 
 
 def thaw(frozen: bytes | None) -> Any:
+    """A stored value's plain data, which is all that reports show of it."""
+    return thaw_with_corrections(frozen)[0]
+
+
+def thaw_with_corrections(frozen: bytes | None) -> tuple[Any, Any]:
     """The reverse of `freeze`."""
     if frozen is None:
-        return None
+        return None, None
     try:
         if not 0 <= zstandard.frame_content_size(frozen) <= MAX_VALUE_BYTES:
             raise ValueError("its size is wrong")
-        return unpack(ZSTD.decompress(frozen))
+        try:
+            return unpack(ZSTD.decompress(frozen)), None
+        except msgpack.ExtraData as both:
+            return vars(both)["unpacked"], unpack(vars(both)["extra"])
     except (zstandard.ZstdError, ValueError) as error:
         raise StoreDamaged(f"A stored value is damaged ({error}). Run: outlast check") from error
+
+
+def is_plain(value: Any, sequences: tuple[type, ...] = (list,)) -> bool:
+    """Whether the value is plain data already, with no subclass and no key that is not text."""
+    try:
+        return _is_plain(value, sequences)
+    except RecursionError:
+        return False
+
+
+def _is_plain(value: Any, sequences: tuple[type, ...]) -> bool:
+    if type(value) is dict and _TEXT.issuperset(map(type, value)):
+        value = value.values()
+    elif type(value) not in sequences:
+        return type(value) in EXACT_SCALARS
+    flat = EXACT_SCALARS.issuperset(map(type, value))
+    return flat or all(map(_is_plain, value, repeat(sequences)))
 
 
 def plain(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
@@ -98,7 +129,7 @@ def plain(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
     if type(value) in EXACT_SCALARS:
         return value
     if isinstance(value, Mapping):
-        data = {_key(key, convert): plain(item, convert) for key, item in value.items()}
+        data = {key_text(key, convert): plain(item, convert) for key, item in value.items()}
         if len(data) < len(value):
             raise BadValue("two of its keys are the same once they are text")
         return data
@@ -111,7 +142,8 @@ def plain(value: Any, convert: Callable[[Any], Any] | None = None) -> Any:
     return plain(convert(value), convert)
 
 
-def _key(key: Any, convert: Callable[[Any], Any] | None) -> str:
+def key_text(key: Any, convert: Callable[[Any], Any] | None) -> str:
+    """A mapping's key as plain data has it."""
     data = plain(key, convert)
     if isinstance(data, bytes | list | dict):
         raise BadValue(f"{type(key).__name__} cannot be a key")
@@ -138,10 +170,25 @@ def by_inference(value: Any) -> Any:
 
 
 def without_secrets(value: Any) -> Any:
-    """As `by_inference`, but refuses a secret, which pydantic would store as asterisks."""
+    """As `by_inference`, with numpy's numbers. Refuses a secret, which would become asterisks."""
     if isinstance(value, SecretStr | SecretBytes):
         raise BadValue(f"{type(value).__name__} is never stored")
-    return by_inference(value)
+    return with_numpy(by_inference, value)
+
+
+def with_numpy(convert: Callable[[Any], Any], value: Any) -> Any:
+    """As `convert`, but takes numpy's numbers too."""
+    if (number := from_numpy(value)) is not value:
+        return number
+    return convert({*map(from_numpy, value)} if isinstance(value, set | frozenset) else value)
+
+
+def from_numpy(value: Any) -> Any:
+    """Python's own number in place of one of numpy's. Any other value is returned as it is."""
+    scalar: Any = getattr(sys.modules.get("numpy"), "generic", ())
+    if isinstance(value, scalar) and value.dtype.kind in "biuf":
+        return number if type(number := value.item()) in EXACT_SCALARS else value
+    return value
 
 
 def _refuse(value: Any) -> Any:

@@ -9,6 +9,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command
 
 from outlast.integrations._common.surrogates import without_surrogates
+from outlast.state.data import by_inference, plain
 
 _PACKED = "langgraph_msgpack"
 _SERDE = JsonPlusSerializer(allowed_msgpack_modules=None)  # only LangGraph's own list of types
@@ -22,9 +23,9 @@ def to_data(outcome: Any, call: ToolCall) -> Any:
             return outcome.content
     try:
         return {_PACKED: _SERDE.dumps_typed(outcome)[1], "call": call["id"]}
-    except TypeError:
+    except TypeError as error:
         # The tool did its work, so this must not look like its own failure. The store refuses it.
-        return [getattr(outcome, "artifact", None), outcome]
+        return [getattr(outcome, "artifact", None), outcome, error]
 
 
 def from_data(data: Any, call: ToolCall) -> Any:
@@ -35,6 +36,7 @@ def from_data(data: Any, call: ToolCall) -> Any:
         if isinstance(outcome, list):
             return [_with_true_parent(each) for each in outcome]
         return _with_true_parent(outcome)
+    data = plain(data, by_inference)  # What a person gave to `resolve` may be of any type.
     return _message(data if isinstance(data, str) else json.dumps(data, ensure_ascii=False), call)
 
 

@@ -17,6 +17,7 @@ from outlast.runtime.scheduling.invocation import Wait
 from outlast.runtime.settings import Place
 from outlast.state.entries import Created, Inherited
 from outlast.state.errors import UsageError
+from outlast.state.values import Encoded
 
 R = TypeVar("R")
 
@@ -46,15 +47,17 @@ async def spawn(
     source: Place | None = None,
 ) -> Child[R]:
     """Starts a child run, once, as `parent/id`. Its spending counts against every ancestor."""
-    execution, data = required_frame("spawn()").execution, input_of(job)
+    execution, encoded = required_frame("spawn()").execution, input_of(job)
     execution.registry.learn(job._task)
     id = None if id is None else checked_name("A run's ID", id)
     options = Options(budget=budget, source=source)
-    return Child(await _SPAWN(id, job._task.name, data, job._task, options), job._task)
+    return Child(
+        await _SPAWN(id, job._task.name, encoded.data, encoded, job._task, options), job._task
+    )
 
 
 async def _spawn(
-    id: str | None, name: str, input: dict[str, Any], task: Task[..., Any], options: Options
+    id: str | None, name: str, input: Any, encoded: Encoded, task: Task[..., Any], options: Options
 ) -> str:
     frame = required_frame("spawn()")
     execution, call = frame.execution, frame.owner
@@ -71,9 +74,11 @@ async def _spawn(
     if existing := await execution.use_store(partial(store.run, id)):
         if existing.parent != parent:
             raise UsageError(f"There is already a run {id!r}. Give the child another ID.")
-        await execution.use_store(partial(check_same, store, settings.flags, existing, task, input))
+        await execution.use_store(
+            partial(check_same, store, settings.flags, existing, task, encoded)
+        )
         return id
-    created = first_entry(Created, task, input)
+    created = first_entry(Created, task, encoded)
     created.parent = parent
     inherited: list[Inherited] = []
     if execution.history.inherits:

@@ -9,8 +9,11 @@ from pydantic import BaseModel
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import step
 from outlast.runtime.declaring.function import checked_name
-from outlast.state.data import freeze, plain, thaw, without_secrets
+from outlast.state import values
+from outlast.state.codec import ANYTHING
+from outlast.state.data import freeze
 from outlast.state.errors import BadValue
+from outlast.state.values import Encoded, Subject
 from outlast.store.facts import FactChange, searchable_text
 
 
@@ -27,10 +30,10 @@ class Memory:
 
     async def put(self, key: str, value: Any) -> None:
         try:
-            data = plain(value, without_secrets)
-        except (BadValue, RecursionError) as error:
+            data, corrections = values.encode_for_any_reader(value, _facts_in(self.namespace))
+        except BadValue as error:
             raise BadValue(f"The fact {key!r} cannot be stored: {error}.") from None
-        await _put(self.namespace, _key(key), data)
+        await _put(self.namespace, _key(key), data, corrections)
 
     async def get(self, key: str, default: Any = None) -> Any:
         found = await _get(self.namespace, _key(key))
@@ -53,15 +56,25 @@ def _key(key: str) -> str:
     return checked_name("A fact's key", key)
 
 
+def _facts_in(namespace: str) -> str:
+    return f"A fact that is put in memory({namespace!r})"
+
+
+def _read(namespace: str, frozen: bytes) -> Any:
+    stored = Encoded.thawed(frozen)
+    return values.decode(stored, ANYTHING, Subject(_facts_in(namespace)))
+
+
 def _commit_with_result(change: FactChange) -> None:
     """The result is that of the change's own step, or of the workspace step around it."""
     frame = required_frame("memory()")
     frame.writes = [*frame.writes, change]
 
 
-@step(name="memory.put")
-async def _put(namespace: str, key: str, value: Any) -> None:
-    _commit_with_result(FactChange(namespace, key, freeze(value), searchable_text(key, value)))
+@step(name="memory.put", match=("namespace", "key", "value"))
+async def _put(namespace: str, key: str, value: Any, corrections: Any) -> None:
+    words = searchable_text(key, value)
+    _commit_with_result(FactChange(namespace, key, freeze(value, corrections), words))
 
 
 @step(name="memory.delete")
@@ -77,7 +90,7 @@ async def _get(namespace: str, key: str) -> list[Any]:
     for change in frame.writes:
         if isinstance(change, FactChange) and (change.namespace, change.key) == (namespace, key):
             value = change.value
-    return [] if value is None else [thaw(value)]
+    return [] if value is None else [_read(namespace, value)]
 
 
 @step(name="memory.search")
@@ -86,4 +99,4 @@ async def _search(namespace: str, query: str, limit: int) -> list[Fact]:
     found = await execution.use_store(
         partial(execution.store.facts.search, namespace, query, limit)
     )
-    return [Fact(key=key, value=thaw(value)) for key, value in found]
+    return [Fact(key=key, value=_read(namespace, value)) for key, value in found]

@@ -38,6 +38,7 @@ from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
 from outlast.state.task_state import LogLine, RunSummary
+from outlast.state.values import Encoded
 from outlast.store.failures import Patience
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
@@ -163,9 +164,7 @@ class Client:
         work = partial(import_archive, self._store, self._worker.settings, Path(file), needs_run)
         return await run_with_progress(work, progress)
 
-    async def _create(
-        self, id: str, task: Task[..., Any], data: dict[str, Any], options: Options
-    ) -> None:
+    async def _create(self, id: str, task: Task[..., Any], data: Encoded, options: Options) -> None:
         created = first_entry(Created, task, data)
         make = partial(new_run, self._store, self._worker.settings, id, created, options)
         run, staged = await result_of(in_thread(make))
@@ -174,7 +173,7 @@ class Client:
         except BlobsDropped:
             await self._create(id, task, data, options)
 
-    async def _check_same(self, id: str, task: Task[..., Any], data: dict[str, Any] | None) -> None:
+    async def _check_same(self, id: str, task: Task[..., Any], data: Encoded | None) -> None:
         settings = self._worker.settings
         run = await RunView(self._store, settings, id).row()
         await to_thread(check_same, self._store, settings.flags, run, task, data)

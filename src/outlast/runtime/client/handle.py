@@ -12,7 +12,7 @@ from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.outages import once_back
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.function import checked_name
-from outlast.runtime.declaring.task import Task
+from outlast.runtime.declaring.task import Task, defined_tasks
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline, Verdict
 from outlast.runtime.requests.creation import checked_id
@@ -24,15 +24,17 @@ from outlast.runtime.upkeep.export import export
 from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.runtime.upkeep.rm import remove
 from outlast.runtime.worker.worker import Worker
-from outlast.state import failure
+from outlast.state import failure, values
+from outlast.state.codec import ANYTHING
 from outlast.state.conversation import MODEL_TURN, Message, ModelTurn, conversation
-from outlast.state.data import freeze, plain, thaw, without_secrets
+from outlast.state.data import thaw
 from outlast.state.entries import Done, Entry, Rewound, Status
 from outlast.state.errors import BadValue, RunCancelled, RunParked, UsageError
 from outlast.state.history import History
 from outlast.state.log_lines import log_line
 from outlast.state.request import Request
 from outlast.state.task_state import LogLine, TaskState
+from outlast.state.values import Encoded, Subject
 from outlast.store.rows import RunRow
 
 R = TypeVar("R")
@@ -144,7 +146,8 @@ class Handle(Generic[R]):
         """Sends a value to the run's `receive(name)`. A repeated `key` is dropped."""
         key = None if key is None else checked_name("A signal's key", key)
         arguments = {"name": checked_name("A signal's name", name), "key": key}
-        request = self._with_precondition(Request("signal", arguments, _encode_value(value)))
+        frozen = _encode_value(value, f"Unless `receive` is given its type, the signal {name!r}")
+        request = self._with_precondition(Request("signal", arguments, frozen))
         await self._steering.signal(self.id, request, key)
 
     async def approve(self, call: str, deny: bool = False) -> None:
@@ -179,7 +182,7 @@ class Handle(Generic[R]):
         verdicts = [verdict for verdict, chosen in given.items() if chosen]
         if len(verdicts) != 1:
             raise UsageError("Give exactly one of --done JSON, --retry and --fail.")
-        value = _encode_value(done) if given["done"] else None
+        value = _encode_value(done, "The result given to `resolve`") if given["done"] else None
         await self._ask(Request("resolve", {"call": call, "verdict": verdicts[0]}, value))
 
     def _with_precondition(self, request: Request) -> Request:
@@ -196,12 +199,21 @@ class Handle(Generic[R]):
         report = await once_back(partial(self._view.report, run))
         last = report.history.status_entry
         if isinstance(last, Done):
-            # After `continue_with`, the result may be another task's.
-            task = self._task if self._task and self._task.name == run.task else None
-            return cast(R, task._function.load_result(last) if task else thaw(last.value))
+            return cast(R, self._result_in(last, run))
         if run.status == "failed":
             raise failure.rebuild(thaw(last.value))
         raise (RunCancelled if run.status == "cancelled" else RunParked)(report.explanation())
+
+    def _result_in(self, done: Done, run: RunRow) -> Any:
+        tasks = [self._task] if self._task else []
+        if self._task and self._task.name != run.task:  # It continued with another task.
+            tasks = [task for task in defined_tasks() if task.name == run.task]
+        if len(tasks) == 1:
+            return tasks[0]._function.load_result(done, strict=False)
+        stored = Encoded.thawed(done.value)
+        if done.type:  # Only the task's annotation can bring those classes back.
+            return stored.data
+        return values.decode(stored, ANYTHING, Subject(f"The result of {run.task}"))
 
 
 def _conversation_in(history: History) -> list[Message]:
@@ -210,8 +222,8 @@ def _conversation_in(history: History) -> list[Message]:
     return conversation(ModelTurn.model_validate(thaw(turn.value)) for turn in turns)
 
 
-def _encode_value(value: Any) -> bytes:
+def _encode_value(value: Any, subject: str) -> bytes:
     try:
-        return freeze(plain(value, without_secrets))
-    except (BadValue, RecursionError) as error:
+        return values.encode_for_any_reader(value, subject).frozen()
+    except BadValue as error:
         raise UsageError(f"That value cannot be sent: {error}.") from None

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from blake3 import blake3
@@ -21,6 +22,7 @@ from outlast.state.data import (
     ordered,
     pack,
     plain,
+    with_numpy,
 )
 from outlast.state.entries import Role
 from outlast.state.errors import BadValue
@@ -118,11 +120,15 @@ class Definition:
         for name, value in named.items():
             if self.match is not None and name not in self.match:
                 continue
+            optional = name in ("self", "cls") and not self.effect
             try:
                 if not self.function.is_default(name, value):
-                    matched[name] = plain(value, convert)
+                    # What is left out for holding numpy's numbers must stay out of the digest.
+                    matched[name] = plain(
+                        value, convert if optional else partial(with_numpy, convert)
+                    )
             except NOT_DATA as error:
-                if name in ("self", "cls") and not self.effect:
+                if optional:
                     continue
                 raise BadValue(
                     f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
@@ -136,12 +142,14 @@ class Definition:
 
     def store_arguments(self, named: Mapping[str, Any]) -> bytes:
         """Encode an effect's arguments for the ledger, leaving out those that are not data."""
-        data = {}
+        data, corrections = {}, {}
         for name, value in {**self.function.bound(with_self=False), **named}.items():
             with suppress(*NOT_DATA):
-                data[name] = plain(value, by_inference)
+                data[name] = plain(value, partial(with_numpy, by_inference))
+                if self.undo:  # Only that hook is given the arguments again.
+                    corrections[name] = self.function.argument_corrections(name, value, data[name])
         try:
-            return freeze(data)
+            return freeze(data, corrections if any(corrections.values()) else None)
         except BadValue as error:
             raise BadValue(f"The arguments of {self.name} cannot be stored: {error}.") from None
 

@@ -13,11 +13,14 @@ from functools import cached_property
 from types import GenericAlias, SimpleNamespace
 from typing import Any
 
+from outlast.state import values
+from outlast.state.class_names import module_name
 from outlast.state.codec import Codec, codec_for
-from outlast.state.data import freeze, thaw
-from outlast.state.entries import Done, Resolved, Result
+from outlast.state.corrections import Correction
+from outlast.state.data import freeze
+from outlast.state.entries import Done, Resolved, Result, Signal
 from outlast.state.errors import BadValue, UsageError
-from outlast.state.failure import module_name
+from outlast.state.values import Encoded, Subject
 
 MAX_NAME_LENGTH = 512
 
@@ -119,12 +122,28 @@ class Function:
             annotation = GenericAlias(list, annotation)
         return self.codec(annotation)
 
-    def load_arguments(self, data: Mapping[str, Any]) -> dict[str, Any]:
+    def subject(self, what: str) -> Subject:
+        """Describe one of the function's values, such as "result", for storing or reading it."""
+        return Subject(f"The {what} of {self.name}", lambda: self._closure().values())
+
+    def argument_corrections(self, name: str, value: Any, data: Any) -> Correction | None:
+        """Return the corrections that `load_argument` needs, to make `value` from `data`."""
+        codec, subject = self.parameter_codec(name), self.subject(f"argument {name!r}")
+        return values.corrections_for(value, codec.decode(data), codec, subject)
+
+    def load_argument(self, name: str, stored: Encoded, *, strict: bool = True) -> Any:
+        """Decode one of the arguments that were stored together, by name."""
+        own = Encoded(stored.data[name], (stored.corrections or {}).get(name))
+        subject = self.subject(f"argument {name!r}")
+        return values.decode(own, self.parameter_codec(name), subject, strict=strict)
+
+    def load_arguments(self, frozen: bytes | None) -> dict[str, Any]:
         """Decode an effect's stored arguments. A required one that was not stored is None."""
         named = {n: None for n, p in self.signature.parameters.items() if is_required(p)}
-        for name, value in data.items():
+        stored = Encoded.thawed(frozen)
+        for name in stored.data:
             with suppress(BadValue):
-                named[name] = self.parameter_codec(name).decode(value)
+                named[name] = self.load_argument(name, stored, strict=False)
         return named
 
     @property
@@ -153,6 +172,10 @@ class Function:
                 f"The result of {self.name} cannot be stored: {error}. Change its annotation."
             ) from error
 
+    @cached_property
+    def _result(self) -> Subject:
+        return self.subject("result")
+
     def codec(self, annotation: Any) -> Codec:
         """Return the codec for one of the function's annotations, which may be a string."""
         # One annotation at a time, since another may name a type that is never imported.
@@ -169,22 +192,28 @@ class Function:
             if type(value) in self.returns.as_they_are:
                 return StoredResult(freeze(value), None, value)
             codec = self.returns.member(type(value).__name__)
-            data = codec.encode(value)
-            replayed = codec.decode_faithfully(data, value)
-            return StoredResult(freeze(data), codec.type_name or None, replayed)
+            frozen, replayed = values.round_trip(value, codec, self._result)
+            return StoredResult(frozen, codec.type_name or None, replayed)
         except BadValue as error:
             raise BadValue(
                 f"The result of {self.name} cannot be stored: {error}. Return data that its "
                 "annotation describes, then repeat the command."
             ) from error
 
-    def load_result(self, entry: Result | Resolved | Done) -> Any:
+    def receive(self, signal: Signal) -> StoredResult:
+        """Make a signal's value the result. Raises `BadValue` if it does not fit the annotation."""
+        subject = Subject(f"The signal {signal.name!r}")
+        return self.store_result(values.decode(Encoded.thawed(signal.value), self.returns, subject))
+
+    def load_result(self, entry: Result | Resolved | Done, *, strict: bool = True) -> Any:
         """Decode a recorded result. Raises `BadValue` if it no longer fits the annotation."""
         stored_type = None if isinstance(entry, Resolved) else entry.type
         try:
             if stored_type and not self.returns.typed:
                 raise BadValue("the function has no return annotation now")
-            return self.returns.member(stored_type).decode(thaw(entry.value))
+            stored = Encoded.thawed(entry.value)
+            codec = self.returns.member(stored_type)
+            return values.decode(stored, codec, self._result, strict=strict)
         except BadValue as error:
             raise BadValue(
                 f"The stored result of {self.name} ({stored_type or 'plain data'}) cannot be "

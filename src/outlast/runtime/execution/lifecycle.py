@@ -20,7 +20,6 @@ from outlast.runtime.requests.answering import answer_requests
 from outlast.runtime.scheduling import endings
 from outlast.runtime.scheduling.scheduler import RUNNING
 from outlast.runtime.tracing import trace_of
-from outlast.state.data import thaw
 from outlast.state.entries import Cancelled, Continued, Done, StatusEntry, Waiting
 from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.state.ledger import LedgerEntry
@@ -117,7 +116,7 @@ def _undo(execution: Execution, effect: LedgerEntry) -> None:
             f"The undo hook of {name} is not loaded. Define that effect at the top level of its "
             "module, or rewind again without --undo."
         )
-    bound = original.function.bind(original.function.load_arguments(thaw(effect.intent.value)))
+    bound = original.function.bind(original.function.load_arguments(effect.intent.value))
     hook = partial(original.undo, original.function.load_result(effect.result))
 
     def undo(key: str) -> None:

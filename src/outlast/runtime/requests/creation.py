@@ -14,10 +14,10 @@ from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline
 from outlast.runtime.settings import Place, Settings
-from outlast.state.data import freeze, thaw
 from outlast.state.entries import Continued, Created
 from outlast.state.errors import BadValue, UsageError
 from outlast.state.history import History
+from outlast.state.values import Encoded
 from outlast.store.rows import NewRun, RunRow
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -39,8 +39,8 @@ class Options(TypedDict, total=False):
     with_ignored: bool
 
 
-def input_of(job: Job[Any]) -> dict[str, Any]:
-    """A job's input as plain data, checked against its task's signature."""
+def input_of(job: Job[Any]) -> Encoded:
+    """A job's input, encoded and checked against its task's signature."""
     if not isinstance(job, Job):
         raise UsageError(f"Expected a call to a function marked with @outlast.task, not {job!r}.")
     _ = job._task._function.returns
@@ -54,10 +54,10 @@ def checked_id(id: str) -> str:
     return checked_name("A run's ID", id)
 
 
-def first_entry(cls: type[First], task: Task[..., Any], data: dict[str, Any]) -> First:
+def first_entry(cls: type[First], task: Task[..., Any], data: Encoded) -> First:
     """The entry that starts a task on this input."""
     try:
-        return cls(name=task.name, value=freeze(data), **task._describe())
+        return cls(name=task.name, value=data.frozen(), **task._describe())
     except BadValue as error:
         raise UsageError(f"The input cannot be stored: {error}.") from None
 
@@ -97,7 +97,7 @@ def _stage_source(
 
 
 def check_same(
-    store: Store, flags: str, run: RunRow, task: Task[..., Any], data: dict[str, Any] | None
+    store: Store, flags: str, run: RunRow, task: Task[..., Any], data: Encoded | None
 ) -> None:
     """Refuses any job but the one that the run began with.
 
@@ -111,7 +111,7 @@ def check_same(
         raise UsageError(
             f"Run {run.id!r} belongs to the task {created.name}, not {task.name}. {advice}"
         )
-    stored = thaw(created.value)
+    stored = Encoded.thawed(created.value)
     if not task._same_input(stored, stored if data is None else data):
         if task.reopens_on and data:
             signal = _how_to_signal(run.id, task.reopens_on, data)

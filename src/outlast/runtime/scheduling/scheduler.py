@@ -1175,7 +1175,7 @@ class Scheduler:
     def _receive(self, call: Invocation, signal: entry.Signal) -> None:
         function, taken = call.definition.function, entry.SignalRef(signal.name, signal.seq)
         try:
-            result = function.store_result(function.returns.decode(thaw(signal.value)))
+            result = function.receive(signal)
         except BadValue as error:
             misfit = BadValue(f"The signal {signal.name!r} cannot be received: {error}.")
             self._fail(call, misfit, signal=taken)

@@ -11,7 +11,8 @@ from outlast.runtime.requests.reports import summary
 from outlast.runtime.service.family import FamilyMonitor
 from outlast.runtime.service.timeline import Timeline, timeline_of, version_of
 from outlast.runtime.settings import Place
-from outlast.state.entries import HalfDone
+from outlast.state.data import thaw
+from outlast.state.entries import Done, HalfDone
 from outlast.state.report import Report
 from outlast.state.request import Request
 from outlast.state.snapshot import Snapshot
@@ -28,6 +29,9 @@ class RunService(Handle[Any]):
 
     It knows no task, so `result` gives the stored data and not the task's return type.
     """
+
+    def _result_in(self, done: Done, run: RunRow) -> Any:
+        return thaw(done.value)
 
     async def row(self) -> RunRow:
         """The run's status and position. Unlike a report, this reads no history."""
