@@ -1,3 +1,4 @@
+import enum
 import errno
 import json
 import subprocess
@@ -10,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from outlast.state.data import freeze, thaw
 from outlast.state.failure import describe, rebuild
+from tests.state.value_types import EVE_OF_CLOCK_CHANGE, Point, Shape
 
 
 class Declined(LookupError):
@@ -78,3 +80,60 @@ def test_a_stored_name_is_never_imported_or_called(tmp_path, monkeypatch):
     assert isinstance(rebuild(failure), LookupError)
     assert "planted" not in sys.modules
     assert not marker.exists()
+
+
+class WithDefault(Exception):
+    connection = None
+
+
+class Delegates(Exception):
+    def __getattr__(self, name):
+        if name == "status":
+            return 402
+        raise AttributeError(name)
+
+
+@pytest.mark.parametrize(
+    "error", [Declined(code=1), ValueError("a"), WithDefault("a"), Delegates("a")], ids=repr
+)
+def test_an_attribute_that_was_not_kept_says_so(error):
+    error.connection = object()
+    for rebuilt in stored(error), stored(stored(error)):
+        assert isinstance(rebuilt, type(error))
+        assert getattr(rebuilt, "status", None) == getattr(error, "status", None)
+        with pytest.raises(AttributeError, match=r"'connection'.*was not kept"):
+            _ = rebuilt.connection
+        with pytest.raises(AttributeError, match=r"other'?$"):
+            _ = rebuilt.other
+
+
+def test_arguments_and_attributes_keep_their_standard_types():
+    error = KeyError((1, Decimal("1.10")))
+    error.details = {404: [EVE_OF_CLOCK_CHANGE, Shape.ROUND]}
+
+    rebuilt = stored(error)
+    assert type(rebuilt) is KeyError
+    assert repr([rebuilt.args, rebuilt.details]) == repr([error.args, error.details])
+
+
+def test_an_enum_is_kept_even_if_it_is_local_and_its_value_is_not_data():
+    class Kind(enum.Enum):
+        ODD = object()
+
+    assert stored(Declined(code=Kind.ODD)).code is Kind.ODD
+
+
+def test_an_attribute_that_comes_back_as_another_type_is_warned_of(caplog):
+    assert stored(Declined(code=Point(1, 2))).code == [1, 2]
+    assert "attribute of Declined is not kept as it is: Point comes back as list" in caplog.text
+
+
+def test_text_that_has_nothing_to_do_with_a_request_is_not_redacted():
+    link = "https://example.com/approve?token=0123456789"
+    assert stored(Declined(code=link)).code == link
+
+
+def test_the_typed_attributes_of_the_first_release_are_still_read():
+    typed = {"price": ["Decimal", "1.10"], "code": ["uuid:SafeUUID", "safe"]}
+    rebuilt = rebuild(describe(Declined(code=0)) | {"typed": typed})
+    assert (rebuilt.price, rebuilt.code) == (Decimal("1.10"), uuid.SafeUUID.safe)

@@ -1,23 +1,23 @@
 """Exceptions as plain data. Rebuilding one imports nothing, and calls no `__init__`."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import date, datetime, timedelta
-from decimal import Decimal
 from enum import Enum
-from pathlib import Path, PosixPath
 from types import MemberDescriptorType
-from typing import Any, TypeVar, cast
-from uuid import UUID
+from typing import Any, NoReturn, TypeVar, cast
 
 from pydantic import ValidationError
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from outlast.state.codec import codec_for
-from outlast.state.data import by_inference, pack, plain
+from outlast.state import http_messages, values
+from outlast.state.class_names import full_name, loaded_subclasses
+from outlast.state.codec import ANYTHING, codec_for
+from outlast.state.corrections import Corrector, data_of_enum
+from outlast.state.credentials import Redactions, redacted
+from outlast.state.data import from_numpy, is_plain, pack, plain, without_secrets
 from outlast.state.entries import ErrorSummary
 from outlast.state.errors import BadValue
+from outlast.state.standard_types import CONTAINERS, SIMPLE, STANDARD_TYPES
 
 MAX_PART_BYTES = 1024 * 1024
 """Larger arguments and attributes are left out, so that any failure can be stored."""
@@ -26,27 +26,31 @@ MAX_SUMMARY_LENGTH = 4000
 FailureData = dict[str, Any]
 T = TypeVar("T")
 
-_SIMPLE = {cls.__name__: cls for cls in (Decimal, UUID, PosixPath, datetime, date, timedelta)}
+_NOT_KEPT = "__not_kept__"
+"""The attribute in which a rebuilt exception lists those that the original had, and it lacks."""
+_UNSTORABLE = (BadValue, RecursionError, ValueError)
+_ODD_MESSAGE = (AttributeError, TypeError, ValueError, RecursionError)
+"""What a mock or a half-made request may raise. That must not stop a failure from being stored."""
 
 
 def describe(error: BaseException) -> FailureData:
-    """An exception as plain data, from which `rebuild` makes one like it."""
+    """An exception as plain data with no credentials, from which `rebuild` makes one like it."""
+    return cast(FailureData, redacted(_describe(error), _redactions(error)))
+
+
+def _describe(error: BaseException) -> FailureData:
     classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]
     failure: FailureData = {
         "type": type(error).__name__,
         "message": _message(error)[:MAX_PART_BYTES],
-        "classes": [_full_name(cls) for cls in classes],
+        "classes": [full_name(cls) for cls in classes],
         "args": [_data_or(arg, f"<{type(arg).__name__}>") for arg in error.args],
-        "attributes": {
-            name: data
-            for name, value in _attributes(error)
-            if (data := _data_or(value, ...)) is not ...
-        },
+        **_describe_attributes(error),
     }
-    if typed := {name: form for name, value in _attributes(error) if (form := _typed(value))}:
-        failure["typed"] = typed
+    if corrections := _corrections(error, failure):
+        failure["corrections"] = corrections
     if isinstance(error, ExceptionGroup):
-        failure["group"] = [error.message, [describe(member) for member in error.exceptions]]
+        failure["group"] = [error.message, [_describe(member) for member in error.exceptions]]
     if isinstance(error, ValidationError):
         lines = [
             [e["type"], e["msg"], e["loc"], _data_or(e["input"], None)] for e in error.errors()
@@ -55,8 +59,60 @@ def describe(error: BaseException) -> FailureData:
     return failure
 
 
+def _describe_attributes(error: BaseException) -> FailureData:
+    attributes, http, not_kept = {}, {}, [*vars(error).get(_NOT_KEPT, ())]
+    for name, value in _attributes(error):
+        if (data := _data_or(value, ...)) is not ...:
+            attributes[name] = data
+        elif message := _http_message(value):
+            http[name] = message
+        elif name in vars(error) or not hasattr(_builtin_base(type(error)), name):
+            not_kept.append(name)
+    rare = {"http": http, "not_kept": not_kept}
+    return {"attributes": attributes} | {key: part for key, part in rare.items() if part}
+
+
+def _http_message(value: Any) -> Any:
+    with suppress(*_ODD_MESSAGE):
+        return _data_or(http_messages.describe(value), None, limit=2 * MAX_PART_BYTES)
+    return None
+
+
+def _corrections(error: BaseException, failure: FailureData) -> Any:
+    """The corrections to the list of the failure's arguments and its attributes."""
+    data = [failure["args"], failure["attributes"]]
+    args = [
+        a if _data_or(a, ...) is not ... else d for a, d in zip(error.args, data[0], strict=True)
+    ]
+    original = [args, {name: value for name, value in _attributes(error) if name in data[1]}]
+    with suppress(*_UNSTORABLE):
+        if not is_plain(original):
+            subject = values.Subject(f"An argument or attribute of {failure['type']}")
+            corrections = values.corrections_for(original, data, ANYTHING, subject)
+            return corrections if len(pack(corrections)) <= MAX_PART_BYTES else None
+    return None
+
+
+def _redactions(error: BaseException) -> Redactions:
+    """The credentials of the requests behind an exception, whose message may quote a cause's."""
+    errors, unseen = {id(error): error}, [error]
+    found: Redactions = {}
+    while unseen:
+        error = unseen.pop()
+        for value in error, *error.args, *dict(_attributes(error)).values():
+            with suppress(*_ODD_MESSAGE):
+                found |= http_messages.redactions_for(value)
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in error.__cause__, error.__context__, *members:
+            if other is not None and id(other) not in errors:
+                errors[id(other)] = other
+                unseen.append(other)
+    return found
+
+
 def summary(error: BaseException) -> ErrorSummary:
-    return ErrorSummary(type(error).__name__, _message(error)[:MAX_SUMMARY_LENGTH])
+    message = redacted(_message(error)[:MAX_PART_BYTES], _redactions(error))
+    return ErrorSummary(type(error).__name__, message[:MAX_SUMMARY_LENGTH])
 
 
 def rebuild(failure: FailureData) -> Exception:
@@ -67,22 +123,23 @@ def rebuild(failure: FailureData) -> Exception:
     for name in failure["classes"]:
         with suppress(KeyError, TypeError):
             error = _instance(loaded[name], failure)
-            if type(error).__name__ == failure["type"] and _message(error) == failure["message"]:
+            same = type(error).__name__ == failure["type"] and _message(error) == failure["message"]
+            if same and _teach_to_explain(type(error), vars(error).get(_NOT_KEPT, ())):
                 return error
             return _instance(_stand_in(loaded[name], failure), failure)
     return _instance(_stand_in(Exception, failure), failure)
 
 
 def _instance(cls: type[Exception], failure: FailureData) -> Exception:
-    builtin: Any = next(base for base in cls.__mro__ if base.__module__ == "builtins")
     if "group" in failure and issubclass(cls, ExceptionGroup):
         message, members = failure["group"]
         group = ExceptionGroup.__new__(cls, message, [rebuild(member) for member in members])
         return cast(Exception, group)
-    error: Exception = builtin.__new__(cls)
-    error.args = tuple(failure["args"])
+    error: Exception = _builtin_base(cls).__new__(cls)
+    args, attributes = _arguments_and_attributes(failure)
+    error.args = tuple(args)
     slots = dict(_slots(cls))
-    for name, value in (failure["attributes"] | dict(_untyped(failure.get("typed", {})))).items():
+    for name, value in attributes.items():
         if name in slots:
             with suppress(AttributeError, TypeError):
                 slots[name].__set__(error, value)
@@ -91,10 +148,77 @@ def _instance(cls: type[Exception], failure: FailureData) -> Exception:
     return error
 
 
+def _builtin_base(cls: type) -> Any:
+    return next(base for base in cls.__mro__ if base.__module__ == "builtins")
+
+
+def _arguments_and_attributes(failure: FailureData) -> tuple[list[Any], dict[str, Any]]:
+    data = [failure["args"], dict(failure["attributes"])]
+    corrector = Corrector(lambda: reversed(loaded_subclasses(Enum)))
+    args, attributes = corrector.correct(data, failure.get("corrections"), ANYTHING.allowed)
+    attributes.update(_typed_by_first_release(failure.get("typed", {})))
+    not_kept = [*failure.get("not_kept", ())]
+    for name, message in failure.get("http", {}).items():
+        with suppress(Exception):  # Each client has its own errors for what it will not make.
+            attributes[name] = http_messages.rebuild(message)
+        if name not in attributes:
+            not_kept.append(name)
+    return args, attributes | ({_NOT_KEPT: not_kept} if not_kept else {})
+
+
 def _stand_in(base: type[Exception], failure: FailureData) -> type[Exception]:
-    """A subclass with the name and message that `base` cannot give from data alone."""
-    members = {"__str__": lambda _: failure["message"], "__module__": __name__}
+    """A subclass with the name, message and explanations that `base` cannot give from data."""
+    members: dict[str, Any] = {"__str__": lambda _: failure["message"], "__module__": __name__}
+    if not_kept := failure.get("not_kept"):
+        # A default on the class would be taken for the value that was lost.
+        members |= {name: _Unset(name) for name in not_kept if not name.startswith("__")}
+        members["__getattr__"] = _explain_missing
     return type(failure["type"], (base,), members)
+
+
+class _Unset:
+    """Hides a base class's attribute of the same name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, *_: object) -> NoReturn:
+        raise AttributeError(self._name)
+
+
+def _teach_to_explain(cls: type[Exception], not_kept: list[str]) -> bool:
+    """Has the class itself explain attributes that were not kept. False if it needs a stand-in.
+
+    A stand-in is the last resort, since `type(error) is cls` would no longer hold. Other instances
+    of the class do not change, as Python calls `__getattr__` only for an attribute that is missing.
+    """
+    if not not_kept:
+        return True
+    has_default = any(hasattr(cls, name) and name not in dict(_slots(cls)) for name in not_kept)
+    if has_default or _own_getattr(cls):
+        return False
+    try:
+        cls.__getattr__ = _explain_missing  # type: ignore[attr-defined]
+    except TypeError:  # A built-in class cannot be changed.
+        return False
+    return True
+
+
+def _own_getattr(cls: type) -> Any:
+    methods = (vars(base).get("__getattr__") for base in cls.__mro__)
+    return next((method for method in methods if method not in (None, _explain_missing)), None)
+
+
+def _explain_missing(error: Exception, name: str) -> Any:
+    message = f"{type(error).__name__!r} object has no attribute {name!r}"
+    if not {name, f"_{name}"}.isdisjoint(vars(error).get(_NOT_KEPT, ())):
+        message += (
+            ": it was not kept when outlast recorded the failure, since it is not data or is over "
+            "1 MiB. Read it inside the step or effect, and return or raise what you need of it"
+        )
+    elif own := _own_getattr(type(error)):
+        return own(error, name)
+    raise AttributeError(message, name=name, obj=error)
 
 
 def _validation_error(title: str, lines: list[list[Any]]) -> ValidationError:
@@ -106,37 +230,17 @@ def _validation_error(title: str, lines: list[list[Any]]) -> ValidationError:
     return ValidationError.from_exception_data(title, details)
 
 
-def _typed(value: Any) -> list[Any] | None:
-    if isinstance(value, Enum):
-        return [_full_name(type(value)), value.name]
-    name = type(value).__name__
-    return [name, by_inference(value)] if _SIMPLE.get(name) is type(value) else None
-
-
-def _untyped(typed: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
+def _typed_by_first_release(typed: dict[str, list[Any]]) -> Iterator[tuple[str, Any]]:
+    """The attributes that 0.1.0 stored with a type, where there are now corrections."""
     for attribute, (name, data) in typed.items():
-        if name in _SIMPLE:
-            yield attribute, codec_for(_SIMPLE[name]).decode(data)
+        if name in STANDARD_TYPES:
+            yield attribute, codec_for(STANDARD_TYPES[name]).decode(data)
         elif (enum := _loaded_classes(Enum).get(name)) and data in enum.__members__:
             yield attribute, enum[data]
 
 
 def _loaded_classes(base: type[T]) -> dict[str, type[T]]:
-    classes = [base]
-    for cls in classes:
-        classes.extend(cls.__subclasses__())
-    return {_full_name(cls): cls for cls in classes}
-
-
-def _full_name(cls: type) -> str:
-    return f"{module_name(cls.__module__)}:{cls.__qualname__}"
-
-
-def module_name(module: str) -> str:
-    """A module's stable name: a file is `__main__` under `python`, but not under `outlast run`."""
-    if module == "__main__":
-        return Path(getattr(sys.modules[module], "__file__", module)).stem
-    return module
+    return {full_name(cls): cls for cls in loaded_subclasses(base)}
 
 
 def _slots(cls: type) -> Iterator[tuple[str, MemberDescriptorType]]:
@@ -155,12 +259,22 @@ def _attributes(error: BaseException) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _data_or(value: Any, otherwise: Any) -> Any:
+def _data_or(value: Any, otherwise: Any, limit: int = MAX_PART_BYTES) -> Any:
     try:
-        data = plain(value)
-        return data if len(pack(data)) <= MAX_PART_BYTES else otherwise
-    except (BadValue, RecursionError, ValueError):
+        data = plain(value, _if_standard)
+        return data if len(pack(data)) <= limit else otherwise
+    except _UNSTORABLE:
         return otherwise
+
+
+def _if_standard(value: Any) -> Any:
+    """Converts enums and standard types. An object of another class may be a client's settings."""
+    if isinstance(value, Enum):
+        return data_of_enum(value)
+    cls = type(from_numpy(value))
+    if cls not in SIMPLE and cls not in CONTAINERS:
+        raise BadValue(f"{cls.__name__} is not data")
+    return without_secrets(value)
 
 
 def _message(error: BaseException) -> str:
