@@ -5,8 +5,11 @@ the rest of the runtime can change without them. A function that takes no frame 
 current one, and raises `UsageError` outside a run unless it says otherwise.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
+from itertools import takewhile
 from typing import Any, NewType, TypeVar, cast
 
 from outlast.runtime.builtins.queries import query
@@ -15,44 +18,68 @@ from outlast.runtime.builtins.waits import answer_to
 from outlast.runtime.calls import context
 from outlast.runtime.calls.context import expect, in_run, next_address, next_is_recorded
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.concurrency.waiting import block, blocking
-from outlast.runtime.declaring.definition import Definition, definition_of, short_hash
+from outlast.runtime.concurrency.waiting import Unwind, block, blocking
+from outlast.runtime.declaring.definition import (
+    NOT_DATA,
+    Definition,
+    definition_of,
+    digest,
+    short_hash,
+)
 from outlast.runtime.declaring.function import is_async
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import execution as driver
 from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.settings import Place, Settings
+from outlast.state.call import Call
+from outlast.state.data import thaw
+from outlast.state.entries import Began
 from outlast.state.errors import Interrupted
 from outlast.state.history import History
 from outlast.state.report import Report
+from outlast.state.scopes import CallsByScope
 from outlast.store.rows import AttachedWrite
 from outlast.store.store import Store
 
 __all__ = [
+    "NOT_DATA",
     "Definition",
     "Frame",
     "Place",
     "RunStore",
+    "addressing",
     "answer_to",
+    "approval_is_over",
     "block",
+    "calls_in_scope",
     "catch_up",
     "current_frame",
     "current_scope",
     "definition_of",
+    "digest",
+    "diverge",
     "enclosing_frames",
     "expect",
     "failed_call_name",
+    "has_missed_approval",
+    "in_effect",
     "in_run",
+    "in_scope",
     "in_workspace_call",
     "is_async",
     "is_blocking",
     "is_replaying",
+    "is_replaying_first_release",
     "let_workers_remake",
     "next_address",
     "next_is_recorded",
+    "owes_approved_call",
+    "park_if_approval_missed",
+    "pass_over",
     "position",
     "query",
     "read_history",
+    "recorded_question",
     "required_frame",
     "resume_command",
     "rewind",
@@ -60,6 +87,7 @@ __all__ = [
     "short_hash",
     "store_opener",
     "to_thread",
+    "unused_approval",
     "withdrawal_of",
 ]
 
@@ -101,6 +129,11 @@ def in_workspace_call(frame: Frame) -> bool:
     return _inside(frame).has_files()
 
 
+def in_effect(frame: Frame) -> bool:
+    """Whether the frame is inside an effect."""
+    return any(call.definition.effect for call in _inside(frame).outwards())
+
+
 def position(frame: Frame) -> int:
     """The first checkpoint that holds every result which the frame's code has been given."""
     execution = _inside(frame).execution
@@ -111,6 +144,16 @@ def position(frame: Frame) -> int:
 
 def current_scope() -> tuple[str, ...]:
     return driver.current_scope.get()
+
+
+@contextmanager
+def in_scope(scope: tuple[str, ...]) -> Iterator[None]:
+    """Makes this the whole of the current scope."""
+    token = driver.current_scope.set(scope)
+    try:
+        yield
+    finally:
+        driver.current_scope.reset(token)
 
 
 def is_replaying() -> bool:
@@ -126,13 +169,130 @@ def is_blocking() -> bool:
 # Calls.
 
 
-def set_addressing(frame: Frame, choose: Callable[[bytes, bytes, bool], bytes]) -> None:
+Addressing = Callable[[bytes, bytes, bool], bytes]
+
+_addressing: ContextVar[tuple[Frame, Addressing] | None] = ContextVar("addressing", default=None)
+
+
+@contextmanager
+def addressing(frame: Frame, choose: Addressing) -> Iterator[None]:
     """Lets a framework that runs code twice give a repeated call the address of the first.
 
     `choose` gets a digest that equal calls share, the address that a new call would have, and
     whether the call is being made or only looked ahead to. It returns the address to use.
     """
+    _inside(frame).readdress = _readdress
+    token = _addressing.set((frame, choose))
+    try:
+        yield
+    finally:
+        _addressing.reset(token)
+
+
+def set_addressing(frame: Frame, choose: Addressing) -> None:
+    """As `addressing`, for the rest of the frame."""
     _inside(frame).readdress = choose
+
+
+def _readdress(line: bytes, new: bytes, takes: bool) -> bytes:
+    given = _addressing.get()
+    return given[1](line, new, takes) if given and given[0] is current_frame() else new
+
+
+def calls_in_scope(scope: tuple[str, ...]) -> list[Call]:
+    """The recorded calls of the current frame in a scope, or in any inside it, oldest first."""
+    frame = _current()
+    with frame.execution.lock:
+        parent, calls = frame.owner and frame.owner.stored, frame.execution.history.calls
+        if frame.owner and not parent:
+            return []
+        frame.by_scope = frame.by_scope or CallsByScope()
+        return frame.by_scope.inside(scope, parent, parent.children if parent else calls.values())
+
+
+def pass_over(calls: list[Call]) -> None:
+    """Says that replay will not ask for these calls, since another record has their outcome."""
+    frame = _current()
+    frame.execution.report(frame.execution.scheduler.pass_over, frame, calls)
+
+
+def diverge(recorded: Call, message: str) -> None:
+    """Parks the run, since its code cannot use this record. Returns if a person accepted that."""
+    if not recorded.accepted:
+        execution = _current().execution
+        execution.report(execution.scheduler.diverge, recorded, message)
+        raise Unwind
+
+
+def recorded_question(place: str) -> str | None:
+    """What a person has been asked by the next `answer_to` for this place, if anything."""
+    address = next_address("question", place=place)
+    call = read_history(lambda history: history.by_address.get(address))
+    return call.question if call else None
+
+
+def approval_is_over(question: str) -> bool:
+    """Whether the next `approval` of this question was denied, or its tool has been called.
+
+    Replay must ask for that one again, even if the tool could not be called now.
+    """
+    address, execution = next_address("approval", question=question), _current().execution
+    with execution.lock:
+        call = execution.history.by_address.get(address)
+        return bool(call and not call.accepted and call not in execution.scheduler.approvals)
+
+
+def owes_approved_call() -> bool:
+    """Whether replay has yet to come to a tool's approval that is open, or granted and unused."""
+    return bool(_current().execution.scheduler.approvals)
+
+
+def unused_approval() -> Call | None:
+    """The latest call in the current scope, if that is an approval which the body was granted."""
+    frame, scope = _current(), current_scope()
+    with frame.execution.lock:
+        calls = reversed(frame.execution.history.calls.values())
+        latest = next(
+            (call for call in calls if call.scope == scope and call.role != "query"), None
+        )
+    answer = latest.result if latest and latest.name == "approval" else None
+    granted = answer and (answer.checkpoint or 0) <= frame.position and thaw(answer.value)
+    return latest if granted else None
+
+
+def has_missed_approval() -> bool:
+    """Whether replay has had a model's reply, and has yet to ask for an approval that it led to."""
+    execution = _current().execution
+    with execution.lock:
+        return bool(execution.scheduler.approvals.missed())
+
+
+def park_if_approval_missed(scope: tuple[str, ...]) -> None:
+    """At the end of the code in a scope: parks the run if that has missed a tool's approval."""
+    execution = _current().execution
+    if not has_missed_approval():
+        return
+    calls = calls_in_scope(scope)
+    with execution.lock:
+        inside = {inner for call in calls for inner in call.family()}
+        missed = [call for call in execution.scheduler.approvals.missed() if call in inside]
+    if missed:
+        execution.report(execution.scheduler.miss, missed)
+        raise Unwind
+
+
+def is_replaying_first_release() -> bool:
+    """Whether release 0.1.0 made a call in the current scope that the body has yet to be given."""
+    frame, scope = _current(), current_scope()
+    with frame.execution.lock:
+        history, parent = frame.execution.history, frame.owner and frame.owner.stored
+        upgrade = next(e.seq for e in history.entries if isinstance(e, Began) and e.format > 1)
+        return any(
+            not (call.accepted or (call.record and (call.record.checkpoint or 0) <= frame.position))
+            for call in takewhile(lambda call: call.number < upgrade, history.calls.values())
+            if call.parent is parent and call.scope[: len(scope)] == scope
+            if parent or not frame.owner
+        )
 
 
 def failed_call_name(error: BaseException) -> str | None:

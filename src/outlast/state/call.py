@@ -65,6 +65,8 @@ class Call:
     """The `seq` of the entry that showed its latest attempt as begun."""
     retry: Retrying | None = None
     wait: WaitFor | None = None
+    question: str | None = None
+    """What its wait has asked a person. This stays when the wait ends."""
     signal: Signal | None = None
     """The signal that the call received."""
     resolution: Resolved | None = None

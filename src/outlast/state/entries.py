@@ -394,6 +394,8 @@ class Began(StatusEntry):
     settings: dict[str, Any] | None = None
     reopens_on: str | None = None
     recovery: Recovery | None = None
+    format: int = 1
+    """The store's format in the worker's release. Release 0.1.0 had format 1."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -444,6 +446,8 @@ class Parked(StatusEntry):
     """The task diverged inside `asyncio.as_completed`, whose order no replay can repeat."""
     in_past: bool = False
     """The task asks for a new effect at a point that the run has gone past."""
+    message: str | None = None
+    """Why it diverged, where two calls side by side would not show that."""
     child: str | None = None
     """The parked child that it waits for."""
     fix: Sequence[str] | None = None

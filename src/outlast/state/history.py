@@ -477,7 +477,7 @@ class History:
                 call.in_flight, call.since, call.attempt_seq = True, entry.time, entry.seq
                 call.intended, call.resolution = True, None
             case WaitBegan():
-                call.wait = entry.wait
+                call.wait, call.question = entry.wait, entry.wait.question
             case Retrying():
                 call.attempts, call.retry = entry.attempt, entry
             case Doubted():

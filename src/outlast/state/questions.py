@@ -1,7 +1,9 @@
 """What a run is asking a person: an approval, or an answer in words."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from outlast.state.call import Call
 from outlast.state.data import as_json, thaw
@@ -9,13 +11,31 @@ from outlast.state.entries import ANSWER, QUESTION
 from outlast.state.history import History
 from outlast.state.json_text import as_json_text
 
+WARNING = "outlast.warning"
+"""The event that says that an answer was given to other words than the person was asked."""
+
 _LIMITS = ("budget", "deadline")
+_TOOL_QUESTION = re.compile(r"Allow .+ with \{.*\}\?", re.DOTALL)
 
 
 class Question(NamedTuple):
     call: Call
     text: str
     is_approval: bool
+
+
+def approval_question(tool: str, arguments: Mapping[str, Any]) -> str:
+    """The question for a tool call's approval, which also identifies that approval.
+
+    It holds no wording of the user's, which an edit could change.
+    """
+    shown = json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=str)
+    return f"Allow {tool} with {shown}?"
+
+
+def is_tool_approval(call: Call) -> bool:
+    """Whether a call has asked an `approval_question`. The store has no other sign of that."""
+    return call.name == "approval" and bool(_TOOL_QUESTION.fullmatch(call.question or ""))
 
 
 def questions(history: History) -> Iterator[Question]:

@@ -191,6 +191,8 @@ class Report:
             return f"It waits for its child {parked.child!r}, which is parked ({reason})."
         if parked.error:
             return parked.error.message
+        if parked.message:
+            return parked.message
         if parked.unordered:
             return _UNORDERED
         if parked.divergence:

@@ -186,7 +186,7 @@ _PLAIN_FIELDS = {
     bytes: "digest",
     bytes | None: "arguments",
     bool: "answer by_cancel by_person has_copies in_past may_act network reopened unordered",
-    int: "attempt base epoch from_checkpoint request to to_seq",
+    int: "attempt base epoch format from_checkpoint request to to_seq",
     int | None: "of",
     int | float: "after ago at deadline seen_at",
     int | float | None: "wake_at",

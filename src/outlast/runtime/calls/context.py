@@ -92,17 +92,17 @@ def expect(names: list[str]) -> None:
         frame.expects = Expected(digest([outer and outer.address, list(call.scope)]), list(names))
 
 
-def next_address(name: str) -> bytes:
-    """The address that the next call here to the `match=()` step `name` will have."""
+def next_address(name: str, **matched: Any) -> bytes:
+    """The address that the next call here to `name`, identified by these arguments, will have."""
     frame = required_frame("next_address()")
-    line = line_of(frame, current_scope.get(), name, {})
+    line = line_of(frame, current_scope.get(), name, matched)
     with frame.execution.lock:
         return addresses_of(frame, frame.execution.history).peek(frame, line, frame.branch)
 
 
-def next_is_recorded(name: str) -> bool:
-    """Whether the next call here to the `match=()` step `name` will return a recorded result."""
+def next_is_recorded(name: str, **matched: Any) -> bool:
+    """Whether the next call here to `name`, with these arguments, returns a recorded result."""
     execution = required_frame("next_is_recorded()").execution
     with execution.lock:
-        call = execution.history.by_address.get(next_address(name))
+        call = execution.history.by_address.get(next_address(name, **matched))
         return bool(call and call.result and call.record is call.result)

@@ -48,6 +48,7 @@ from outlast.state import entries, failure
 from outlast.state.data import thaw
 from outlast.state.errors import BadValue, StoreError, UsageError
 from outlast.state.request import Request
+from outlast.state.scopes import CallsByScope
 from outlast.store.blobs import Staged
 from outlast.store.rows import AttachedWrite
 from outlast.workspace import Capture
@@ -78,6 +79,7 @@ class Frame(BranchingFrame):
     expects: entries.Expected | None = None
     staged: Staged | None = None
     writes: Sequence[AttachedWrite] = ()
+    by_scope: CallsByScope | None = None
 
     def __init__(self, execution: Execution, owner: Caller | None = None) -> None:
         invocation.Frame.__init__(self, owner)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from outlast._text import brief
 from outlast.runtime.declaring.definition import preview
 from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.scheduling.invocation import Invocation
@@ -30,7 +31,9 @@ from outlast.state.limits import Limits
 def beginning(history: History, now: float, worker: str, **about_task: Any) -> Began:
     kind = Resumed if history.has_begun else Began
     recovery = _recovery(history, now)
-    return kind(from_checkpoint=history.checkpoint, worker=worker, recovery=recovery, **about_task)
+    return kind(
+        from_checkpoint=history.checkpoint, worker=worker, recovery=recovery, format=2, **about_task
+    )
 
 
 def _recovery(history: History, now: float) -> Recovery | None:
@@ -130,6 +133,38 @@ def _diverged(asked: Invocation, recorded: Call) -> Parked:
         ),
         unordered=bool(recorded.branch or (asked.branch and asked.branch.shuffled)),
     )
+
+
+def lost_records(
+    history: History, recorded: Sequence[Call], message: str, asked: Invocation | None = None
+) -> Parked:
+    """The entry that parks a run which goes on to `asked`, or in its task, without these calls."""
+    first = recorded[0]
+    instead = asked.definition.name if asked else history.created.name
+    return Parked(
+        reason="diverged",
+        divergence=Divergence(
+            recorded=CallPreview(call_id(first.number), first.name, first.preview),
+            asked=CallPreview(None, instead, preview(asked.matched) if asked else ""),
+        ),
+        unasked=[call.number for call in recorded],
+        message=message,
+    )
+
+
+def missed_approvals(
+    history: History, approvals: Sequence[Call], asked: Invocation | None = None
+) -> Parked:
+    """As `lost_records`, for the approvals of tool calls that the code no longer comes to."""
+    first = approvals[0]
+    state = "has granted" if first.result or first.resolution else "is being asked for"
+    message = (
+        f"A person {state} the approval {call_id(first.number)} "
+        f"({brief(first.question or '', 300)}), but the code no longer comes to it. Its tool was "
+        "renamed or removed, takes other arguments, or needs no approval now. Put the tool back as "
+        "it was, or accept the change to go on without that approval."
+    )
+    return lost_records(history, approvals, message, asked)
 
 
 def _whole_arguments(

@@ -33,6 +33,7 @@ Phases of the execution
 
 Events
     from the task      identify, ask, cancel, may_time_out, spend, emit, patched, task_ended
+    from a framework   pass_over, diverge, miss
     from a body        body_started, body_exited, body_ended
     from the store     committed, limits_read, child_seen, requests_answered
     from the files     files_captured, job_done
@@ -68,6 +69,7 @@ from outlast.runtime.declaring.function import StoredResult
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin
 from outlast.runtime.scheduling.addresses import addresses_of
+from outlast.runtime.scheduling.approvals import UnaskedApprovals
 from outlast.runtime.scheduling.invocation import (
     SEVERAL_LOOPS,
     ChildStatus,
@@ -81,6 +83,7 @@ from outlast.runtime.scheduling.unreplayed import CHANGES, UnreplayedCalls
 from outlast.state import entries as entry
 from outlast.state import failure
 from outlast.state.call import Call
+from outlast.state.conversation import MODEL_TURN
 from outlast.state.data import freeze, thaw
 from outlast.state.errors import (
     BadValue,
@@ -155,8 +158,8 @@ class Scheduler:
         "_has_parent", "_has_stayed", "_idle_since", "_lease_s", "_leave_at", "_limits",
         "_limits_at", "_limits_seq", "_listeners", "_loop", "_may_stay", "_monotonic", "_moved_at",
         "_new_key", "_now", "_reading_limits", "_recheck", "_tie_breaks", "_timer_at",
-        "_unannounced", "_unheard", "_wake_times", "_watching", "_worked_at", "ending", "error",
-        "history", "phase", "root", "task_is_async", "unreplayed", "unwinding",
+        "_unannounced", "_unheard", "_wake_times", "_watching", "_worked_at", "approvals",
+        "ending", "error", "history", "phase", "root", "task_is_async", "unreplayed", "unwinding",
     )  # fmt: skip
 
     def __init__(
@@ -182,6 +185,7 @@ class Scheduler:
         """The run's next status. It has a `seq` if it is in the journal already."""
         self.error: BaseException | None = None
         self.unreplayed = UnreplayedCalls(history)
+        self.approvals = UnaskedApprovals(history)
 
         self._actions: list[do.Action] = []
         self._calls: list[dict[Invocation, None]] = [{} for _ in State]
@@ -312,11 +316,14 @@ class Scheduler:
         if call.branch and (contested := frame.addresses.contested(call)):
             self._end(endings.divergence(self.history, call, contested))
             call.abandoned = True
+        if stored and call.definition.effect and (lost := self.approvals.inside(stored)):
+            # A call for a tool that is gone is an effect, which has the address of the tool's step.
+            self.miss(lost)
+            call.abandoned = True
         if frame.past:
             self._place_in_past(call, frame.past)
         if stored:
-            self._recheck |= self.unreplayed.remove(stored)
-            self._note_progress()
+            self._note_asked(stored)
         if call.record is None or call.abandoned or self.unwinding:
             self._continue(call, self._advance)
             return
@@ -324,6 +331,30 @@ class Scheduler:
             frame.turns.pop(stored.record.checkpoint or 0, None)
         frame.reacting = True
         self._make_ready(call)
+
+    def pass_over(self, frame: Frame, calls: Iterable[Call]) -> None:
+        """The body has their outcome from another record, and will not ask for these calls."""
+        for stored in calls:
+            self._note_asked(stored)
+            if frame.past:
+                self._recheck |= frame.past.note_asked(stored)
+            for record in filter(None, (stored.outcome, stored.cancellation)):
+                frame.turns.pop(record.checkpoint or 0, None)
+        self._look(frame)
+
+    def diverge(self, recorded: Call, message: str) -> None:
+        """An integration has found that the code can no longer use a record."""
+        self._end(endings.lost_records(self.history, [recorded], message))
+
+    def miss(self, approvals: Sequence[Call]) -> None:
+        """The code that asked for these approvals has ended without them."""
+        self._end(endings.missed_approvals(self.history, approvals))
+
+    def _note_asked(self, stored: Call) -> None:
+        self._recheck |= self.unreplayed.remove(stored)
+        if self.approvals:
+            self._recheck |= self.approvals.note_asked(stored)
+        self._note_progress()
 
     def cancel(self, call: Invocation) -> None:
         """The task has cancelled its wait for a call. It must wait on until that is DELIVERED."""
@@ -670,6 +701,9 @@ class Scheduler:
             self._fail(call, error)
             return False
         if not _was_cleared(call):
+            if self.approvals and (missed := self._approvals_before(call)):
+                self._hold(call, missed[0])
+                return False
             if (self.unreplayed or definition.effect) and (holding := self._holding(call)):
                 self._hold(call, next(iter(holding[0])))
                 return False
@@ -685,6 +719,13 @@ class Scheduler:
         if definition.effect:
             self._adopt_ledger_entry(call)
         return True
+
+    def _approvals_before(self, call: Invocation) -> list[Call]:
+        """The approvals that replay must ask for before this new call may be made."""
+        definition = call.definition
+        goes_on = definition.effect or definition.function.returns.type_name == MODEL_TURN
+        exempt = call.inside_effect or self.history.cancelling
+        return self.approvals.missed() if goes_on and not exempt else []
 
     def _holding(self, call: Invocation) -> Sequence[Iterable[Call]]:
         name, role, ledger = call.definition.name, call.definition.role, self.history.ledger
@@ -1677,6 +1718,8 @@ class Scheduler:
     def _reason_to_park(self, call: Invocation) -> entry.Parked:
         if call.state is STUCK and call.parking:
             return call.parking
+        if missed := self._approvals_before(call):
+            return endings.missed_approvals(self.history, missed, call)
         name = call.definition.name
         recorded = {stored for group in self._holding(call) for stored in group}
         if not recorded:
@@ -1696,12 +1739,17 @@ class Scheduler:
             self._idle_since = None
         elif idle_for < LINGER_S:
             self._set_timer(LINGER_S - idle_for)
-        elif self._is_soon(self.wake_at()) or self.has_own_timer():
+        elif self._is_soon(self.wake_at()) or self.has_own_timer() or self._awaits_approval_ask():
             # The task gets a whole pause after its timer, which may fire just before the next look.
             self._idle_since = self._monotonic() + LINGER_S
             self._set_timer(LINGER_S)
         else:
             self._suspend(entry.Waiting(wake_at=self.wake_at(), accept=self._dropped_waits()))
+
+    def _awaits_approval_ask(self) -> bool:
+        """Whether replay may yet ask for an approval that it seems to have missed."""
+        missed = self.approvals.missed()
+        return bool(missed) and not self._has_stood_still(STANDSTILL_S, [self.root], missed[0])
 
     def _dropped_waits(self) -> list[int]:
         """The waits that new code no longer asks for. Nobody should be asked to answer those."""
@@ -1712,7 +1760,7 @@ class Scheduler:
 
     def _suspend(self, waiting: entry.Waiting) -> None:
         calls = len(self.history.calls)
-        if calls < STAY_MIN_CALLS or not self._may_stay:
+        if calls < STAY_MIN_CALLS or not self._may_stay or self.approvals.missed():
             return self._end(waiting)
         self._save_spending([*self._calls[RUNNING]])
         for call in [*self._unannounced]:
@@ -1740,6 +1788,9 @@ class Scheduler:
             self._unwind()
         if self.ending:
             return None
+        at_rest = isinstance(ending, entry.Done | entry.Continued | entry.Failed | entry.Waiting)
+        if at_rest and not self.history.cancelling and (missed := self.approvals.missed()):
+            ending, error = endings.missed_approvals(self.history, missed), None
         self.phase, self.ending, self.error = Phase.ENDING, ending, error
         self._look(self.root)
         if isinstance(ending, entry.Queued) and ending.cause == "crash":
