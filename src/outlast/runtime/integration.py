@@ -83,7 +83,6 @@ __all__ = [
     "required_frame",
     "resume_command",
     "rewind",
-    "set_addressing",
     "short_hash",
     "store_opener",
     "to_thread",
@@ -187,11 +186,6 @@ def addressing(frame: Frame, choose: Addressing) -> Iterator[None]:
         yield
     finally:
         _addressing.reset(token)
-
-
-def set_addressing(frame: Frame, choose: Addressing) -> None:
-    """As `addressing`, for the rest of the frame."""
-    _inside(frame).readdress = choose
 
 
 def _readdress(line: bytes, new: bytes, takes: bool) -> bytes:

@@ -1,7 +1,9 @@
 """A failure here means that LangGraph or LangChain has changed what `_compat.py` relies on."""
 
 import asyncio
+import inspect
 import itertools
+from types import SimpleNamespace
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,7 +15,9 @@ from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import BaseTool, tool
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_stream_writer
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.pregel import _runner
 from langgraph.types import Send, interrupt
 from pydantic import ValidationError
 
@@ -63,6 +67,31 @@ def test_a_nodes_config_leads_to_the_loop_of_its_invocation(timeout):
     assert (nested.checkpointer, nested.is_nested) == (saver, True)
     assert "node" in alone.nodes
     assert _compat.loop_of(nested.config).is_nested is False
+
+
+def test_the_hooks_that_record_nodes_and_choose_message_ids_have_their_places():
+    with _compat.message_ids_from(lambda: "chosen"):
+        state = graph_of(lambda _: None).invoke({"messages": ["hi"]})
+
+    assert state["messages"][0].id == "chosen"
+    assert "run_with_retry(" in inspect.getsource(_runner.PregelRunner.tick)
+    assert "arun_with_retry(" in inspect.getsource(_runner.PregelRunner.atick)
+
+
+def test_a_tasks_interrupts_and_custom_chunks_can_be_watched():
+    seen = []
+
+    def node(state, config):
+        task = SimpleNamespace(config=config)
+        _compat.watch_interrupts(task, lambda *asked: seen.append(asked))
+        _compat.watch_custom_stream(task, seen.append)
+        seen.append(_compat.answers_given(task))
+        get_stream_writer()("chunk")
+        interrupt("Well?")
+
+    graph_of(node, InMemorySaver()).invoke(NO_MESSAGES, THREAD)
+
+    assert seen == [0, "chunk", (0, "Well?")]
 
 
 def test_a_checkpointer_is_given_one_runtime_object_throughout_an_invocation():

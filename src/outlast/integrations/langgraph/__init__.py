@@ -1,7 +1,11 @@
-"""LangGraph on outlast."""
+"""LangGraph on outlast. Importing this changes nothing for a graph outside a run."""
 
-from outlast.integrations.langgraph.interrupts import ainvoke, invoke
+from outlast.integrations.langgraph import _compat, message_ids, nodes
+from outlast.integrations.langgraph.interrupts import ainvoke, astream, invoke, stream
 from outlast.integrations.langgraph.middleware import Durability
 from outlast.integrations.langgraph.saver import Saver
 
-__all__ = ["Durability", "Saver", "ainvoke", "invoke"]
+__all__ = ["Durability", "Saver", "ainvoke", "astream", "invoke", "stream"]
+
+_compat.intercept_tasks(nodes.run_task, nodes.arun_task)
+_compat.intercept_input(message_ids.for_input)

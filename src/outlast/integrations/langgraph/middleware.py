@@ -9,13 +9,16 @@ from langchain.agents.middleware import (
     ModelResponse,
     ToolCallRequest,
 )
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 import outlast
 from outlast.integrations._common.sync_async import run_blocking
 from outlast.integrations._common.tools import UNMARKED, Mark
+from outlast.integrations.langgraph._compat import loop_of
+from outlast.integrations.langgraph.checkpointers import check_checkpointer
 from outlast.integrations.langgraph.models import MODEL_RETRY, ask_model
-from outlast.integrations.langgraph.reviews import review_each_call
+from outlast.integrations.langgraph.reviews import review_calls_to
 from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.integrations.langgraph.tools import ToolUse, definition_behind
 from outlast.integrations.mcp import mark_for
@@ -63,7 +66,9 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         return await (self._use(request, handler, blocks=False) if in_run() else handler(request))
 
     async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:
-        review_each_call()
+        if loop := loop_of(config := ensure_config()):
+            check_checkpointer(loop.checkpointer, config)
+        review_calls_to(request.tools)
         with subgraph_scope():
             return await ask_model(request, handler, self._retry, blocks=blocks)
 

@@ -5,6 +5,7 @@ copies of that node, which then does nothing, and of the tools node, which asks 
 The agent itself is not changed, and outside a run it pauses as it always does.
 """
 
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -12,22 +13,40 @@ from typing import Any
 
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolCallRequest
 from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
 from langgraph.prebuilt import ToolNode
 
 import outlast
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.langgraph import _compat
 from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
+from outlast.integrations.langgraph.places import current_pass
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.integrations.langgraph.tools import ask_approval
+from outlast.integrations.langgraph.tools import ask_approval, obstacle_to
 
 Reviewer = HumanInTheLoopMiddleware[Any, Any, Any]
 
+_EXTRA_TOOLS = "outlast_extra_tools"
 
-def review_each_call() -> None:
-    """Replaces the two nodes in this invocation. Call it from the model node, which runs first."""
+
+def review_calls_to(offered: Sequence[BaseTool | dict[str, Any]]) -> None:
+    """From an agent's model node: has its calls to the tools on offer reviewed one by one."""
     if (loop := _compat.loop_of(ensure_config())) is None:
         return
+    node = getattr(loop.nodes.get(_compat.TOOLS_NODE), "bound", None)
+    names = (t.get("function", t).get("name") if isinstance(t, dict) else t.name for t in offered)
+    extra = [name for name in names if name and name not in getattr(node, "tools_by_name", ())]
+    review_each_call(loop, extra)
+    if found := current_pass():
+        found.node.graph.extra_tools = extra
+
+
+def review_each_call(loop: _compat.GraphLoop, extra_tools: list[str]) -> None:
+    """Replaces the two nodes in this invocation. Call it before either of them is due.
+
+    `extra_tools` names the tools that middleware has offered the model.
+    """
+    vars(loop)[_EXTRA_TOOLS] = extra_tools
     nodes = dict(loop.nodes)
     owners = {name: _compat.after_model_middleware(name, node) for name, node in nodes.items()}
     found = {n: owner for n, owner in owners.items() if isinstance(owner, HumanInTheLoopMiddleware)}
@@ -77,6 +96,8 @@ class _Review:
                     return await maybe_await(handler(request))
             except Paused as pause:
                 approved.add(pause)
+            loop = _compat.loop_of(ensure_config())
+            obstacle = obstacle_to(request, getattr(loop, _EXTRA_TOOLS, ()))
             with subgraph_scope(), outlast.scope(f"call {_compat.send_number(ensure_config())}"):
-                if refused := await ask_approval(request.tool_call, blocks=self.blocks):
+                if refused := await ask_approval(request.tool_call, obstacle, blocks=self.blocks):
                     return refused

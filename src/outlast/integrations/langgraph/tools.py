@@ -4,7 +4,7 @@ The record is made around the tool itself, in a copy that goes down the chain of
 approval that other middleware asks for comes before the effect's intent.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -18,8 +18,7 @@ from langgraph.errors import GraphInterrupt
 from pydantic import ValidationError
 
 import outlast
-import outlast.sync
-from outlast.integrations._common import tools
+from outlast.integrations._common import approvals, tools
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations.langgraph._compat import (
@@ -29,8 +28,8 @@ from outlast.integrations.langgraph._compat import (
 )
 from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
 from outlast.integrations.langgraph.results import error_message, from_data, to_data
-from outlast.runtime.integration import Definition, definition_of
-from outlast.state.errors import Interrupted, UsageError
+from outlast.runtime.integration import Definition, block, definition_of
+from outlast.state.errors import UsageError
 
 
 class _Failed(Exception):
@@ -50,14 +49,21 @@ def definition_behind(tool: BaseTool, *, blocks: bool) -> Definition | None:
     return definition_of(function_of(tool, blocks=blocks))
 
 
-async def ask_approval(call: ToolCall, *, blocks: bool) -> ToolMessage | None:
+def obstacle_to(request: ToolCallRequest, extra_tools: Container[str]) -> str | None:
+    """Why a call cannot be made, if it cannot. Middleware may yet supply one of `extra_tools`."""
+    call = request.tool_call
+    if request.tool is None:
+        return None if call["name"] in extra_tools else f"There is no tool {call['name']}."
+    return _complaint_of_schema(request.tool, call)
+
+
+async def ask_approval(
+    call: ToolCall, obstacle: str | None = None, *, blocks: bool
+) -> ToolMessage | None:
     """Waits for a person. Returns None if they grant the call, or else the model's answer."""
-    approval = outlast.sync.approval if blocks else outlast.approval
-    try:
-        granted = await maybe_await(approval(tools.approval_question(call["name"], call["args"])))
-    except (Interrupted, outlast.NotDone) as error:
-        return error_message(tools.error_for_model(error) or tools.DENIED, call)
-    return None if granted else error_message(tools.DENIED, call)
+    asking = approvals.ask_approval(call["name"], call["args"], obstacle)
+    refusal = block(asking) if blocks else await asking
+    return error_message(refusal, call) if refusal else None
 
 
 @dataclass
@@ -164,9 +170,13 @@ def _injected_in_match(tool: BaseTool, definition: Definition | None) -> set[str
     """The parameters in a tool's `match` that LangChain supplies, and the model does not."""
     if not (definition and definition.match):
         return set()
+    return set(definition.match) - _offered(tool)
+
+
+def _offered(tool: BaseTool) -> set[str]:
+    """The parameters that the model is shown."""
     schema = tool.tool_call_schema
-    offered = schema.get("properties", {}) if isinstance(schema, dict) else get_fields(schema)
-    return set(definition.match).difference(offered)
+    return set(schema.get("properties", {}) if isinstance(schema, dict) else get_fields(schema))
 
 
 def _is_error(outcome: Any) -> bool:
@@ -178,6 +188,19 @@ def _data_or_raise(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
     if _is_error(outcome):
         raise (_Refused if refused else _Failed)(to_data(outcome, call))
     return to_data(outcome, call)
+
+
+def _complaint_of_schema(tool: BaseTool, call: ToolCall) -> str | None:
+    """What is wrong with the model's own arguments, before LangChain adds those that it injects."""
+    try:
+        validate_arguments(tool, call)
+    except ValidationError as error:
+        offered = _offered(tool)
+        if any(problem["loc"][:1] and problem["loc"][0] in offered for problem in error.errors()):
+            return tools.describe_invalid_arguments(error)
+    except (TypeError, LookupError, AttributeError):
+        pass  # A validator of the tool's has missed an injected value.
+    return None
 
 
 def _complaint(tool: BaseTool, call: ToolCall) -> str | None:

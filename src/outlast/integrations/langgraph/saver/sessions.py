@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from langchain_core.runnables import RunnableConfig
 
 from outlast.integrations.langgraph._compat import runtime_of
+from outlast.integrations.langgraph.places import note_use_of_thread
 from outlast.integrations.langgraph.saver.thread import Thread
 from outlast.runtime.integration import (
     Frame,
@@ -99,6 +100,7 @@ async def session_for(frame: Frame, name: str) -> ThreadSession:
     for outer in enclosing_frames(frame):
         if found := _sessions.get(outer, {}).get(name):
             return found
+    note_use_of_thread()
     pin, since, has_past = await thread(name)
     if rewinds := read_history(lambda history: history.rewinds[-1:]):
         since = max(since, rewinds[0].checkpoint or 0)

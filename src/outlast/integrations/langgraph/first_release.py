@@ -1,14 +1,14 @@
-"""Keeps a node's calls from running again when LangGraph runs the node again.
+"""Goes on with the invocations that release 0.1.0 began. Nothing else uses this module.
 
-After `interrupt()`, LangGraph starts the node from its top. Each such start is a *pass*. This
-module follows the passes through callbacks, and gives a call on a later pass the address that it
-had on the first, so that it returns its recorded result.
+That release recorded no nodes, and gave their calls no scope, so every node runs again on replay.
+This module follows the nodes through callbacks, and gives each call and each question the address
+that it had then. A *pass* is one start of a node: after `interrupt()`, it starts from its top.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -21,12 +21,64 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
 from langchain_core.tracers.context import register_configure_hook
 from langgraph.errors import GraphInterrupt
+from langgraph.types import Command, Interrupt
 
+from outlast.integrations._common.sync_async import maybe_await
 from outlast.integrations.langgraph._compat import loop_of
-from outlast.runtime.integration import Frame, current_scope, failed_call_name, set_addressing
-from outlast.state.errors import UsageError
+from outlast.integrations.langgraph.checkpointers import require_checkpointer
+from outlast.integrations.langgraph.questions import (
+    question_text,
+    refuse_if_inside_call,
+    warn_of_rewording,
+    without_overlap,
+)
+from outlast.runtime.integration import (
+    Frame,
+    addressing,
+    answer_to,
+    current_scope,
+    is_replaying_first_release,
+    recorded_question,
+)
 
 _NAMESPACE = "langgraph_checkpoint_ns"
+
+
+def began_here(frame: Frame) -> bool:
+    """Whether 0.1.0 may have begun the invocation that the current code is about to make."""
+    return any(each.frame is frame for each in _open_passes()) or is_replaying_first_release()
+
+
+async def run_to_end(
+    frame: Frame,
+    checkpointer: object,
+    run: Callable[..., Any],
+    input: Any,
+    config: RunnableConfig | None,
+    wait: Callable[[Any], Any],
+) -> Any:
+    """Invokes a graph, and resumes it with a person's answers until no interrupt is left."""
+    invocation = _new_invocation(frame)
+    with without_overlap(frame, invocation.place):
+        while True:
+            with _graph_pass(invocation, frame, config) as tracked:
+                result = await maybe_await(run(input, tracked))
+            if not (interrupts := _interrupts_in(result)):
+                return result
+            require_checkpointer(checkpointer)
+            answers = {}
+            for interrupt in sorted(interrupts, key=lambda i: (invocation.places[i.id], i.id)):
+                place, text = invocation.places[interrupt.id], question_text(interrupt.value)
+                with addressing(frame, _readdress):
+                    asked = recorded_question(place)
+                    answers[interrupt.id] = await maybe_await(wait(answer_to(place, text)))
+                warn_of_rewording(place, asked, text)
+            input = Command(resume=answers)
+
+
+def _interrupts_in(result: Any) -> list[Interrupt]:
+    found = result.get("__interrupt__") if isinstance(result, dict) else None
+    return list(found or getattr(result, "interrupts", ()))
 
 
 class _Addresses:
@@ -71,7 +123,7 @@ class _Addresses:
 
 
 @dataclass
-class GraphInvocation:
+class _Invocation:
     """An invocation of a graph, with all of its resumes."""
 
     place: str = ""
@@ -85,7 +137,7 @@ class GraphInvocation:
 class _Pass:
     """A pass through a graph, or, if it has `metadata`, through one of the graph's nodes."""
 
-    graph: GraphInvocation
+    graph: _Invocation
     frame: Frame
     namespace: str | None
     outer: _Pass | None
@@ -159,20 +211,19 @@ def _note_graph_settings() -> None:
             each.nested = loop.is_nested
 
 
-def new_invocation(frame: Frame) -> GraphInvocation:
+def _new_invocation(frame: Frame) -> _Invocation:
     """Begins an invocation. One that a node makes is passed through again with that node."""
     _note_graph_settings()
     if (outer := next(_open_passes(), None)) and outer.frame is frame:
-        return GraphInvocation(outer.place, outer.graph.places, outer.calls.next_graph())
-    return GraphInvocation()
+        return _Invocation(outer.place, outer.graph.places, outer.calls.next_graph())
+    return _Invocation()
 
 
 @contextmanager
-def graph_pass(
-    graph: GraphInvocation, frame: Frame, config: RunnableConfig | None
+def _graph_pass(
+    graph: _Invocation, frame: Frame, config: RunnableConfig | None
 ) -> Iterator[RunnableConfig]:
     """Tracks one pass through a graph, and gives the config to invoke it with."""
-    set_addressing(frame, _readdress)
     config = ensure_config(config)
     graph.calls.start_again()
     token = _pass.set(_Pass(graph, frame, config["metadata"].get(_NAMESPACE), _pass.get()))
@@ -180,7 +231,8 @@ def graph_pass(
     try:
         # Only the callbacks: inside a node, a merge puts that node's thread in place of this one.
         callbacks = merge_configs(config, {"callbacks": [_TRACKER]})["callbacks"]
-        yield {**config, "callbacks": callbacks}
+        with addressing(frame, _readdress):
+            yield {**config, "callbacks": callbacks}
     finally:
         _tracker.reset(tracking)
         _pass.reset(token)
@@ -216,11 +268,7 @@ class _NodeTracker(BaseCallbackHandler):
         node = _end_pass(run_id)
         if not (node and isinstance(error, GraphInterrupt)):
             return
-        if name := failed_call_name(error):
-            raise UsageError(
-                f"interrupt() was called inside {name}, which records it as a failure. "
-                "Call it from the node itself, or use outlast.approval."
-            )
+        refuse_if_inside_call(error)
         for interrupt in error.args[0]:
             # The innermost node tells first.
             node.graph.places.setdefault(interrupt.id, node.place)
