@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import outlast
 from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations._common.tools import UNMARKED, Mark, error_for_model, record_tool_call
-from outlast.runtime.integration import in_run
+from outlast.runtime.integration import diverge, in_run, unused_approval
 
 if TYPE_CHECKING:
     from mcp import Client, ClientSession
@@ -103,6 +104,7 @@ class DurableSession:
                 raise ToolError(_to_json(result))
             return _to_json(result)
 
+        await self._park_if_lost(name)
         mark = await self._mark(name)
         try:
             return _result(
@@ -115,6 +117,19 @@ class DurableSession:
                 _rebuild_mcp_error(error)
                 raise
             return _result(words, is_error=True)
+
+    async def _park_if_lost(self, name: str) -> None:
+        """Parks the run if a person has just approved a call, and the server has lost its tool."""
+        approval = unused_approval()
+        if approval and (self._hints is None or name in self._hints):
+            with suppress(Exception):  # The call itself will find out what is wrong.
+                if all(tool["name"] != name for tool in await self._every_page()):
+                    diverge(
+                        approval,
+                        f"A person has granted the approval {approval.question!r}, but the server "
+                        f"{self._name} has no tool {name!r} now. Put the tool back, or accept "
+                        "the change to send the call anyway.",
+                    )
 
     async def _mark(self, name: str) -> Mark:
         if name in self._marks or not self._trust_hints:

@@ -1,6 +1,5 @@
 """The one rule for tools: a marked tool is what it says, and any other is an effect."""
 
-import json
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -54,15 +53,6 @@ def error_for_model(error: BaseException) -> str | None:
     if isinstance(error, outlast.NotDone):
         return f"This call did not happen. {error}".strip()
     return None
-
-
-def approval_question(name: str, arguments: Mapping[str, Any]) -> str:
-    """The question for `outlast.approval`, which identifies the approval.
-
-    It holds no wording of the user's, which an edit could change.
-    """
-    shown = json.dumps(arguments, ensure_ascii=False, sort_keys=True, default=str)
-    return f"Allow {name} with {shown}?"
 
 
 def describe_invalid_arguments(error: ValidationError) -> str:

@@ -23,6 +23,7 @@ from agents.util._approvals import evaluate_function_tool_approval, evaluate_nee
 __all__ = [
     "AgentRunner",
     "call_tool",
+    "complaint_about",
     "decorated_function",
     "default_tool_timeout_error_message",
     "evaluate_needs_approval_setting",
@@ -66,6 +67,17 @@ async def needs_approval(tool: FunctionTool, context: ToolContext[Any]) -> bool:
     """Applies the tool's `needs_approval` setting to one call."""
     arguments, id = context.tool_arguments, context.tool_call_id
     return (await evaluate_function_tool_approval(tool, context, arguments, id)).outcome != "invoke"
+
+
+def complaint_about(tool: FunctionTool, arguments: str) -> str | None:
+    """Why the SDK would refuse these arguments, if it would. The function does not run."""
+    prepare = getattr(tool.on_invoke_tool, "prepare_arguments", None)
+    try:
+        if prepared := prepare and prepare(arguments, tool.name):
+            prepared.owner(arguments, tool.name)  # The first look hides what is wrong.
+    except ModelBehaviorError as error:
+        return error.message
+    return None
 
 
 def refused_arguments(tool: FunctionTool, error: ModelBehaviorError) -> bool:

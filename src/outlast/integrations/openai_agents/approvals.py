@@ -4,10 +4,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import outlast
+from outlast.integrations._common import approvals
 from outlast.integrations._common.interruptions import retry_if_interrupted
-from outlast.integrations._common.tools import DENIED, approval_question, error_for_model
 from outlast.runtime.integration import next_is_recorded, query
-from outlast.state.errors import Interrupted
 
 
 async def must_ask(place: str, rule: Callable[[], Awaitable[bool]]) -> bool:
@@ -30,13 +29,12 @@ def has_recorded_rule(place: str) -> bool:
         return next_is_recorded("outlast.needs_approval")
 
 
-async def ask_approval(agent: str, tool: str, arguments: Mapping[str, Any]) -> str | None:
+async def ask_approval(
+    agent: str, tool: str, arguments: Mapping[str, Any], obstacle: str | None = None
+) -> str | None:
     """Waits for a person. Gives what the model is told, unless the call is allowed."""
-    try:
-        with outlast.scope(agent):
-            return None if await outlast.approval(approval_question(tool, arguments)) else DENIED
-    except (Interrupted, outlast.NotDone) as error:
-        return error_for_model(error)
+    with outlast.scope(agent):
+        return await approvals.ask_approval(tool, arguments, obstacle)
 
 
 async def approval_decision(agent: str, tool: str, arguments: Mapping[str, Any]) -> Any:

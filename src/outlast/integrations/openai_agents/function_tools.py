@@ -92,9 +92,9 @@ class RecordedFunction:
         """Waits for a person if the call needs approval. Returns the refusal, if there is one."""
         tool = self._tool
         if await must_ask(self._place(context), partial(_compat.needs_approval, tool, context)):
-            return await ask_approval(
-                self._agent, tool.qualified_name, _arguments(context.tool_arguments)
-            )
+            text = context.tool_arguments
+            obstacle = _compat.complaint_about(tool, text)
+            return await ask_approval(self._agent, tool.qualified_name, _arguments(text), obstacle)
         return None
 
     async def _invoke(self, context: ToolContext[Any], text: str) -> Any:

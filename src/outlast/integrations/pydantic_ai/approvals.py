@@ -14,10 +14,11 @@ from pydantic_ai import (
 )
 
 import outlast
-from outlast.integrations._common.tools import DENIED, approval_question
+from outlast.integrations._common.tools import DENIED
 from outlast.integrations.pydantic_ai.refusals import tool_call_scope
 from outlast.runtime.integration import next_is_recorded, query
 from outlast.state.errors import Interrupted
+from outlast.state.questions import approval_question
 
 _WITHDRAWN = "This call was interrupted while it waited for approval, so it did not happen."
 

@@ -1,6 +1,7 @@
 """Turns each of Pydantic AI's durable operations into a recorded call."""
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from pydantic_ai.durable_exec import (
     JournalOperationNamer,
     ModelRequestId,
     ToolsetCallToolId,
+    ToolsetGetToolsId,
     durable_unit_scope,
 )
 
@@ -28,7 +30,7 @@ from outlast.integrations.pydantic_ai.tools import (
 )
 from outlast.integrations.pydantic_ai.toolsets import label_on
 from outlast.integrations.pydantic_ai.workspace import REF
-from outlast.runtime.integration import in_run
+from outlast.runtime.integration import in_run, next_is_recorded, owes_approved_call
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -107,7 +109,18 @@ class _RecordedOperation:
             case other:
                 name = JournalOperationNamer(backend.agent_name).operation_name(other)
                 step = outlast.step(_run, name=name, match=("tool_call",))
-                return await retry_if_interrupted(lambda: step(body, self._tool_call(params)))
+                call = self._tool_call(params)
+                result = await retry_if_interrupted(lambda: step(body, call))
+                is_listing = isinstance(other, ToolsetGetToolsId)
+                if (
+                    is_listing
+                    and owes_approved_call()
+                    and not next_is_recorded(name, tool_call=call)
+                ):
+                    # The approved call is still to be made, so it needs the tools of today.
+                    with suppress(Exception):
+                        return await body()
+                return result
 
     def _tool_call(self, params: Any) -> str | None:
         """The ID of the tool call that started this operation, if one did.

@@ -12,7 +12,7 @@ from pydantic_ai import ModelResponse, ModelRetry, RunContext
 
 import outlast
 from outlast.integrations._common.tools import describe_invalid_arguments
-from outlast.runtime.integration import is_replaying, next_is_recorded, query
+from outlast.runtime.integration import has_missed_approval, is_replaying, next_is_recorded, query
 
 _KEY = "outlast_refused"
 
@@ -31,8 +31,8 @@ def refusal_text(error: ValidationError | ModelRetry) -> str:
 
 async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
     """Records a refusal of the present tool call that came after its reply was committed."""
-    # In a replay the call may well have run, and only this worker's code refuses it.
-    if not is_replaying():
+    # In a replay the call may have run, or been approved. Only this worker's code refuses it.
+    if not (is_replaying() or has_missed_approval()):
         with tool_call_scope(ctx):
             await _recorded(reason)
 
