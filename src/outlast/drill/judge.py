@@ -17,8 +17,14 @@ STATE_OUTSIDE = (
 )
 STAND_IN = "If the file only stands in for a service, have the world create it or list it."
 UNSTABLE_ARGUMENTS = (
-    "A call's arguments differ on replay: they hold a clock, a random value or a global, or new "
-    "code has changed them. Use outlast.now() and outlast.uuid(), or leave them out with match=."
+    "A call's arguments differ on replay: they hold a clock, a random value, a global or a model's "
+    "reply that no step recorded, or new code has changed them. Work them out in a step, use "
+    "outlast.now() and outlast.uuid(), or leave them out with match=. A LangGraph graph keeps what "
+    "its nodes returned only under outlast's own invoke and ainvoke."
+)
+REWORDED = (
+    "A person approved one thing, and the task went on with another. The question holds a value "
+    "that no step recorded, such as a model's reply, a clock or a random number."
 )
 OUTLAST_ITSELF = "This breaks one of outlast's own guarantees, or the disk does not honour fsync."
 IN_THE_BODY = (
@@ -55,6 +61,8 @@ class Judge:
         thawed_at = next((m.time for m in outcome.marks if m.kind == "thawed"), float("inf"))
         self._marks = [mark for mark in outcome.marks if mark.time < thawed_at]
         self._late = [mark for mark in outcome.marks if mark.time >= thawed_at]
+        for warning in outcome.rewordings:
+            self._problem(warning, REWORDED)
         self._check_reruns()
         self._check_duplicates()
         self._check_ending()

@@ -14,6 +14,7 @@ from outlast.runtime.requests.reports import history_at, report_on
 from outlast.state.data import as_json, thaw
 from outlast.state.entries import ErrorSummary, Failure, Result
 from outlast.state.history import History
+from outlast.state.questions import WARNING
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 from outlast.workspace.changes import differences
@@ -35,6 +36,8 @@ class Outcome:
     facts: Facts = field(default_factory=dict)
     """The result, the `values` and the files, of the run and of each descendant."""
     world: list[Facts] = field(default_factory=list)
+    rewordings: list[str] = field(default_factory=list)
+    """Each run's latest warning that an answer went to other words than a person was asked."""
     marks: list[Mark] = field(default_factory=list)
     worker_problem: str | None = None
     """Why the last worker did not finish, if it hung or died."""
@@ -49,6 +52,8 @@ class Outcome:
                 self.status, self.reason = run.status, run.reason
                 self.why = _with_type(history, report.why(history.status_entry))
             self.asked |= run.reason == "in_doubt" or _was_told_of_doubt(history)
+            if warning := history.events.get(WARNING):
+                self.rewordings.append(thaw(warning.value))
             prefix = "" if run.id == RUN else f"child {run.id.removeprefix(f'{RUN}/')}: "
             self.facts |= {prefix + name: fact for name, fact in _facts(store, run, history)}
 
@@ -78,7 +83,8 @@ def _facts(store: Store, run: RunRow, history: History) -> Iterator[tuple[str, s
     elif run.id != RUN:
         yield "status", run.status
     for name, event in history.events.items():
-        yield from flatten(f"values.{name}", as_json(thaw(event.value)))
+        if name != WARNING:
+            yield from flatten(f"values.{name}", as_json(thaw(event.value)))
     first = history_at(store, run, 0).snapshot
     for path, _, entry in differences(store.blobs, first, history.snapshot):
         kind = "executable" if entry and entry.mode & stat.S_IXUSR else "file"
