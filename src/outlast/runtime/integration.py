@@ -197,7 +197,8 @@ def calls_in_scope(scope: tuple[str, ...]) -> list[Call]:
     """The recorded calls of the current frame in a scope, or in any inside it, oldest first."""
     frame = _current()
     with frame.execution.lock:
-        parent, calls = frame.owner and frame.owner.stored, frame.execution.history.calls
+        parent = frame.owner.stored if frame.owner else None
+        calls = frame.execution.history.calls
         if frame.owner and not parent:
             return []
         frame.by_scope = frame.by_scope or CallsByScope()

@@ -88,7 +88,7 @@ async def _run_to_end(
         check_checkpointer(graph.checkpointer, config)
         return await first_release.run_to_end(frame, graph.checkpointer, run, input, config, wait)
     invocation, config = _begin(graph, config)
-    results = []
+    results: list[Any] = []
     with without_overlap(frame):
         while not results or (input := await _answers(graph, invocation, wait)):
             results.append(await maybe_await(run(input, config)))
