@@ -9,17 +9,6 @@ from outlast.agent import _compat
 PROVIDERS = pytest.mark.parametrize("provider", ["openai", "anthropic"])
 
 
-@PROVIDERS
-def test_a_providers_client_can_be_told_not_to_retry(provider, monkeypatch):
-    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "key")
-    model = infer_model(f"{provider}:model")
-    assert model.client.max_retries > 0
-
-    _compat.turn_off_client_retries(model)
-
-    assert model.client.max_retries == 0
-
-
 @pytest.mark.parametrize("name", ["nonsense", "nonsense:model"])
 def test_the_error_for_an_unknown_model_is_recognised(name):
     with pytest.raises((UserError, ValueError)) as raised:

@@ -15,6 +15,7 @@ from pydantic_ai.models.function import FunctionModel
 import outlast
 from outlast.agent import coding_agent, prompts
 from outlast.agent.model import ModelFailed
+from outlast.integrations._common.models import MODEL_RETRY
 from outlast.runtime.execution.execution import current_frame
 from outlast.state.errors import RunParked, UsageError
 from tests.agent import app
@@ -27,11 +28,11 @@ WRONG_KEY = Refusal(401, "Incorrect API key provided.")
 TOO_LONG = Refusal(400, "This model's maximum context length is 8.", "context_length_exceeded")
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("model", [OPENAI, ANTHROPIC])
-def test_rate_limits_and_server_errors_are_retried_by_the_step_alone(world, model):
+def test_rate_limits_and_server_errors_are_retried_by_the_step_alone(world, monkeypatch, model):
+    monkeypatch.setitem(vars(MODEL_RETRY), "delay", 0.001)
     world.model = model
-    refusals = [Refusal(status, headers={"Retry-After-Ms": "1"}) for status in (429, 500, 503, 408)]
+    refusals = [Refusal(status) for status in (429, 500, 503, 408)]
     world.in_order(*refusals, Reply("Done."))
 
     assert world.run() == "Done."

@@ -150,3 +150,21 @@ def test_outside_a_run_every_page_is_listed_and_calls_go_straight_through():
         return [tool.name for tool in listed.tools], results
 
     assert asyncio.run(main()) == (["tool0", "tool1", "tool2"], [[False, "receipt for A"]])
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [{None: "", "": "last", "last": None}, {None: "next", "next": "", "": "next"}],
+    ids=["ending", "going round"],
+)
+def test_only_a_missing_or_repeated_cursor_ends_the_list_of_tools(pages):
+    async def one_a_page(context, params):
+        cursor = params.cursor if params else None
+        tool = Tool(name=f"tool_{cursor}", input_schema={"type": "object"})
+        return ListToolsResult(tools=[tool], next_cursor=pages[cursor])
+
+    async def main():
+        async with Client(Server("paged", on_list_tools=one_a_page)) as client:
+            return await DurableSession(client, "paged").list_tools()
+
+    assert [tool.name for tool in asyncio.run(main()).tools] == [f"tool_{page}" for page in pages]

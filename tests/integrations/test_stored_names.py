@@ -20,6 +20,7 @@ CLASSES = [
     "integrations.mcp:ToolError",
     "integrations.openai_agents.function_tools:BadArguments",
     "integrations.openai_agents.mcp_servers:McpToolError",
+    "integrations.pydantic_ai.replies:RequestOverRateLimit",
     "integrations.pydantic_ai.tools:_Raised",
     "integrations.pydantic_ai.tools:_RaisedNotDone",
 ]

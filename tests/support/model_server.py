@@ -5,7 +5,7 @@
 
 A script is a function from a `Request` to a `Reply` or a `Refusal`. It runs on the server's
 thread, so it may block, or kill the worker that is waiting for it. A streamed reply's text
-comes a word at a time.
+comes a word at a time, and `Reply(upset=...)` breaks it at any event.
 """
 
 import contextlib
@@ -14,7 +14,7 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.support import model_streams
+from tests.support import model_apis
 
 OPENAI = "openai-chat:scripted"
 RESPONSES = "openai:scripted"
@@ -28,25 +28,48 @@ class Call:
 
 
 @dataclass
-class Reply:
-    text: str = ""
-    calls: list = field(default_factory=list)
-    thinking: list = field(default_factory=list)  # Anthropic's blocks, or raw Responses items
-    input_tokens: int = 100
-    output_tokens: int = 10
-
-
-@dataclass
 class Refusal:
+    """An error. Anthropic's type for it follows from the status."""
+
     status: int
     message: str = "Refused by the script."
     code: str | None = None
     headers: dict = field(default_factory=dict)
+    param: str | None = None
+
+
+@dataclass
+class Upset:
+    """What happens to a stream after `at` events, which count from its end if negative.
+
+    `how` is "close", which ends the body tidily, "drop", which does not, "stall", or a `Refusal`
+    to send as an event. In the Responses API that is `response.failed`, or with `bare` an `error`.
+    A reply that is not streamed is cut or stalls halfway through its body, or is the refusal.
+    """
+
+    how: str | Refusal
+    at: int = 0
+    bare: bool = False
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    thinking: list = field(default_factory=list)  # Anthropic's blocks, or raw Responses items
+    input_tokens: int = 100  # besides those of the cache
+    output_tokens: int = 10
+    cache_reads: int = 0
+    cache_writes: int = 0
+    cache_lifetime: str = "5m"
+    ending: str | None = None  # "truncated" or "refused"
+    upset: Upset | None = None
 
 
 @dataclass
 class Request:
     body: dict
+    headers: dict = field(default_factory=dict, compare=False)
 
     @property
     def messages(self):
@@ -97,6 +120,7 @@ class ModelServer:
     def __init__(self, script):
         self.script = script
         self.requests = []
+        self.closed = threading.Event()
         self._http = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._http.model = self
         self.url = f"http://127.0.0.1:{self._http.server_port}"
@@ -109,6 +133,8 @@ class ModelServer:
             "no_proxy": "127.0.0.1",
             "PYDANTIC_AI_NO_BANNER": "1",
             "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
+            "LANGSMITH_TRACING": "false",
         }
 
     def __enter__(self):
@@ -116,27 +142,27 @@ class ModelServer:
         return self
 
     def __exit__(self, *error):
+        self.closed.set()
         self._http.shutdown()
         self._http.server_close()
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"  # for chunks, by which a client tells a tidy end from a drop
+    disable_nagle_algorithm = True
+
     def do_POST(self):
-        request = Request(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        request = Request(body, {name.lower(): value for name, value in self.headers.items()})
+        api = model_apis.BY_ENDPOINT[self.path.partition("?")[0].rpartition("/")[2]]
         answer = self._answer(request)
-        if isinstance(answer, Refusal):
-            error = {"type": "error", "message": answer.message, "code": answer.code}
-            return self._send(answer.status, json.dumps({"error": error}), answer.headers)
-        endpoint = self.path.partition("?")[0].rpartition("/")[2]
-        render, stream = {
-            "completions": (_chat, model_streams.chat),
-            "responses": (_response, model_streams.response),
-            "messages": (_message, model_streams.message),
-        }[endpoint]
-        body = render(request, answer)
-        if request.body.get("stream"):
-            return self._send(200, stream(body), {"Content-Type": "text/event-stream"})
-        return self._send(200, json.dumps(body), {})
+        with contextlib.suppress(ConnectionError):  # tests kill the client
+            if isinstance(answer, Refusal):
+                self._refuse(api, answer)
+            elif request.body.get("stream"):
+                self._stream(api, request, answer)
+            else:
+                self._reply(api, request, answer)
 
     def _answer(self, request):
         self.server.model.requests.append(request)
@@ -145,99 +171,39 @@ class _Handler(BaseHTTPRequestHandler):
             return Refusal(401, "Incorrect API key provided.", "invalid_api_key")
         try:
             return self.server.model.script(request)
-        except Exception as error:  # a 400 is not retried, so the test fails at once
-            return Refusal(400, f"The script raised {error!r}")
+        except Exception as error:  # a 403 is neither retried nor compacted, so the test fails
+            return Refusal(403, f"The script raised {error!r}")
 
-    def _send(self, status, text, headers):
-        with contextlib.suppress(ConnectionError):  # tests kill the client
-            self.send_response(status)
-            for name, value in {"Content-Type": "application/json", **headers}.items():
-                self.send_header(name, value)
-            self.send_header("Content-Length", str(len(text.encode())))
-            self.end_headers()
-            self.wfile.write(text.encode())
+    def _refuse(self, api, refusal):
+        self._send([json.dumps(api.error(refusal))], refusal.status, refusal.headers)
+
+    def _reply(self, api, request, reply):
+        text = json.dumps(api.reply(request, reply))
+        match reply.upset:
+            case None:
+                self._send([text])
+            case Upset(how=Refusal() as refusal):
+                self._refuse(api, refusal)
+            case Upset(how=how):
+                self._send([text[: len(text) // 2]], end=how)
+
+    def _stream(self, api, request, reply):
+        body, upset = api.reply(request, reply), reply.upset or Upset("close", at=None)
+        events, end = api.events(request, body)[: upset.at], upset.how
+        if isinstance(end, Refusal):
+            events, end = [*events, api.error_event(upset, body)], "close"
+        self._send(map(api.framed, events), headers={"Content-Type": "text/event-stream"}, end=end)
+
+    def _send(self, texts, status=200, headers=None, end="close"):
+        self.send_response(status)
+        usual = {"Content-Type": "application/json", "Transfer-Encoding": "chunked"}
+        for name, value in {**usual, "Connection": "close", **(headers or {})}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        chunks = b"".join(b"%x\r\n%s\r\n" % (len(data), data) for data in map(str.encode, texts))
+        self.wfile.write(chunks + (b"0\r\n\r\n" if end == "close" else b""))
+        if end == "stall":
+            self.server.model.closed.wait()
 
     def log_message(self, *arguments):
         pass
-
-
-def _calls(request, reply):
-    return [(c.id or f"call_{request.turn}_{n}", c) for n, c in enumerate(reply.calls)]
-
-
-def _chat(request, reply):
-    calls = [
-        {
-            "id": id,
-            "type": "function",
-            "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
-        }
-        for id, call in _calls(request, reply)
-    ]
-    message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls or None}
-    reason = "tool_calls" if calls else "stop"
-    return {
-        "id": f"chat_{request.turn}",
-        "object": "chat.completion",
-        "created": 1_800_000_000,
-        "model": request.body["model"],
-        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
-        "usage": {
-            "prompt_tokens": reply.input_tokens,
-            "completion_tokens": reply.output_tokens,
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-        },
-    }
-
-
-def _response(request, reply):
-    content = [{"type": "output_text", "text": reply.text, "annotations": []}]
-    said = {"type": "message", "id": f"msg_{request.turn}", "role": "assistant", "content": content}
-    calls = [
-        {
-            "type": "function_call",
-            "id": f"fc_{request.turn}_{id}",
-            "status": "completed",
-            "call_id": id,
-            "name": call.name,
-            "arguments": json.dumps(call.arguments),
-        }
-        for id, call in _calls(request, reply)
-    ]
-    return {
-        "id": f"resp_{request.turn}",
-        "object": "response",
-        "created_at": 1_800_000_000,
-        "model": request.body["model"],
-        "status": "completed",
-        "output": [item for item in reply.thinking if "thinking" not in item["type"]]
-        + ([{**said, "status": "completed"}] if reply.text else [])
-        + calls,
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-        "usage": {
-            "input_tokens": reply.input_tokens,
-            "input_tokens_details": {"cached_tokens": 0},
-            "output_tokens": reply.output_tokens,
-            "output_tokens_details": {"reasoning_tokens": 0},
-            "total_tokens": reply.input_tokens + reply.output_tokens,
-        },
-    }
-
-
-def _message(request, reply):
-    text = [{"type": "text", "text": reply.text}] if reply.text else []
-    calls = [
-        {"type": "tool_use", "id": id, "name": call.name, "input": call.arguments}
-        for id, call in _calls(request, reply)
-    ]
-    return {
-        "id": f"msg_{request.turn}",
-        "type": "message",
-        "role": "assistant",
-        "model": request.body["model"],
-        "content": reply.thinking + text + calls,
-        "stop_reason": "tool_use" if calls else "end_turn",
-        "usage": {"input_tokens": reply.input_tokens, "output_tokens": reply.output_tokens},
-    }

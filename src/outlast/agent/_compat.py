@@ -1,16 +1,7 @@
-"""What the agent needs from Pydantic AI that is no part of its API: wordings and model clients.
+"""What the agent needs from Pydantic AI that is no part of its API: the wording of errors.
 
 `tests/agent/test_compat.py` checks each of them against the installed version.
 """
-
-from pydantic_ai.models import Model
-
-
-def turn_off_client_retries(model: Model) -> None:
-    """Stops the provider's HTTP client from repeating a request, if it is one that would."""
-    client = getattr(model, "client", None)
-    if client is not None and hasattr(client, "max_retries"):
-        client.max_retries = 0
 
 
 def is_unknown_model(error: Exception) -> bool:

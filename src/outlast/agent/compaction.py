@@ -1,17 +1,18 @@
 """Replaces a conversation that is near the model's context limit with notes on it."""
 
 from collections.abc import Sequence
-from http import HTTPStatus
 
-from pydantic_ai import ModelMessage, ModelRequest, ModelResponse
+from pydantic_ai import ModelMessage, ModelRequest, ModelResponse, ModelSettings
 from pydantic_ai.direct import model_request
-from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelRequestRejectedError
-from pydantic_ai.models import Model
+from pydantic_ai.exceptions import AgentRunError
+from pydantic_ai.models import Model, ModelRequestParameters
 
 import outlast
 from outlast.agent import prompts
 from outlast.agent.text import shorten
-from outlast.integrations.pydantic_ai.models import MODEL_RETRY, charge, with_connection_cause
+from outlast.integrations._common.model_errors import MAYBE_TOO_LONG, classify
+from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations.pydantic_ai.replies import whole_response
 from outlast.integrations.pydantic_ai.turns import to_neutral
 
 _UNKNOWN_WINDOW = 128_000
@@ -31,17 +32,6 @@ def estimate_tokens(reply: ModelResponse, request: ModelRequest) -> int:
     return reply.usage.total_tokens + added // _CHARACTERS_A_TOKEN
 
 
-def overflowed(error: BaseException) -> bool:
-    """Whether the model refused a request for its length."""
-    if not isinstance(error, ModelRequestRejectedError):
-        return False
-    return (
-        isinstance(error, ModelContextWindowExceededError)
-        or getattr(error, "status_code", None) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        or "context size" in str(error)  # llama.cpp's wording, which the framework does not know
-    )
-
-
 @outlast.step(match=(), retry=MODEL_RETRY)
 async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> str:
     """Asks the model for notes on a conversation, and returns the text for the next context."""
@@ -52,8 +42,8 @@ async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> 
         try:
             summary = await _summarise(model, shorten(transcript, room))
             break
-        except ModelRequestRejectedError as error:
-            if not overflowed(error) or room < _SHORTEST_TRANSCRIPT:
+        except AgentRunError as error:
+            if classify(error) not in MAYBE_TOO_LONG or room < _SHORTEST_TRANSCRIPT:
                 raise
             room //= 2
     # The last reply and its results go over as they are, since the model has not yet seen those.
@@ -64,9 +54,11 @@ async def compact(model: Model, history: Sequence[ModelMessage], limit: int) -> 
 async def _summarise(model: Model, transcript: str) -> str:
     # As plain text, so that it can be cut anywhere and holds nothing signed by another model.
     request = ModelRequest.user_text_prompt(transcript, instructions=prompts.SUMMARISE)
-    with with_connection_cause():
-        response = await model_request(model, [request])
-    charge(response)
+
+    async def send(messages: list[ModelMessage], settings: ModelSettings) -> ModelResponse:
+        return await model_request(model, messages, model_settings=settings)
+
+    response = await whole_response(send, [request], {}, ModelRequestParameters())
     return response.text or shorten(transcript, len(transcript) // 4)
 
 

@@ -14,15 +14,16 @@ from pydantic_ai import (
     UserPromptPart,
 )
 from pydantic_ai.capabilities import ProcessHistory
-from pydantic_ai.exceptions import AgentRunError, ModelAPIError
+from pydantic_ai.exceptions import AgentRunError, ModelAPIError, ModelContextWindowExceededError
 from pydantic_ai.models import Model
 
 import outlast
 from outlast.agent import prompts
 from outlast.agent.boundaries import Boundaries
-from outlast.agent.compaction import compact, context_limit, estimate_tokens, overflowed
+from outlast.agent.compaction import compact, context_limit, estimate_tokens
 from outlast.agent.model import as_model_failure
 from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.model_errors import MAYBE_TOO_LONG, Fault, classify
 from outlast.integrations.pydantic_ai.models import model_step_name
 from outlast.runtime.integration import next_is_recorded
 
@@ -33,23 +34,25 @@ async def run_agent(
     agent: Agent[Boundaries, str], model: Model, opening: str, boundaries: Boundaries
 ) -> str:
     """Runs the agent to its answer, and compacts the conversation whenever a context is full."""
-    prompt = opening
+    prompt, conversation = opening, _Conversation(boundaries)
     try:
-        while True:
-            conversation = _Conversation(boundaries)
-            if (answer := await _fill_context(agent, prompt, conversation)) is not None:
-                return answer
+        while not isinstance(outcome := await _fill_context(agent, prompt, conversation), str):
+            if not await _worth_a_fresh_context(outcome, conversation):
+                # With no cause, the failed request stays on record, and a resume gets past it.
+                raise as_model_failure(outcome)
             step = partial(compact, model, conversation.messages, context_limit(model))
             notes = await retry_if_interrupted(step)
             prompt = "\n\n".join(filter(None, [opening, boundaries.earlier_messages(), notes]))
+            conversation = _Conversation(boundaries, classify(outcome) is Fault.REJECTED)
     except AgentRunError as error:
         raise as_model_failure(error) from error
+    return outcome
 
 
 async def _fill_context(
     agent: Agent[Boundaries, str], prompt: str, conversation: "_Conversation"
-) -> str | None:
-    """Runs the agent in one context. Returns its answer, or None if it needs a fresh context."""
+) -> str | AgentRunError:
+    """Runs the agent in one context. Returns its answer, or an error that a fresh one may cure."""
     run = partial(
         agent.run,
         deps=conversation.boundaries,
@@ -61,21 +64,24 @@ async def _fill_context(
         while await conversation.boundaries.more_after_answer():
             result = await run(prompts.MORE, message_history=result.all_messages())
     except _ContextFull:
-        pass
+        return ModelContextWindowExceededError("", "The context is full.")
+    except ModelAPIError as error:
+        if classify(error) in MAYBE_TOO_LONG and conversation.has_reply:
+            return error
+        raise
     except AgentRunError as error:
-        if not await _worth_a_fresh_context(error, conversation):
-            raise
-    else:
-        return result.output
-    return None
+        return error
+    return result.output
 
 
 async def _worth_a_fresh_context(error: AgentRunError, conversation: "_Conversation") -> bool:
     """Whether to compact the conversation and go on after this error, rather than fail."""
-    if isinstance(error, ModelAPIError):
-        return overflowed(error) and conversation.has_reply
-    # The replies that made the framework give up are on record, so every replay comes here.
-    # Only the execution that saw them arrive fails; a resumed one goes on.
+    # A rejection that comes back one turn after a compaction is not about the length.
+    came_back = classify(error) is Fault.REJECTED and conversation.just_rejected
+    if isinstance(error, ModelAPIError) and not came_back:
+        return True
+    # What made the framework give up is on record, so every replay comes here.
+    # Only the execution that saw it happen fails; a resumed one goes on.
     execution = secrets.token_hex(8)
     return await retry_if_interrupted(lambda: _gave_up(execution)) != execution
 
@@ -100,6 +106,8 @@ class _Conversation:
     """
 
     boundaries: Boundaries
+    follows_rejection: bool = False
+    """The context before this one ended in a request that was rejected for no known reason."""
     messages: list[ModelMessage] = field(default_factory=list)
     _hidden: int = 0
     """How many messages, from the second on, are kept from the framework."""
@@ -107,6 +115,10 @@ class _Conversation:
     @property
     def has_reply(self) -> bool:
         return len(self.messages) > 1
+
+    @property
+    def just_rejected(self) -> bool:
+        return self.follows_rejection and len(self.messages) <= 3
 
     async def before_request(self, shown: list[ModelMessage]) -> list[ModelMessage]:
         """Takes the framework's messages, adds the news, and returns those that it should use."""

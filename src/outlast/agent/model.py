@@ -7,7 +7,8 @@ from pydantic_ai import exceptions
 from pydantic_ai.models import Model, infer_model
 
 from outlast.agent import _compat
-from outlast.agent.compaction import overflowed
+from outlast.agent.streaming import streaming
+from outlast.integrations._common.model_errors import Fault, classify
 from outlast.state.errors import OutlastError, UsageError
 
 
@@ -18,15 +19,13 @@ class ModelFailed(OutlastError):
 def load_model(model: Model | str) -> Model:
     """Returns the model of this name, or raises a `UsageError` that says what to correct."""
     if isinstance(model, Model):
-        return model
+        return streaming(model)
     _check_variables(model)
     try:
         loaded = infer_model(model)
     except (exceptions.UserError, ImportError, ValueError) as error:
         raise UsageError(f"Cannot use the model {model!r}. {_why(error)}") from None
-    # The step retries, where the wait is on record. The provider's client must not do it too.
-    _compat.turn_off_client_retries(loaded)
-    return loaded
+    return streaming(loaded)
 
 
 def _check_variables(model: str) -> None:
@@ -79,15 +78,19 @@ def as_model_failure(error: exceptions.AgentRunError) -> ModelFailed:
             cause, remedy = "refused the key", "Set a valid key"
         case exceptions.ModelNotFoundError():
             cause, remedy = "was not found", "Check its name and the server's URL"
-        case exceptions.ModelQuotaExceededError():
+        case exceptions.ContentFilterError():
+            cause, remedy = "refused to reply", "Choose another model if you like"
+        case _ if classify(error) is Fault.OUT_OF_CREDIT:
             cause, remedy = "is out of quota", "Add credit or choose another model"
-        case _ if overflowed(error):
+        case exceptions.ModelRateLimitError() if classify(error) is Fault.TOO_LONG:
+            cause, remedy = "takes too few tokens a minute", "Raise the account's rate limit"
+        case _ if classify(error) is Fault.TOO_LONG:
             cause, remedy = "has too small a context", "Choose a model with a larger one"
         case exceptions.ModelAPIError():
             cause, remedy = "failed", "Check its server or choose another model"
         case _:
             cause, remedy = "gave no usable reply", "Choose another model if you like"
     return ModelFailed(
-        f"The model {cause}: {error}\n"
+        f"The model {cause}: {error.message}\n"
         f"{remedy}, then run the same command again. It goes on from where it stopped."
     )

@@ -18,16 +18,12 @@ from pydantic_ai.models import ModelRequestContext
 import outlast
 from outlast.agent.text import shorten
 from outlast.integrations._common.surrogates import without_surrogates
-from outlast.integrations.pydantic_ai.refusals import refusal_metadata
+from outlast.integrations.pydantic_ai.refusals import with_cut_call_refused
 from outlast.state.errors import OutlastError
 
 _OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind", "ask_user"}
 _LONGEST_RESULT = 40_000  # above what those return
 _LONGEST_REMARK = 400
-_CUT_OFF = (
-    "Your reply reached the output limit in the middle of this call, so it was not run. Ask for "
-    "less at a time: write a long file in several parts, for example."
-)
 
 
 @dataclass
@@ -44,9 +40,7 @@ class Supervision(AbstractCapability[Any]):
         # The log already shows each tool call, and the last reply is the run's result.
         if response.text and response.tool_calls:
             outlast.emit("says", response.text.strip()[:_LONGEST_REMARK])
-        if response.finish_reason == "length" and response.tool_calls:
-            return _with_last_call_refused(response)
-        return response
+        return with_cut_call_refused(response)  # Release 0.1.0 recorded such a reply as it came.
 
     async def after_tool_execute(
         self,
@@ -71,18 +65,6 @@ class Supervision(AbstractCapability[Any]):
         if call.tool_name in _OWN_TOOLS or isinstance(error, OutlastError):
             raise error  # a full disk or a damaged store is not for the model to solve
         raise ToolFailed(shorten(f"{type(error).__name__}: {error}", _LONGEST_RESULT)) from error
-
-
-def _with_last_call_refused(response: ModelResponse) -> ModelResponse:
-    """Refuses the call in which a reply was cut off.
-
-    What is left of its arguments may be valid, and yet hold only half of a file.
-    """
-    if not isinstance(response.parts[-1], ToolCallPart):
-        return response
-    metadata = refusal_metadata(response, {len(response.tool_calls) - 1: _CUT_OFF})
-    # With the true reason, the framework would give up.
-    return replace(response, finish_reason="tool_call", metadata=metadata)
 
 
 def _shortened(result: Any) -> Any:

@@ -84,11 +84,13 @@ class DurableSession:
 
         session: Any = getattr(self._client, "session", self._client)
         page = await session.list_tools()
-        tools = list(page.tools)
-        while page.next_cursor:
-            page = await session.list_tools(params=PaginatedRequestParams(cursor=page.next_cursor))
-            tools += page.tools
-        return [_to_json(tool) for tool in tools]
+        tools, asked = {tool.name: tool for tool in page.tools}, set()
+        # An empty cursor is a cursor. A server that meant it as the end goes round once more.
+        while (cursor := page.next_cursor) is not None and cursor not in asked:
+            asked.add(cursor)
+            page = await session.list_tools(params=PaginatedRequestParams(cursor=cursor))
+            tools |= {tool.name: tool for tool in page.tools}
+        return [_to_json(tool) for tool in tools.values()]
 
     async def call_tool(
         self, name: str, arguments: dict[str, Any] | None = None, **options: Any

@@ -27,6 +27,7 @@ from outlast.runtime.declaring.definition import (
     short_hash,
 )
 from outlast.runtime.declaring.function import is_async
+from outlast.runtime.declaring.retry import AtLeast
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import execution as driver
 from outlast.runtime.scheduling import failure_origin
@@ -43,6 +44,7 @@ from outlast.store.store import Store
 
 __all__ = [
     "NOT_DATA",
+    "AtLeast",
     "Definition",
     "Frame",
     "Place",

@@ -285,7 +285,7 @@ def test_a_new_prompt_and_model_do_not_strand_a_run(scene):
 
 def test_an_outage_is_retried_as_one_step(scene):
     scene.start(app.clerk())
-    answers = [Refusal(429, headers={"retry-after": "0.01"})] * 3 + [DONE]
+    answers = [Refusal(429), DONE]
     scene.server.script = lambda request: answers.pop(0)
 
     scene.finish()

@@ -3,40 +3,40 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable
+import random
 
 import outlast
-from outlast.runtime.integration import read_history, resume_command
+from outlast.integrations._common.model_errors import Fault, classify, retry_after
+from outlast.runtime.integration import AtLeast, read_history, resume_command
 
 log = logging.getLogger("outlast")
 
 LONGEST_WAIT = 3600.0
+"""The most that a provider's `Retry-After` counts for."""
+LONGEST_SILENCE = 3600.0
+"""How long a reply that is not streamed may take, unless the user has set a timeout."""
+CLIENT_TIMEOUT = 600
+"""The clients' own default. A long reply outlasts it, and would be paid for at every attempt."""
+
+_random = random.SystemRandom()  # An application may seed the shared one alike in every worker.
 
 
-def model_retry(on: Callable[[BaseException], bool | float]) -> outlast.Retry:
-    """The retry rule for model calls: about a quarter of an hour, longer than most outages."""
-    return outlast.Retry(attempts=20, delay=1, backoff=2, max_delay=60, on=on)
+def _when_to_retry(error: BaseException) -> AtLeast | None:
+    if classify(error) is not Fault.TRANSIENT:
+        return None
+    return AtLeast(min(retry_after(error), LONGEST_WAIT), jitter=_random.random())
 
 
-def is_transient_client_error(error: BaseException) -> bool | float:
-    """Whether an error of OpenAI's or Anthropic's client is worth a retry, or after how long.
+MODEL_RETRY = outlast.Retry(attempts=20, delay=1, backoff=2, max_delay=60, on=_when_to_retry)
+"""The retry rule for model calls: about a quarter of an hour, longer than most outages.
 
-    Neither client need be installed.
-    """
-    if any(cls.__name__ == "APIConnectionError" for cls in type(error).__mro__):
-        return True
-    status = getattr(error, "status_code", None)
-    if not isinstance(status, int) or not (status in (408, 409, 429) or status >= 500):
-        return False
-    if getattr(error, "code", None) == "insufficient_quota":
-        return False
-    with contextlib.suppress(AttributeError, KeyError, ValueError):
-        if (wait := float(vars(error)["response"].headers["retry-after"])) > 0:
-            return min(wait, LONGEST_WAIT)
-    return True
+Each integration turns off the retries of the provider's client, which would multiply these.
+"""
 
 
-CLIENT_RETRY = model_retry(is_transient_client_error)
+def is_instance(value: object, *class_names: str) -> bool:
+    """`isinstance` by name, for classes that are slow to import or may not be installed."""
+    return any(cls.__name__ in class_names for cls in type(value).__mro__)
 
 
 def show_token(text: str) -> None:
@@ -46,15 +46,15 @@ def show_token(text: str) -> None:
 
 
 def price_of(
-    model: str | None, input_tokens: int, output_tokens: int, cached: int = 0
+    model: str | None, input_tokens: int, output_tokens: int, **cache: int
 ) -> float | None:
     """The price of a request in US dollars, if genai-prices knows the model.
 
-    `cached` is part of `input_tokens`.
+    `cache` has its counts such as `cache_write_tokens`, which are part of `input_tokens`.
     """
     from genai_prices import Usage, calc_price
 
-    usage = Usage(input_tokens=input_tokens, cache_read_tokens=cached, output_tokens=output_tokens)
+    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, **cache)
     with contextlib.suppress(LookupError, ValueError):
         return float(calc_price(usage, model or "").total_price)
     return None

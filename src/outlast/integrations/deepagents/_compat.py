@@ -6,6 +6,7 @@ installed version.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, Self
 
@@ -15,14 +16,18 @@ from deepagents.backends.sandbox import BaseSandbox
 from deepagents.middleware._utils import append_to_system_message
 from deepagents.middleware.summarization import SummarizationMiddleware
 from langchain.agents.middleware import ModelRequest
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage
 
 from outlast.integrations._common.sync_async import run_blocking
+from outlast.runtime.integration import in_run
 
 __all__ = [
     "FILE_TOOLS",
     "SUBAGENT_TOOLS",
     "TODO_TOOLS",
     "InlineEditSandbox",
+    "Send",
     "SummarizationHooks",
     "append_to_system_message",
     "resolve_model",
@@ -32,6 +37,9 @@ __all__ = [
 FILE_TOOLS = "deepagents.middleware.filesystem"
 SUBAGENT_TOOLS = "deepagents.middleware.subagents"
 TODO_TOOLS = "langchain.agents.middleware.todo"
+
+Send = Callable[[BaseChatModel, list[AnyMessage]], Any]
+"""Calls a model's `invoke` or `ainvoke`."""
 
 
 class InlineEditSandbox(BaseSandbox):
@@ -55,6 +63,11 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
         """An instance with the settings of `original`, which has no public way to give them."""
         hooked = cls.__new__(cls)
         vars(hooked).update(vars(original))
+        helper: Any = copy(original._lc_helper)
+        helper._summary_model = _SummaryModel(
+            hooked, helper._summary_chat_model, helper._summary_model
+        )
+        hooked._lc_helper = helper
         return hooked
 
     @property
@@ -74,8 +87,8 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
         """Whether a request that is still too long after its summary is refused."""
 
     @abstractmethod
-    def choose_cutoff(self, index: int) -> int:
-        """How many messages to summarise. `index` is the middleware's own answer."""
+    def choose_cutoff(self, index: int, messages: list[AnyMessage]) -> int:
+        """How many of the messages to summarise. `index` is the middleware's own answer."""
 
     @abstractmethod
     def choose_history_file(self, name: str) -> str:
@@ -89,6 +102,10 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
     async def summarise(self, ask: Callable[[], Any], *, blocks: bool) -> str:
         """Calls `ask`, which asks a model for the summary."""
 
+    @abstractmethod
+    async def ask_for_summary(self, send: Send, model: BaseChatModel, prompt: str) -> AIMessage:
+        """Gets the model's reply to the prompt for a summary, inside `summarise`."""
+
     def _should_summarize(self, messages: Any, total_tokens: int) -> bool:
         due = super()._should_summarize(messages, total_tokens)
         return self.summary_is_due(due, lambda request: self._over_budget(request, total_tokens))
@@ -101,7 +118,7 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
             super()._check_reduction(*args, **kwargs)
 
     def _determine_cutoff_index(self, messages: Any) -> int:
-        return self.choose_cutoff(super()._determine_cutoff_index(messages))
+        return self.choose_cutoff(super()._determine_cutoff_index(messages), messages)
 
     def _get_session_id(self, state: Any) -> str:
         return self.choose_history_file(super()._get_session_id(state))
@@ -121,3 +138,26 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
     async def _acreate_summary(self, messages_to_summarize: Any) -> str:
         ask = partial(super()._acreate_summary, messages_to_summarize)
         return await self.summarise(ask, blocks=False)
+
+
+class _SummaryModel:
+    """Takes the place of the model with retries of its own that LangChain asks for a summary."""
+
+    def __init__(self, hooks: SummarizationHooks, model: BaseChatModel, original: Any) -> None:
+        self._hooks, self._model, self._original = hooks, model, original
+
+    def invoke(self, prompt: str, config: Any) -> Any:
+        def send(model: BaseChatModel, messages: list[AnyMessage]) -> Any:
+            return model.invoke(messages, config)
+
+        if not in_run():
+            return self._original.invoke(prompt, config)
+        return run_blocking(self._hooks.ask_for_summary(send, self._model, prompt))
+
+    async def ainvoke(self, prompt: str, config: Any) -> Any:
+        def send(model: BaseChatModel, messages: list[AnyMessage]) -> Any:
+            return model.ainvoke(messages, config)
+
+        if not in_run():
+            return await self._original.ainvoke(prompt, config)
+        return await self._hooks.ask_for_summary(send, self._model, prompt)

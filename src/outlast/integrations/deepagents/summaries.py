@@ -7,17 +7,25 @@ name, and decides by the size of the present model's window, which may change be
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from deepagents.middleware.summarization import SummarizationMiddleware
-from langchain.agents.middleware import ModelRequest
-from langchain_core.messages import AIMessage
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 import outlast
+from outlast.integrations._common.model_errors import MAYBE_TOO_LONG
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
-from outlast.integrations.deepagents._compat import SummarizationHooks
+from outlast.integrations.deepagents._compat import Send, SummarizationHooks
+from outlast.integrations.deepagents.overflows import (
+    OverflowWatcher,
+    as_overflow,
+    original_errors,
+)
 from outlast.integrations.langgraph.models import metered, model_step_name
+from outlast.integrations.langgraph.replies import reply_in, whole_response
 from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.runtime.integration import in_run, next_is_recorded, query
 from outlast.state.conversation import Message, ModelTurn
@@ -32,6 +40,7 @@ class _Turn:
     request: ModelRequest[Any]
     answered_without_summary: bool = False
     """An earlier worker's model took this request with no summary."""
+    overflow: OverflowWatcher = field(default_factory=OverflowWatcher)
 
 
 _turn: ContextVar[_Turn | None] = ContextVar("outlast_summary_turn", default=None)
@@ -49,12 +58,14 @@ class Summaries(SummarizationHooks):
         return durable
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
-        with _current_turn(request):
-            return super().wrap_model_call(request, handler)
+        with _current_turn(request) as turn, original_errors():
+            return super().wrap_model_call(request, turn.overflow.wrap(handler, blocks=True))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
-        with _current_turn(request):
-            return await super().awrap_model_call(request, handler)
+        with _current_turn(request) as turn, original_errors():
+            return await super().awrap_model_call(
+                request, turn.overflow.wrap(handler, blocks=False)
+            )
 
     def summary_is_due(self, due: bool, is_too_long: Callable[[ModelRequest[Any]], bool]) -> bool:
         if (turn := _turn.get()) is None:
@@ -75,7 +86,11 @@ class Summaries(SummarizationHooks):
         with subgraph_scope():
             return not (in_run() and next_is_recorded(model_step_name()))
 
-    def choose_cutoff(self, index: int) -> int:
+    def choose_cutoff(self, index: int, messages: list[AnyMessage]) -> int:
+        if (turn := _turn.get()) and turn.overflow.seen:
+            # The middleware keeps a share of the model's window, which says nothing of this limit.
+            replies = (n for n, message in enumerate(messages) if isinstance(message, AIMessage))
+            index = max([index, *replies])
         return _recorded("summary_cutoff", index)
 
     def choose_history_file(self, name: str) -> str:
@@ -92,9 +107,17 @@ class Summaries(SummarizationHooks):
             path: str | None = await maybe_await(step())
         return path
 
+    async def ask_for_summary(self, send: Send, model: BaseChatModel, prompt: str) -> AIMessage:
+        async def handler(request: ModelRequest[Any]) -> ModelResponse[Any]:
+            return ModelResponse([await maybe_await(send(request.model, request.messages))])
+
+        request: ModelRequest[Any] = ModelRequest(model=model, messages=[HumanMessage(prompt)])
+        with as_overflow(*MAYBE_TOO_LONG):
+            return reply_in(await whole_response(request, handler))
+
     async def summarise(self, ask: Callable[[], Any], *, blocks: bool) -> str:
         async def take_turn() -> ModelTurn:
-            with metered(shown=False):
+            with metered(shown=False), original_errors():
                 text = await maybe_await(ask())
             return ModelTurn(added=[], reply=Message(role="user", text=text))
 
@@ -118,11 +141,12 @@ def _recorded(name: str, value: T) -> T:
 
 
 @contextmanager
-def _current_turn(request: ModelRequest[Any]) -> Iterator[None]:
+def _current_turn(request: ModelRequest[Any]) -> Iterator[_Turn]:
     """Makes a request the current turn, inside a run."""
-    token = _turn.set(_Turn(request) if in_run() else None)
+    turn = _Turn(request)
+    token = _turn.set(turn if in_run() else None)
     try:
-        yield
+        yield turn
     finally:
         _turn.reset(token)
 

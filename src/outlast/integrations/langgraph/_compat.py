@@ -41,6 +41,9 @@ _EDGES = "branch:to:", "join:"
 
 _next_message_id: ContextVar[Callable[[], str] | None] = ContextVar("message_id", default=None)
 
+ANTHROPIC_CLIENTS = "_client", "_async_client"
+"""The attributes in which `ChatAnthropic` keeps the clients that it sends with."""
+
 
 class GraphLoop(Protocol):
     """LangGraph's object for one invocation of a graph."""

@@ -1,4 +1,4 @@
-"""Model calls as steps: what is retried, what is charged, and what is shown."""
+"""Model calls as steps: what is charged, and what is shown."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,21 +15,13 @@ from langchain_core.tracers.context import register_configure_hook
 import outlast
 from outlast.integrations._common import models
 from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.models import MODEL_RETRY as MODEL_RETRY
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.integrations.langgraph.replies import whole_response
 from outlast.integrations.langgraph.tools import definition_behind
 from outlast.integrations.langgraph.turns import from_turn, to_turn
 from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
-
-
-def _is_transient(error: BaseException) -> bool | float:
-    # LangChain calls every 429 retryable, also the one that says the account is out of credit.
-    spent = getattr(error, "code", None) == "insufficient_quota"
-    retryable = getattr(error, "is_retryable", False) is True
-    return models.is_transient_client_error(error) or (retryable and not spent)
-
-
-MODEL_RETRY = models.model_retry(_is_transient)
 
 
 def model_step_name() -> str:
@@ -44,7 +36,7 @@ async def ask_model(
 
     async def take_turn() -> ModelTurn:
         with metered(shown=True):
-            turn = to_turn(request, await maybe_await(handler(request)))
+            turn = to_turn(request, await whole_response(request, handler))
         names = {
             tool.name: definition.name
             for tool in request.tools
@@ -65,6 +57,11 @@ class _Meter(BaseCallbackHandler):
 
     shown: bool
     run_inline = raise_error = True
+    _caches_for_an_hour = False
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **kwargs: Any) -> None:
+        contents = [message.content for batch in messages for message in batch]
+        self._caches_for_an_hour = _asks_for_an_hour([kwargs.get("invocation_params"), contents])
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
         self._show(chunk.text if chunk else token, kwargs)
@@ -84,9 +81,37 @@ class _Meter(BaseCallbackHandler):
             if usage := getattr(message, "usage_metadata", None):
                 about = {**(response.llm_output or {}), **message.response_metadata}
                 model = about.get("model_name") or about.get("model")
-                cached = usage.get("input_token_details", {}).get("cache_read") or 0
-                usd = models.price_of(model, usage["input_tokens"], usage["output_tokens"], cached)
+                counts = usage["input_tokens"], usage["output_tokens"]
+                usd = models.price_of(
+                    model, *counts, **_cache_counts(usage, self._caches_for_an_hour)
+                )
                 models.charge(model, usage["total_tokens"], usd)
+
+
+def _asks_for_an_hour(request: object) -> bool:
+    """Whether any part of a request asks Anthropic to cache it for an hour, which costs more."""
+    if isinstance(request, dict):
+        return request.get("ttl") == "1h" or any(map(_asks_for_an_hour, request.values()))
+    return isinstance(request, list) and any(map(_asks_for_an_hour, request))
+
+
+def _cache_counts(usage: dict[str, Any], for_an_hour: bool) -> dict[str, int]:
+    """The tokens that were read from the provider's cache, and written to it."""
+
+    def count(*endings: str) -> int:  # OpenAI's names begin with the service tier.
+        details = usage.get("input_token_details", {})
+        return sum(tokens or 0 for name, tokens in details.items() if name.endswith(endings))
+
+    hourly = count("ephemeral_1h_input_tokens")
+    if not (writes := hourly + count("ephemeral_5m_input_tokens")):
+        # Only Anthropic splits its writes by lifetime, and LangChain drops that from a stream.
+        writes = count("cache_creation")
+        hourly = writes if for_an_hour else 0
+    return {
+        "cache_read_tokens": count("cache_read"),
+        "cache_write_tokens": writes,
+        "cache_write_1h_tokens": hourly,
+    }
 
 
 _meter: ContextVar[_Meter | None] = ContextVar("outlast_meter", default=None)

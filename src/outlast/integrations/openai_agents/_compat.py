@@ -4,9 +4,13 @@
 """
 
 import copy
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
-from agents import FunctionTool, Model, ModelBehaviorError
+from agents import FunctionTool, Model, ModelBehaviorError, Usage
+from agents.models._retry_runtime import provider_managed_retries_disabled
+from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
 from agents.tool import (
     _DEFAULT_FAILURE_HANDLED_ATTR,
@@ -19,8 +23,10 @@ from agents.tool import (
 )
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval, evaluate_needs_approval_setting
+from openai import AsyncOpenAI
 
 __all__ = [
+    "FAKE_RESPONSES_ID",
     "AgentRunner",
     "call_tool",
     "complaint_about",
@@ -33,10 +39,14 @@ __all__ = [
     "is_agent",
     "model_hooks",
     "needs_approval",
+    "no_client_retries",
     "raising_copy",
     "refused_arguments",
     "set_default_agent_runner",
     "skip_output_schema",
+    "usage_before",
+    "with_chat_hook",
+    "with_client",
 ]
 
 
@@ -106,3 +116,35 @@ def model_hooks(model: Model) -> dict[str, Any]:
     """A model's optional methods by name. A wrapper's inherited defaults would hide them."""
     names = (name for name in vars(Model) if not name.startswith(("__", "_abc")))
     return {name: getattr(model, name) for name in names if name not in Model.__abstractmethods__}
+
+
+def no_client_retries() -> AbstractContextManager[None]:
+    """A block in which the SDK's models keep their clients from repeating a request."""
+    return provider_managed_retries_disabled(True)
+
+
+def usage_before(error: ModelBehaviorError) -> Usage:
+    """What a reply used before the SDK gave up on it."""
+    return error._terminal_usage or Usage()
+
+
+def with_client(model: Any, change: Callable[[AsyncOpenAI], AsyncOpenAI]) -> Model:
+    """A copy of one of the SDK's models for OpenAI, with a changed client. A stand-in is kept."""
+    duplicate: Any = copy.copy(model)
+    if isinstance(client := model._get_client(), AsyncOpenAI):
+        changed = change(client)
+        duplicate._get_client = lambda: changed
+    return duplicate  # type: ignore[no-any-return]
+
+
+def with_chat_hook(model: Model, hook: Callable[[Any], Any]) -> Model:
+    """A copy of a LiteLLM or any-llm model whose completions and streams pass through `hook`."""
+    name = "_fetch_chat_response" if hasattr(model, "_fetch_chat_response") else "_fetch_response"
+
+    async def fetch(*args: Any, **kwargs: Any) -> Any:
+        answer = await getattr(model, name)(*args, **kwargs)
+        return (answer[0], hook(answer[1])) if isinstance(answer, tuple) else hook(answer)
+
+    duplicate = copy.copy(model)
+    setattr(duplicate, name, fetch)
+    return duplicate

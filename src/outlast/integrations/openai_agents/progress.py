@@ -22,6 +22,8 @@ class Progress:
     """
 
     options: Options
+    handles_refusals: bool = False
+    """The caller gave the runner an error handler for a model's refusal."""
     agent: str = ""
     """The name of the agent whose turn it is."""
     recorded_as: dict[str, str] = field(default_factory=dict)

@@ -10,7 +10,7 @@ from typing import Any
 from agents import Agent, Model, RunConfig, RunResult, RunResultStreaming, RunState
 
 import outlast
-from outlast.integrations._common.models import CLIENT_RETRY
+from outlast.integrations._common.models import MODEL_RETRY
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.openai_agents._compat import (
     AgentRunner,
@@ -29,7 +29,7 @@ _installing = threading.Lock()
 
 
 @contextmanager
-def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = CLIENT_RETRY) -> Iterator[None]:
+def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) -> Iterator[None]:
     """Records the agents that start in this block. Outside a run it does nothing.
 
     A model call is a step, charged to the budget and retried by `retry`. A tool marked with
@@ -80,7 +80,7 @@ def _prepared(
             "A RunState cannot be resumed inside durable(): its tools would bypass the ledger. "
             "Pass the input itself. The run resumes, and waits for approvals, without one."
         )
-    progress = Progress(options)
+    progress = Progress(options, "model_refusal" in (kwargs.get("error_handlers") or {}))
     kwargs = {**kwargs, "run_config": _config(kwargs.get("run_config"), progress)}
     if (session := kwargs.get("session")) is not None:
         kwargs["session"] = RecordedSession(session)

@@ -13,23 +13,33 @@ from openai.types import responses as api
 from outlast.integrations._common.models import show_token
 
 
-async def read_stream(events: AsyncIterator[TResponseStreamEvent]) -> ModelResponse:
-    """Reads a stream to its end, logs its text, and returns the whole reply."""
-    items, response, last = [], None, "nothing"
-    async for event in events:
-        last = event.type
-        if event.type == "response.output_text.delta":
-            show_token(event.delta)
-        elif event.type == "response.output_item.done":
-            items.append(event.item)
-        elif event.type == "response.completed":
-            response = event.response
+async def read_stream(events: AsyncIterator[TResponseStreamEvent]) -> tuple[ModelResponse, str]:
+    """Reads a stream to its end, and logs its text. Returns the reply, and its finish reason."""
+    items, response = [], None
+    try:
+        async for event in events:
+            if event.type == "response.output_text.delta":
+                show_token(event.delta)
+            elif event.type == "response.output_item.done":
+                items.append(event.item)
+            elif event.type == "response.completed" or event.type == "response.incomplete":
+                response = event.response
+    except ModelBehaviorError:
+        if response is None:  # Otherwise it only says that the reply is incomplete.
+            raise
     if response is None:
-        raise ModelBehaviorError(f"The model's stream ended with {last}, and no complete reply.")
+        return ModelResponse(items, Usage(), None), "error"
     counts = {name: getattr(response.usage, name, None) for name in _COUNTS}
     usage = Usage(requests=1, **{name: count for name, count in counts.items() if count})
     request_id = getattr(response, "_request_id", None)
-    return ModelResponse(response.output or items, usage, response.id, request_id)
+    reply = ModelResponse(response.output or items, usage, response.id, request_id)
+    return reply, finish_reason_of(response)
+
+
+def finish_reason_of(response: api.Response) -> str:
+    if getattr(response, "status", None) != "incomplete":
+        return "stop"
+    return getattr(response.incomplete_details, "reason", None) or "error"
 
 
 _COUNTS = (

@@ -5,11 +5,15 @@
 
 import re
 from abc import abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any
 
 from pydantic_ai import Tool, ToolDefinition
+from pydantic_ai._unsupported_settings import suppress_warnings
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.durable_exec import BaseDurabilityCapability
+from pydantic_ai.models import Model
+from pydantic_ai.settings import ModelSettingName
 from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import DynamicToolset
 from pydantic_ai.toolsets.function import FunctionToolsetTool
@@ -49,6 +53,16 @@ def function_of(tool: object) -> object | None:
         # Not by its `toolset` and name, which a wrapper replaces with its own.
         return getattr(getattr(tool.call_func, "__self__", None), "function", None)
     return tool.function if isinstance(tool, Tool) else None
+
+
+def no_warning_of(setting: ModelSettingName) -> AbstractContextManager[None]:
+    """A block in which a model that ignores this setting does not say so."""
+    return suppress_warnings([setting])
+
+
+def sends_finish_reason(model: Model) -> bool:
+    """Whether a chat model's server is not one that the framework knows to send none."""
+    return model.system != "snowflake"
 
 
 class DurabilityHooks(BaseDurabilityCapability[AgentDepsT]):

@@ -68,13 +68,13 @@ class _RecordedOperation:
     operation: Operation
 
     async def __call__(self, params: Any, *, config: object | None = None) -> Any:
-        async def body() -> Any:
-            with durable_unit_scope():
-                return self._dump(await self.operation.handler(params))
-
         if self._is_marked_dynamic_tool(params):
             return await self.operation.handler(params)  # It records itself.
-        return self.operation.result_codec.load(await self._record(body, params))
+        return self.operation.result_codec.load(await self._record(params))
+
+    async def _perform(self, params: Any) -> Any:
+        with durable_unit_scope():
+            return self._dump(await self.operation.handler(params))
 
     def _is_marked_dynamic_tool(self, params: Any) -> bool:
         tool = getattr(params, "tool_def", None)
@@ -92,13 +92,19 @@ class _RecordedOperation:
             # The tool did its work, so this must not look like its own failure.
             return Unstorable(getattr(outcome, "result", None))
 
-    async def _record(self, body: Callable[[], Awaitable[Any]], params: Any) -> Any:
-        """Runs `body` as a model step, a tool's call or a plain step, by the operation's kind."""
+    async def _record(self, params: Any) -> Any:
+        """Performs the operation as a model step, a tool's call or a plain step, by its kind."""
         backend = self.backend
+
+        async def body() -> Any:
+            return await self._perform(params)
+
         match self.operation.operation_id:
-            case ModelRequestId():
+            case ModelRequestId(streaming=streamed):
                 name = model_step_name(backend.agent_name)
-                return await ask_model(name, backend.retry, body, params)
+                return await ask_model(
+                    name, backend.retry, self._perform, params, streamed=streamed
+                )
             case ToolsetCallToolId():
                 tool = getattr(params, "tool", params).tool_def
                 return await call_unmarked(

@@ -24,14 +24,16 @@ from pydantic_ai.tools import AgentDepsT
 from pydantic_ai.toolsets import DynamicToolset
 
 import outlast
+from outlast.integrations._common.models import MODEL_RETRY
 from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations._common.tools import UNMARKED, Mark, error_for_model
 from outlast.integrations.pydantic_ai._compat import DurabilityHooks
 from outlast.integrations.pydantic_ai.approvals import ask_approvals, was_denied
 from outlast.integrations.pydantic_ai.backend import Backend
+from outlast.integrations.pydantic_ai.clients import with_strict_streams
 from outlast.integrations.pydantic_ai.delegation import delegate_scope, in_tool_call
-from outlast.integrations.pydantic_ai.models import MODEL_RETRY, logging_tokens
+from outlast.integrations.pydantic_ai.models import logging_tokens
 from outlast.integrations.pydantic_ai.refusals import earlier_refusal, record_refusal, refusal_text
 from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
 from outlast.runtime.integration import in_run
@@ -74,6 +76,10 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
 
     def get_durable_operation_backend(self) -> Backend:
         return Backend(self.name, self._retry, self._unmarked)
+
+    def get_wrapper_model(self, model: Model) -> Model | None:
+        # Only the model inside a step sends requests.
+        return with_strict_streams(model) if in_run() and self.in_durable_unit else None
 
     def _toolset_to_record(self, toolset: DynamicToolset[Any]) -> DynamicToolset[Any]:
         return labelling(toolset)

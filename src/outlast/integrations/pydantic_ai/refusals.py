@@ -5,16 +5,21 @@ signature would carry out a request that the model had long since given up.
 """
 
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import ModelResponse, ModelRetry, RunContext
+from pydantic_ai import ModelResponse, ModelRetry, RunContext, ToolCallPart
 
 import outlast
 from outlast.integrations._common.tools import describe_invalid_arguments
 from outlast.runtime.integration import has_missed_approval, is_replaying, next_is_recorded, query
 
 _KEY = "outlast_refused"
+_CUT_OFF = (
+    "Your reply reached the output limit in the middle of this call, so it was not run. Ask for "
+    "less at a time: write a long file in several parts, for example."
+)
 
 
 def refusal_metadata(response: ModelResponse, reasons: dict[int, str]) -> dict[str, Any]:
@@ -22,6 +27,19 @@ def refusal_metadata(response: ModelResponse, reasons: dict[int, str]) -> dict[s
     metadata = response.metadata or {}
     added = {str(position): reason for position, reason in reasons.items()}
     return {**metadata, _KEY: metadata.get(_KEY, {}) | added}
+
+
+def with_cut_call_refused(response: ModelResponse) -> ModelResponse:
+    """Refuses the call in which a reply reached the output limit, if it did so in one.
+
+    What is left of its arguments may be valid, and yet hold only half of a file.
+    """
+    last = response.parts[-1] if response.parts else None
+    if response.finish_reason != "length" or not isinstance(last, ToolCallPart):
+        return response
+    metadata = refusal_metadata(response, {len(response.tool_calls) - 1: _CUT_OFF})
+    # With the true reason, the framework would give up.
+    return replace(response, finish_reason="tool_call", metadata=metadata)
 
 
 def refusal_text(error: ValidationError | ModelRetry) -> str:

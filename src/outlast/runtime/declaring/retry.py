@@ -21,7 +21,7 @@ class Retry:
     delay: float = 1.0
     backoff: float = 2.0
     max_delay: float = 60.0
-    on: ExceptionTypes | Callable[[Any], bool | float | None] = Exception
+    on: ExceptionTypes | Callable[[Any], "bool | float | AtLeast | None"] = Exception
 
     def __post_init__(self) -> None:
         if self.attempts < 1 or self.delay < 0 or self.backoff < 1 or self.max_delay < 0:
@@ -33,6 +33,18 @@ class Retry:
 ONCE = Retry(attempts=1)
 
 
+@dataclass(frozen=True)
+class AtLeast:
+    """A verdict of `Retry.on`: wait the longer of `seconds` and the backoff, and a little more.
+
+    `jitter`, from 0 to 1, says how much more: up to a quarter, and at most `max_delay`. The caller
+    draws it, since the scheduler has no randomness.
+    """
+
+    seconds: float
+    jitter: float
+
+
 def wait_after(retry: Retry, attempt: int, error: Exception) -> float | None:
     """Return the seconds until the next attempt, or None if the call is not to be tried again."""
     if attempt >= retry.attempts:
@@ -40,6 +52,9 @@ def wait_after(retry: Retry, attempt: int, error: Exception) -> float | None:
     verdict = _verdict(retry.on, error)
     if verdict is None or verdict is False:
         return None
+    if isinstance(verdict, AtLeast):
+        wait = max(backoff(retry, attempt), verdict.seconds)
+        return wait + verdict.jitter * min(wait / 4, retry.max_delay)
     return backoff(retry, attempt) if verdict is True else max(0.0, float(verdict))
 
 

@@ -21,7 +21,8 @@ MODEL = FakeListChatModel(responses=["Said."])
 
 
 @pytest.mark.parametrize("blocks", [True, False])
-def test_a_summary_goes_through_every_hook(tmp_path, blocks):
+def test_a_summary_goes_through_every_hook(tmp_path, monkeypatch, blocks):
+    monkeypatch.setattr(_compat, "in_run", lambda: True)
     called = set()
 
     def hook(name):
@@ -33,6 +34,13 @@ def test_a_summary_goes_through_every_hook(tmp_path, blocks):
             called.add(name)
             return action() if blocks else await action()
 
+        async def ask(self, send, model, prompt):
+            called.add(name)
+            reply = send(model, [prompt])
+            return reply if blocks else await reply
+
+        if name == "ask_for_summary":
+            return ask
         return work if asyncio.iscoroutinefunction(getattr(base, name)) else decide
 
     base = _compat.SummarizationHooks

@@ -1,0 +1,123 @@
+"""Only a whole reply is recorded, in any framework.
+
+An integration sends the requests and translates each answer into a `Piece`. `whole_reply` decides
+what comes of it. All of that is inside the model's step, so a replay never judges a reply again.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Generic, TypeVar
+
+from outlast.integrations._common.model_errors import Fault, mark
+from outlast.state.conversation import Message
+
+T = TypeVar("T")
+
+MAX_CONTINUATIONS = 5
+
+_CONTINUE = (
+    "Your reply reached the output limit. Continue it from the exact character where it stopped. "
+    "Repeat nothing, and add no preface: the two parts will be joined."
+)
+_ASK_FOR_LESS = (
+    "Your last try at this reply reached the output limit in a tool call, so none of its calls "
+    "was run. Ask for less at a time: write a long file in several parts, for example."
+)
+
+
+class Ending(Enum):
+    """How one answer from a model ended."""
+
+    COMPLETE = auto()
+    BROKEN = auto()
+    """Its stream closed before the model had finished."""
+    TRUNCATED = auto()
+    """It reached the limit on output tokens."""
+    REFUSED = auto()
+    """The model, or the provider's filter, stopped it."""
+
+
+_TRUNCATED = {"length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
+_REFUSED = {"refusal", "content_filter", "guardrail_intervened"}
+
+
+def ending_of(reason: str | None) -> Ending:
+    """The ending that a provider's or a framework's finish reason stands for."""
+    word = (reason or "").lower().partition(":")[0]
+    if word in _REFUSED:
+        return Ending.REFUSED
+    if word in _TRUNCATED:
+        return Ending.TRUNCATED
+    return Ending.BROKEN if word in ("error", "failed") else Ending.COMPLETE
+
+
+@dataclass
+class Piece(Generic[T]):
+    """The answer to one request, which has been charged for. `native` is the framework's form."""
+
+    native: T
+    ending: Ending
+    text: str
+    calls_tools: bool
+    refusal: str = ""
+    """The reason for a refusal, if one was given."""
+
+
+@dataclass
+class WholeReply(Generic[T]):
+    """A reply, which is the last of `pieces` with `earlier_text` before its own text."""
+
+    pieces: list[T]
+    earlier_text: str
+
+
+async def whole_reply(
+    ask: Callable[[list[Message]], Awaitable[Piece[T]]],
+    error_for: Callable[[Piece[T], str], Exception],
+    *,
+    can_continue: bool = True,
+) -> WholeReply[T]:
+    """Asks a model until its reply is whole, or raises.
+
+    `ask` sends the request with these messages added. `error_for` makes the framework's own error
+    for a piece that cannot be used. `can_continue` is false where a second request would not go on
+    from the first: if the provider enforces a schema, or keeps the conversation itself.
+    """
+    reply, added = WholeReply[T]([], ""), list[Message]()
+    while True:
+        piece = await ask(added)
+        reply.pieces.append(piece.native)
+        if piece.ending is Ending.COMPLETE:
+            return reply
+        if problem := _why_to_stop(piece, len(reply.pieces), can_continue):
+            fault = Fault.TRANSIENT if piece.ending is Ending.BROKEN else Fault.PERMANENT
+            raise mark(error_for(piece, problem), fault)
+        # What is left of a call's arguments may be valid, and yet hold only half of a file.
+        if not piece.calls_tools:
+            reply.earlier_text += piece.text
+        added = _continuation(reply.earlier_text, piece.calls_tools)
+
+
+def _why_to_stop(piece: Piece[T], requests: int, can_continue: bool) -> str | None:
+    """Why a piece that is not complete cannot be continued, or None if it can."""
+    if piece.ending is Ending.BROKEN:
+        return "The model's reply broke off before its end: it has no finish reason, or an error."
+    if piece.ending is Ending.REFUSED:
+        return f"The reply was refused, so none of it was used. {piece.refusal}".strip()
+    if not (piece.text.strip() or piece.calls_tools):
+        when = "before it said anything"
+    elif not can_continue:
+        when = "in a reply that cannot be continued"
+    elif requests > MAX_CONTINUATIONS:
+        when = f"{requests} times in one reply"
+    else:
+        return None
+    return f"The model reached its output token limit {when}. Raise its max_tokens."
+
+
+def _continuation(text: str, call_was_cut: bool) -> list[Message]:
+    """The messages that ask for the rest. Newer models refuse a request that ends in their text."""
+    so_far = [Message(role="assistant", text=text)] if text else []
+    requests = [_ASK_FOR_LESS] * call_was_cut + [_CONTINUE] * bool(text)
+    return [*so_far, Message(role="user", text="\n\n".join(requests))]
