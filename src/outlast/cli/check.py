@@ -59,7 +59,7 @@ def _replay_lines(replays: "list[ReplayCheck]", app: str, strict: bool) -> list[
         if replay.outcome != "resumes"
     ]
     unfinished = count(len(replays), "unfinished run")
-    counts = Counter(replay.outcome for replay in replays)
+    counts = Counter[str](replay.outcome for replay in replays)
     summary = [f"{counts['resumes']:,} of {unfinished} would resume on {app}"]
     summary += [f"{counts[kind]:,} {words}" for kind, words in _OUTCOMES.items() if counts[kind]]
     return [*lines, "; ".join(summary) + "."]

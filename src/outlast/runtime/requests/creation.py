@@ -113,8 +113,8 @@ def check_same(
         )
     stored = Encoded.thawed(created.value)
     if not task._same_input(stored, stored if data is None else data):
-        if task.reopens_on and data:
-            signal = _how_to_signal(run.id, task.reopens_on, data)
+        if task.reopens_on and data and data.data:
+            signal = _how_to_signal(run.id, task.reopens_on, data.data)
             advice = f"A new run needs another ID. {signal}{flags}"
         raise UsageError(f"Run {run.id!r} was started with other input. {advice}")
     if task._check_settings and run.status not in ("done", "cancelled"):
