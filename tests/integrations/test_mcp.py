@@ -7,7 +7,7 @@ import sys
 import pytest
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.server import Server
-from mcp.types import CONNECTION_CLOSED, ListToolsResult, Tool, ToolAnnotations
+from mcp.types import CONNECTION_CLOSED, INVALID_PARAMS, ListToolsResult, Tool, ToolAnnotations
 
 import outlast
 from outlast.integrations._common.tools import UNMARKED
@@ -168,3 +168,18 @@ def test_only_a_missing_or_repeated_cursor_ends_the_list_of_tools(pages):
             return await DurableSession(client, "paged").list_tools()
 
     assert [tool.name for tool in asyncio.run(main()).tools] == [f"tool_{page}" for page in pages]
+
+
+def test_a_server_that_rejects_its_own_empty_cursor_meant_it_as_the_end():
+    async def one_page(context, params):
+        if params and params.cursor is not None:
+            raise MCPError(INVALID_PARAMS, "Invalid cursor")
+        return ListToolsResult(
+            tools=[Tool(name="a", input_schema={"type": "object"})], next_cursor=""
+        )
+
+    async def main():
+        async with Client(Server("paged", on_list_tools=one_page)) as client:
+            return await DurableSession(client, "paged").list_tools()
+
+    assert [tool.name for tool in asyncio.run(main()).tools] == ["a"]

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zlib
 
 _CREATED = 1_800_000_000
 
@@ -12,6 +13,11 @@ def _words(text):
 
 def _calls(request, reply):
     return [(c.id or f"call_{request.turn}_{n}", c) for n, c in enumerate(reply.calls)]
+
+
+def _serial(request):
+    """An ID that only an equal request gets. The turn alone comes again after a compaction."""
+    return f"{request.turn}_{zlib.crc32(request.text.encode(errors='replace')):08x}"
 
 
 def _all_input(reply):
@@ -92,7 +98,7 @@ class Responses(_OpenAI):
         status = "incomplete" if reason else "completed"
         said = {
             "type": "message",
-            "id": f"msg_{request.turn}",
+            "id": f"msg_{_serial(request)}",
             "status": status,
             "role": "assistant",
             "content": [{"type": "output_text", "text": reply.text, "annotations": []}],
@@ -110,7 +116,7 @@ class Responses(_OpenAI):
         ]
         reasoning = [item for item in reply.thinking if "thinking" not in item["type"]]
         return {
-            "id": f"resp_{request.turn}",
+            "id": f"resp_{_serial(request)}",
             "object": "response",
             "created_at": _CREATED,
             "model": request.body["model"],

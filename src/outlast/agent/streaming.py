@@ -4,6 +4,7 @@ from pydantic_ai import ModelMessage, ModelResponse, ModelSettings
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models import Model, ModelRequestParameters
 
+from outlast.integrations._common.model_errors import objects_to_streaming
 from outlast.integrations.pydantic_ai.clients import StrictStreams, is_openai
 
 
@@ -27,12 +28,7 @@ class _Streaming(StrictStreams):
                 async for _ in stream:
                     pass
         except ModelHTTPError as error:
-            if not _refuses_to_stream(error):
+            if not objects_to_streaming(error):
                 raise
             return await self.wrapped.request(*request)
         return stream.get()
-
-
-def _refuses_to_stream(error: ModelHTTPError) -> bool:
-    """OpenAI streams some models only to organisations that it has verified."""
-    return isinstance(error.body, dict) and error.body.get("param") in ("stream", "stream_options")

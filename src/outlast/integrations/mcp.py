@@ -80,15 +80,21 @@ class DurableSession:
         return listed
 
     async def _every_page(self) -> Any:
-        from mcp.types import PaginatedRequestParams
+        from mcp import MCPError
+        from mcp.types import INVALID_PARAMS, PaginatedRequestParams
 
         session: Any = getattr(self._client, "session", self._client)
         page = await session.list_tools()
         tools, asked = {tool.name: tool for tool in page.tools}, set()
-        # An empty cursor is a cursor. A server that meant it as the end goes round once more.
+        # An empty cursor is a cursor. A server that meant it as the end goes round, or rejects it.
         while (cursor := page.next_cursor) is not None and cursor not in asked:
             asked.add(cursor)
-            page = await session.list_tools(params=PaginatedRequestParams(cursor=cursor))
+            try:
+                page = await session.list_tools(params=PaginatedRequestParams(cursor=cursor))
+            except MCPError as error:
+                if cursor or error.code != INVALID_PARAMS:
+                    raise
+                break
             tools |= {tool.name: tool for tool in page.tools}
         return [_to_json(tool) for tool in tools.values()]
 

@@ -100,6 +100,26 @@ def test_a_truncated_reply_is_continued_charged_in_full_and_replayed_whole(trial
 
 
 @each_subject()
+def test_a_continuation_that_fails_does_not_pay_for_the_text_before_it_again(trial):
+    first, second = (Reply(text, ending="truncated") for text in ("One tw", "o three "))
+    with pytest.raises(Exception, match="Incorrect API key"):
+        trial.run(first, OVERLOADED, second, OVERLOADED, WRONG_KEY)
+
+    assert trial.resume(Reply("four.")) == "One two three four."
+
+    assert "One two three " in trial.requests[0].text
+    assert trial.spent["tokens"] == 330
+
+
+@each_subject("built_in", "openai_agents", "langchain", api="chat", streamed=True, always=True)
+def test_a_server_that_rejects_the_option_for_a_streams_usage_is_asked_without_it(trial):
+    unknown = Refusal(422, "Extra inputs are not permitted: body.stream_options")
+
+    assert trial.run(unknown, DONE) == DONE.text
+    assert ["stream_options" in request.body for request in trial.requests] == [True, False]
+
+
+@each_subject()
 def test_a_reply_that_never_ends_fails_after_a_few_continuations(trial):
     with pytest.raises(Exception, match="Raise its max_tokens"):
         trial.run(*[Reply("And on ", ending="truncated")] * 20)

@@ -78,7 +78,7 @@ def classify(error: BaseException) -> Fault:
         faults = {classify(member) for member in error.exceptions}
         return next(fault for fault in Fault if fault in faults)
     classes = {cls.__name__ for cls in type(error).__mro__}
-    words = f"{error} {getattr(error, 'body', None) or ''}".lower()
+    words = _words(error)
     status = _error_status(error)
     if classes & _PERMANENT_CLASSES:
         return Fault.PERMANENT
@@ -103,6 +103,10 @@ def classify(error: BaseException) -> Fault:
     return Fault.TRANSIENT if _TRANSIENT_WORDS.search(words) else Fault.PERMANENT
 
 
+def _words(error: BaseException) -> str:
+    return f"{error} {getattr(error, 'body', None) or ''}".lower()
+
+
 def _error_status(error: BaseException) -> int | None:
     """The HTTP status, unless it is the 200 of a stream that went wrong later."""
     status = getattr(error, "status_code", None)
@@ -113,6 +117,15 @@ def _came_in_a_stream(error: BaseException, classes: set[str], words: str) -> bo
     from_a_client = "APIError" in classes and bool(classes & {"OpenAIError", "AnthropicError"})
     flagged = getattr(error, "in_stream", False) is True
     return from_a_client or flagged or _FAILED_STREAM_WORDS.search(words) is not None
+
+
+def objects_to_streaming(error: BaseException) -> bool:
+    """Whether a server rejected a request for `stream` or `stream_options`, which outlast may add.
+
+    OpenAI streams some models only to organisations that it has verified, and some servers that
+    imitate its API reject any option that they do not know.
+    """
+    return _error_status(error) in (400, 422) and re.search(r"\bstream", _words(error)) is not None
 
 
 def mark(error: E, fault: Fault) -> E:

@@ -2,6 +2,7 @@
 
 An integration sends the requests and translates each answer into a `Piece`. `whole_reply` decides
 what comes of it. All of that is inside the model's step, so a replay never judges a reply again.
+The text before each continuation is recorded too, so a later attempt does not pay for it again.
 """
 
 from collections.abc import Awaitable, Callable
@@ -10,6 +11,8 @@ from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from outlast.integrations._common.model_errors import Fault, mark
+from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.runtime.integration import next_is_recorded, query
 from outlast.state.conversation import Message
 
 T = TypeVar("T")
@@ -70,6 +73,8 @@ class WholeReply(Generic[T]):
 
     pieces: list[T]
     earlier_text: str
+    began_earlier: bool
+    """An earlier attempt got the reply's first pieces, and only their text is left."""
 
 
 async def whole_reply(
@@ -77,14 +82,18 @@ async def whole_reply(
     error_for: Callable[[Piece[T], str], Exception],
     *,
     can_continue: bool = True,
+    blocks: bool = False,
 ) -> WholeReply[T]:
     """Asks a model until its reply is whole, or raises.
 
     `ask` sends the request with these messages added. `error_for` makes the framework's own error
     for a piece that cannot be used. `can_continue` is false where a second request would not go on
     from the first: if the provider enforces a schema, or keeps the conversation itself.
+    `blocks` says that the step is a `def` one.
     """
-    reply, added = WholeReply[T]([], ""), list[Message]()
+    kept = await _text_from_earlier_attempts(blocks) if can_continue else ""
+    reply = WholeReply[T]([], kept, began_earlier=bool(kept))
+    added = _continuation(kept, call_was_cut=False) if kept else []
     while True:
         piece = await ask(added)
         reply.pieces.append(piece.native)
@@ -95,8 +104,25 @@ async def whole_reply(
             raise mark(error_for(piece, problem), fault)
         # What is left of a call's arguments may be valid, and yet hold only half of a file.
         if not piece.calls_tools:
-            reply.earlier_text += piece.text
+            reply.earlier_text = await _record(reply.earlier_text + piece.text, blocks)
         added = _continuation(reply.earlier_text, piece.calls_tools)
+
+
+async def _text_from_earlier_attempts(blocks: bool) -> str:
+    text = ""
+    while next_is_recorded("outlast.reply_so_far"):
+        text = await _record("", blocks)
+    return text
+
+
+async def _record(text: str, blocks: bool) -> str:
+    """Records `text` as the call `outlast.reply_so_far`, and returns what was first recorded."""
+
+    async def reply_so_far() -> str:
+        return text
+
+    recorded: str = await maybe_await(query(blocking_if(reply_so_far, blocks=blocks))())
+    return recorded
 
 
 def _why_to_stop(piece: Piece[T], requests: int, can_continue: bool) -> str | None:

@@ -103,7 +103,9 @@ class SummarizationHooks(SummarizationMiddleware, ABC):
         """Calls `ask`, which asks a model for the summary."""
 
     @abstractmethod
-    async def ask_for_summary(self, send: Send, model: BaseChatModel, prompt: str) -> AIMessage:
+    async def ask_for_summary(
+        self, send: Send, model: BaseChatModel, prompt: str, *, blocks: bool
+    ) -> AIMessage:
         """Gets the model's reply to the prompt for a summary, inside `summarise`."""
 
     def _should_summarize(self, messages: Any, total_tokens: int) -> bool:
@@ -152,7 +154,7 @@ class _SummaryModel:
 
         if not in_run():
             return self._original.invoke(prompt, config)
-        return run_blocking(self._hooks.ask_for_summary(send, self._model, prompt))
+        return run_blocking(self._hooks.ask_for_summary(send, self._model, prompt, blocks=True))
 
     async def ainvoke(self, prompt: str, config: Any) -> Any:
         def send(model: BaseChatModel, messages: list[AnyMessage]) -> Any:
@@ -160,4 +162,4 @@ class _SummaryModel:
 
         if not in_run():
             return await self._original.ainvoke(prompt, config)
-        return await self._hooks.ask_for_summary(send, self._model, prompt)
+        return await self._hooks.ask_for_summary(send, self._model, prompt, blocks=False)

@@ -107,13 +107,15 @@ class Summaries(SummarizationHooks):
             path: str | None = await maybe_await(step())
         return path
 
-    async def ask_for_summary(self, send: Send, model: BaseChatModel, prompt: str) -> AIMessage:
+    async def ask_for_summary(
+        self, send: Send, model: BaseChatModel, prompt: str, *, blocks: bool
+    ) -> AIMessage:
         async def handler(request: ModelRequest[Any]) -> ModelResponse[Any]:
             return ModelResponse([await maybe_await(send(request.model, request.messages))])
 
         request: ModelRequest[Any] = ModelRequest(model=model, messages=[HumanMessage(prompt)])
         with as_overflow(*MAYBE_TOO_LONG):
-            return reply_in(await whole_response(request, handler))
+            return reply_in(await whole_response(request, handler, blocks=blocks))
 
     async def summarise(self, ask: Callable[[], Any], *, blocks: bool) -> str:
         async def take_turn() -> ModelTurn:

@@ -8,24 +8,25 @@ from outlast.integrations._common.models import LONGEST_SILENCE, is_instance
 from outlast.integrations.langgraph._compat import ANTHROPIC_CLIENTS
 
 
-def for_one_attempt(model: Any) -> Any:
+def for_one_attempt(model: Any, *, stream_usage: bool = True) -> Any:
     """A copy of the model that leaves retries to the step, and raises if a reply breaks off.
 
     LangChain sets no timeout. It asks for a stream's finish reason and its usage only at the
     provider's own address. What the user has set for those three stays.
     """
     if isinstance(model, RunnableBinding):
-        return model.model_copy(update={"bound": for_one_attempt(model.bound)})
+        return model.model_copy(
+            update={"bound": for_one_attempt(model.bound, stream_usage=stream_usage)}
+        )
     if is_instance(model, "BaseChatOpenAI"):
         changes = _openai_clients(model)
     elif is_instance(model, "ChatAnthropic"):
         changes = {name: _without_retries(getattr(model, name)) for name in ANTHROPIC_CLIENTS}
     else:
         return model
-    unset = [
-        name for name in ("require_finish_signal", "stream_usage") if getattr(model, name) is None
-    ]
-    return model.model_copy(update=changes | dict.fromkeys(unset, True))
+    defaults = {"require_finish_signal": True, "stream_usage": stream_usage}
+    unset = {name: value for name, value in defaults.items() if getattr(model, name) is None}
+    return model.model_copy(update=changes | unset)
 
 
 def _openai_clients(model: Any) -> dict[str, Any]:

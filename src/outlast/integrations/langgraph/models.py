@@ -36,7 +36,7 @@ async def ask_model(
 
     async def take_turn() -> ModelTurn:
         with metered(shown=True):
-            turn = to_turn(request, await whole_response(request, handler))
+            turn = to_turn(request, await whole_response(request, handler, blocks=blocks))
         names = {
             tool.name: definition.name
             for tool in request.tools

@@ -9,7 +9,7 @@ from langchain_core import exceptions
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 from langchain_core.messages.ai import add_usage
 
-from outlast.integrations._common.model_errors import classify, mark
+from outlast.integrations._common.model_errors import classify, mark, objects_to_streaming
 from outlast.integrations._common.replies import Ending, Piece, WholeReply, ending_of, whole_reply
 from outlast.integrations._common.sync_async import maybe_await
 from outlast.integrations.langgraph.clients import for_one_attempt
@@ -20,20 +20,25 @@ Reply = ModelResponse[Any]
 _THINKING = "thinking", "redacted_thinking", "reasoning"
 
 
-async def whole_response(request: ModelRequest[Any], handler: Callable[..., Any]) -> Reply:
+async def whole_response(
+    request: ModelRequest[Any], handler: Callable[..., Any], *, blocks: bool
+) -> Reply:
     """Sends a request, and any more that its reply needs. Call it in a step."""
-    model = for_one_attempt(request.model)
 
-    async def ask(added: list[Message]) -> Piece[Reply]:
-        messages = [*request.messages, *map(_native, added)]
+    async def send(messages: list[AnyMessage], *, stream_usage: bool = True) -> Any:
+        model = for_one_attempt(request.model, stream_usage=stream_usage)
         try:
-            response = await maybe_await(handler(request.override(model=model, messages=messages)))
+            return await maybe_await(handler(request.override(model=model, messages=messages)))
         except Exception as error:
+            if stream_usage and objects_to_streaming(error):
+                return await send(messages, stream_usage=False)
             mark(error, classify(error))  # for middleware that can shorten a conversation
             raise
-        return _piece(response)
 
-    return _joined(await whole_reply(ask, _error_for))
+    async def ask(added: list[Message]) -> Piece[Reply]:
+        return _piece(await send([*request.messages, *map(_native, added)]))
+
+    return _joined(await whole_reply(ask, _error_for, blocks=blocks))
 
 
 def _native(message: Message) -> AnyMessage:
@@ -69,12 +74,12 @@ def _error_for(piece: Piece[Reply], problem: str) -> Exception:
 def _joined(reply: WholeReply[Reply]) -> Reply:
     response, pieces = reply.pieces[-1], [reply_in(piece) for piece in reply.pieces]
     first, last = pieces[0], pieces[-1]
-    if len(pieces) == 1:
+    if len(pieces) == 1 and not reply.began_earlier:
         return response
     content = _with_text_in_front(last.content, reply.earlier_text)
     if last.response_metadata.get("model_provider") == "anthropic":
         # Claude rejects thinking that followed other messages than those now before it.
-        thinking = [block for block in _blocks(first.content) if _is_thinking(block)]
+        thinking = [] if reply.began_earlier else [*filter(_is_thinking, _blocks(first.content))]
         content = [*thinking, *(block for block in _blocks(content) if not _is_thinking(block))]
     usage = reduce(add_usage, (piece.usage_metadata for piece in pieces))
     whole = last.model_copy(update={"content": content, "usage_metadata": usage})

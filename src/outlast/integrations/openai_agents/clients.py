@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel, OpenAIResponsesWSModel
-from openai import AsyncOpenAI
+from openai import APIStatusError, AsyncOpenAI
 
+from outlast.integrations._common.model_errors import objects_to_streaming
 from outlast.integrations._common.models import CLIENT_TIMEOUT, LONGEST_SILENCE, is_instance
 from outlast.integrations.openai_agents import _compat
 from outlast.integrations.openai_agents.streams import finish_reason_of
@@ -39,7 +40,12 @@ class Attempt:
 
         async def create_chat(**request: Any) -> Any:
             if request.get("stream") is True and not request.get("stream_options"):
-                request["stream_options"] = {"include_usage": True}  # or it cannot be charged
+                with_usage = {**request, "stream_options": {"include_usage": True}}
+                try:
+                    return self._see_chat(await chat(**with_usage))  # so that it can be charged
+                except APIStatusError as error:
+                    if not objects_to_streaming(error):
+                        raise
             return self._see_chat(await chat(**unhurried(request)))
 
         async def create_response(**request: Any) -> Any:
