@@ -57,6 +57,8 @@ class ChatCompletions(_OpenAI):
             for id, call in _calls(request, reply)
         ]
         message = {"role": "assistant", "content": reply.text or None, "tool_calls": calls or None}
+        if reply.ending == "declined":
+            message |= {"content": None, "refusal": reply.text}
         reasons = {"truncated": "length", "refused": "content_filter"}
         reason = reasons.get(reply.ending, "tool_calls" if calls else "stop")
         return {
@@ -74,6 +76,7 @@ class ChatCompletions(_OpenAI):
         deltas = [
             {"role": "assistant"},
             *({"content": word} for word in _words(said["content"])),
+            *({"refusal": word} for word in _words(said.get("refusal"))),
             *({"tool_calls": [{"index": n, **c}]} for n, c in enumerate(said["tool_calls"] or ())),
         ]
         choices = [{"index": 0, "delta": delta, "finish_reason": None} for delta in deltas]
@@ -103,6 +106,8 @@ class Responses(_OpenAI):
             "role": "assistant",
             "content": [{"type": "output_text", "text": reply.text, "annotations": []}],
         }
+        if reply.ending == "declined":
+            said["content"] = [{"type": "refusal", "refusal": reply.text}]
         calls = [
             {
                 "type": "function_call",
@@ -156,10 +161,11 @@ class Responses(_OpenAI):
             yield "function_call_arguments.done", {**call, "arguments": item["arguments"]}
         elif item["type"] == "message":
             [part], at = item["content"], {"item_id": item["id"], "content_index": 0}
-            yield "content_part.added", {**at, "part": {**part, "text": ""}}
-            for word in _words(part["text"]):
-                yield "output_text.delta", {**at, "delta": word, "logprobs": []}
-            yield "output_text.done", {**at, "text": part["text"], "logprobs": []}
+            kind, field = part["type"], "text" if "text" in part else "refusal"
+            yield "content_part.added", {**at, "part": {**part, field: ""}}
+            for word in _words(part[field]):
+                yield f"{kind}.delta", {**at, "delta": word, "logprobs": []}
+            yield f"{kind}.done", {**at, field: part[field], "logprobs": []}
             yield "content_part.done", {**at, "part": part}
         yield "output_item.done", {"item": item}
 
@@ -185,7 +191,7 @@ class Messages:
             {"type": "tool_use", "id": id, "name": call.name, "input": call.arguments}
             for id, call in _calls(request, reply)
         ]
-        reasons = {"truncated": "max_tokens", "refused": "refusal"}
+        reasons = {"truncated": "max_tokens", "refused": "refusal", "declined": "refusal"}
         writes = {"5m": 0, "1h": 0, reply.cache_lifetime: reply.cache_writes}
         return {
             "id": f"msg_{request.turn}",

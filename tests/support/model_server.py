@@ -62,7 +62,7 @@ class Reply:
     cache_reads: int = 0
     cache_writes: int = 0
     cache_lifetime: str = "5m"
-    ending: str | None = None  # "truncated" or "refused"
+    ending: str | None = None  # "truncated", "refused" by a filter, or "declined" by the model
     upset: Upset | None = None
 
 

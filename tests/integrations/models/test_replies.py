@@ -156,6 +156,14 @@ def test_a_refused_reply_fails_runs_nothing_and_can_be_resumed(trial):
 
 
 @each_subject()
+def test_a_refusal_in_the_models_own_words_is_no_answer(trial):
+    for declined in Reply("I cannot.", ending="declined"), paying("X", "No.", ending="declined"):
+        with pytest.raises(Exception, match="refused"):
+            trial.run(declined, DONE)
+        assert (trial.paid, len(trial.requests)) == ([], 1)
+
+
+@each_subject()
 def test_the_cache_is_charged_at_its_list_price(trial, subject):
     trial.run(Reply("Done.", cache_reads=2000, cache_writes=30_000))
 
