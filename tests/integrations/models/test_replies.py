@@ -246,3 +246,13 @@ def test_a_refusal_still_goes_to_the_handler_that_the_agents_sdk_was_given(trial
 
     trial.world.in_order(paying("X", "I will", ending="refused"))
     assert (outlast.run(clerk()), trial.paid) == ("Ask a person.", [])
+
+
+def test_a_worker_that_dies_in_a_continuation_does_not_ask_for_the_first_part_again(world):
+    world.script(Reply("One tw", ending="truncated"), Reply("o."))
+    world.on_request(1, lambda: world.worker.kill())
+    world.start()
+    world.wait_until_killed()
+
+    assert world.run() == "One two."
+    assert [request.turn for request in world.server.requests] == [0, 1, 1]

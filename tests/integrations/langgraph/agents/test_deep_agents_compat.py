@@ -34,7 +34,7 @@ def test_a_summary_goes_through_every_hook(tmp_path, monkeypatch, blocks):
             called.add(name)
             return action() if blocks else await action()
 
-        async def ask(self, send, model, prompt):
+        async def ask(self, send, model, prompt, *, blocks):
             called.add(name)
             reply = send(model, [prompt])
             return reply if blocks else await reply
