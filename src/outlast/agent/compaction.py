@@ -12,7 +12,7 @@ from outlast.agent import prompts
 from outlast.agent.text import shorten
 from outlast.integrations._common.model_errors import MAYBE_TOO_LONG, classify
 from outlast.integrations._common.models import MODEL_RETRY
-from outlast.integrations.pydantic_ai.replies import whole_response
+from outlast.integrations.pydantic_ai.replies import context_tokens, whole_response
 from outlast.integrations.pydantic_ai.turns import to_neutral
 
 _UNKNOWN_WINDOW = 128_000
@@ -29,7 +29,7 @@ def context_limit(model: Model) -> int:
 def estimate_tokens(reply: ModelResponse, request: ModelRequest) -> int:
     """Estimates the tokens in a conversation that ends with this reply and request."""
     added = sum(len(message.text) for message in to_neutral(request))
-    return reply.usage.total_tokens + added // _CHARACTERS_A_TOKEN
+    return context_tokens(reply) + added // _CHARACTERS_A_TOKEN
 
 
 @outlast.step(match=(), retry=MODEL_RETRY)

@@ -5,6 +5,7 @@ from pydantic_ai import Agent
 from pydantic_ai.exceptions import ModelContextWindowExceededError, ModelRateLimitError
 
 import outlast
+from outlast.agent.compaction import context_limit
 from outlast.agent.model import ModelFailed
 from outlast.integrations.pydantic_ai import OutlastDurability
 from tests.integrations.models.subjects import each_subject, pydantic_model
@@ -81,3 +82,14 @@ def test_pydantic_ai_is_told_that_a_request_over_the_rate_limit_needs_compacting
     with pytest.raises(ModelContextWindowExceededError) as raised:
         outlast.run(clerk())
     assert isinstance(raised.value, ModelRateLimitError)
+
+
+@each_subject("built_in", api="chat")
+def test_the_requests_of_a_continued_reply_do_not_add_up_to_a_full_context(trial):
+    model = pydantic_model(trial.subject, {"base_url": trial.server.url, "api_key": KEY})
+    half = context_limit(model) // 2
+    first = Reply("One tw", ending="truncated", input_tokens=half)
+    rest = Reply("o.", [Call("pay", order="A")], input_tokens=half)
+
+    assert trial.run(first, rest, DONE, DONE) == DONE.text
+    assert trial.world.log("compacting") == []

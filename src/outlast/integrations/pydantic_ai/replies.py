@@ -26,6 +26,8 @@ from outlast.state.conversation import Message
 
 Send = Callable[[list[ModelMessage], ModelSettings], Awaitable[ModelResponse]]
 
+_CONTEXT_KEY = "outlast_context_tokens"
+
 
 class RequestOverRateLimit(
     exceptions.ModelHTTPError,
@@ -93,7 +95,19 @@ def _joined(reply: WholeReply[ModelResponse]) -> ModelResponse:
                 parts[start] = replace(part, content=reply.earlier_text + part.content)
             case _:
                 parts.insert(start, TextPart(reply.earlier_text))
+    if earlier:
+        metadata = {**(last.metadata or {}), _CONTEXT_KEY: last.usage.total_tokens}
+        last = replace(last, metadata=metadata)
     return replace(last, parts=parts, usage=sum((piece.usage for piece in earlier), last.usage))
+
+
+def context_tokens(reply: ModelResponse) -> int:
+    """The size of the conversation up to a reply's end.
+
+    The usage of a reply that was continued counts that conversation once for each request.
+    """
+    tokens: int = (reply.metadata or {}).get(_CONTEXT_KEY, reply.usage.total_tokens)
+    return tokens
 
 
 def _price(response: ModelResponse) -> float | None:
