@@ -17,6 +17,7 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.tools import BaseTool
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.cache.base import BaseCache
+from langgraph.channels import BaseChannel, UntrackedValue
 from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import _loop, _messages, _retry, _runner
@@ -55,6 +56,10 @@ class GraphLoop(Protocol):
     """Assigning to this changes the nodes of this invocation alone."""
     specs: Mapping[str, object]
     """The graph's channels."""
+    channels: Mapping[str, BaseChannel[Any, Any, Any]]
+    """This invocation's copies of them, which hold its state."""
+    tasks: dict[str, NodeTask]
+    """Those of the present step."""
     input: Any
     step: int
     status: str
@@ -154,6 +159,15 @@ def output_of(loop: GraphLoop, task: NodeTask) -> list[Write]:
     """What a finished task wrote, with IDs for its messages."""
     give_message_ids(loop, task)
     return [write for write in task.writes if write[0] != _RESUME]
+
+
+def tracked_state(loop: GraphLoop) -> dict[str, Any]:
+    """The objects that an invocation's nodes are given, apart from those that are never saved."""
+    return {
+        name: channel.get()
+        for name, channel in loop.channels.items()
+        if channel.is_available() and not (is_route(name) or isinstance(channel, UntrackedValue))
+    }
 
 
 def is_route(channel: str) -> bool:

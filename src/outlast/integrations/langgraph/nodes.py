@@ -18,7 +18,7 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt, Send
 
 from outlast.integrations._common.sync_async import maybe_await, run_blocking
-from outlast.integrations.langgraph import _compat, message_ids, writes
+from outlast.integrations.langgraph import _compat, message_ids, mutations, writes
 from outlast.integrations.langgraph._compat import GraphLoop, NodeTask, Write
 from outlast.integrations.langgraph.places import (
     Graph,
@@ -73,7 +73,8 @@ class Finished(NamedTuple):
 
     writes: list[tuple[str, Stored | None, bytes]]
     """Each write's channel and value. A value that is not stored has a fingerprint instead."""
-    uses_thread: bool
+    runs_again: bool
+    """It keeps a thread of its own, or has changed a value in place that cannot be stored."""
     stops: list[list[Stored | None]]
     """The values of the interrupts that ended each of its earlier passes."""
     chunks: list[Stored]
@@ -81,6 +82,8 @@ class Finished(NamedTuple):
     error: Any
     """The exception that it ended in, if the graph has a handler for that."""
     extra_tools: list[str] | None
+    changed: dict[str, Stored]
+    """By channel, the values that its step changed in place."""
 
 
 @dataclass
@@ -125,6 +128,7 @@ class _NodeRun:
     # Running a node.
 
     async def _first_run(self) -> Any:
+        mutations.watch(self.loop)
         try:
             result = await self._run_node()
         except GraphBubbleUp:
@@ -174,15 +178,26 @@ class _NodeRun:
     async def _finish(self, output: list[Write], error: Any = None) -> None:
         park_if_approval_missed(self.node.scope)  # A record would outlast the cure.
         stops = self.graph.shared.stops.get(self.node.scope, [])
+        changed = self._changed_in_place(output)
         finished = Finished(
             [self._stored(*write) for write in output],
-            self.node.uses_thread,
+            self.node.uses_thread or not all(changed.values()),
             [[*map(writes.store, values)] for values in stops],
             [*filter(None, map(writes.store, self._chunks))],
             error,
             self.graph.extra_tools,
+            {channel: stored for channel, stored in changed.items() if stored},
         )
         await self._record("node", self.node.scope, list(finished))
+
+    def _changed_in_place(self, output: list[Write]) -> dict[str, Stored | None]:
+        if _compat.caller_of(self.task) or not mutations.note_finished(self.loop, self.task):
+            return {}
+        changed = {c: writes.store(v) for c, v in mutations.changed(self.loop, output).items()}
+        for channel, stored in changed.items():
+            if not stored:
+                _warn_of_unstored(self.task.name, channel)
+        return changed
 
     def _stored(self, channel: str, value: Any) -> tuple[str, Stored | None, bytes]:
         sent = value.arg if isinstance(value, Send) and isinstance(value.arg, dict) else ()
@@ -200,7 +215,7 @@ class _NodeRun:
             self.graph.extra_tools = finished.extra_tools
             review_each_call(self.loop, finished.extra_tools)
         output, lost = self._load(record, finished)
-        if lost or finished.uses_thread:
+        if lost or finished.runs_again:
             return await self._run_again(record, finished, output, lost)
         pass_over([call for call in calls if call is not record])
         self._stop_as_before(finished)
@@ -213,17 +228,29 @@ class _NodeRun:
                 raise failure.rebuild(finished.error)
             return dict(output)  # LangGraph streams the messages in this.
 
+        self._change_in_place(record, finished)
         await self._await(self.run(_compat.with_body(self.task, write)))
         return _compat.set_output(self.task, output)
+
+    def _change_in_place(self, record: Call, finished: Finished) -> None:
+        mutations.note_finished(self.loop, self.task)
+        for channel, stored in finished.changed.items():
+            if self._can_load(record, stored):
+                mutations.repeat(self.loop, channel, writes.load(stored))
+
+    def _can_load(self, record: Call, stored: Stored) -> bool:
+        """Parks the run if a class is gone, unless a person has accepted that."""
+        if writes.can_load(stored):
+            return True
+        classes = " or ".join(cls for _, cls in stored[2])
+        diverge(record, _LOST.format(node=self.task.name, what=f"wrote an instance of {classes}"))
+        return False
 
     def _load(self, record: Call, finished: Finished) -> tuple[list[Write], set[str]]:
         """The recorded writes that can be used, and the channels of the rest."""
         output, lost, name = [], set(), self.task.name
         for channel, stored, _ in finished.writes:
-            if stored and not writes.can_load(stored):
-                classes = " or ".join(cls for _, cls in stored[2])
-                diverge(record, _LOST.format(node=name, what=f"wrote an instance of {classes}"))
-            if not (stored and writes.can_load(stored)):
+            if not (stored and self._can_load(record, stored)):
                 lost.add(channel)
                 continue
             value = writes.load(stored)
@@ -253,6 +280,7 @@ class _NodeRun:
             if isinstance(error, GraphBubbleUp) or not finished.error:
                 raise
         await self._record("node", self.node.scope, [])
+        self._change_in_place(record, finished)
         if finished.error:
             raise failure.rebuild(finished.error)
         fresh = [w for w in _compat.output_of(self.loop, self.task) if _is_among(w[0], lost)]

@@ -1,6 +1,6 @@
 """What a node wrote, as data that a replay turns back into the same values.
 
-LangGraph's serialiser does the work, so a value is kept as well as a checkpoint would keep it.
+LangGraph's serialiser does the work. Corrections bring back what it drops, such as a time's zone.
 """
 
 import dataclasses
@@ -17,12 +17,18 @@ from langgraph.types import Send
 from pydantic import BaseModel
 
 from outlast.runtime.integration import NOT_DATA, digest
-from outlast.state.data import by_inference, is_model, plain
+from outlast.state.codec import ANYTHING
+from outlast.state.corrections import Corrector
+from outlast.state.data import EXACT_SCALARS, by_inference, is_model, pack, plain, unpack
+from outlast.state.values import Subject, corrections_for
 
 Stored = list[Any]
-"""The serialiser's type and bytes, and the module and name of each class that they rebuild."""
+"""The serialiser's type and bytes, the module and name of each class that they rebuild, and the
+packed corrections, if there are any."""
 
 _TUPLE = "__outlast_tuple__"
+_EXACT = (*EXACT_SCALARS, list, dict, Send, BaseMessage)
+_SUBJECT = Subject("What a graph's node wrote")
 _WRITER = JsonPlusSerializer(allowed_msgpack_modules=None)
 
 
@@ -32,8 +38,11 @@ def store(value: Any) -> Stored | None:
         kinds = [*_kinds_in(value)]
         names = {(cls.__module__, cls.__name__) for cls in kinds if _holds_data(cls)}
         stored = [*_WRITER.dumps_typed(_with_tuples_marked(value)), sorted(names)]
-        if can_load(stored) and [*_kinds_in(load(stored))] == kinds:
-            return stored
+        if can_load(stored) and [*_kinds_in(loaded := load(stored))] == kinds:
+            if all(issubclass(cls, _EXACT) for cls in {*kinds}):
+                return stored
+            corrections = corrections_for(_data_in(value), _data_in(loaded), ANYTHING, _SUBJECT)
+            return [*stored, pack(corrections)] if corrections else stored
     return None
 
 
@@ -44,9 +53,20 @@ def can_load(stored: Stored) -> bool:
 
 def load(stored: Stored) -> Any:
     """The value that `store` was given. Ask `can_load` first."""
-    kind, data, names = stored
+    kind, data, names, *packed = stored
     reader = JsonPlusSerializer(allowed_msgpack_modules=[*map(tuple, names)])
-    return _with_tuples_restored(reader.loads_typed((kind, data)))
+    value = _with_tuples_restored(reader.loads_typed((kind, data)))
+    if not packed:
+        return value
+    corrected = Corrector().correct(_data_in(value), unpack(packed[0]), ANYTHING.allowed)
+    if isinstance(value, Send):
+        value.arg = corrected
+        return value
+    return corrected
+
+
+def _data_in(value: Any) -> Any:
+    return value.arg if isinstance(value, Send) else value
 
 
 def fingerprint(value: Any) -> bytes:
@@ -63,7 +83,7 @@ def _as_data(value: Any) -> Any:
     if isinstance(value, Send):
         return [value.node, value.arg]
     if is_model(value):
-        return _fields(value)
+        return fields_of(value)
     with suppress(*NOT_DATA):
         return by_inference(value)
     return type(value).__name__
@@ -77,7 +97,8 @@ def _holds_data(cls: Any) -> bool:
     )
 
 
-def _fields(model: Any) -> dict[str, Any]:
+def fields_of(model: Any) -> dict[str, Any]:
+    """The fields of a pydantic model or a dataclass."""
     if isinstance(model, BaseModel):
         return dict(model)
     return {field.name: getattr(model, field.name) for field in dataclasses.fields(model)}
@@ -93,7 +114,7 @@ def _kinds_in(value: Any) -> Iterator[type]:
     elif isinstance(value, set | frozenset):
         yield from sorted({kind for item in value for kind in _kinds_in(item)}, key=repr)
     elif is_model(value):
-        value = _fields(value)
+        value = fields_of(value)
     if isinstance(value, dict):
         value = [*value, *value.values()]
     for item in value if isinstance(value, list | tuple) else ():

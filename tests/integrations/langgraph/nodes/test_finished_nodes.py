@@ -4,7 +4,9 @@ import asyncio
 import itertools
 import operator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Annotated, TypedDict
+from zoneinfo import ZoneInfo
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
@@ -14,7 +16,7 @@ from langgraph.channels import UntrackedValue
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import CachePolicy, Command, interrupt
+from langgraph.types import CachePolicy, Command, Send, interrupt
 
 import outlast
 from outlast.integrations.langgraph import Saver, ainvoke, astream, invoke
@@ -209,6 +211,63 @@ def test_a_value_that_cannot_be_stored_is_made_again_and_must_not_change(drive, 
             drive(run)
     else:
         assert drive(run) == 20
+
+
+@dataclass
+class Visit:
+    at: datetime
+    rooms: tuple[int, ...]
+
+
+MORNING = datetime(2026, 10, 24, 8, 30, tzinfo=ZoneInfo("Europe/Oslo"))
+
+
+@pytest.mark.parametrize("sent", [False, True])
+@pytest.mark.parametrize("value", [MORNING, {"next": [Visit(MORNING, (1, 2))]}])
+def test_a_replay_gives_the_next_node_the_very_value_that_was_written(drive, shop, value, sent):
+    def decide(_):
+        shop.sample()
+        update = {"amount": value}
+        return Command(goto=Send("use", update)) if sent else Command(goto="use", update=update)
+
+    def use(state):
+        outlast.sync.receive("go")
+        return {"request": repr(state["amount"])}
+
+    graph = StateGraph(Refund).add_node(decide).add_node(use).add_edge(START, "decide").compile()
+
+    assert drive(job(lambda: invoke(graph, {"request": ""})["request"])) == repr(value)
+    assert shop.decided == [20]
+
+
+class Basket(TypedDict):
+    items: list[int]
+    prices: dict[str, int]
+    total: Money
+    added: Annotated[list[int], operator.add]
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_what_a_finished_node_changed_in_place_is_still_changed(drive, shop, together):
+    def fill(state):
+        state["items"].append(shop.sample())
+        state["prices"]["tea"] = state["total"].dollars = state["items"][-1]
+
+    def add(state):
+        state["added"].append(1)
+        return {"added": [2]}
+
+    builder = StateGraph(Basket).add_node(fill).add_node(add).add_edge(START, "fill")
+    graph = builder.add_edge(START if together else "fill", "add").compile()
+
+    def body():
+        basket = invoke(graph, {"items": [], "prices": {}, "total": Money(0), "added": []})
+        outlast.sync.receive("go")
+        return basket
+
+    filled = {"items": [20], "prices": {"tea": 20}, "total": Money(20), "added": [1, 2]}
+    assert drive(job(body)) == filled
+    assert shop.decided == [20]
 
 
 def test_a_replay_streams_what_the_finished_nodes_streamed(drive):
