@@ -9,3 +9,4 @@ __all__ = ["Durability", "Saver", "ainvoke", "astream", "invoke", "stream"]
 
 _compat.intercept_tasks(nodes.run_task, nodes.arun_task)
 _compat.intercept_input(message_ids.for_input)
+_compat.make_commands_storable()

@@ -22,7 +22,7 @@ from langgraph.checkpoint.serde.types import _DeltaSnapshot
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import _loop, _messages, _retry, _runner
 from langgraph.pregel._read import PregelNode
-from langgraph.types import PregelExecutableTask, interrupt
+from langgraph.types import Command, PregelExecutableTask, interrupt
 
 NodeTask = PregelExecutableTask
 """One turn of a node, a `Send` or a `@task`. Its `writes` hold its update and where to go next."""
@@ -115,6 +115,11 @@ def intercept_input(context_for: Callable[[GraphLoop], AbstractContextManager[No
 
     _loop.PregelLoop._first = first  # type: ignore[assignment]
     vars(_messages).update(_new_id=chosen_id)
+
+
+def make_commands_storable() -> None:
+    """Lets a step return a `Command`. pydantic would refuse the class, as it may hold a `Send`."""
+    Command.__pydantic_config__ = {"arbitrary_types_allowed": True}  # type: ignore[attr-defined]
 
 
 @contextmanager

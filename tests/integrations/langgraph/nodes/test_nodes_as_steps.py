@@ -1,9 +1,11 @@
 """`outlast.step(node)` on a graph of messages, whose IDs LangGraph would draw at random."""
 
+from typing import Literal
+
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage
-from langgraph.graph import MessagesState
-from langgraph.types import Command
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Send
 
 import outlast
 from outlast.integrations.langgraph import invoke
@@ -50,6 +52,29 @@ def test_a_node_that_is_a_step_runs_once_and_its_messages_are_not_doubled(drive,
 
     assert said == (["hi", "two", "woke"] if returns is dict else ["hi", "one", "two", "woke"])
     assert len(ran) == len(set(ran))
+
+
+@pytest.mark.parametrize("returns", [None, Command, Command[Literal["reply"]]])
+def test_a_step_may_route_with_a_command_but_is_refused_one_that_sends(drive, returns):
+    def route(state):
+        goto = Send("reply", state) if state["messages"][0].text == "send" else "reply"
+        return Command(goto=goto, update={"messages": [AIMessage("routed")]})
+
+    def reply(state):
+        outlast.sync.receive("go")
+        return {"messages": [AIMessage(state["messages"][-1].text.upper())]}
+
+    route.__annotations__ = {"return": returns} if returns else {}
+    builder = StateGraph(MessagesState).add_node("route", outlast.step(route)).add_node(reply)
+    graph = builder.add_edge(START, "route").compile()
+
+    @outlast.task
+    def chat(text: str) -> str:
+        return graph.invoke({"messages": [text]})["messages"][-1].content
+
+    assert drive(chat("hi")) == "ROUTED"
+    with pytest.raises(outlast.BadValue, match="Send is not data"):
+        drive(chat("send"), id="sends")
 
 
 def test_equal_messages_of_other_turns_and_runs_do_not_replace_each_other(drive):
