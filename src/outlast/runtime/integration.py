@@ -217,7 +217,7 @@ def diverge(recorded: Call, message: str) -> None:
     """Parks the run, since its code cannot use this record. Returns if a person accepted that."""
     if not recorded.accepted:
         execution = _current().execution
-        execution.report(execution.scheduler.diverge, recorded, message)
+        execution.report(execution.scheduler.diverge, [recorded], message)
         raise Unwind
 
 

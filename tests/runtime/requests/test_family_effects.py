@@ -313,6 +313,60 @@ def test_a_child_that_asks_for_other_arguments_parks_until_that_is_accepted(shop
     assert shop.run("copy") == ["receipt 2"]
 
 
+@both
+@pytest.mark.parametrize("has_effects", [True, False])
+def test_a_child_with_reworded_input_parks_its_parent_if_it_could_pay_again(
+    shop, here, verb, has_effects
+):
+    @outlast.task
+    def helper(prompt: str) -> None:
+        if has_effects:
+            shop.refund("a")
+
+    @outlast.task
+    def lead() -> None:
+        for prompt in ("same", "one", "two"):
+            sync.spawn(helper(shop.quote(prompt))).result()
+
+    here.run(lead(), "r")
+    paid, id = [*shop.paid], "copy" if verb == "fork" else "r"
+    shop.renamed = {"one": "first", "two": "second"}
+    here.do(verb, 0, *(["copy"] if verb == "fork" else []))
+
+    if has_effects:
+        assert "--accept" in here.run_to_park(lead(), id).next
+        assert shop.paid == paid
+        here.do("resume", accept=True, id=id)
+    here.run(lead(), id)
+    assert len(shop.paid) == (5 if has_effects else 0)
+
+
+@both
+def test_a_reworded_child_of_a_later_generation_parks_when_the_run_goes_back_there(
+    shop, here, verb
+):
+    @outlast.task
+    def helper(prompt: str) -> None:
+        shop.refund("a")
+
+    @outlast.task
+    def lead(first: bool = True) -> None:
+        if first:
+            sync.continue_with(lead(first=False))
+        shop.quote("begun")
+        sync.spawn(helper(shop.quote("one"))).result()
+
+    here.run(lead(), "r")
+    shop.renamed, id = {"one": "first"}, "copy" if verb == "fork" else "r"
+    here.do(verb, shop.checkpoints("quote")[0], *(["copy"] if verb == "fork" else []))
+
+    here.run_to_park(lead(), id)
+    assert shop.paid == ["a"]
+    here.do("resume", accept=True, id=id)
+    here.run(lead(), id)
+    assert shop.paid == ["a", "a"]
+
+
 def test_children_from_before_the_checkpoint_are_not_left_behind(shop):
     shop.first(("spawn", "one", ["a"]), ("spawn", "two", ["b"]))
     between = shop.checkpoints("spawn")[0]

@@ -8,11 +8,13 @@ from typing import Any, Generic, TypeVar, cast
 from outlast.runtime.builtins.waits import wait_definition
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import wait_for, wrap
+from outlast.runtime.concurrency.waiting import Unwind
 from outlast.runtime.declaring.definition import Definition, digest
 from outlast.runtime.declaring.function import Function, checked_name
 from outlast.runtime.declaring.task import Job, Task
+from outlast.runtime.execution.execution import Execution
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
-from outlast.runtime.requests.descendants import SPAWN, copies_for_child
+from outlast.runtime.requests.descendants import SPAWN, ChildrenLeftBehind, copies_for_child
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.runtime.settings import Place
 from outlast.state.entries import Created, Inherited
@@ -23,6 +25,12 @@ R = TypeVar("R")
 
 FOREIGN_POLL_S = 5.0
 """A fork waits on children of the run that it was forked from, and they tell only that run."""
+
+_REWORDED = (
+    "The task spawns {task} with other input than the child {child!r} had, which was left behind "
+    "with effects. The new child would not know of those, and may send them again. To let it, "
+    "accept the change."
+)
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,7 @@ async def _spawn(
     assert call
     store, settings, run = execution.store, execution.settings, execution.journal.lease.run
     parent, child_name = run.id, id or digest([call.address, execution.history.epoch]).hex()[:10]
+    named_by_input = id is None
     id = checked_name("A run's ID", f"{parent}/{child_name}")
     job = digest([name, input])
     if execution.spawned.setdefault(id, job) != job:  # The first may not have committed yet.
@@ -84,10 +93,28 @@ async def _spawn(
     if execution.history.inherits:
         read = partial(copies_for_child, store, run, execution.history, child_name)
         inherited = await execution.use_store(read)
+    if named_by_input and not inherited:
+        await _park_if_reworded(execution, child_name, name)
     make = partial(new_run, store, settings, id, created, options)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
     frame.writes = [child._replace(inherited=inherited)]
     return id
+
+
+async def _park_if_reworded(execution: Execution, child_name: str, task: str) -> None:
+    """After a rewind or a fork, a child with other input may be the same job in other words."""
+    run = execution.journal.lease.run
+    with execution.lock:
+        if (left := execution.children_left_behind) is None:
+            left = ChildrenLeftBehind(execution.store, run, execution.history)
+            execution.children_left_behind = left
+    if not left.calls or child_name in left.names:
+        return
+    with_effects = await execution.use_store(partial(left.with_effects, task))
+    if at_risk := [s for s in with_effects if f"{run.id}/{s.name}" not in execution.spawned]:
+        message = _REWORDED.format(task=task, child=f"{at_risk[0].parent}/{at_risk[0].name}")
+        execution.report(execution.scheduler.diverge, [left.calls[s] for s in at_risk], message)
+        raise Unwind
 
 
 _SPAWN = wrap(_spawn, Definition(Function(_spawn, SPAWN), ("id", "name", "input"), spawns=True))

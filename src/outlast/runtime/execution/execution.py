@@ -37,6 +37,7 @@ from outlast.runtime.execution.branches import BranchingFrame, current_branch
 from outlast.runtime.execution.files import Files
 from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_requests
+from outlast.runtime.requests.descendants import ChildrenLeftBehind
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
@@ -194,6 +195,8 @@ class Execution:
         self.trace: Trace | None = None
         self.root: asyncio.Task[None] | None = None
         """The asyncio task that runs the user's task."""
+        self.children_left_behind: ChildrenLeftBehind | None = None
+        """Worked out for the first new child."""
         self.spawned: dict[str, bytes] = {}
         self.unwinding = Future[None]()
         self.emptied = Future[None]()

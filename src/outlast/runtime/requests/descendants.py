@@ -4,6 +4,7 @@ A fork has two kinds of children. It *shares* those that its source had spawned 
 and has its own from then on.
 """
 
+import threading
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from outlast.state.data import thaw
 from outlast.state.entries import Inherited, Intent, Result, Rewound, Started
 from outlast.state.history import History
 from outlast.state.inheritance import Path
+from outlast.state.ledger import NOT_IN_THE_WORLD
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 
@@ -46,6 +48,7 @@ class Spawn(NamedTuple):
     """The record is on the run's present branch."""
     forked_at: float | None
     """If the parent is a run that this one was forked from, when that was."""
+    call: int
 
 
 def spawns(id: str, history: History) -> Iterator[Spawn]:
@@ -56,7 +59,8 @@ def spawns(id: str, history: History) -> Iterator[Spawn]:
         elif isinstance(entry, Result) and entry.name == SPAWN:
             child = thaw(entry.value)
             if isinstance(child, str) and child.startswith(f"{parent}/"):
-                yield Spawn(parent, child[len(parent) + 1 :], branch.has(entry), forked_at)
+                name = child[len(parent) + 1 :]
+                yield Spawn(parent, name, branch.has(entry), forked_at, entry.call)
 
 
 def names_left_behind(id: str, history: History) -> set[str]:
@@ -64,6 +68,42 @@ def names_left_behind(id: str, history: History) -> set[str]:
     found = [*spawns(id, history)]
     inherited = {path[0] for path, _ in history.inherited if path}
     return {*inherited, *(s.name for s in found)} - {s.name for s in found if s.present}
+
+
+class ChildrenLeftBehind:
+    """The children that this generation spawned only on other branches, unless that is accepted."""
+
+    def __init__(self, store: Store, run: RunRow, history: History) -> None:
+        self._store, self._run, self._history = store, run, history
+        self._lock = threading.Lock()
+        self._with_effects: dict[str, list[Spawn]] = {}
+        names = names_left_behind(run.id, history)
+        # A later reading of the history starts with the generation, and must have the call.
+        self.calls = {
+            spawn: call
+            for spawn in reversed([*spawns(run.id, history)])
+            if spawn.name in names
+            and (call := history.every_call[spawn.call]).epoch == history.epoch
+            and call.number > history.created.seq
+            and not call.accepted
+        }
+        self.names = {spawn.name for spawn in self.calls}
+
+    def with_effects(self, task: str) -> list[Spawn]:
+        """Those of this task whose families have effects that stand. It reads the store once."""
+        with self._lock:
+            if task not in self._with_effects:
+                self._with_effects[task] = [s for s in self.calls if self._has_effects(s, task)]
+            return self._with_effects[task]
+
+    def _has_effects(self, spawn: Spawn, task: str) -> bool:
+        child = self._store.run(f"{spawn.parent}/{spawn.name}")
+        if child and child.task != task:
+            return False
+        copies = copies_for_child(self._store, self._run, self._history, spawn.name)
+        if descendants := [*own(self._store, self._run.id, [spawn.name])]:
+            copies = [copy for descendant in descendants for copy in descendant.copies()]
+        return any(copy.effect not in NOT_IN_THE_WORLD for copy in copies)
 
 
 def shared(store: Store, id: str, history: History) -> Iterator[Descendant]:

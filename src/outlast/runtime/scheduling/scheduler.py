@@ -342,9 +342,9 @@ class Scheduler:
                 frame.turns.pop(record.checkpoint or 0, None)
         self._look(frame)
 
-    def diverge(self, recorded: Call, message: str) -> None:
-        """An integration has found that the code can no longer use a record."""
-        self._end(endings.lost_records(self.history, [recorded], message))
+    def diverge(self, recorded: Sequence[Call], message: str) -> None:
+        """An integration or a built-in call has found that the code cannot use these records."""
+        self._end(endings.lost_records(self.history, recorded, message))
 
     def miss(self, approvals: Sequence[Call]) -> None:
         """The code that asked for these approvals has ended without them."""
