@@ -174,7 +174,7 @@ def test_a_tool_that_is_renamed_under_its_approval_parks_the_run(world, framewor
     parks_until_it_is_put_back(world, FRAMEWORKS[framework], RENAMED)
 
 
-@pytest.mark.parametrize("framework", cases("openai_agents", "langchain", of=DIRECT))
+@pytest.mark.parametrize("framework", cases("openai_agents", "langchain", "deep_agents", of=DIRECT))
 def test_a_tool_that_refuses_the_approved_arguments_parks_the_run(world, framework):
     parks_until_it_is_put_back(world, FRAMEWORKS[framework], NEW_ARGUMENT)
 

@@ -8,6 +8,7 @@ import pkgutil
 import outlast.agent
 import outlast.integrations
 
+OURS = "_common", "_compat", "_text"
 MODULES = [
     importlib.import_module(module.name)
     for package in (outlast.agent, outlast.integrations)
@@ -39,7 +40,7 @@ def test_no_other_module_imports_a_private_name():
         (module.__name__, name)
         for module in MODULES
         for name in imported_names(module)
-        if any(is_private(part) for part in name.split(".") if part not in ("_common", "_compat"))
+        if any(is_private(part) for part in name.split(".") if part not in OURS)
     ]
 
     assert found == []

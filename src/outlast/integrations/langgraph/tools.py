@@ -90,7 +90,8 @@ class ToolUse:
                     f"A graph inside the tool {call['name']} paused. Give that agent Durability(), "
                     "and use outlast.approval in place of interrupt() in a node of your own."
                 ) from error
-            if refused := await ask_approval(call, blocks=self.blocks):
+            obstacle = _complaint_of_schema(tool, call) if (tool := self.request.tool) else None
+            if refused := await ask_approval(call, obstacle, blocks=self.blocks):
                 return refused
 
     async def _handle(self) -> Any:
