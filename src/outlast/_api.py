@@ -5,6 +5,7 @@ from outlast.runtime.builtins.children import Child, spawn
 from outlast.runtime.builtins.memory import memory
 from outlast.runtime.builtins.queries import now, state, uuid
 from outlast.runtime.builtins.restarts import continue_with
+from outlast.runtime.builtins.services import Service, service
 from outlast.runtime.builtins.shell import shell
 from outlast.runtime.builtins.waits import approval, receive, sleep
 from outlast.runtime.calls.context import emit, idempotency_key, patched, scope, spend, workspace
@@ -24,6 +25,7 @@ from outlast.state.errors import (
     RunCancelled,
     RunNotFound,
     RunParked,
+    ServiceFailed,
     StoreError,
     UsageError,
 )
@@ -44,6 +46,8 @@ __all__ = [
     "RunCancelled",
     "RunNotFound",
     "RunParked",
+    "Service",
+    "ServiceFailed",
     "ShellResult",
     "StoreError",
     "Task",
@@ -62,6 +66,7 @@ __all__ = [
     "receive",
     "run",
     "scope",
+    "service",
     "shell",
     "sleep",
     "spawn",

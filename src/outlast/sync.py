@@ -10,9 +10,10 @@ from contextlib import (
     AsyncExitStack,
     contextmanager,
 )
+from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar, cast
 
-from outlast.runtime.builtins import children, queries, restarts, waits
+from outlast.runtime.builtins import children, queries, restarts, services, waits
 from outlast.runtime.builtins.memory import Memory
 from outlast.runtime.builtins.memory import memory as outlast_memory
 from outlast.runtime.builtins.shell import shell as outlast_shell
@@ -26,6 +27,7 @@ __all__ = [
     "continue_with",
     "memory",
     "receive",
+    "service",
     "shell",
     "sleep",
     "spawn",
@@ -107,6 +109,23 @@ sleep = _blocking_function(waits.sleep)
 receive: Callable[..., Any] = _blocking_function(waits.receive)
 approval = _blocking_function(waits.approval)
 spawn: Callable[..., Any] = _blocking_function(children.spawn)
+
+
+@dataclass(frozen=True)
+class Service(services.Service):
+    """`outlast.Service`, with methods that block. It is no proxy, so that it is still data."""
+
+    def output(self) -> str:  # type: ignore[override]
+        return block(super().output())
+
+    def stop(self) -> None:  # type: ignore[override]
+        block(super().stop())
+
+
+@functools.wraps(services.service, updated=())
+def service(*args: Any, **kwargs: Any) -> Service:
+    started = block(services.service(*args, **kwargs))
+    return Service(started.name, started.port)
 
 
 def memory(namespace: str) -> Any:

@@ -16,7 +16,14 @@ from outlast.runtime.requests.answering import answer_inbox, answer_requests
 from outlast.runtime.requests.descendants import copies_for_child
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
-from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork, State, Wait
+from outlast.runtime.scheduling.invocation import (
+    CapturedFiles,
+    ChildStatus,
+    Outcome,
+    OwnWork,
+    State,
+    Wait,
+)
 from outlast.runtime.scheduling.scheduler import Phase, Scheduler
 from outlast.state import entries
 from outlast.state.data import freeze, thaw
@@ -399,7 +406,12 @@ class Execution:
         def capture():
             self._captured, digest = tuple(self.files), self._simulation.new_name().encode()
             self._store.snapshots[digest] = self._captured
-            self.report(self.scheduler.files_captured, action.call, Snapshot(digest, 1, 1), None)
+            self.report(
+                self.scheduler.files_captured,
+                action.call,
+                CapturedFiles(Snapshot(digest, 1, 1)),
+                None,
+            )
 
         self._start_job(capture)
 

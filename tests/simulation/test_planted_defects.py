@@ -40,7 +40,7 @@ DEFECTS = {
     "a branch that was left keeps its snapshot": (
         model.FILES,
         History._apply,
-        ("if present:\n            self.snapshot", "if True:\n            self.snapshot"),
+        ("if present and (snapshot", "if (snapshot"),
     ),
     "every effect in doubt is sent again": (
         model.EFFECTS,

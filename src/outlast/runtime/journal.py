@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 
@@ -66,7 +66,7 @@ class Journal:
             for entry in entries:
                 self.history.append(entry, self.store.now())
                 self.write(entry)
-            commit = self.attach(staged, attached)
+            commit = self.attach([staged] if staged else (), attached)
             if answers:
                 commit.answers = [*commit.answers, answers]
                 self.answered.add(answers)
@@ -83,13 +83,13 @@ class Journal:
             (self.next_commit or self._open_commit()).entries.append(entry)
             self._seq = entry.seq
 
-    def attach(self, staged: Staged | None, attached: Iterable[AttachedWrite]) -> Commit:
+    def attach(self, staged: Sequence[Staged], attached: Iterable[AttachedWrite]) -> Commit:
         """Puts further writes into the next commit. Needs the lock."""
         commit = (
             Commit(self.lease, 0, []) if self._closed else self.next_commit or self._open_commit()
         )
         if staged:
-            commit.staged = [*commit.staged, staged]
+            commit.staged = [*commit.staged, *staged]
         if attached:
             commit.attached = [*commit.attached, *attached]
         return commit

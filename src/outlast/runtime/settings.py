@@ -9,16 +9,16 @@ import shlex
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, cast
+from typing import Literal, cast, get_args
 
 from outlast.state.errors import UsageError
+from outlast.state.sandbox import ResourceLimits
 from outlast.state.url import DatabaseURL
 
 DEFAULT_STORE = ".outlast"
-DEFAULT_MEMORY = "4G"
 
 Place = str | os.PathLike[str]
-Sandbox = Literal["bubblewrap", "none"]
+Sandbox = Literal["bubblewrap", "gvisor", "none"]
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,9 @@ class Settings:
     sandbox: Sandbox
     lease: float
     grace: float
-    memory: int
-    """The bytes that one shell command may hold. 0 is no limit."""
+    resources: ResourceLimits
+    workdir_limit: int
+    """The bytes that idle working copies may take. 0 is no limit."""
     flags: str
     """What a command typed here would need to reach this store."""
 
@@ -49,8 +50,8 @@ class Settings:
         place = os.fspath(store or usual)
         location = _location(place)
         sandbox = sandbox or os.environ.get("OUTLAST_SANDBOX") or "bubblewrap"
-        if sandbox not in ("bubblewrap", "none"):
-            raise UsageError(f"--sandbox is bubblewrap or none, not {sandbox!r}.")
+        if sandbox not in get_args(Sandbox):
+            raise UsageError(f"--sandbox is bubblewrap, gvisor or none, not {sandbox!r}.")
         return cls(
             store=location,
             blobs=_blobs(
@@ -60,7 +61,12 @@ class Settings:
             sandbox=cast(Sandbox, sandbox),
             lease=_seconds("lease", lease, default=5, least=0.05),
             grace=_seconds("grace", grace, default=25, least=0),
-            memory=_memory(),
+            resources=ResourceLimits(
+                memory=_size("OUTLAST_MEMORY", default="4G"),
+                cpus=_count("OUTLAST_CPUS", default="2"),
+                processes=_count("OUTLAST_PROCESSES", default="1024"),
+            ),
+            workdir_limit=_size("OUTLAST_WORKDIR_LIMIT", default="10G"),
             flags=_flags(location, place, usual),
         )
 
@@ -100,13 +106,20 @@ def _absolute(place: Place) -> Path:
     return Path(place).expanduser().absolute()
 
 
-def _memory() -> int:
-    text = os.environ.get("OUTLAST_MEMORY") or DEFAULT_MEMORY
+def _count(variable: str, default: str) -> int:
+    text = os.environ.get(variable) or default
+    if re.fullmatch(r"[1-9][0-9]{0,8}|none", text):
+        return 0 if text == "none" else int(text)
+    raise UsageError(f"{variable} is a whole number such as {default}, or none, not {text!r}.")
+
+
+def _size(variable: str, default: str) -> int:
+    text = os.environ.get(variable) or default
     if size := re.fullmatch(r"([1-9][0-9]{0,8})([MG])", text):
         return int(size[1]) << (20 if size[2] == "M" else 30)
     if text == "none":
         return 0
-    raise UsageError(f"OUTLAST_MEMORY is a size such as 512M or 8G, or none, not {text!r}.")
+    raise UsageError(f"{variable} is a size such as 512M or 8G, or none, not {text!r}.")
 
 
 def _seconds(name: str, given: float | None, default: float, least: float) -> float:

@@ -1,6 +1,6 @@
-"""Measures the memory that a command holds, over all its processes.
+"""Measures the memory that a sandbox holds, over all its processes.
 
-A resource limit would bind each process alone, count memory that is only reserved, and leave the
+A resource limit would bind each process alone, count memory that is only reserved, and leave a
 command to fail in some way of its own. A control group needs privileges.
 """
 
@@ -9,34 +9,38 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from outlast.workspace.processes import process_tree, read
+from outlast._processes import process_tree, read
 
 RESIDENT = re.compile(rb"^(?:RssAnon|RssShmem|VmSwap):\s+(\d+) kB", re.MULTILINE)
+PRIVATE = re.compile(rb"^(?:RssAnon|VmSwap):\s+(\d+) kB", re.MULTILINE)
 OWN_SHARE = re.compile(rb"^(?:Pss_Anon|Pss_Shmem|SwapPss):\s+(\d+) kB", re.MULTILINE)
 
 
-def exceeds_limit(limit: int, supervisor: int, scratch: Sequence[str]) -> bool:
-    """Whether the supervisor's descendants hold more than `limit` bytes. 0 is no limit.
+def memory_left(limit: int, top: int, scratch: Sequence[str]) -> int:
+    """How many bytes the descendants of `top` are below `limit`, or less than 0 if above it.
 
-    Files count too if they are in `scratch`, the command's directories that are held in memory.
+    Files count too if they are in `scratch`, the sandbox's directories that are held in memory.
     """
-    if not limit:
-        return False
-    _, *pids = list(process_tree(supervisor)) or [supervisor]
-    room = limit - sum(_used(f"/proc/{pid}/root{path}") for pid in pids[:1] for path in scratch)
-    if sum(_total(RESIDENT, read(pid, "status")) for pid in pids) <= room:
-        return False
+    _, *pids = list(process_tree(top)) or [top]
+    # Not through the first, which is the supervisor: it keeps its root from other processes.
+    room = limit - sum(_used(f"/proc/{pid}/root{path}") for pid in pids[-1:] for path in scratch)
+    if (left := room - sum(_total(RESIDENT, read(pid, "status")) for pid in pids)) >= 0:
+        return left
     # That sum counted shared pages once for each process. Proportional sizes are exact, but slow.
     shares = {pid: read(pid, "smaps_rollup") for pid in pids}
-    return room < sum(
+    return room - sum(
         _total(OWN_SHARE, text) if text else _total(RESIDENT, read(pid, "status"))
         for pid, text in shares.items()
     )
 
 
-def out_of_memory_notice(limit: int) -> str:
+def private_memory(pid: int) -> int:
+    return _total(PRIVATE, read(pid, "status"))
+
+
+def out_of_memory_notice(what: str, limit: int) -> str:
     return (
-        f"\n[outlast killed this command: it used more than {limit >> 20:,} MiB of memory. "
+        f"\n[outlast killed {what}: it used more than {limit >> 20:,} MiB of memory. "
         "Use less, or start the worker with a higher OUTLAST_MEMORY.]\n"
     )
 

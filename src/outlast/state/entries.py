@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple
 
+from outlast.state.sandbox import SandboxOptions, ServiceSpec
 from outlast.state.snapshot import Snapshot
 
 Status = Literal["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"]
@@ -250,6 +251,8 @@ class Result(Record):
     type: str | None = None
     """The classes in the value that plain data alone cannot bring back."""
     snapshot: Snapshot | None = None
+    services: Sequence[ServiceSpec] | None = None
+    """The services that are running, if the call has changed that."""
     expects: Expected | None = None
     signal: SignalRef | None = None
     """The signal that the call received."""
@@ -310,6 +313,7 @@ class FirstEntry(StatusEntry):
     budget: dict[str, float] | None = None
     deadline: float | None = None
     snapshot: Snapshot | None = None
+    sandbox: SandboxOptions = SandboxOptions()  # noqa: RUF009 (it is immutable)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -582,6 +586,38 @@ class HalfDone(Entry):
 
 
 @dataclass(slots=True, kw_only=True)
+class FilesSaved(Entry):
+    """What the run's services have written between two calls."""
+
+    kind = "files"
+    is_checkpoint = True
+    snapshot: Snapshot
+    services: Sequence[ServiceSpec] | None = None
+    """The services that are running, if one has ended."""
+
+
+@dataclass(slots=True, kw_only=True)
+class MemorySaved(Entry):
+    """The memory of the run's services, at the moment of its latest snapshot of files."""
+
+    kind = "memory"
+    snapshot: Snapshot
+    """Holds the memory image, and not the run's files."""
+    digest: bytes
+    """A digest of the programs that must be the same where the image is restored."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ServiceChanged(Entry):
+    """The service `name` has ended or begun again, and no call of the task's did that."""
+
+    kind = "service"
+    change: Literal["exited", "restarted", "restored", "unsaved"]
+    """`unsaved` has no `name`: the memory of all the services could not be saved."""
+    message: str
+
+
+@dataclass(slots=True, kw_only=True)
 class Idle(Entry):
     """A run that has crashed is now only waiting, so the next crash is not its fault."""
 
@@ -595,4 +631,7 @@ def call_of(entry: Entry) -> int | None:
 
 def snapshot_of(entry: Entry) -> Snapshot | None:
     """The files that an entry names, if any."""
-    return entry.snapshot if isinstance(entry, (Result, FirstEntry, Rewound, HalfDone)) else None
+    return entry.snapshot if isinstance(entry, _WITH_SNAPSHOTS) else None
+
+
+_WITH_SNAPSHOTS = Result, FirstEntry, Rewound, HalfDone, FilesSaved, MemorySaved

@@ -64,6 +64,10 @@ class SandboxError(OutlastError):
     """The sandbox cannot start."""
 
 
+class ServiceFailed(OutlastError):
+    """A service ended, or did not answer, before it was ready."""
+
+
 class BadValue(OutlastError):
     """A value cannot be stored, or a stored one no longer fits its type."""
 

@@ -25,12 +25,14 @@ from outlast.state.entries import (
     Event,
     Failed,
     Failure,
+    FilesSaved,
     FirstEntry,
     HalfDone,
     Idle,
     Inherited,
     Intent,
     LimitsSet,
+    MemorySaved,
     Parked,
     Patched,
     Queued,
@@ -40,6 +42,7 @@ from outlast.state.entries import (
     Result,
     Retrying,
     Rewound,
+    ServiceChanged,
     Signal,
     Spent,
     Started,
@@ -52,6 +55,7 @@ from outlast.state.entries import (
 from outlast.state.ledger import Ledger, LedgerEntry
 from outlast.state.marks import Marks
 from outlast.state.open_calls import OpenCalls
+from outlast.state.sandbox import ServiceSpec
 from outlast.state.signals import Signals
 from outlast.state.snapshot import Snapshot
 from outlast.state.stored_entries import thaw_events
@@ -73,8 +77,9 @@ class History:
         "accepted_in_past", "answered_at", "base", "budget", "by_address", "calls", "cancelling",
         "checkpoint", "command", "crashes", "created", "deadline", "entries", "epoch", "events",
         "every_call", "expected", "half_done", "has_begun", "idle", "inherited", "inherits",
-        "latest", "ledger", "left_commands", "open", "patches", "recoveries",
-        "reopened_at", "rewinds", "rival_since", "settings", "signals", "snapshot", "spent",
+        "latest", "ledger", "left_commands", "memory", "open", "patches", "recoveries",
+        "reopened_at", "rewinds", "rival_since", "service_exits", "services", "settings",
+        "signals", "snapshot", "spent",
         "status_entry", "stop", "suspect", "uid", "uncopied_forks", "word_of_children",
     )  # fmt: skip
 
@@ -160,6 +165,12 @@ class History:
         self.rewinds: list[Rewound] = []
         self.left_commands: list[str] = []
         """The network commands on branches that the run has left."""
+        self.services: Sequence[ServiceSpec] = ()
+        """Those that were running at the latest checkpoint."""
+        self.service_exits: dict[str, str] = {}
+        """For each service that has ended by itself, the message that says how."""
+        self.memory: MemorySaved | None = None
+        """The services' memory, if it was saved with the latest snapshot."""
 
     def extend_back(self, older: Sequence[Entry]) -> None:
         """Folds the history again, with the entries that come before `base`."""
@@ -176,6 +187,7 @@ class History:
         copies = inheritance.for_later_generations(effects, self.epoch, self.inherited)
         continued.goal, continued.constraints = self.created.goal, self.created.constraints
         continued.snapshot, continued.uid = self.snapshot, self.uid
+        continued.sandbox = self.created.sandbox
         continued.carried = Carried(
             epoch=self.epoch + 1,
             budget=dict(self.budget),
@@ -253,9 +265,11 @@ class History:
         """Folds in one entry. It is `present` unless a later rewind has left it behind."""
         self.latest = entry
         if entry.checkpoint is not None:
-            self.checkpoint, self.crashes, self.suspect = entry.checkpoint, 0, False
-            if present:
-                self.snapshot = snapshot_of(entry) or self.snapshot
+            self.checkpoint = entry.checkpoint
+            if not isinstance(entry, FilesSaved):  # A service writes during a crash loop too.
+                self.crashes, self.suspect = 0, False
+            if present and (snapshot := snapshot_of(entry)):
+                self._change_files(entry, snapshot)
         match entry:
             case CallEntry():
                 self._apply_call_entry(entry, present)
@@ -294,6 +308,10 @@ class History:
                 self.patches.setdefault(entry.digest, False)
             case HalfDone():
                 self.half_done = entry
+            case MemorySaved() if present:
+                self.memory = entry
+            case ServiceChanged(change="exited") if present:
+                self.service_exits[entry.name] = entry.message
             case Idle():
                 self.idle = True
         if isinstance(entry, StatusEntry):
@@ -301,6 +319,13 @@ class History:
         self.entries.append(entry)
 
     # Entries about the run.
+
+    def _change_files(self, entry: Entry, snapshot: Snapshot) -> None:
+        self.snapshot, self.memory = snapshot, None
+        if isinstance(entry, (Result, FilesSaved)) and entry.services is not None:
+            self.services = entry.services
+            for spec in entry.services:
+                self.service_exits.pop(spec.name, None)
 
     def _start(self, entry: Created | Continued, present: bool) -> None:
         self._generations.turn(entry)

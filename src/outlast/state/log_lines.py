@@ -30,6 +30,7 @@ _LOGGED = (
     "message",
     "wait",
     "answer",
+    "change",
 )
 """The stored keys that a log line shows as they are."""
 

@@ -24,6 +24,7 @@ from outlast.state.entries import (
 from outlast.state.errors import InDoubt
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
+from outlast.state.sandbox import OUTPUT
 
 _DOUBTS = (
     "may or may not have happened. Find out which, then resolve it with --done JSON if it did, "
@@ -82,7 +83,9 @@ class Report:
             input=json_value(created),
             constraints=list(created.constraints),
             notes=[entry.note for entry in history.rewinds if entry.note],
-            values={name: json_value(event) for name, event in history.events.items()},
+            values={
+                name: json_value(event) for name, event in history.events.items() if name != OUTPUT
+            },
             checkpoint=history.checkpoint,
             current_step=pending[0].name if pending else None,
             outputs=list(self.outputs()) if outputs else [],
@@ -91,6 +94,10 @@ class Report:
             budget=public.Budget(limit=history.budget, spent=self.spent or history.spent),
             deadline=moment(history.deadline) if history.deadline else None,
             workspace=self._workspace(),
+            sandbox="gvisor" if created.sandbox.gvisor else None,
+            image=created.sandbox.image,
+            ram=created.sandbox.ram,
+            services=[public.RunningService(**spec._asdict()) for spec in history.services],
             recoveries=[public.Recovery(**recovery) for recovery in history.recoveries],
             divergence=_divergence(history.parked),
             result=json_value(last) if isinstance(last, Done) else None,

@@ -27,6 +27,7 @@ from outlast.state.entries import (
     SignalRef,
     WaitFor,
 )
+from outlast.state.sandbox import SandboxOptions, ServiceSpec
 from outlast.state.snapshot import Snapshot
 
 
@@ -179,8 +180,8 @@ def _read_path(data: list[Any]) -> tuple[str, ...]:
 
 
 _PLAIN_FIELDS = {
-    str: "accept_in_past cause child command effect effect_name fork_of key made_by message missed "
-    "parent preview reason reopens_on signal_key type uid undoes verdict within worker",
+    str: "accept_in_past cause change child command effect effect_name fork_of key made_by "
+    "message missed parent preview reason reopens_on signal_key type uid undoes verdict within worker",
     str | None: "goal note",
     str | bool: "undo",
     bytes: "digest",
@@ -203,6 +204,12 @@ _FORMS = {
     "path": _Form(list, _read_path),
     "place": _Form(list, tuple),
     "recovery": _as_map(Recovery),
+    "sandbox": _as_map(SandboxOptions),
+    "services": _Form(
+        list,
+        lambda data: tuple(ServiceSpec(**spec) for spec in data),
+        lambda specs: [spec._asdict() for spec in specs],
+    ),
     "signal": _as_list(SignalRef),
     "snapshot": _as_list(Snapshot),
     "wait": _Form(dict, lambda data: WaitFor(**data), _write_wait),

@@ -65,6 +65,12 @@ class Workspace(BaseModel, defer_build=True):
     bytes: int = 0
 
 
+class RunningService(BaseModel, defer_build=True):
+    name: str
+    command: str
+    port: int | None
+
+
 class Recovery(BaseModel, defer_build=True):
     checkpoint: int
     cause: Literal["crash", "lease_expired", "drain"]
@@ -111,6 +117,12 @@ class TaskState(BaseModel, defer_build=True):
     budget: Budget
     deadline: datetime | None
     workspace: Workspace
+    sandbox: Literal["gvisor"] | None = None
+    """Set if only a worker that has gVisor may take the run."""
+    image: str | None = None
+    ram: Literal["pause", "call"] | None = None
+    services: list[RunningService] = []
+    """Those of the checkpoint. They have processes only while a worker executes the run."""
     recoveries: list[Recovery]
     divergence: Divergence | None
     result: Any

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Collection
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from outlast.state.sandbox import GVISOR
 from outlast.store.database import Database, Transaction
 from outlast.store.inbox import Inbox
 from outlast.store.liveness import Beat, renew
@@ -20,6 +21,11 @@ class Offer(NamedTuple):
     tasks: Collection[str]
     family: str | None = None
     """Only this run and its descendants."""
+    isolation: int = GVISOR
+    """Only runs that need no more than this."""
+
+    def conditions(self) -> dict[str, Any]:
+        return {"tasks": [*self.tasks], "family": self.family, "isolation": self.isolation}
 
     def covers(self, run: str) -> bool:
         return self.family is None or run.startswith(f"{self.family}/")
@@ -30,6 +36,7 @@ class Due(NamedTuple):
 
     id: str
     crashes: int
+    isolation: int = 0
 
 
 class RunCounts(NamedTuple):
@@ -59,13 +66,8 @@ class Queue:
         """Runs with a request that nobody has answered, then those whose time has come."""
         unanswered = self._database.read("unanswered", limit=limit, deferred=self._inbox.deferred())
         asked = [Due(*row) for row in unanswered]
-        rows = self._database.read(
-            "due" if offer.family is None else "due_descendants",
-            tasks=[*offer.tasks],
-            family=offer.family,
-            now=now,
-            limit=limit,
-        )
+        query = "due" if offer.family is None else "due_descendants"
+        rows = self._database.read(query, now=now, limit=limit, **offer.conditions())
         return [run for run in asked if offer.covers(run.id)] + [Due(*row) for row in rows]
 
     def is_due(self, run: RunRow) -> bool:
@@ -86,10 +88,10 @@ class Queue:
         """The runs, of any status, that these dead or silent workers still hold."""
         if not gone:
             return []
-        rows = self._database.read("held_by", workers=[id for id, _ in gone], tasks=[*offer.tasks])
+        rows = self._database.read("held_by", workers=[id for id, _ in gone], **offer.conditions())
         return [
-            Due(id, crashes)
-            for id, crashes, worker, beat in rows
+            Due(id, crashes, isolation)
+            for id, crashes, isolation, worker, beat in rows
             if (worker, beat) in gone and offer.covers(id)
         ]
 
@@ -98,14 +100,13 @@ class Queue:
         return RunCounts(dict(due), dict(self._database.read("count_parked")))
 
     def has_busy_descendant(self, offer: Offer) -> bool:
-        tasks = [*offer.tasks]
-        return bool(self._database.read("busy_descendant", tasks=tasks, family=offer.family))
+        return bool(self._database.read("busy_descendant", **offer.conditions()))
 
     def offer(self, worker: str, lease: float, offer: Offer) -> Future[None]:
         """Replaces the offer that has this ID. An offer with no tasks withdraws it."""
 
         def apply(transaction: Transaction) -> None:
-            names = {"worker": worker, "offer": offer.id, "family": offer.family}
+            names = {"worker": worker, "offer": offer.id, **offer.conditions()}
             transaction.write("withdraw_offer", **names)
             if offer.tasks:
                 renew(transaction, worker, lease, self._now())
@@ -116,5 +117,6 @@ class Queue:
 
     def is_served(self, run: RunRow) -> bool:
         """Whether a live worker would execute this run if it were queued."""
-        rows = self._database.read("offering", id=run.id, task=run.task, now=self._now())
+        needs = {"id": run.id, "task": run.task, "isolation": run.isolation}
+        rows = self._database.read("offering", now=self._now(), **needs)
         return any(self._presence.died_at(worker) is None for (worker,) in rows)

@@ -26,6 +26,7 @@ from outlast.state.stored_entries import MalformedEntry, from_stored, packed_met
 from outlast.store.blobs import Staged
 from outlast.store.database import Row, Transaction
 from outlast.store.families import account
+from outlast.store.images import StoredImage
 
 MOST_AWAITED_SIGNALS = 100
 """A run's row lists no more names than this, so that its size has a bound."""
@@ -54,6 +55,7 @@ class RunRow(NamedTuple):
     wake_at: float | None
     refusal: str | None
     """The lasting error that stopped it, if the store would not take the entry that parks it."""
+    isolation: int
 
 
 class Filter(NamedTuple):
@@ -95,13 +97,15 @@ class NewRun(NamedTuple):
     created: Created
     inherited: Sequence[Inherited] = ()
     """The effects of the child that this one stands for, in the run that was forked."""
+    image: StoredImage | None = None
 
     def commit(self, transaction: Transaction, now: float) -> None:
         """Adds the run at checkpoint 0, unless its ID is taken."""
-        created, parent = self.created, self.created.parent
-        added = transaction.execute(
-            "add_run", id=self.id, task=created.name, parent=parent, now=now
-        )
+        created, isolation = self.created, self.created.sandbox.isolation
+        about = {"task": created.name, "parent": created.parent, "isolation": isolation}
+        added = transaction.execute("add_run", id=self.id, now=now, **about)
+        if self.image:
+            self.image.commit(transaction)
         for (key,) in added:
             created.seq, created.time, created.checkpoint = 1, now, 0
             transaction.write("append", **to_row(key, created))

@@ -44,6 +44,7 @@ class Staged:
         self._frames: dict[bytes, bytes] = {}
         self._found: set[bytes] = set()
         self._mended: set[bytes] = set()
+        self._relied_on: set[bytes] = set()
         self._unchecked_bytes = self._held = 0
         self.again: Callable[[], Staged] | None = None
         """Stages the same content afresh, for when a commit raises `BlobsDropped`."""
@@ -57,6 +58,10 @@ class Staged:
             if len(self._unchecked) >= CHECK_BLOBS or self._unchecked_bytes >= CHECK_BYTES:
                 self._find_new()
         return digest
+
+    def rely_on(self, snapshot: bytes) -> None:
+        """These blobs name parts of that snapshot, so some run must still keep it at the commit."""
+        self._relied_on.add(snapshot)
 
     def finish(self) -> None:
         self._find_new()
@@ -121,6 +126,8 @@ class Staged:
         )
         for pack in self._own_packs():
             transaction.require("pack_is_kept", [{"pack": pack}], dropped)
+        for digest in self._relied_on:
+            transaction.require("store_has_snapshot", [{"digest": digest}], dropped)
         if found := self._found:
             transaction.require("has_blobs", [{"digests": [*found], "count": len(found)}], dropped)
         transaction.write_many("drop_blob", [{"digest": digest} for digest in self._mended])

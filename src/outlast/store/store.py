@@ -19,6 +19,7 @@ from outlast.store.commits import commit_all, confirm
 from outlast.store.database import Database, Row, Transaction
 from outlast.store.facts import Facts
 from outlast.store.families import Families
+from outlast.store.images import Images
 from outlast.store.inbox import Inbox
 from outlast.store.liveness import Liveness, renew
 from outlast.store.presence import Presence, on_this_boot
@@ -97,6 +98,7 @@ class Store:
         )
         self._backlogs = Backlogs(self.database)
         self.families = Families(self.database)
+        self.images = Images(self.database, self.blobs)
         self.facts = Facts(self.database)
         self.threads = Threads(self.database, self.writer)
 
@@ -222,7 +224,8 @@ class Store:
         def apply(transaction: Transaction) -> None:
             now = self.now()
             transaction.write("share_blobs")  # Neither `gc` nor `rm` comes in between.
-            added = transaction.execute("add_run", id=id, task=task, parent=None, now=now)
+            about = {"task": task, "parent": None, "isolation": run.isolation}
+            added = transaction.execute("add_run", id=id, now=now, **about)
             if not added:
                 raise UsageError(f"There is already a run {id!r}. Choose another ID.")
             if not transaction.execute("has_run", run=run.key):

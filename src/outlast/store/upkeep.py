@@ -98,6 +98,14 @@ class Upkeep:
         with self.transaction() as transaction:
             return len(transaction.execute("prune", run=run, keep=min(keep, 1 << 62)))
 
+    def prune_images(self) -> None:
+        """Lets go of the memory images, and the notes of unpacked images, that no run can use."""
+        for (run,) in self._database.read("runs_with_memory"):
+            with self.transaction() as transaction:
+                transaction.write("prune_memory", run=run)
+        with self.transaction() as transaction:
+            transaction.write("forget_images")
+
     def drop_blobs(self, digests: Sequence[bytes], live: Callable[[], Container[bytes]]) -> int:
         """Drops the blobs that are not `live`, which is called while nothing else can commit."""
         with self.transaction() as transaction:
@@ -221,7 +229,8 @@ def _add_run(transaction: Transaction, run: ImportedRun) -> int:
     # A fork was made when it got a `uid` of its own.
     made_at = max(e.time for e in history.entries if isinstance(e, (FirstEntry, Rewound)) and e.uid)
     parent = created.parent if isinstance(created, Created) else None
-    added = transaction.execute("add_run", id=run.id, task=created.name, parent=parent, now=made_at)
+    about = {"task": created.name, "parent": parent, "isolation": history.created.sandbox.isolation}
+    added = transaction.execute("add_run", id=run.id, now=made_at, **about)
     if not added:
         raise UsageError(f"A run {run.id!r} has just been started here, so nothing was imported.")
     [(key,)], cleared = added, {"snapshot": None}

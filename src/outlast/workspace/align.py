@@ -10,7 +10,7 @@ from outlast.workspace.node import Node
 from outlast.workspace.tree import TreeEntry, read_directory
 
 
-def align(blobs: Blobs, mirror: Mirror, tops: tuple[TreeEntry, TreeEntry]) -> bool:
+def align(blobs: Blobs, mirror: Mirror, tops: list[TreeEntry]) -> bool:
     """Return whether the mirror equals the snapshot, and invalidate each node that differs.
 
     Afterwards a node that still has its `content` needs neither storing nor restoring.

@@ -49,7 +49,7 @@ def content(blobs: Blobs, snapshot: Snapshot | None, path: str) -> tuple[int, It
 
 def _find(blobs: Blobs, snapshot: Snapshot | None, path: str, kind: Kind) -> TreeEntry:
     """Look up a path whose names are spelled as `listing` spells them. No symlink is followed."""
-    found: TreeEntry | None = top_directories(blobs, snapshot)[1]
+    found: TreeEntry | None = top_directories(blobs, snapshot).workspace
     for name in filter(None, path.split("/")):
         inside = found and stat.S_ISDIR(found.mode) and read_directory(blobs, found.content, 0)
         found = next((entry for entry in inside or () if display_path(entry.name) == name), None)

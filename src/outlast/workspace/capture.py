@@ -12,7 +12,7 @@ from outlast.workspace.disk import display_path
 from outlast.workspace.lists import EMPTY, Put, put_list
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import MODE, SIZE, Node
-from outlast.workspace.tree import HOME, WORKSPACE, TreeEntry, empty_directory
+from outlast.workspace.tree import HOME, ROOT, WORKSPACE, TreeEntry, empty_directory
 
 
 class Capture(NamedTuple):
@@ -24,18 +24,25 @@ class Capture(NamedTuple):
     """The files that a snapshot cannot hold, each as `path (reason)`."""
 
 
-def build(staged: Staged, mirror: Mirror) -> Capture:
-    """Stage the content of each invalidated node of a freshly scanned mirror."""
-    tops = {HOME: empty_directory(HOME)}
-    for name, path in mirror.tops.items():
-        top = mirror.root.children.get(name)
-        if not (top and top.is_directory):
-            code = errno.ENOTDIR if top else errno.ENOENT
-            raise OSError(code, os.strerror(code), path)
-        tops[name] = _entry(staged.put, mirror, top, path)
-    digest = mirror.root.content = put_list(staged.put, [tops[HOME], tops[WORKSPACE]])
-    files, size = mirror.totals(mirror.root.children[WORKSPACE])
+def build(staged: Staged, mirror: Mirror, root: TreeEntry | None = None) -> Capture:
+    """Stage the content of each invalidated node of a freshly scanned mirror.
+
+    `root` is an image's, for a mirror that has none of its own.
+    """
+    tops = {HOME: empty_directory(HOME), ROOT: root, WORKSPACE: empty_directory(WORKSPACE)}
+    tops |= {name: stage_top(staged, mirror, name) for name in mirror.tops}
+    digest = mirror.root.content = put_list(staged.put, filter(None, tops.values()))
+    workspace = mirror.root.children.get(WORKSPACE)
+    files, size = mirror.totals(workspace) if workspace else (0, 0)
     return Capture(Snapshot(digest, files, size), staged, _describe_skipped(mirror))
+
+
+def stage_top(staged: Staged, mirror: Mirror, name: bytes) -> TreeEntry:
+    top, path = mirror.root.children.get(name), mirror.tops[name]
+    if not (top and top.is_directory):
+        code = errno.ENOTDIR if top else errno.ENOENT
+        raise OSError(code, os.strerror(code), path)
+    return _entry(staged.put, mirror, top, path)
 
 
 def read_leaf(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
@@ -68,8 +75,8 @@ def _read_directory(put: Put, mirror: Mirror, node: Node, path: bytes) -> bytes:
 
 
 def _describe_skipped(mirror: Mirror) -> list[str]:
+    prefixes = {HOME: "~/", ROOT: "/", WORKSPACE: ""}
     paths = ((node.names(), why) for node, why in mirror.skipped.items())
     return sorted(
-        f"{'~/' if top == HOME else ''}{display_path(b'/'.join(below))} ({why})"
-        for (top, *below), why in paths
+        f"{prefixes[top]}{display_path(b'/'.join(below))} ({why})" for (top, *below), why in paths
     )

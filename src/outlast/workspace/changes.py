@@ -43,7 +43,7 @@ def differences(
 
 def workspace_list(blobs: Blobs, snapshot: Snapshot | None) -> bytes:
     """Return the digest of the list of entries at the top of a snapshot's workspace."""
-    return top_directories(blobs, snapshot)[1].content
+    return top_directories(blobs, snapshot).workspace.content
 
 
 def _compare(blobs: Blobs, prefix: bytes, before: bytes, after: bytes) -> Iterator[Difference]:

@@ -10,8 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from outlast.workspace import processes
-from outlast.workspace.processes import OpenFile
+from outlast import _processes as processes
+from outlast._processes import OpenFile
 
 
 def mapped_writes_change_times(directory: Path) -> bool:
@@ -42,7 +42,7 @@ class Writers:
 
     These are the worker, its descendants in its session, and any later process that was using the
     directory when a scan first saw it, such as a daemon. Reading every process at every scan would
-    be too slow. Shell commands need no following, since they are gone before any scan.
+    be too slow. Commands are gone before any scan, and a service's sandbox says what it holds.
     """
 
     def __init__(self, directory: Path) -> None:

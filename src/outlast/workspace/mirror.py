@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
+from outlast._processes import DELETED, OpenFile
 from outlast.store.blobs import digest_of
 from outlast.workspace.disk import temporary_access
 from outlast.workspace.events import ChangeWatcher
 from outlast.workspace.node import DEVICE, INODE, LINKS, MODE, SIZE, FileStatus, Node
-from outlast.workspace.processes import DELETED, OpenFile
 from outlast.workspace.tree import KINDS, MAX_DEPTH
 
 MAX_PATH = 3072

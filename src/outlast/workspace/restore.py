@@ -28,7 +28,7 @@ def write_files(
 
     `check` is called before each chunk is written, and may raise to end the work.
     """
-    _, workspace = top_directories(blobs, snapshot)
+    workspace = top_directories(blobs, snapshot).workspace
     advice = "Name a new or empty directory."
     try:
         directory.mkdir(parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ class Restore:
         """Files still to be created, batched so that one query serves many directories."""
 
     def tops(self, entries: Iterable[TreeEntry]) -> None:
-        """Restore the top directories: the home and the workspace."""
+        """Restore the top directories."""
         for entry in entries:
             self._directory(self._mirror.root, self._mirror.tops[entry.name], entry, depth=0)
         self.finish()

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 
 import msgpack
 
+from outlast._processes import OpenFile
 from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME, DEVICE, MODE, FileStatus, Node, status_of
-from outlast.workspace.processes import OpenFile
 
 
 class Scan:

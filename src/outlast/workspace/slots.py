@@ -33,7 +33,7 @@ def take_slot(parent: Path) -> Slot:
         parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError, FileNotFoundError):
             directory.mkdir(mode=0o700)
-        if slot := _lock(directory):
+        if slot := lock_slot(directory):
             return slot
     raise OSError(errno.EBUSY, "No directory can be locked", str(parent))
 
@@ -42,13 +42,13 @@ def delete_free_slots(parent: Path) -> None:
     """Delete the slots in `parent` that nobody has locked, and then `parent` if it is empty."""
     with suppress(FileNotFoundError):
         for directory in parent.iterdir():
-            if directory.name.isdigit() and (slot := _lock(directory)):
-                _delete(slot)
+            if directory.name.isdigit() and (slot := lock_slot(directory)):
+                delete_slot(slot)
     with suppress(OSError):
         parent.rmdir()
 
 
-def _lock(directory: Path) -> Slot | None:
+def lock_slot(directory: Path) -> Slot | None:
     try:
         if not _is_slot(directory):
             return None
@@ -76,7 +76,7 @@ def _is_slot(directory: Path) -> bool:
     return not names or (LOCK in names and (directory / LOCK).lstat().st_uid == os.geteuid())
 
 
-def _delete(slot: Slot) -> None:
+def delete_slot(slot: Slot) -> None:
     try:
         # The lock file goes last, so a deletion that is cut short can be finished later.
         for path in sorted(slot.directory.iterdir(), key=lambda path: path.name == LOCK):

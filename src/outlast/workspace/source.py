@@ -2,11 +2,11 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from outlast.state.errors import UsageError
-from outlast.store.blobs import Blobs
+from outlast.store.blobs import Blobs, Staged
 from outlast.workspace.capture import Capture, build
 from outlast.workspace.disk import as_workspace_error, display_path
 from outlast.workspace.git import GitFailed, ask_git
@@ -14,15 +14,31 @@ from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.repositories import make_self_contained
 from outlast.workspace.scan import Scan
-from outlast.workspace.tree import WORKSPACE
+from outlast.workspace.tree import WORKSPACE, TreeEntry
 
 LIST_IGNORED = ("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory")
 
 
 def capture_source(
-    source: Path, blobs: Blobs, *, with_ignored: bool, exclude: Sequence[Path]
+    source: Path | None,
+    blobs: Blobs,
+    *,
+    with_ignored: bool,
+    exclude: Sequence[Path],
+    root: Callable[[Staged], TreeEntry | None] = lambda _: None,
 ) -> Capture:
-    """Stage `source` without `exclude`, and without what git ignores unless `with_ignored`."""
+    """Stage `source` without `exclude`, and without what git ignores unless `with_ignored`.
+
+    `root` stages the snapshot's root, if it is to have one.
+    """
+    with blobs.stage() as staged:
+        if source is None:
+            return build(staged, Mirror({}, owned=False), root(staged))
+        with as_workspace_error(f"copy the source {source}"):
+            return build(staged, _scan(source, staged, with_ignored, exclude), root(staged))
+
+
+def _scan(source: Path, staged: Staged, with_ignored: bool, exclude: Sequence[Path]) -> Mirror:
     if not os.path.isdir(source):
         problem = "is not a directory" if os.path.exists(source) else "does not exist"
         raise UsageError(f"The source {source} {problem}. Name a directory with --source.")
@@ -39,13 +55,12 @@ def capture_source(
             left_out.update(() if with_ignored else _ignored(path))
         return [name for name in present if path + b"/" + name not in left_out]
 
-    with as_workspace_error(f"copy the source {source}"), blobs.stage() as staged:
-        mirror = Mirror({WORKSPACE: top}, owned=False, names=names)
-        Scan(mirror, time.time_ns()).run(walk=True, held=HeldFiles([], []))
-        for checkout in checkouts:
-            make_self_contained(mirror, staged.put, checkout)
-        mirror.label_links()
-        return build(staged, mirror)
+    mirror = Mirror({WORKSPACE: top}, owned=False, names=names)
+    Scan(mirror, time.time_ns()).run(walk=True, held=HeldFiles([], []))
+    for checkout in checkouts:
+        make_self_contained(mirror, staged.put, checkout)
+    mirror.label_links()
+    return mirror
 
 
 def _is_part_of_repository(top: bytes) -> bool:

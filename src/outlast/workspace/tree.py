@@ -10,7 +10,7 @@ from outlast.store.blobs import Blobs
 from outlast.store.packs import damaged
 from outlast.workspace.lists import EMPTY, Item, has_shape, read_list
 
-HOME, WORKSPACE = b"home", b"workspace"
+HOME, ROOT, WORKSPACE = b"home", b"root", b"workspace"
 KINDS = {stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK, stat.S_IFIFO}
 MAX_DEPTH = 128
 SLASH, NUL = b"/\0"
@@ -36,20 +36,30 @@ def empty_directory(name: bytes) -> TreeEntry:
     return TreeEntry(name, stat.S_IFDIR | 0o755, 0, 0, EMPTY)
 
 
-def read_root(blobs: Blobs, digest: bytes) -> tuple[TreeEntry, TreeEntry]:
-    """Return the entries of a snapshot's home and workspace."""
+class Tops(NamedTuple):
+    """The directories at the top of a snapshot."""
+
+    home: TreeEntry
+    workspace: TreeEntry
+    root: TreeEntry | None = None
+    """The root that the run's commands have, if it has an image."""
+
+    def entries(self) -> list[TreeEntry]:
+        return sorted(filter(None, self))
+
+
+def read_root(blobs: Blobs, digest: bytes) -> Tops:
     entries = read_directory(blobs, digest, depth=0)
-    if [entry.name for entry in entries if stat.S_ISDIR(entry.mode)] != [HOME, WORKSPACE] or (
-        len(entries) != 2
-    ):
+    tops = {entry.name: entry for entry in entries if stat.S_ISDIR(entry.mode)}
+    if len(tops) != len(entries) or tops.keys() - {ROOT} != {HOME, WORKSPACE}:
         raise damaged(f"blob {digest.hex()[:16]} is not the root of a snapshot")
-    return entries[0], entries[1]
+    return Tops(tops[HOME], tops[WORKSPACE], tops.get(ROOT))
 
 
-def top_directories(blobs: Blobs, snapshot: Snapshot | None) -> tuple[TreeEntry, TreeEntry]:
+def top_directories(blobs: Blobs, snapshot: Snapshot | None) -> Tops:
     """Like `read_root`. A run that has no snapshot yet has two empty directories."""
     if snapshot is None:
-        return empty_directory(HOME), empty_directory(WORKSPACE)
+        return Tops(empty_directory(HOME), empty_directory(WORKSPACE))
     return read_root(blobs, snapshot.digest)
 
 

@@ -1,4 +1,4 @@
-"""A worker's disposable copy of a run's workspace and home."""
+"""A worker's disposable copy of a run's workspace, home and root."""
 
 import logging
 import os
@@ -16,14 +16,15 @@ from outlast.workspace.align import align
 from outlast.workspace.capture import Capture, build
 from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.events import ChangeWatcher
+from outlast.workspace.idle_copies import evict_idle, note_idle
 from outlast.workspace.index import load_index, save_index
-from outlast.workspace.mapped_writes import Writers, mapped_writes_change_times
+from outlast.workspace.mapped_writes import HeldFiles, Writers, mapped_writes_change_times
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import CTIME
 from outlast.workspace.restore import Restore
 from outlast.workspace.scan import Scan
 from outlast.workspace.slots import Slot, delete_free_slots, take_slot
-from outlast.workspace.tree import HOME, WORKSPACE, TreeEntry, top_directories
+from outlast.workspace.tree import HOME, ROOT, WORKSPACE, TreeEntry, top_directories
 
 SMALL_TREE = 200
 """A tree of fewer files than this is quick enough to scan without a watcher or an index."""
@@ -42,13 +43,16 @@ class WorkingCopy:
     def __init__(self, slot: Slot, blobs: Blobs, snapshot: Snapshot | None) -> None:
         self.path = slot.directory / WORKSPACE.decode()
         self.home = slot.directory / HOME.decode()
+        self.root: Path | None = None
+        self.scratch = slot.directory / "outlast.scratch"
+        """A name on the same disk, for whoever holds the lock."""
         self.lock_fd = slot.lock_fd
         self.workdir = slot.directory.parents[1]
         self._directory = slot.directory
         self._index, self._label = slot.directory / "outlast.index", slot.directory / "outlast.call"
         self._blobs, self._snapshot = blobs, snapshot
-        tops = {HOME: os.fsencode(self.home), WORKSPACE: os.fsencode(self.path)}
-        self._mirror = Mirror(tops, owned=True)
+        self._mirror = Mirror({}, owned=True)
+        self._held = HeldFiles([], [])
         self._mirror.trusts_status = mapped_writes_change_times(slot.directory)
         self._writers = Writers(slot.directory)
         self._must_walk = True
@@ -72,6 +76,7 @@ class WorkingCopy:
         with as_workspace_error(f"make a working copy in {workdir} (--workdir)"):
             copy = cls(take_slot(workdir.resolve() / uid), blobs, snapshot)
         try:
+            copy._name_tops()
             if copy._mirror.trusts_status:
                 load_index(copy._mirror, copy._index)
             else:
@@ -87,8 +92,12 @@ class WorkingCopy:
         with suppress(OSError):
             self._label.write_bytes(label)
 
-    def capture(self) -> Capture:
-        """Stage a snapshot of the files as they are. Call `committed` once it is durable."""
+    def capture(self, held: HeldFiles | None = None) -> Capture:
+        """Stage a snapshot of the files as they are. Call `committed` once it is durable.
+
+        `held` is what frozen processes in a sandbox have open.
+        """
+        self._held = held or self._held
         with self._lock, as_workspace_error("capture the workspace"):
             self._watch()
             self._scan()
@@ -103,17 +112,26 @@ class WorkingCopy:
             self._only_committed_content = self._mirror.root.content == capture.snapshot.digest
             self._end_call()
 
-    def rollback(self, save: SaveHalfDone | None = None) -> None:
+    def rollback(
+        self,
+        save: SaveHalfDone | None = None,
+        held: HeldFiles | None = None,
+        stop_writers: Callable[[], None] = lambda: None,
+    ) -> None:
         """Put the files back to the snapshot that was last committed or opened.
 
         If a call has changed them since `begin`, they are first captured and passed to `save`.
+        `stop_writers` is called before any file is changed.
         """
+        self._held = held or self._held
         with as_workspace_error("restore the workspace"):
             with self._lock:
                 self._scan()
                 for node in self._mirror.skipped:
                     node.invalidate()
                 differs = not self._align()
+            if differs:
+                stop_writers()
             if differs and save:
                 self._save_half_done(save)
             with self._lock:
@@ -133,17 +151,29 @@ class WorkingCopy:
         mirror = self._mirror
         return mirror.trusts_status and mirror.unindexed > SMALL_TREE + INDEX_LAG * mirror.count
 
-    def close(self, *, delete: bool = False) -> None:
-        """Release the lock. With `delete`, remove every copy of this run that is not in use."""
+    def close(self, *, delete: bool = False, idle_limit: int = 0) -> None:
+        """Release the lock. With `delete`, remove every copy of this run that is not in use.
+
+        Otherwise the copy stays, while the workdir's idle copies fit in `idle_limit`, unless 0.
+        """
         with self._lock:
+            size = sum(self._mirror.totals(top)[1] for top in self._mirror.root.children.values())
             if self._mirror.events:
                 self._mirror.events.close()
             if self.lock_fd >= 0:
+                note_idle(self._directory, size)
                 os.close(self.lock_fd)
                 self.lock_fd = -1
-        if delete:
-            with as_workspace_error("delete the working copy"):
+        with as_workspace_error("delete the working copy"):
+            if delete:
                 delete_free_slots(self._directory.parent)
+            elif idle_limit:
+                evict_idle(self.workdir, idle_limit, size)
+
+    def _name_tops(self) -> None:
+        paths = {top.name: self._directory / top.name.decode() for top in self._tops()}
+        self._mirror.tops = {name: os.fsencode(path) for name, path in paths.items()}
+        self.root = paths.get(ROOT)
 
     def _watch(self) -> None:
         """Start watching a large tree. Doing so in `open` would double the time to resume."""
@@ -151,18 +181,19 @@ class WorkingCopy:
             self._mirror.events, self._must_walk = ChangeWatcher(self._mirror.count), True
 
     def _scan(self) -> None:
-        for top in (self.path, self.home):
+        for top in self._mirror.tops.values():
             if not os.path.lexists(top):  # A call may remove it. It then counts as empty.
-                top.mkdir()
+                os.mkdir(top)
         # A scan that fails has used up its events.
         walk, self._must_walk = self._must_walk, True
         # A walk that can trust each file's status sees a closed map's writes by itself.
         held = self._writers.held_files(mappable=self._mirror.events is not None)
+        held = HeldFiles(held.mapped + self._held.mapped, held.mappable + self._held.mappable)
         Scan(self._mirror, self._now()).run(walk=walk, held=held)
         self._must_walk = False
 
-    def _tops(self) -> tuple[TreeEntry, TreeEntry]:
-        return top_directories(self._blobs, self._snapshot)
+    def _tops(self) -> list[TreeEntry]:
+        return top_directories(self._blobs, self._snapshot).entries()
 
     def _align(self) -> bool:
         self._only_committed_content = False

@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 
 import outlast
 from outlast.integrations._common.text_files import NotExact, TextFile
-from outlast.sandbox.bubblewrap import WORKSPACE
+from outlast.sandbox.backend import WORKSPACE
 
 LARGEST_FILE = 64 << 20
 HOST_TROUBLE = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE}

@@ -16,7 +16,7 @@ from outlast.integrations.deepagents._compat import (
 )
 from outlast.integrations.langgraph import middleware
 from outlast.integrations.langgraph._compat import function_of
-from outlast.sandbox.bubblewrap import WORKSPACE
+from outlast.sandbox.backend import WORKSPACE
 
 _WHERE = (
     f"Your files are in {WORKSPACE}, where commands start. Nothing written elsewhere is kept, and "

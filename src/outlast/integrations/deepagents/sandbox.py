@@ -19,8 +19,8 @@ from outlast.integrations._common import files
 from outlast.integrations._common.text_files import NotExact
 from outlast.integrations.deepagents._compat import InlineEditSandbox
 from outlast.runtime.integration import block, in_workspace_call, required_frame
-from outlast.sandbox.bubblewrap import WORKSPACE
-from outlast.sandbox.command import MAX_COMMAND
+from outlast.sandbox.arguments import MAX_COMMAND
+from outlast.sandbox.backend import WORKSPACE
 from outlast.sandbox.output import was_cut
 
 ARTIFACTS = f"{WORKSPACE}/.deepagents"

@@ -23,7 +23,7 @@ from pydantic_ai.workspaces.protocol import validate_timeout
 import outlast
 from outlast.integrations._common import files
 from outlast.runtime.integration import in_run
-from outlast.sandbox.bubblewrap import WORKSPACE
+from outlast.sandbox.backend import WORKSPACE
 from outlast.sandbox.output import HALF, MAX_OUTPUT, was_cut
 from outlast.state.shell import ShellResult
 

@@ -95,7 +95,7 @@ async def _spawn(
         inherited = await execution.use_store(read)
     if named_by_input and not inherited:
         await _park_if_reworded(execution, child_name, name)
-    make = partial(new_run, store, settings, id, created, options)
+    make = partial(new_run, store, settings, id, created, options, execution.history)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
     frame.writes = [child._replace(inherited=inherited)]
     return id

@@ -1,62 +1,56 @@
 """Commands in the sandbox, as workspace calls."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
-from outlast.runtime.calls.context import required_frame
+from pydantic import SecretStr
+
+from outlast.runtime.calls.context import emit, required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.concurrency.waiting import Unwind, off_loop
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
-from outlast.sandbox import Stop, run_command
+from outlast.runtime.execution.sandboxes import Sandboxes
+from outlast.sandbox import Stop
+from outlast.sandbox.allow_list import checked_network
 from outlast.state.errors import SandboxError, UsageError
+from outlast.state.sandbox import OUTPUT
 from outlast.state.shell import ShellResult
+
+T = TypeVar("T")
 
 
 async def shell(
     command: str,
     timeout: float | None = None,
-    network: bool = False,
+    network: bool | Sequence[str] = False,
     idempotent: bool = False,
-    env: Mapping[str, str] | None = None,
+    env: Mapping[str, str | SecretStr] | None = None,
 ) -> ShellResult:
     """Runs a command in the sandbox, and commits the files that it leaves with its result.
 
+    `network` is True, or the hosts that it may reach. A `SecretStr` in `env` is masked in output.
     Cut short, its files roll back and it runs again, unless it had the `network` and is not
     `idempotent`: then it returns `interrupted`.
     """
-    required_frame("shell()")
+    frame, network = required_frame("shell()"), checked_network(network)
     if not isinstance(command, str) or "\0" in command:
         raise UsageError("A shell command is text with no NUL in it.")
+    # On replay too, since a later command may print what this one has written to a file.
+    frame.execution.files.supplies.secrets.note(env or {})
     variant = _OFFLINE if not network else _ONLINE if idempotent else _ONLINE_ONCE
     return await variant(command, network, timeout, dict(env or {}))
 
 
-async def _run_in_sandbox(
-    command: str, network: bool = False, timeout: float | None = None, env: Any = None
-) -> ShellResult:
-    frame = required_frame("shell()")
+async def in_sandbox(work: Callable[[Sandboxes, Stop], T]) -> T:
+    """Does blocking work for a workspace call. The work must end soon after `Stop` is set."""
+    frame, stop = required_frame("The sandbox"), Stop()
     execution = frame.execution
-    settings, stop = execution.settings, Stop()
-    stored = await execution.use_store(execution.store.directories)
-    run = partial(
-        run_command,
-        command,
-        sandbox=settings.sandbox,
-        copy=execution.files.copy,
-        timeout=timeout,
-        network=network,
-        env=env,
-        hide=(*stored, settings.workdir),
-        stop=stop,
-        memory=settings.memory,
-    )
 
-    def tracked() -> ShellResult:
+    def tracked() -> T:
         with execution.files.command(stop):
-            return run()
+            return work(execution.files.sandboxes, stop)
 
     try:
         result = await off_loop(tracked, hurry=stop.set)
@@ -65,9 +59,23 @@ async def _run_in_sandbox(
         execution.abort(error)
         execution.force()
         raise Unwind from error
-    if result.interrupted and any(call.cancel_requested for call in frame.outwards()):
+    if stop.is_set() and any(call.cancel_requested for call in frame.outwards()):
         raise asyncio.CancelledError
     return result
+
+
+async def _run_in_sandbox(
+    command: str, network: Any = False, timeout: float | None = None, env: Any = None
+) -> ShellResult:
+    def run(sandboxes: Sandboxes, stop: Stop) -> ShellResult:
+        options = {"timeout": timeout, "network": network, "env": env, "stop": stop}
+        return sandboxes.commands.run(command, log=_log_output, **options)
+
+    return await in_sandbox(run)
+
+
+def _log_output(stream: str, text: str) -> None:
+    emit(OUTPUT, {"stream": stream, "text": text})
 
 
 def _shell(**options: Any) -> Callable[..., Awaitable[ShellResult]]:

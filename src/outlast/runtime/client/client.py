@@ -37,6 +37,7 @@ from outlast.runtime.worker.dispatcher import CONCURRENCY, RETRY_S, Dispatcher
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
+from outlast.state.sandbox import GVISOR
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.state.values import Encoded
 from outlast.store.failures import Patience
@@ -119,6 +120,8 @@ class Client:
         if concurrency < 1:
             raise UsageError(f"--concurrency is 1 or more, not {concurrency}.")
         await self._verify_blobs()
+        if self._worker.settings.sandbox == "gvisor":
+            await self._worker.require_isolation(GVISOR)
         async with Dispatcher(self._worker, registry, concurrency) as dispatcher:
             await result_of(dispatcher.offered)
             on_ready()
@@ -212,6 +215,7 @@ class Client:
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "
                 "Import it, then repeat the command."
             )
+        await self._worker.require_isolation(run.isolation)
         try:
             execution = await self._worker.advance(run.id, registry)
             patience.reset()

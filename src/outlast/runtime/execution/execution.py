@@ -41,7 +41,7 @@ from outlast.runtime.requests.descendants import ChildrenLeftBehind
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin, invocation
-from outlast.runtime.scheduling.invocation import ChildStatus, Outcome, OwnWork
+from outlast.runtime.scheduling.invocation import CapturedFiles, ChildStatus, Outcome, OwnWork
 from outlast.runtime.scheduling.scheduler import DELIVERED, Phase, Scheduler
 from outlast.runtime.settings import Settings
 from outlast.runtime.tracing import Trace
@@ -52,7 +52,6 @@ from outlast.state.request import Request
 from outlast.state.scopes import CallsByScope
 from outlast.store.blobs import Staged
 from outlast.store.rows import AttachedWrite
-from outlast.workspace import Capture
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
@@ -65,7 +64,7 @@ current_scope = contextvars.ContextVar[tuple[str, ...]]("outlast_scope", default
 class Attachments(NamedTuple):
     """What commits together with a call's result."""
 
-    staged: Staged | None
+    staged: Sequence[Staged]
     writes: Sequence[AttachedWrite]
 
 
@@ -180,7 +179,7 @@ class Execution:
         self.new_key = (probe or Probe()).new_key
         self.loop = asyncio.get_running_loop()
         self._adapter = adapter_of(self.loop)
-        self.files = Files(journal, settings.workdir)
+        self.files = Files(journal, settings)
         self.frame = Frame(self)
         self.scheduler = Scheduler(
             self.history,
@@ -399,7 +398,7 @@ class Execution:
             self._reach(call, "after-body")
         outcome.expects = frame.expects
         if frame.writes or frame.staged:
-            outcome.attachments = Attachments(frame.staged, frame.writes)
+            outcome.attachments = Attachments([*filter(None, [frame.staged])], frame.writes)
         self.report(self.scheduler.body_ended, call, outcome)
 
     async def _run_body(self, call: Caller, frame: Frame) -> Outcome:
@@ -501,9 +500,10 @@ class Execution:
     def _capture_files(self, action: do.CaptureFiles) -> None:
         call: Caller = action.call
 
-        def captured(capture: Capture) -> None:
-            attachments = Attachments(capture.staged, call.body.writes if call.body else ())
-            self.scheduler.files_captured(call, capture.snapshot, attachments)
+        def captured(capture: tuple[CapturedFiles, list[Staged]]) -> None:
+            files, staged = capture
+            attachments = Attachments(staged, call.body.writes if call.body else ())
+            self.scheduler.files_captured(call, files, attachments)
 
         self._start_job(call, self.files.capture, captured)
 

@@ -1,18 +1,26 @@
-"""A run's working copy. The scheduler says which call has it. Every method here blocks."""
+"""A run's working copy. The scheduler says which call has it. Every method here blocks.
+
+Services write at any time, so they are frozen from the start of a capture until it is durable.
+"""
 
 import logging
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from pathlib import Path
+from typing import NamedTuple
 
+from outlast.runtime.execution.sandboxes import Sandboxes, StagedMemory, Supplies
 from outlast.runtime.journal import Journal
-from outlast.runtime.scheduling.invocation import Invocation
+from outlast.runtime.scheduling.invocation import CapturedFiles, Invocation
+from outlast.runtime.settings import Settings
 from outlast.sandbox import Stop
 from outlast.state.data import freeze, thaw
-from outlast.state.entries import HalfDone
+from outlast.state.entries import FilesSaved, HalfDone
 from outlast.state.errors import StoreFull, WorkspaceError
+from outlast.store.blobs import Staged
 from outlast.workspace import Capture, DiskFull, WorkingCopy
+from outlast.workspace.disk import as_workspace_error
+from outlast.workspace.mapped_writes import HeldFiles
 
 SAVE_S = 5.0
 """How long a rollback waits for the store to take the half-done files."""
@@ -20,11 +28,22 @@ SAVE_S = 5.0
 log = logging.getLogger("outlast")
 
 
+class _Checkpoint(NamedTuple):
+    """A capture on its way to the store."""
+
+    capture: Capture
+    memory: StagedMemory | None
+
+
 class Files:
-    def __init__(self, journal: Journal, workdir: Path) -> None:
-        self._journal, self._workdir = journal, workdir
+    def __init__(self, journal: Journal, settings: Settings) -> None:
+        self._journal, self._settings = journal, settings
+        self.supplies = Supplies()
         self._copy: WorkingCopy | None = None
-        self._capture: Capture | None = None
+        self._sandboxes: Sandboxes | None = None
+        self._checkpoint: _Checkpoint | None = None
+        self._is_in_call = False
+        """The files may have changes of a call's that have not been committed."""
         self._commands: dict[Stop, Future[None]] = {}
         self._takes_commands = False
         self._named: set[str] = set()
@@ -35,46 +54,93 @@ class Files:
         return self._copy
 
     @property
+    def sandboxes(self) -> Sandboxes:
+        assert self._sandboxes
+        return self._sandboxes
+
+    @property
     def is_open(self) -> bool:
         return self._copy is not None
 
     def open_for(self, call: Invocation) -> None:
+        self._takes_commands = True
+        self.open()
+        self.save_between_calls()
+        if not call.definition.effect:  # An effect's writes are meant to be dropped.
+            self.copy.begin(freeze([call.definition.name, call.address.hex()]))
+        self._is_in_call = True
+
+    def open(self) -> None:
+        """Makes the files and the services those of the checkpoint, unless they are already."""
+        journal = self._journal
         if self._copy is None:
-            history, blobs = self._journal.history, self._journal.store.blobs
+            place = self._settings.workdir, journal.history.uid, journal.store.blobs
             with self._full_disk_as_outage():
                 self._copy = WorkingCopy.open(
-                    self._workdir, history.uid, blobs, history.snapshot, self._save_half_done
+                    *place, journal.history.snapshot, self._save_half_done
                 )
             self._copy.update_index()
-        if not call.definition.effect:  # An effect's writes are meant to be dropped.
-            self._copy.begin(freeze([call.definition.name, call.address.hex()]))
-        self._takes_commands = True
+        if self._sandboxes is None:
+            self._sandboxes = Sandboxes(journal, self._settings, self._copy, self.supplies)
+        if not self._sandboxes.are_running:
+            with self.command(stop := Stop()):
+                self._sandboxes.start_services(stop)
 
-    def capture(self) -> Capture:
+    def save_between_calls(self, *, is_pausing: bool = False) -> None:
+        """Commits what the services have written, so that no rollback takes it back."""
+        sandboxes, journal = self._sandboxes, self._journal
+        if self._is_in_call or not (
+            sandboxes and sandboxes.are_running and journal.history.services
+        ):
+            return
+        capture = self._capture()
+        services = sandboxes.changed_services()
+        has_changed = capture.snapshot != journal.history.snapshot or services is not None
+        memory = (
+            sandboxes.stage_memory("pause" if is_pausing else "call")
+            if has_changed or is_pausing
+            else None
+        )
+        saved = None
+        with journal.together():
+            if has_changed:
+                files = FilesSaved(snapshot=capture.snapshot, services=services)
+                saved = journal.append(files, staged=capture.staged)
+            if memory:
+                saved = journal.append(memory.entry, staged=memory.staged)
+        if saved:
+            saved.result()
+        self._committed(_Checkpoint(capture, memory), thaw=not is_pausing)
+
+    def capture(self) -> tuple[CapturedFiles, list[Staged]]:
         self._end_commands()
-        with self._full_disk_as_outage():
-            capture = self._capture = self.copy.capture()
-        for name in sorted(set(capture.skipped) - self._named):
-            log.warning("Not kept in the workspace's snapshot: %s", name)
-        self._named.update(capture.skipped)
-        return capture
+        capture, memory = self._checkpoint = _Checkpoint(
+            self._capture(), self.sandboxes.stage_memory("call")
+        )
+        files = CapturedFiles(capture.snapshot, self.sandboxes.changed_services())
+        if memory:
+            return files._replace(memory=memory.entry), [capture.staged, memory.staged]
+        return files, [capture.staged]
 
     def end_call(self, changes: str) -> None:
         self._end_commands()
         if changes == "keep":
-            assert self._capture
-            self.copy.committed(self._capture)
-            self.copy.update_index()
-        elif changes == "roll back" and self._copy:
-            with self._full_disk_as_outage():
-                self._copy.rollback(self._save_half_done)
-        self._capture = None
+            assert self._checkpoint
+            self._committed(self._checkpoint)
+        elif changes == "roll back" and self._sandboxes:
+            self._roll_back()
+        self._checkpoint, self._is_in_call = None, changes == "leave"
+
+    def kill_sandboxes(self) -> None:
+        if self._sandboxes:
+            self._sandboxes.kill()
+            self._sandboxes.host.close()
 
     def close(self, *, delete: bool) -> None:
         try:
-            self.copy.close(delete=delete)
+            self.copy.close(delete=delete, idle_limit=self._settings.workdir_limit)
         except WorkspaceError as error:  # A copy that stays behind must not keep the run's lease.
-            log.warning("A working copy is left in %s: %s", self._workdir, error.__cause__)
+            log.warning("A working copy is left in %s: %s", self._settings.workdir, error.__cause__)
 
     @contextmanager
     def command(self, stop: Stop) -> Iterator[None]:
@@ -94,14 +160,44 @@ class Files:
         for stop in [*self._commands]:
             stop.set()
 
+    def _capture(self) -> Capture:
+        with self._full_disk_as_outage():
+            capture = self.copy.capture(self._freeze())
+        for name in sorted(set(capture.skipped) - self._named):
+            log.warning("Not kept in the workspace's snapshot: %s", name)
+        self._named.update(capture.skipped)
+        return capture
+
+    def _freeze(self) -> HeldFiles:
+        with as_workspace_error("freeze the run's services"):
+            return self.sandboxes.services.freeze()
+
+    def _committed(self, checkpoint: _Checkpoint, *, thaw: bool = True) -> None:
+        if thaw:
+            self.sandboxes.services.thaw()
+        self.copy.committed(checkpoint.capture)
+        self.copy.update_index()
+        if checkpoint.memory:
+            self.sandboxes.memory_committed(checkpoint.memory)
+
+    def _roll_back(self) -> None:
+        """The services go on only if there is nothing to take back."""
+        sandboxes = self.sandboxes
+        if sandboxes.changed_services() is not None:
+            sandboxes.kill()
+        with self._full_disk_as_outage():
+            self.copy.rollback(self._save_half_done, self._freeze(), sandboxes.kill)
+        sandboxes.services.thaw()
+
     @contextmanager
     def _full_disk_as_outage(self) -> Iterator[None]:
         """Has the run wait for room and repeat the work, as it does when the store is full."""
         try:
             yield
         except DiskFull as error:
+            workdir = self._settings.workdir
             raise StoreFull(
-                f"The disk that holds the working copies at {self._workdir} (--workdir) is full."
+                f"The disk that holds the working copies at {workdir} (--workdir) is full."
             ) from error
 
     def _end_commands(self) -> None:

@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -20,16 +19,13 @@ from outlast.runtime.requests.answering import answer_requests
 from outlast.runtime.scheduling import endings
 from outlast.runtime.scheduling.scheduler import RUNNING
 from outlast.runtime.tracing import trace_of
-from outlast.state.entries import Cancelled, Continued, Done, StatusEntry, Waiting
-from outlast.state.errors import LeaseLost, StoreError, UsageError
+from outlast.state.entries import Cancelled, Continued, Done, StatusEntry
+from outlast.state.errors import LeaseLost, OutlastError, StoreError, UsageError
 from outlast.state.ledger import LedgerEntry
 from outlast.state.request import Request
 
 UNWIND_S = 1.0
 """How long a task has to unwind before its run is released without it."""
-
-KEEP_FILES_S = 10.0
-"""A run that wakes this soon keeps its working copy."""
 
 log = logging.getLogger("outlast")
 
@@ -54,9 +50,9 @@ async def _execute(execution: Execution) -> None:
         ending, left = execution.ending, [*execution.scheduler.live_calls()]
     assert ending
     ending.may_act |= any(call.definition.effect and call.state is RUNNING for call in left)
-    # A body that could not be stopped keeps the lock, so that no worker reuses its files.
-    if execution.files.is_open and not any(call.definition.workspace for call in left):
-        await off_loop(partial(execution.files.close, delete=_frees_files(ending, execution.now())))
+    if execution.files.is_open:
+        is_in_use = any(call.definition.workspace for call in left)
+        await off_loop(partial(_leave_files, execution, ending, is_in_use))
     await _release(execution, ending, await _last_requests(execution))
 
 
@@ -133,11 +129,21 @@ def _undo(execution: Execution, effect: LedgerEntry) -> None:
     execution.call_blocking(new_call(execution.frame, definition, (effect.key,), {}, True))
 
 
-def _frees_files(ending: StatusEntry, now: float) -> bool:
-    """Whether the working copy is to go: nobody is coming back to it soon."""
-    if isinstance(ending, Waiting):
-        return (ending.wake_at or math.inf) - now > KEEP_FILES_S
-    return isinstance(ending, Done | Cancelled)
+def _leave_files(execution: Execution, ending: StatusEntry, is_in_use: bool) -> None:
+    """Saves what the services have written, ends them, and gives up the working copy."""
+    files, is_over = execution.files, isinstance(ending, Done | Cancelled)
+    try:
+        if not is_in_use:
+            files.save_between_calls(is_pausing=not (is_over or isinstance(ending, Continued)))
+    except LeaseLost:
+        pass
+    except OutlastError as error:
+        log.warning("What the services wrote after the last checkpoint is not saved: %s", error)
+    finally:
+        files.kill_sandboxes()
+    # A body that could not be stopped keeps the lock, so that no worker reuses its files.
+    if not is_in_use:
+        files.close(delete=is_over)
 
 
 async def _last_requests(execution: Execution) -> list[Request]:

@@ -2,12 +2,13 @@
 
 import json
 import logging
+import os
 import secrets
 import shlex
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar, get_args
 
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Job, Task
@@ -17,11 +18,15 @@ from outlast.runtime.settings import Place, Settings
 from outlast.state.entries import Continued, Created
 from outlast.state.errors import BadValue, UsageError
 from outlast.state.history import History
+from outlast.state.sandbox import Ram, SandboxOptions
 from outlast.state.values import Encoded
+from outlast.store.images import StoredImage
 from outlast.store.rows import NewRun, RunRow
 from outlast.store.staging import Staged
 from outlast.store.store import Store
 from outlast.workspace import capture_source
+from outlast.workspace.images import stage_image
+from outlast.workspace.tree import TreeEntry, top_directories
 
 log = logging.getLogger("outlast")
 
@@ -37,6 +42,8 @@ class Options(TypedDict, total=False):
     deadline: Deadline | None
     source: Place | None
     with_ignored: bool
+    image: Place | None
+    ram: Ram | None
 
 
 def input_of(job: Job[Any]) -> Encoded:
@@ -63,9 +70,17 @@ def first_entry(cls: type[First], task: Task[..., Any], data: Encoded) -> First:
 
 
 def new_run(
-    store: Store, settings: Settings, id: str, created: Created, options: Options
+    store: Store,
+    settings: Settings,
+    id: str,
+    created: Created,
+    options: Options,
+    parent: History | None = None,
 ) -> tuple[NewRun, Staged | None]:
-    """Applies the options to a run's first entry, and stages the files of its `source`."""
+    """Applies the options to a run's first entry, and stages its `source` and its `image`.
+
+    A child has the sandbox of its `parent`, with a copy of the root as that has it now.
+    """
     if unknown := set(options) - set(Options.__annotations__):
         raise TypeError(f"Unknown option {min(unknown)!r}.")
     rules = options.get("constraints") or ()
@@ -74,26 +89,65 @@ def new_run(
     created.constraints = [rules] if isinstance(rules, str) else [*map(str, rules)]
     limits = controls.limits(options.get("budget"), options.get("deadline"), store.now())
     created.budget, created.deadline = limits.get("budget"), limits.get("deadline")
-    if (source := options.get("source")) is None:
+    created.sandbox = parent.created.sandbox if parent else _sandbox_options(settings, options)
+    if options.get("source") is None and not created.sandbox.image:
         return NewRun(id, created), None
-    return NewRun(id, created), _stage_source(store, settings, Path(source), created, options)
+    files = _FirstFiles(store, settings, created, options, parent)
+    staged = files.stage()
+    return NewRun(id, created, image=files.image), staged
 
 
-def _stage_source(
-    store: Store, settings: Settings, source: Path, created: Created, options: Options
-) -> Staged:
-    """Captures the source as the run's first snapshot. That is safe to repeat until it commits."""
-    capture = capture_source(
-        source,
-        store.blobs,
-        with_ignored=options.get("with_ignored", False),
-        exclude=(*store.directories(), settings.workdir),
-    )
-    created.snapshot = capture.snapshot
-    for name in capture.skipped:
-        log.warning("Not copied from the source: %s", name)
-    capture.staged.again = partial(_stage_source, store, settings, source, created, options)
-    return capture.staged
+def _sandbox_options(settings: Settings, options: Options) -> SandboxOptions:
+    image, ram = options.get("image"), options.get("ram")
+    if image is not None:
+        image = checked_name("An image's name", os.fspath(image))
+        if settings.sandbox == "none":
+            raise UsageError("An image needs a sandbox. Repeat the command without --sandbox none.")
+    if ram not in (None, *get_args(Ram)):
+        raise UsageError(f"--ram is pause or call, not {ram!r}.")
+    if ram and not (image and settings.sandbox == "gvisor"):
+        raise UsageError(
+            "Memory is saved only under gVisor, with an image. Add: --sandbox gvisor --image IMAGE"
+        )
+    return SandboxOptions(gvisor=settings.sandbox == "gvisor", image=image, ram=ram)
+
+
+@dataclass
+class _FirstFiles:
+    """Captures a run's first snapshot. That is safe to repeat until it commits."""
+
+    store: Store
+    settings: Settings
+    created: Created
+    options: Options
+    parent: History | None
+    image: StoredImage | None = None
+
+    def stage(self) -> Staged:
+        source = self.options.get("source")
+        capture = capture_source(
+            None if source is None else Path(source),
+            self.store.blobs,
+            with_ignored=self.options.get("with_ignored", False),
+            exclude=(*self.store.directories(), self.settings.workdir),
+            root=self._stage_root,
+        )
+        self.created.snapshot, capture.staged.again = capture.snapshot, self.stage
+        self.image = self.image and self.image._replace(snapshot=capture.snapshot.digest)
+        for name in capture.skipped:
+            log.warning("Not copied from the source: %s", name)
+        return capture.staged
+
+    def _stage_root(self, staged: Staged) -> TreeEntry | None:
+        if not (name := self.created.sandbox.image):
+            return None
+        if self.parent and (parents_files := self.parent.snapshot):
+            staged.rely_on(parents_files.digest)
+            return top_directories(self.store.blobs, parents_files).root
+        key, root, env = stage_image(name, staged, self.store.images, self.settings.workdir)
+        self.created.sandbox = self.created.sandbox._replace(env=env)
+        self.image = StoredImage(key, b"", env) if key else None
+        return root
 
 
 def check_same(

@@ -14,7 +14,8 @@ from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import StoredResult
 from outlast.runtime.scheduling.past import Past
 from outlast.state.call import Call
-from outlast.state.entries import Cancelling, Expected, Parked, Record, StatusEntry
+from outlast.state.entries import Cancelling, Expected, MemorySaved, Parked, Record, StatusEntry
+from outlast.state.sandbox import ServiceSpec
 from outlast.state.snapshot import Snapshot
 
 
@@ -80,6 +81,15 @@ class Branch:
     """Numbers the tasks that it starts."""
 
 
+class CapturedFiles(NamedTuple):
+    """The workspace as a call has left it."""
+
+    snapshot: Snapshot
+    services: Sequence[ServiceSpec] | None = None
+    """The services that are running, if the call has changed that."""
+    memory: MemorySaved | None = None
+
+
 Ending = Literal["returned", "raised", "unstorable", "timed out", "cancelled", "unwound"]
 
 
@@ -93,7 +103,7 @@ class Outcome:
     left_running: bool = False
     """Work that the body gave to a pool of threads has not ended, and may never."""
     expects: Expected | None = None
-    snapshot: Snapshot | None = None
+    files: CapturedFiles | None = None
     attachments: Any = None
     """Writes that must commit with its result. Only the driver looks inside."""
 

@@ -72,6 +72,7 @@ from outlast.runtime.scheduling.addresses import addresses_of
 from outlast.runtime.scheduling.approvals import UnaskedApprovals
 from outlast.runtime.scheduling.invocation import (
     SEVERAL_LOOPS,
+    CapturedFiles,
     ChildStatus,
     Frame,
     Invocation,
@@ -100,7 +101,6 @@ from outlast.state.errors import (
 from outlast.state.history import History
 from outlast.state.ledger import LedgerEntry
 from outlast.state.limits import Limits
-from outlast.state.snapshot import Snapshot
 
 PATIENCE_S = 1.5
 """How long replay stands still before it stops waiting for records that are not asked for."""
@@ -506,9 +506,9 @@ class Scheduler:
         assert call.then
         self._continue(call, self._abandon if call.abandoned or self.unwinding else call.then)
 
-    def files_captured(self, call: Invocation, snapshot: Snapshot, attachments: Any) -> None:
+    def files_captured(self, call: Invocation, files: CapturedFiles, attachments: Any) -> None:
         assert call.outcome
-        call.outcome.snapshot, call.outcome.attachments = snapshot, attachments
+        call.outcome.files, call.outcome.attachments = files, attachments
         self.job_done(call)
 
     def child_seen(self, call: Invocation, child: ChildStatus) -> None:
@@ -975,15 +975,15 @@ class Scheduler:
         outcome = call.outcome
         assert outcome
         assert outcome.result
-        result = entry.Result(
-            value=outcome.result.frozen,
-            type=outcome.result.type,
-            snapshot=outcome.snapshot,
-            expects=outcome.expects,
-        )
+        stored, files = outcome.result, outcome.files
+        result = entry.Result(value=stored.frozen, type=stored.type, expects=outcome.expects)
+        if files:
+            result.snapshot, result.services = files.snapshot, files.services
         if call.definition.effect:
             self._set_status(call, result, "done")
         self._record(call, result, outcome.attachments)
+        if files and files.memory:
+            self._append(files.memory)  # What one event appends goes in one commit.
 
     def _after_error(self, call: Invocation) -> None:
         outcome, is_effect = call.outcome, call.definition.effect
@@ -1760,7 +1760,9 @@ class Scheduler:
 
     def _suspend(self, waiting: entry.Waiting) -> None:
         calls = len(self.history.calls)
-        if calls < STAY_MIN_CALLS or not self._may_stay or self.approvals.missed():
+        # Services would go on writing, with no checkpoint to come.
+        may_stay = self._may_stay and not self.history.services
+        if calls < STAY_MIN_CALLS or not may_stay or self.approvals.missed():
             return self._end(waiting)
         self._save_spending([*self._calls[RUNNING]])
         for call in [*self._unannounced]:

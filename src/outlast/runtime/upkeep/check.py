@@ -5,7 +5,7 @@ from pydantic import BaseModel
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.data import thaw
-from outlast.state.entries import snapshot_of
+from outlast.state.entries import MemorySaved, snapshot_of
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.store.blobs import Blobs
@@ -83,7 +83,7 @@ class _Check:
             snapshot = snapshot_of(entry)
             if snapshot and snapshot.digest in roots:
                 kept.setdefault(snapshot.digest, checkpoint)
-            elif snapshot:
+            elif snapshot and not isinstance(entry, MemorySaved):
                 self._pruned += 1
             self._meter.advance()
         for request in self._store.inbox.requests(run):

@@ -14,7 +14,7 @@ from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive, 
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
 from outlast.state.data import ZSTD
-from outlast.state.entries import snapshot_of
+from outlast.state.entries import MemorySaved, snapshot_of
 from outlast.state.errors import OutlastError, UsageError
 from outlast.store.pack_storage.directory import sync_directory
 from outlast.store.rows import RunRow
@@ -75,6 +75,7 @@ class _Export:
         for entry in self._upkeep.journal(run):
             snapshot = snapshot_of(entry)
             pruned = snapshot is not None and snapshot.digest not in kept
+            pruned |= isinstance(entry, MemorySaved)  # It fits few machines, and may hold secrets.
             if snapshot and not pruned:
                 self._snapshots.add(snapshot.digest)
             self._limits.entry(entry)

@@ -28,6 +28,7 @@ def collect(store: Store, settings: Settings, keep: int | None, meter: ProgressM
     with meter.upkeep(store, drops=True) as upkeep:
         before = upkeep.size()
         pruned = _prune(upkeep, keep, meter) if keep else 0
+        upkeep.prune_images()
         dropped = _sweep(upkeep, meter)
         _sweep_threads(upkeep, meter)
         _tidy_packs(upkeep, meter)

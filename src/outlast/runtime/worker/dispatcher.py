@@ -53,7 +53,7 @@ class Dispatcher:
         self._worker, self._queue, self._registry = worker, worker.store.queue, registry
         self._store, self._concurrency = worker.store, concurrency
         self._loop = asyncio.get_running_loop()
-        self._offer = Offer(secrets.token_hex(8), (), family)
+        self._offer = Offer(secrets.token_hex(8), (), family, worker.isolation.level)
         self._active: dict[str, asyncio.Task[None]] = {}
         self._suspended: set[str] = set()
         """The active runs that are suspended in memory."""
@@ -168,8 +168,14 @@ class Dispatcher:
         )
 
     def _make_offer(self, tasks: frozenset[str]) -> None:
-        self._offer = self._offer._replace(tasks=tasks)
+        self._offer = self._offer._replace(tasks=tasks, isolation=self._worker.isolation.level)
         self.offered = self._queue.offer(self._worker.id, self._worker.settings.lease, self._offer)
+
+    def _offer_is_stale(self) -> bool:
+        offer = self._offer
+        return (
+            offer.tasks != self._registry.names or offer.isolation != self._worker.isolation.level
+        )
 
     def _poll(self) -> None:
         """On the worker's thread, so that an idle worker never wakes the event loop."""
@@ -181,7 +187,7 @@ class Dispatcher:
             or self._store.now() >= self._next_due
             or time.monotonic() >= self._retry_at
             or self._store.liveness.gone() != self._gone
-            or self._registry.names != self._offer.tasks
+            or self._offer_is_stale()
         ):
             self._search()
 
@@ -201,7 +207,7 @@ class Dispatcher:
             self._fail(self._patience.exhausted(error))
             return
         self._patience.reset()
-        if found or self._registry.names != self._offer.tasks:
+        if found or self._offer_is_stale():
             self._fill_pending = True
             soon(self._loop, self._fill, found)
 
@@ -226,7 +232,7 @@ class Dispatcher:
         self._fill_pending = False
         if not self._wanted():
             return
-        if self._registry.names != self._offer.tasks:
+        if self._offer_is_stale():
             self._make_offer(self._registry.names)
             self._search_soon()
         for run in found:
@@ -249,7 +255,7 @@ class Dispatcher:
 
     def _start(self, run: Due) -> None:
         self._crashes[run.id] = run.crashes
-        self._active[run.id] = task = asyncio.create_task(self._serve(run.id))
+        self._active[run.id] = task = asyncio.create_task(self._serve(run.id, run.isolation))
         task.add_done_callback(partial(self._served, run.id))
 
     def _may_start(self, run: Due) -> bool:
@@ -264,8 +270,9 @@ class Dispatcher:
             run.crashes < SUSPECT_CRASHES and worst < MAX_CRASHES - 1
         )
 
-    async def _serve(self, id: str) -> None:
+    async def _serve(self, id: str, isolation: int) -> None:
         try:
+            await self._worker.require_isolation(isolation)
             execution = await self._worker.advance(id, self._registry, self)
         except Exception as error:
             self._set_aside_for(id, 1.0 if is_transient(error) else SET_ASIDE_S)

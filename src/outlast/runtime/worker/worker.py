@@ -21,6 +21,7 @@ from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
+from outlast.runtime.worker.isolation import Isolation
 from outlast.runtime.worker.refusals import save_and_park
 from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError, is_transient
@@ -41,6 +42,7 @@ class Worker:
         self.id = secrets.token_hex(8)
         self.executions: dict[Execution, asyncio.Task[None]] = {}
         self.draining = False
+        self.isolation = Isolation(settings)
         self.probe: Probe | None = None
         self.heartbeat = Heartbeat(store, self.id, settings.lease, self._executions_to_renew)
         self._new_requests = ChangePoller(store.database)
@@ -120,11 +122,16 @@ class Worker:
             task = registry.task_for(journal.history) or await to_thread(
                 registry.make, journal.history
             )
-            if task is None:
+            # It may have been taken only for its requests.
+            if task is None or not self.isolation.is_known(journal.lease.run.isolation):
                 return None
             execution = Execution(journal, task, self.settings, registry, self.probe, slots)
             await self._execute(execution)
             return execution
+
+    async def require_isolation(self, needed: int) -> None:
+        if not self.isolation.is_known(needed):
+            await to_thread(self.isolation.require, needed)
 
     def watch(self, poll: Callable[[], None]) -> None:
         """Has the worker's thread call `poll` often, and keep its heartbeat going."""

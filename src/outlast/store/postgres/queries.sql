@@ -143,9 +143,9 @@ WHERE digest = ANY(CAST(:digests AS BYTEA[]))
 ORDER BY pack, start
 
 -- name: due
-SELECT id, crashes FROM unnest(CAST(:tasks AS TEXT[])) AS known, LATERAL (
-    SELECT id, crashes, wake_at FROM runs
-    WHERE task = known AND wake_at <= :now AND worker IS NULL
+SELECT id, crashes, isolation FROM unnest(CAST(:tasks AS TEXT[])) AS known, LATERAL (
+    SELECT id, crashes, isolation, wake_at FROM runs
+    WHERE task = known AND wake_at <= :now AND worker IS NULL AND isolation <= :isolation
     ORDER BY wake_at LIMIT :limit
 ) AS due
 ORDER BY wake_at LIMIT :limit

@@ -14,3 +14,11 @@ SELECT value FROM settings WHERE name = :name
 
 -- name: settle
 INSERT INTO settings (name, value) VALUES (:name, :value) ON CONFLICT (name) DO NOTHING
+
+-- name: image
+SELECT snapshot, env FROM images
+WHERE key = :key AND EXISTS (SELECT 1 FROM journal WHERE snapshot = images.snapshot)
+
+-- name: keep_image
+INSERT INTO images (key, snapshot, env) VALUES (:key, :snapshot, :env)
+ON CONFLICT (key) DO UPDATE SET snapshot = excluded.snapshot, env = excluded.env

@@ -1,36 +1,37 @@
 -- name: due_descendants
-SELECT id, crashes FROM runs
+SELECT id, crashes, isolation FROM runs
 WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND wake_at <= :now AND worker IS NULL AND task {in_tasks}
+  AND wake_at <= :now AND worker IS NULL AND task {in_tasks} AND isolation <= :isolation
 ORDER BY wake_at LIMIT :limit
 
 -- name: busy_descendant
 SELECT 1 FROM runs
 WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
-  AND status IN ('queued', 'running') AND task {in_tasks}
+  AND status IN ('queued', 'running') AND task {in_tasks} AND isolation <= :isolation
 LIMIT 1
 
 -- name: unanswered
 -- CROSS JOIN makes SQLite start from the inbox, which is nearly empty.
-SELECT DISTINCT id, crashes FROM inbox CROSS JOIN runs
+SELECT DISTINCT id, crashes, 0 FROM inbox CROSS JOIN runs
 WHERE runs.key = inbox.run AND worker IS NULL AND inbox.key {not_deferred}
 LIMIT :limit
 
 -- name: held_by
 -- Losing its worker is a crash only for a run that was running.
-SELECT runs.id, crashes + CASE status WHEN 'running' THEN 1 ELSE 0 END, worker, beat
+SELECT runs.id, crashes + CASE status WHEN 'running' THEN 1 ELSE 0 END, isolation, worker, beat
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
-WHERE worker {in_workers} AND task {in_tasks}
+WHERE worker {in_workers} AND task {in_tasks} AND isolation <= :isolation
 
 -- name: withdraw_offer
 DELETE FROM offers WHERE worker = :worker AND offer = :offer
 
 -- name: make_offer
-INSERT INTO offers (worker, offer, task, family) VALUES (:worker, :offer, :task, :family)
+INSERT INTO offers (worker, offer, task, family, isolation)
+VALUES (:worker, :offer, :task, :family, :isolation)
 
 -- name: offering
 SELECT DISTINCT worker FROM offers JOIN workers ON workers.id = offers.worker
-WHERE seen_at + lease >= :now
+WHERE seen_at + lease >= :now AND isolation >= :isolation
   AND (task = :task OR substr(:id || '/', 1, length(family) + 1) = family || '/')
 
 -- name: is_due

@@ -2,7 +2,7 @@
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at,
-       refusal
+       refusal, isolation
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -24,9 +24,10 @@ ORDER BY key DESC LIMIT :limit
 
 -- name: add_run
 INSERT INTO runs (
-    id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at, awaited_signals
+    id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at, awaited_signals,
+    isolation
 )
-VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now, '')
+VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now, '', :isolation)
 ON CONFLICT (id) DO NOTHING
 RETURNING key
 

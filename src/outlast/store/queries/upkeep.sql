@@ -21,9 +21,23 @@ WITH oldest AS (
       AND checkpoint IS NOT NULL AND (snapshot IS NOT NULL OR kind = 'rewound')
 )
 UPDATE journal SET snapshot = NULL
-WHERE run = :run AND snapshot IS NOT NULL
+WHERE run = :run AND snapshot IS NOT NULL AND kind <> 'memory'
   AND seq < (SELECT seq FROM oldest) AND seq IS DISTINCT FROM (SELECT seq FROM in_force)
 RETURNING seq
+
+-- name: prune_memory
+-- An image is of use only while no later snapshot of files, or other image, has come.
+UPDATE journal SET snapshot = NULL
+WHERE run = :run AND kind = 'memory' AND snapshot IS NOT NULL AND (
+    seq < (SELECT max(seq) FROM journal WHERE run = :run AND snapshot IS NOT NULL AND kind <> 'half_done')
+    OR EXISTS (SELECT 1 FROM runs WHERE key = :run AND status IN ('done', 'cancelled'))
+)
+
+-- name: runs_with_memory
+SELECT DISTINCT run FROM journal WHERE kind = 'memory' AND snapshot IS NOT NULL
+
+-- name: forget_images
+DELETE FROM images WHERE NOT EXISTS (SELECT 1 FROM journal WHERE snapshot = images.snapshot)
 
 -- name: count_blobs
 SELECT count(*), coalesce(max(key), 0) FROM blobs

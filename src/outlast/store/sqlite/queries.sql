@@ -82,9 +82,9 @@ ORDER BY pack, start
 
 -- name: due
 -- One short walk of the index for each task, so runs that wait or that nobody knows cost nothing.
-SELECT runs.id, crashes FROM json_each(:tasks) AS known JOIN runs ON runs.key IN (
+SELECT runs.id, crashes, isolation FROM json_each(:tasks) AS known JOIN runs ON runs.key IN (
     SELECT key FROM runs
-    WHERE task = known.value AND wake_at <= :now AND worker IS NULL
+    WHERE task = known.value AND wake_at <= :now AND worker IS NULL AND isolation <= :isolation
     ORDER BY wake_at LIMIT :limit
 )
 ORDER BY wake_at LIMIT :limit

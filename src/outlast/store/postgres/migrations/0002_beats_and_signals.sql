@@ -146,3 +146,12 @@ ALTER TABLE thread_notes ADD COLUMN checksum BIGINT;
 
 -- Finds the thread of a pin that a journal names.
 CREATE INDEX thread_layers_by_id ON thread_layers (id);
+
+ALTER TABLE runs ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE offers ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
+
+CREATE TABLE images (
+    key BYTEA PRIMARY KEY,
+    snapshot BYTEA NOT NULL,
+    env BYTEA NOT NULL
+);

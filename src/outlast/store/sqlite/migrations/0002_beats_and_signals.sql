@@ -30,3 +30,14 @@ ALTER TABLE thread_notes ADD COLUMN checksum INTEGER;
 
 -- Finds the thread of a pin that a journal names.
 CREATE INDEX thread_layers_by_id ON thread_layers (id);
+
+-- How much isolation a run's commands need, and a worker can give. See `state/sandbox.py`.
+ALTER TABLE runs ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE offers ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
+
+-- A snapshot that has each image that was unpacked. The row keeps nothing from `gc`.
+CREATE TABLE images (
+    key BLOB PRIMARY KEY,
+    snapshot BLOB NOT NULL,
+    env BLOB NOT NULL
+) STRICT;

@@ -1,0 +1,174 @@
+"""Isolates a sandbox on gVisor's kernel, which can also save the memory of its processes."""
+
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from outlast._processes import process_tree
+from outlast.sandbox.backend import Backend, Launch, Mount, last_words
+from outlast.sandbox.interpreter import TOP, in_a_sandbox
+from outlast.sandbox.memory import private_memory
+from outlast.sandbox.mounts import ROOT_CAPABILITIES
+from outlast.supervisor.main import SCRATCH
+
+OLDEST_RELEASE = "20240729"
+ID = "outlast"
+"""Each sandbox has a state directory to itself, so one name serves all."""
+FLAGS = (
+    "--ignore-cgroups",
+    "--network=none",  # No other kind can be saved. Connections go through the supervisor.
+    # With these three, every write reaches the host's file at once, where a capture finds it.
+    "--overlay2=none",
+    "--file-access=shared",
+    "--dcache=0",
+)
+USER_NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
+"""runsc's own `--rootless` cannot restore."""
+
+_first_cpus = itertools.count(os.getpid())
+
+
+class GVisor(Backend):
+    name, has_host_network = "gvisor", False
+
+    @contextmanager
+    def launch(self) -> Iterator[Launch]:
+        program, _ = find_runsc()
+        _keep_to_cpus(self.plan.limits.cpus)
+        # Not in the workdir, since the path of runsc's socket must be short.
+        with tempfile.TemporaryDirectory(prefix="outlast-gvisor-") as bundle:
+            self._runsc = [program, f"--root={bundle}/state", *FLAGS]
+            Path(bundle, "config.json").write_text(json.dumps(self._config(Path(bundle))))
+            image = self.plan.memory_image
+            verb = ["restore", f"--image-path={image}"] if image else ["run"]
+            argv = ["setpriv", "--pdeathsig=KILL", *USER_NAMESPACE, *self._runsc, *verb]
+            env = {"PATH": os.defpath}
+            yield Launch([*argv, f"--bundle={bundle}", ID], env, self.inherited_fds())
+
+    @staticmethod
+    def explain(reason: str) -> str:
+        return (
+            f"gVisor cannot start: {reason}. It needs runsc {OLDEST_RELEASE} or later on the PATH "
+            "(https://gvisor.dev/docs/user_guide/install/), and a Linux that allows user "
+            "namespaces. Put that right, then repeat the command."
+        )
+
+    def memory_left(self, process: subprocess.Popen[bytes]) -> int:
+        """gVisor's kernel is a child of runsc, and keeps its processes' memory in one file."""
+        used = 0
+        for pid in itertools.islice(process_tree(process.pid), 4):
+            if held := _memory_file_size(pid):
+                used = held + private_memory(pid)
+        return self.plan.limits.memory - used
+
+    def max_processes(self) -> int:
+        return self.plan.limits.processes
+
+    def save_memory(self, directory: Path) -> None:
+        options = ["--leave-running", "--compression=none", f"--image-path={directory}"]
+        done = subprocess.run([*self._runsc, "checkpoint", *options, ID], capture_output=True)
+        if done.returncode:
+            raise OSError(last_words(done.stderr))
+
+    def _config(self, bundle: Path) -> dict[str, Any]:
+        """The sandbox, as the OCI runtime specification describes one."""
+        plan, interpreter = self.plan, in_a_sandbox()
+        root = plan.root or _empty_root(bundle / "root", plan.mounts)
+        (nothing := bundle / "nothing").mkdir()
+        capabilities = ROOT_CAPABILITIES if plan.root else ()
+        process = {
+            "args": interpreter.argv,
+            "env": [f"{name}={value}" for name, value in interpreter.env.items()],
+            "cwd": "/",
+            "user": {"uid": 0, "gid": 0},
+            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), capabilities),
+            "noNewPrivileges": True,
+        }
+        mounts = [
+            {"destination": "/proc", "type": "proc"},
+            *({"destination": path, "type": "tmpfs", "options": ["mode=1777"]} for path in SCRATCH),
+            _bind(Mount("read-only", TOP, str(_mount_points(bundle / "top", interpreter.mounts)))),
+            *(
+                _bind(m, nothing)
+                for m in (*interpreter.mounts, *plan.mounts)
+                if m.kind != "symlink"
+            ),
+        ]
+        namespaces = [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
+        return {
+            "ociVersion": "1.0.2",
+            "hostname": "outlast",
+            "root": {"path": str(root), "readonly": not plan.root},
+            "process": process,
+            "mounts": mounts,
+            "linux": {"namespaces": namespaces},
+        }
+
+
+def find_runsc() -> tuple[str, str]:
+    """The path and the release of a usable runsc."""
+    if (program := shutil.which("runsc")) is None:
+        raise FileNotFoundError("runsc is not installed")
+    program = os.path.realpath(program)
+    if (release := _release_of(program)) < OLDEST_RELEASE:
+        raise OSError(f"{program} is release {release or 'unknown'}, which is too old")
+    return program, release
+
+
+@cache
+def _release_of(program: str) -> str:
+    found = re.search(
+        rb"20\d{6}", subprocess.run([program, "--version"], capture_output=True).stdout
+    )
+    return found[0].decode() if found else ""
+
+
+def _keep_to_cpus(count: int) -> None:
+    """Confines this thread, and so the sandbox that it starts. A quota would need privileges."""
+    cpus = sorted(os.sched_getaffinity(0))
+    if 0 < count < len(cpus):
+        first = next(_first_cpus) * count
+        os.sched_setaffinity(0, {cpus[(first + more) % len(cpus)] for more in range(count)})
+
+
+def _empty_root(root: Path, mounts: Any) -> Path:
+    root.mkdir()
+    for mount in mounts:
+        if mount.kind == "symlink":
+            (link := root / mount.target.lstrip("/")).parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(mount.source)
+    return root
+
+
+def _mount_points(top: Path, mounts: list[Mount]) -> Path:
+    """Makes a directory to be `TOP`, so that runsc adds nothing for it to a run's own root."""
+    for mount in mounts:
+        (place := top / Path(mount.target).relative_to(TOP)).parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        place.touch() if os.path.isfile(mount.source) else place.mkdir()
+    return top
+
+
+def _bind(mount: Mount, nothing: Path | None = None) -> dict[str, Any]:
+    source = str(nothing) if mount.kind == "empty" else mount.source
+    options = ["rbind", "rw" if mount.kind == "writable" else "ro"]
+    return {"destination": mount.target, "type": "bind", "source": source, "options": options}
+
+
+def _memory_file_size(pid: int) -> int:
+    with suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with suppress(OSError):
+                if os.readlink(link).startswith("/memfd:runsc-memory"):
+                    return link.stat().st_blocks * 512
+    return 0

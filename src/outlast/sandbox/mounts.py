@@ -1,0 +1,115 @@
+"""Decides which files a sandbox can see."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from outlast.sandbox.backend import Mount
+from outlast.sandbox.interpreter import TOP
+from outlast.workspace.disk import grant_access, remove
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
+PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
+# Under a worker that is root, file permissions would not keep a command out of these.
+SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d")
+RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
+ROOT_CAPABILITIES = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE")
+"""What root may do in an image. None of these lets it past a mount, or into the supervisor."""
+KERNEL_PLACES = ("/proc", "/sys", "/dev", "/tmp", "/var/tmp", TOP)
+"""The mount points of a back end's own."""
+
+
+def host_system(hide: Sequence[Path], *, host_network: bool) -> list[Mount]:
+    """The host's programs, read-only, for a run that has no image."""
+    mounts = [
+        Mount("symlink", path, os.readlink(path))
+        if os.path.islink(path)
+        else Mount("read-only", path, path)
+        for path in filter(os.path.lexists, SYSTEM)
+    ]
+    return [*mounts, *_covers(hide), *(_resolver_links() if host_network else ())]
+
+
+def host_resolver() -> list[Mount]:
+    """The files with which an image on the host's network finds names as the host does."""
+    files = filter(os.path.exists, RESOLVER_FILES)
+    return [Mount("read-only", file, os.path.realpath(file)) for file in files]
+
+
+def visible_path() -> str:
+    """A command's `PATH` without an image: the worker's directories that it sees, and the usual."""
+    visible = [entry for entry in os.get_exec_path() if _is_in_system(Path(entry))]
+    return ":".join(dict.fromkeys([*visible, *PATH]))
+
+
+def make_mount_points(root: Path, mounts: Iterable[Mount]) -> None:
+    """Gives a writable root a plain directory or file for each mount.
+
+    Commands choose what is there, and a back end would follow their symlinks on the host.
+    """
+    places = {mount.target: os.path.isfile(mount.source) for mount in mounts}
+    for target, is_file in (dict.fromkeys(KERNEL_PLACES, False) | places).items():
+        path, names = root, Path(target).parts[1:]
+        for depth, name in enumerate(names, 1):
+            path = _make_plain(path / name, is_file=is_file and depth == len(names))
+
+
+def name_loopback(root: Path) -> None:
+    """Writes `/etc/hosts` if it is empty, as it is in the images that Docker fills it in for."""
+    hosts = _make_plain(_make_plain(root / "etc", is_file=False) / "hosts", is_file=True)
+    if not hosts.stat().st_size:
+        hosts.write_text("127.0.0.1 localhost\n::1 localhost\n")
+
+
+def _make_plain(path: Path, *, is_file: bool) -> Path:
+    if os.path.lexists(path):
+        mode = path.lstat().st_mode
+        if stat.S_ISREG(mode) if is_file else stat.S_ISDIR(mode):
+            grant_access(os.fsencode(path), mode, 0 if is_file else stat.S_IRWXU)
+            return path
+        remove(os.fsencode(path))
+    path.touch() if is_file else path.mkdir()
+    return path
+
+
+def _covers(hide: Sequence[Path]) -> Iterator[Mount]:
+    """Covers the private paths inside the system directories. Any other is never mounted."""
+    secrets = [Path("/etc", name) for name in SECRETS]
+    paths = {Path(os.path.realpath(path)) for path in (*hide, *secrets)}
+    # Some service accounts have a directory of programs for a home.
+    if (home := os.path.realpath(os.path.expanduser("~"))) not in PATH:
+        paths.add(Path(home))
+    paths = {path for path in paths if _is_in_system(path) and os.path.exists(path)}
+    for path in sorted(paths):
+        if paths.isdisjoint(path.parents):
+            is_directory = path.is_dir()
+            yield (
+                Mount("empty", str(path))
+                if is_directory
+                else Mount("read-only", str(path), os.devnull)
+            )
+
+
+def _resolver_links() -> list[Mount]:
+    """Shows the resolver's files wherever their symlinks lead."""
+    mounts: dict[Path, Mount] = {}
+    for file in filter(os.path.exists, RESOLVER_FILES):
+        for link in _symlinks_on_the_way(Path(file)):
+            mounts[link] = Mount("symlink", str(link), os.readlink(link))
+        target = os.path.realpath(file)
+        mounts[Path(target)] = Mount("read-only", target, target)
+    return [m for place, m in mounts.items() if not (_is_in_system(place) or str(place) in SYSTEM)]
+
+
+def _symlinks_on_the_way(path: Path) -> Iterator[Path]:
+    """Yields each symlink that is followed to open `path`, which must exist."""
+    for place in [*reversed(path.parents), path]:
+        if place.is_symlink():
+            link = place.parent.resolve() / place.name
+            yield link
+            yield from _symlinks_on_the_way(link.parent / link.readlink())
+
+
+def _is_in_system(path: Path) -> bool:
+    return any(str(parent) in SYSTEM for parent in path.parents)

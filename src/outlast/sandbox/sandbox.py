@@ -1,0 +1,381 @@
+"""One live sandbox, as the worker sees it: its processes, its ports, and the means to freeze it.
+
+A thread of its own starts the supervisor and serves the channel until the sandbox ends. The kernel
+kills the sandbox if that thread dies. Nothing that comes over the channel is trusted, since the
+sandbox's root may have changed the supervisor.
+"""
+
+import fcntl
+import itertools
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from outlast._processes import OpenFile
+from outlast.sandbox.backend import Backend, Launch, last_words
+from outlast.state.errors import SandboxError
+from outlast.supervisor.channel import WINDOW, Channel, ChannelClosed, Message, new_id
+from outlast.supervisor.jobs import STDERR, STDIN, STDOUT
+from outlast.workspace.mapped_writes import HeldFiles
+
+ANSWER_S, EXIT_S = 120.0, 5.0
+"""How long the supervisor has to answer a request, and to exit, before it is killed."""
+MEMORY_POLL_S = 0.05, 1.0
+FASTEST_GROWTH = 8 << 30
+"""Bytes a second. A sandbox that is far below its limit is measured less often."""
+MAX_STREAMS = 512
+KILLED = 137
+
+
+class SandboxEnded(OSError):
+    """The sandbox is gone, with all of its processes."""
+
+
+@dataclass(eq=False)
+class Process:
+    """A job in a sandbox. Its streams are sockets, which their user must close."""
+
+    sandbox: "Sandbox"
+    id: int
+    note: Any = None
+    pid: int = 0
+    """As the sandbox numbers it."""
+    streams: dict[int, socket.socket] = field(default_factory=dict)
+    """By `STDOUT`, `STDERR` and `STDIN`. A terminal is the first alone, in both directions."""
+    exit: Future[int] = field(default_factory=Future)
+
+    def signal(self, number: int) -> None:
+        with suppress(SandboxEnded):
+            self.sandbox.request("signal", id=self.id, number=number)
+
+    def resize(self, rows: int, columns: int) -> None:
+        self.sandbox.request("resize", id=self.id, rows=rows, columns=columns)
+
+
+class Sandbox:
+    """Starts a sandbox, or raises `SandboxError`. Any thread may use it, and each method blocks."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend, self.plan = backend, backend.plan
+        self.ended = Future[None]()
+        """Set once no process of the sandbox is left."""
+        self.ran_out_of_memory = False
+        self.is_frozen = bool(self.plan.memory_image)
+        self._replies: dict[int, Future[Any]] = {}
+        self._numbers = itertools.count()
+        self._processes: dict[int, Process] = {}
+        self._handlers: dict[int, Callable[[socket.socket], None]] = {}
+        self._posted: deque[Callable[[], None]] = deque()
+        self._wakeup, self._waker = socket.socketpair()
+        self._lock, self._is_open = threading.Lock(), True
+        self._kill_at = self._measure_at = float("inf")
+        self._why_it_ended = ""
+        threading.Thread(target=self._live, name="outlast-sandbox", daemon=True).start()
+        try:
+            self.restored = self._take_over() if self.plan.memory_image else self._configure()
+            """The processes that came back from a memory image. They are frozen."""
+        except OSError as error:
+            self.close()
+            reason = self._why_it_ended or str(error)
+            raise SandboxError(backend.explain(reason.rstrip("."))) from error
+
+    # Processes.
+
+    def start(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        *,
+        stdin: bool = False,
+        terminal: tuple[int, int] | None = None,
+        lasting: bool = False,
+        note: Any = None,
+    ) -> Process:
+        """See `supervisor.jobs.start`. `terminal` is a size, in rows and columns."""
+        process = Process(self, new_id(), note)
+        pipes = [(STDOUT, True, False), (STDERR, True, False), *[(STDIN, False, True)] * stdin]
+        attach = self._prepare(process, [(STDOUT, True, True)] if terminal else pipes)
+        job = {"argv": argv, "env": env, "cwd": cwd, "stdin": stdin, "terminal": terminal}
+        try:
+            process.pid = self.request(
+                "start", attach, id=process.id, lasting=lasting, note=note, **job
+            )
+        except OSError:
+            self._discard(process.id + offset for offset in process.streams)
+            self._post(lambda: self._processes.pop(process.id, None))
+            for stream in process.streams.values():
+                stream.close()
+            raise
+        return process
+
+    def finish(self, process: Process) -> bool:
+        """Kills every process, and ends this one's output. Returns whether no trace is left."""
+        with suppress(SandboxEnded):
+            return bool(self.request("finish", self._handlers.clear, EXIT_S, id=process.id))
+        return False
+
+    def _prepare(self, process: Process, streams: Iterable[Sequence[Any]]) -> Callable[[], None]:
+        """Makes a process's sockets. Returns what attaches them, on the sandbox's thread."""
+        ends = []
+        for offset, sends, receives in streams:
+            process.streams[offset], ours = socket.socketpair()
+            ends.append((process.id + offset, ours, receives, sends))
+
+        def attach() -> None:
+            self._processes[process.id] = process
+            self._measure_at = min(self._measure_at, time.monotonic() + MEMORY_POLL_S[0])
+            for id, ours, reads, writes in ends:
+                self._channel.attach(id, ours, reads=reads, writes=writes)
+
+        return attach
+
+    # Ports.
+
+    def connect(self, port: int) -> socket.socket:
+        """Opens a connection to a port on the sandbox's loopback, or raises `OSError`."""
+        id, (theirs, ours) = new_id(), socket.socketpair()
+        try:
+            self.request("connect", lambda: self._channel.attach(id, ours), id=id, port=port)
+        except OSError:
+            self._discard([id])
+            theirs.close()
+            raise
+        return theirs
+
+    def listen(self, port: int, handler: Callable[[socket.socket], None]) -> int:
+        """Listens on the sandbox's loopback, on any free port if that is 0, and returns the port.
+
+        Each connection is given to `handler` on a thread of its own, and is closed after.
+        """
+        if port not in self._handlers:
+            port = int(self.request("listen", port=port))
+        self.handle(port, handler)
+        return port
+
+    def handle(self, port: int, handler: Callable[[socket.socket], None]) -> None:
+        """As `listen`, for a port that a restored sandbox has open already."""
+        self._handlers[port] = handler
+
+    def stop_listening(self, port: int) -> None:
+        if self._handlers.pop(port, None):
+            with suppress(SandboxEnded):
+                self.request("stop_listening", port=port)
+
+    # Freezing, and saving memory.
+
+    def freeze(self) -> HeldFiles:
+        """Stops every process between two system calls. The paths are the sandbox's."""
+        self.is_frozen = True
+        try:
+            kinds = self.request("freeze")
+        except SandboxEnded:
+            return HeldFiles([], [])
+        return HeldFiles(*([OpenFile(os.fsencode(p), inode) for p, inode in k] for k in kinds))
+
+    def thaw(self) -> None:
+        if self.is_frozen:
+            self.is_frozen = False
+            self._send("thaw", {})
+
+    def save_memory(self, directory: Path) -> None:
+        """Writes an image of a frozen sandbox's memory, or raises `OSError`."""
+        self.request("hold", lambda: self._channel.hold())
+        try:
+            self.backend.save_memory(directory)
+        finally:
+            self._post(
+                lambda: self._channel.release({"op": "release", "reply": None, "arguments": {}})
+            )
+
+    def _configure(self) -> list[Process]:
+        limit = self.backend.max_processes()
+        self.request("configure", as_root=bool(self.plan.root), max_processes=limit)
+        return []
+
+    def _take_over(self) -> list[Process]:
+        processes = []
+        for job in self.request("restored"):
+            processes.append(process := Process(self, job["id"], job["note"], job["pid"]))
+            self.request("reattach", self._prepare(process, job["streams"]), id=process.id)
+        return processes
+
+    def close(self) -> None:
+        """Kills every process, and waits until they are gone."""
+        self._send("exit", {})
+        self._post(partial(self._kill_in, EXIT_S))
+        self.ended.result()
+
+    # Requests, from any thread.
+
+    def request(
+        self,
+        op: str,
+        then: Callable[[], None] | None = None,
+        timeout: float = ANSWER_S,
+        /,
+        **arguments: Any,
+    ) -> Any:
+        """Asks the supervisor. `then` runs on the sandbox's thread, right after that is sent."""
+        reply = self._send(op, arguments, then)
+        try:
+            reply.exception(timeout)
+        except TimeoutError:
+            self._why_it_ended = "its supervisor did not answer"
+            self._post(partial(self._kill_in, 0))
+        return reply.result()
+
+    def _send(
+        self, op: str, arguments: Message, then: Callable[[], None] | None = None
+    ) -> Future[Any]:
+        number, reply = next(self._numbers), Future[Any]()
+
+        def send() -> None:
+            self._channel.send({"op": op, "reply": number, "arguments": arguments})
+            if then:
+                then()
+
+        self._replies[number] = reply
+        if not self._post(send):
+            self.ended.result()
+            self._fail_replies()
+        return reply
+
+    def _discard(self, streams: Iterable[int]) -> None:
+        for id in streams:
+            self._post(partial(lambda id: self._channel.detach(id), id))
+
+    def _post(self, work: Callable[[], object]) -> bool:
+        with self._lock:
+            if self._is_open:
+                self._posted.append(work)  # type: ignore[arg-type]
+                self._waker.send(b"!")
+            return self._is_open
+
+    # The sandbox's thread.
+
+    def _live(self) -> None:
+        try:
+            with ExitStack() as cleanup:
+                launch = cleanup.enter_context(self.backend.launch())
+                self._serve(launch, cleanup)
+        except Exception as error:
+            self._why_it_ended = self._why_it_ended or str(error)
+        finally:
+            with self._lock:
+                self._is_open = False
+                self._wakeup.close()
+                self._waker.close()
+            self.ended.set_result(None)
+            self._fail_replies()
+            for process in self._processes.values():
+                process.exit.set_result(KILLED)
+
+    def _serve(self, launch: Launch, cleanup: ExitStack) -> None:
+        self._supervisor = process = cleanup.enter_context(_spawn(launch))
+        assert process.stdin
+        assert process.stdout
+        self._channel = Channel(process.stdout.fileno(), process.stdin.fileno(), self._on_message)
+        self._channel.watched[self._wakeup.fileno()] = self._run_posted
+        try:
+            while process.poll() is None and (now := time.monotonic()) < self._kill_at:
+                if now >= self._measure_at:
+                    self._measure_memory(now)
+                self._channel.step(
+                    min(MEMORY_POLL_S[1], self._measure_at - now, self._kill_at - now)
+                )
+        except ChannelClosed:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(EXIT_S)
+        finally:
+            self._end(process)
+
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
+        if process.poll() is None:
+            self.backend.kill(process)
+            process.wait()
+        assert process.stderr
+        os.set_blocking(process.stderr.fileno(), False)
+        self._why_it_ended = self._why_it_ended or last_words(process.stderr.read() or b"")
+        for id in [*self._channel.streams]:
+            self._channel.detach(id)
+
+    def _run_posted(self) -> None:
+        self._wakeup.recv(4096)
+        while self._posted:
+            self._posted.popleft()()
+
+    def _kill_in(self, seconds: float) -> None:
+        self._kill_at = min(self._kill_at, time.monotonic() + seconds)
+
+    def _measure_memory(self, now: float) -> None:
+        self._measure_at = float("inf")
+        if not self.plan.limits.memory:
+            return
+        if (left := self.backend.memory_left(self._supervisor)) < 0:
+            self.ran_out_of_memory = True
+            # Its last output may still come, but its scratch directories must go too.
+            self._send("kill_all", {})
+            self._kill_in(0.25)
+        else:
+            shortest, longest = MEMORY_POLL_S
+            self._measure_at = now + min(max(shortest, left / FASTEST_GROWTH), longest)
+
+    def _on_message(self, message: Message) -> None:
+        match message:
+            case {"reply": number} if reply := self._replies.pop(number, None):
+                if "error" in message:
+                    reply.set_exception(OSError(*message["error"]))
+                else:
+                    reply.set_result(message.get("value"))
+            case {"event": "exited", "id": id, "code": int(code)} if id in self._processes:
+                self._channel.detach(id + STDIN)
+                self._processes.pop(id).exit.set_result(code)
+            case {"event": "accepted", "id": id, "port": port}:
+                self._accept(id, self._handlers.get(port))
+
+    def _accept(self, id: int, handler: Callable[[socket.socket], None] | None) -> None:
+        theirs, ours = socket.socketpair()
+        self._channel.attach(id, ours)
+        if handler and len(self._channel.streams) <= MAX_STREAMS:
+            threading.Thread(target=_handle, args=(handler, theirs), daemon=True).start()
+        else:
+            theirs.close()
+
+    def _fail_replies(self) -> None:
+        with suppress(KeyError):
+            while True:
+                why = self._why_it_ended or "its supervisor has exited"
+                self._replies.popitem()[1].set_exception(SandboxEnded(why))
+
+
+def _spawn(launch: Launch) -> subprocess.Popen[bytes]:
+    process = subprocess.Popen(
+        launch.argv,
+        env=launch.env,
+        pass_fds=launch.fds,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        bufsize=0,
+        start_new_session=True,  # Ctrl-C is for the worker, which decides what becomes of this.
+    )
+    for pipe in filter(None, (process.stdin, process.stdout)):
+        with suppress(OSError, AttributeError):  # A larger pipe is only faster.
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, WINDOW // 4)
+    return process
+
+
+def _handle(handler: Callable[[socket.socket], None], connection: socket.socket) -> None:
+    with connection, suppress(OSError):
+        handler(connection)

@@ -1,0 +1,60 @@
+"""The settings of a Linux process that Python has no function for. Elsewhere these do nothing."""
+
+import ctypes
+import os
+import struct
+import sys
+
+PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_SECCOMP = 4, 15, 22
+PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
+SECCOMP_MODE_FILTER = 2
+
+# The chown and set*id families, and setgroups, under each architecture's ID in seccomp.
+_OWNER_CALLS = {
+    "x86_64": (0xC000003E, (92, 93, 94, 260, 105, 106, 113, 114, 116, 117, 119)),
+    "aarch64": (0xC00000B7, (54, 55, 143, 144, 145, 146, 147, 149, 159)),
+}
+_LOAD, _JUMP_IF_EQUAL, _RETURN = 0x20, 0x15, 0x06
+_ALLOW, _SUCCEED_AT_ONCE = 0x7FFF0000, 0x00050000
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of each descendant whose own parent exits."""
+    _prctl(PR_SET_CHILD_SUBREAPER, 1)
+
+
+def hide_from_commands() -> None:
+    """Keeps commands from tracing this process, from opening its files, and from `pkill python`."""
+    _prctl(PR_SET_DUMPABLE, 0)
+    _prctl(PR_SET_NAME, b"outlast")
+
+
+def ignore_changes_of_owner() -> None:
+    """Has the calls that change a file's or a process's owner succeed, and do nothing.
+
+    A sandbox has one user, so they would fail, and package managers would give up.
+    """
+    if (known := _OWNER_CALLS.get(os.uname().machine)) is None:
+        return
+    architecture, calls = known
+    program = [
+        (_LOAD, 0, 0, 4),
+        (_JUMP_IF_EQUAL, 0, len(calls) + 1, architecture),
+        (_LOAD, 0, 0, 0),
+        *((_JUMP_IF_EQUAL, len(calls) - place, 0, call) for place, call in enumerate(calls)),
+        (_RETURN, 0, 0, _ALLOW),
+        (_RETURN, 0, 0, _SUCCEED_AT_ONCE),
+    ]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+    _prctl(PR_SET_NO_NEW_PRIVS, 1)
+    _prctl(
+        PR_SET_SECCOMP, SECCOMP_MODE_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
+    )
+
+
+def _prctl(option: int, *arguments: int | bytes) -> None:
+    if sys.platform == "linux":
+        padded = (*arguments, 0, 0, 0)[:4]
+        words = [ctypes.c_ulong(one) if isinstance(one, int) else one for one in padded]
+        if ctypes.CDLL(None, use_errno=True).prctl(option, *words):
+            raise OSError(ctypes.get_errno(), f"prctl({option}) failed")

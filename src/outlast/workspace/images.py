@@ -1,0 +1,218 @@
+"""Turns an image into the root of a run's first snapshot. Each image is unpacked only once."""
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import tarfile
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any, NamedTuple
+
+from outlast.state.errors import UsageError
+from outlast.store.blobs import Staged
+from outlast.store.images import Images
+from outlast.workspace.capture import stage_top
+from outlast.workspace.disk import as_workspace_error, remove
+from outlast.workspace.mapped_writes import HeldFiles
+from outlast.workspace.mirror import Mirror
+from outlast.workspace.node import status_of
+from outlast.workspace.scan import Scan
+from outlast.workspace.tree import ROOT, TreeEntry, read_root
+
+TRANSPORT = re.compile(
+    r"docker://|(oci|oci-archive|docker-archive|docker-daemon|containers-storage|dir):"
+)
+LOOKS_LIKE_A_PATH = re.compile(r"^[./~]|\.(tar(\.\w+)?|tgz)$")
+EMPTIED = (b"dev", b"proc", b"sys")
+"""A sandbox mounts its own over these."""
+ELF, ELF_MACHINE = b"\x7fELF", slice(18, 20)
+MAX_LINKS = 40
+SETTLED_NS = 2 * 10**9
+"""A file that has changed since then may change again, and keep its status."""
+
+
+class Image(NamedTuple):
+    key: bytes | None
+    """Changes whenever the image does. None if that cannot be told."""
+    root: TreeEntry
+    env: dict[str, str]
+
+
+class _Refused(Exception):
+    """The message is the cause, and what to do."""
+
+
+def stage_image(name: str, staged: Staged, images: Images, workdir: Path) -> Image:
+    """`name` is a directory, a tar file, or a reference as skopeo spells it."""
+    try:
+        with as_workspace_error(f"read the image {name}"):
+            key, unpack = _identify(name)
+            if key and (stored := images.find(key)):
+                staged.rely_on(stored.snapshot)
+                if root := read_root(images.blobs, stored.snapshot).root:
+                    return Image(key, root, dict(stored.env))
+            with _scratch_directory(workdir) as scratch:
+                directory, env = unpack(scratch)
+                _check_shell(directory)
+                return Image(
+                    key, _capture(directory, staged, directory.is_relative_to(scratch)), env
+                )
+    except _Refused as why:
+        raise UsageError(f"Cannot use the image {name}: {why}") from None
+
+
+Unpack = Callable[[Path], tuple[Path, dict[str, str]]]
+"""Given a scratch directory, returns the image's root and its variables."""
+
+
+def _identify(name: str) -> tuple[bytes | None, Unpack]:
+    if os.path.isdir(path := Path(os.path.expanduser(name))):
+        if (path / "oci-layout").exists():
+            raise _Refused(f"it is an OCI layout, and not a root. Name it as oci:{name}:TAG")
+        return _digest_of_statuses(path), lambda _: (path.resolve(), {})
+    if os.path.isfile(path):
+        return _digest_of_statuses(path), lambda scratch: (_unpack_tar(path, scratch / "root"), {})
+    if LOOKS_LIKE_A_PATH.search(name) and not TRANSPORT.match(name):
+        raise _Refused("there is no such file or directory. Correct the path.")
+    reference = name if TRANSPORT.match(name) else f"docker://{name}"
+    manifest = _run("skopeo", "inspect", "--raw", "--", reference)
+    key = hashlib.sha256(os.uname().machine.encode() + manifest).digest()
+    return key, lambda scratch: _unpack_reference(reference, scratch)
+
+
+def _digest_of_statuses(top: Path) -> bytes | None:
+    digest, settled = (
+        hashlib.sha256(os.fsencode(f"{os.uname().nodename} {top.resolve()}")),
+        time.time_ns(),
+    )
+    waiting = [(os.fsencode(top), os.stat(top))]
+    while waiting:
+        path, status = waiting.pop()
+        if status.st_ctime_ns > settled - SETTLED_NS:
+            return None
+        digest.update(repr(status_of(status)).encode())
+        for name in sorted(_names(os.fsencode(top), path)) if stat.S_ISDIR(status.st_mode) else ():
+            waiting.append((path + b"/" + name, os.lstat(path + b"/" + name)))
+    return digest.digest()
+
+
+def _names(top: bytes, directory: bytes) -> list[bytes]:
+    return [] if directory.removeprefix(top + b"/") in EMPTIED else os.listdir(directory)
+
+
+def _capture(directory: Path, staged: Staged, is_ours: bool) -> TreeEntry:
+    top = os.fsencode(directory)
+    mirror = Mirror({ROOT: top}, owned=is_ours, names=lambda path: _names(top, path))
+    Scan(mirror, time.time_ns()).run(walk=True, held=HeldFiles([], []))
+    return stage_top(staged, mirror, ROOT)
+
+
+def _unpack_tar(archive: Path, root: Path) -> Path:
+    names = _checked_names(archive)
+    if "manifest.json" in names or "oci-layout" in names:
+        kind = "docker-archive" if "manifest.json" in names else "oci-archive"
+        raise _Refused(f"it holds an image's layers, and not a root. Name it as {kind}:{archive}")
+    root.mkdir()
+    devices = [f"--exclude={prefix}dev/*" for prefix in ("", "./", "/")]
+    options = "--same-permissions", "--no-same-owner", "--force-local", "--anchored", *devices
+    _run("tar", "--extract", f"--file={archive}", f"--directory={root}", *options)
+    return root
+
+
+def _unpack_reference(reference: str, scratch: Path) -> tuple[Path, dict[str, str]]:
+    layout = scratch / "layout"
+    as_they_are = "--dest-oci-accept-uncompressed-layers"
+    _run("skopeo", "copy", as_they_are, "--", reference, f"oci:{layout}:image")
+
+    def blob(descriptor: dict[str, Any]) -> Path:
+        return layout.joinpath("blobs", *descriptor["digest"].split(":"))
+
+    [descriptor] = json.loads((layout / "index.json").read_bytes())["manifests"]
+    manifest = json.loads(blob(descriptor).read_bytes())
+    config = json.loads(blob(manifest["config"]).read_bytes())
+    _check_platform(config)
+    for layer in manifest["layers"]:
+        _checked_names(blob(layer))
+    _run("umoci", "raw", "unpack", "--rootless", "--image", f"{layout}:image", f"{scratch}/root")
+    variables = (config.get("config") or {}).get("Env") or ()
+    return scratch / "root", dict(pair.split("=", 1) for pair in variables if "=" in pair)
+
+
+def _checked_names(archive: Path) -> set[str]:
+    """Reads a tar file through, and refuses it if any path in it leads outside its root."""
+    try:
+        with tarfile.open(archive) as tar:
+            members = tar.getmembers()
+    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
+        cause = str(error).splitlines()[0].rstrip(":")
+        raise _Refused(
+            f"it is damaged, or is not a tar file that is plain, gzip, bzip2 or xz ({cause}). "
+            "Make it again."
+        ) from None
+    for member in members:
+        for path in (member.name, *[member.linkname] * member.islnk()):
+            if ".." in PurePosixPath(os.path.normpath(path.lstrip("/"))).parts:
+                raise _Refused(f"it names {path!r}, which is outside its root. Use another image.")
+    return {os.path.normpath(member.name) for member in members}
+
+
+def _check_platform(config: dict[str, Any]) -> None:
+    machine = os.uname().machine
+    ours = "linux/" + {"x86_64": "amd64", "aarch64": "arm64"}.get(machine, machine)
+    if (theirs := f"{config.get('os')}/{config.get('architecture')}") != ours:
+        raise _Refused(f"it is for {theirs}, and this machine is {ours}. Use an image for that.")
+
+
+def _check_shell(root: Path) -> None:
+    if not (shell := _resolve(root, "bin/bash") or _resolve(root, "bin/sh")):
+        raise _Refused("it has no /bin/sh to run commands with. Use an image that has a shell.")
+    with shell.open("rb") as theirs, open(sys.executable, "rb") as ours:
+        header = theirs.read(20)
+        if header.startswith(ELF) and header[ELF_MACHINE] != ours.read(20)[ELF_MACHINE]:
+            machine = os.uname().machine
+            raise _Refused(f"it is for another processor. Use an image for {machine}.")
+
+
+def _resolve(root: Path, path: str) -> Path | None:
+    """Finds a file as a process with this root would."""
+    found, names, links = root, path.split("/"), 0
+    while names and links < MAX_LINKS:
+        if (name := names.pop(0)) == "..":
+            found = found if found == root else found.parent
+        elif (found / name).is_symlink():
+            target, links = os.readlink(found / name), links + 1
+            found, names = root if target.startswith("/") else found, target.split("/") + names
+        else:
+            found /= name
+    return found if not names and found.is_file() else None
+
+
+def _run(program: str, *arguments: str) -> bytes:
+    if not shutil.which(program):
+        raise _Refused(f"{program} is not installed. Install it: sudo apt install {program}")
+    done = subprocess.run([program, *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-1000:]
+        raise _Refused(
+            f"it is missing or damaged. Check its name, or get it again. {program}: {said}"
+        )
+    return done.stdout
+
+
+@contextmanager
+def _scratch_directory(workdir: Path) -> Iterator[Path]:
+    workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    directory = tempfile.mkdtemp(prefix="image-", dir=workdir.resolve())
+    try:
+        yield Path(directory)
+    finally:
+        remove(os.fsencode(directory))
