@@ -26,6 +26,8 @@ $(READY): pyproject.toml uv.lock | $(UV)
 # What the tests start. A test is skipped if its program could not be installed.
 servers:
 	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose git-lfs
+	$(INSTALL) --optional gvisor skopeo umoci mmdebstrap
+	-$(INSTALL).debian_image
 
 demo: $(READY)
 	$(INSTALL) --optional bubblewrap
@@ -68,7 +70,8 @@ test-newest: | $(UV)
 
 # The comparison with peers also needs cc and strace.
 bench-setup: $(READY)
-	$(INSTALL) bubblewrap postgresql minio chromium temporal
+	$(INSTALL) bubblewrap postgresql minio chromium temporal gvisor skopeo umoci mmdebstrap
+	$(INSTALL).debian_image
 	$(UV) sync --quiet --locked --inexact --all-extras --group bench
 
 bench-core: bench-setup

@@ -17,6 +17,10 @@ class Package:
     debian: str | None = None
     trial_flag: str = "--version"
     """An argument with which each program exits at once, to show that it can be loaded."""
+    backport: bool = False
+    """Debian 12's own build is too old, so it comes from that release's backports."""
+    flags: str = ""
+    """What an unpacked copy needs in place of its files in /etc."""
 
     @property
     def advice(self) -> str:
@@ -38,6 +42,10 @@ PACKAGES = {
     "chromium": Package("Chromium", ("chromium",), debian="chromium libatomic1"),
     "kubectl": Package("kubectl", ("kubectl",), conda="kubernetes-client", trial_flag="--help"),
     "compose": Package("Compose", ("docker-compose",), conda="docker-compose"),
+    "gvisor": Package("gVisor", ("runsc",), debian="runsc", backport=True),
+    "skopeo": Package("skopeo", ("skopeo",), debian="skopeo", flags="--insecure-policy"),
+    "umoci": Package("umoci", ("umoci",), debian="umoci"),
+    "mmdebstrap": Package("mmdebstrap", ("mmdebstrap",), debian="mmdebstrap"),
     "newest-python": Package("Python 3.15", ("python3.15",), conda="python=3.15"),
     "temporal": Package("Temporal", ("temporal",), conda="temporalio-cli"),
 }

@@ -1,220 +1,242 @@
-import fcntl
+"""What every back end promises of a command."""
+
 import multiprocessing
-import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from pydantic import SecretStr
 
 from outlast import ShellResult
-from outlast.sandbox import Stop, bubblewrap, run_command, sandbox_problem
-from outlast.sandbox.output import MAX_OUTPUT
-from outlast.state.errors import SandboxError, UsageError
+from outlast._processes import process_tree, read
+from outlast.sandbox import Stop
+from outlast.sandbox.output import MAX_LOGGED, MAX_OUTPUT
+from outlast.state.errors import UsageError
+from outlast.state.sandbox import ResourceLimits
+from tests.sandbox.conftest import Machine, either, is_locked, isolated
+from tests.support.sandboxes import as_ordinary_user, require
 from tests.support.worker import wait_until
-from tests.workspace.bench import as_ordinary_user, write
 
-PROBLEM = sandbox_problem()
-needs_bubblewrap = pytest.mark.skipif(PROBLEM is not None, reason=str(PROBLEM))
-either = pytest.mark.parametrize(
-    "sandbox", [pytest.param("bubblewrap", marks=needs_bubblewrap), "none"]
-)
-# The daemon holds a lock for as long as it lives.
-DAEMON = "setsid flock held sh -c 'touch up; sleep 60' & until [ -e up ]; do sleep 0.01; done"
+DAEMON = "setsid sh -c 'touch up; while :; do echo >>beats; sleep 0.01; done' & "
+DAEMON += "until [ -e beats ]; do sleep 0.01; done"
 
 
-@pytest.fixture
-def copy(bench):
-    return bench.open()
-
-
-def run(copy, command, sandbox="bubblewrap", **options):
-    defaults = {"timeout": None, "network": False, "env": {}, "hide": [], "stop": Stop()}
-    return run_command(command, sandbox=sandbox, copy=copy, **defaults | options)
-
-
-def daemon_is_gone(copy):
-    with (copy.path / "held").open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-    return True
+def daemon_is_gone(machine):
+    """It writes all the time, so it would make the file again."""
+    return machine.run("rm beats; sleep 0.2; [ ! -e beats ]").exit_code == 0
 
 
 @either
-def test_a_command_gives_its_output_and_changes_the_workspace_and_home(copy, sandbox):
+def test_a_command_gives_its_output_and_changes_the_workspace_and_home(machine):
     command = r"cat; echo 1 >a; echo 2 >~/b; yes | head -1; printf '\377' >&2; exit 3"
 
-    assert run(copy, command, sandbox) == ShellResult(exit_code=3, stdout="y\n", stderr="\ufffd")
-    assert (copy.path / "a").read_text() + (copy.home / "b").read_text() == "1\n2\n"
-    assert run(copy, "kill $$", sandbox).exit_code == 143
+    assert machine.run(command) == ShellResult(exit_code=3, stdout="y\n", stderr="\ufffd")
+    assert (machine.copy.path / "a").read_text() + (machine.copy.home / "b").read_text() == "1\n2\n"
+    assert machine.run("kill $$").exit_code == 143
 
 
 @either
-def test_only_the_variables_asked_for_are_passed(copy, sandbox, monkeypatch):
+def test_only_the_variables_asked_for_are_passed(machines, monkeypatch):
     monkeypatch.setenv("WORKER_KEY", "secret")
-    lines = run(copy, "env", sandbox, env={"ASKED": "a=b c"}).stdout
+    lines = machines().run("env", env={"ASKED": "a=b c"}).stdout
 
     assert "ASKED=a=b c\n" in lines
     assert "WORKER_KEY" not in lines
+    assert "PYTHONHOME" not in lines
 
 
 @either
-def test_daemons_are_gone_when_the_command_returns(copy, sandbox):
-    assert run(copy, DAEMON, sandbox).exit_code == 0
-    assert daemon_is_gone(copy)
+def test_daemons_are_gone_when_the_command_returns(machine):
+    assert machine.run(DAEMON).exit_code == 0
+    assert daemon_is_gone(machine)
 
 
 @either
-def test_a_stop_kills_everything_and_keeps_the_output(copy, sandbox):
+def test_a_stop_kills_everything_and_keeps_the_output(machine):
     stop = Stop()
     with ThreadPoolExecutor() as pool:
-        running = pool.submit(run, copy, f"echo so far; {DAEMON}; sleep 60", sandbox, stop=stop)
-        wait_until((copy.path / "up").exists, "the command to start")
+        running = pool.submit(machine.run, f"echo so far; {DAEMON}; sleep 60", stop=stop)
+        wait_until((machine.copy.path / "beats").exists, "the command to start")
         stop.set()
         result = running.result()
 
     assert (result.stdout, result.interrupted, result.timed_out) == ("so far\n", True, False)
-    assert daemon_is_gone(copy)
-    assert run(copy, "touch late", sandbox, stop=stop).interrupted
-    assert not (copy.path / "late").exists()
+    assert daemon_is_gone(machine)
+    assert machine.run("touch late", stop=stop).interrupted
+    assert not (machine.copy.path / "late").exists()
 
 
 @either
-def test_a_timeout_is_reported(copy, sandbox):
-    result = run(copy, "trap '' TERM; sleep 60", sandbox, timeout=0.05)
+def test_a_timeout_is_reported(machine):
+    result = machine.run("trap '' TERM; sleep 60", timeout=0.05)
 
     assert (result.exit_code, result.timed_out, result.interrupted) == (137, True, False)
 
 
 @either
-def test_nothing_outlives_a_killed_worker(copy, sandbox):
-    arguments = (copy, f"{DAEMON}; sleep 60", sandbox)
-    worker = multiprocessing.get_context("fork").Process(target=run, args=arguments)
+@pytest.mark.parametrize("frozen", [False, True])
+def test_nothing_outlives_a_killed_worker(bench, backend, frozen):
+    require(backend)
+    work = bench.root / "work"
+
+    def be_a_worker():
+        machine = Machine(backend, bench.open(uid="run"))
+        machine.start("daemon", DAEMON)
+        wait_until((machine.copy.path / "beats").exists, "the service to start")
+        if frozen:
+            machine.services.freeze()
+        machine.run("touch running; sleep 60")
+
+    worker = multiprocessing.get_context("fork").Process(target=be_a_worker)
     worker.start()
-    wait_until((copy.path / "up").exists, "the command to start")
-    assert not daemon_is_gone(copy)
+    wait_until((work / "run/0/workspace/running").exists, "the command to start")
+    descendants = [*process_tree(worker.pid)][1:]
     worker.kill()
     worker.join()
 
-    wait_until(lambda: daemon_is_gone(copy), "the daemon to end")
+    assert len(descendants) > 3
+    wait_until(lambda: not any(read(pid, "cmdline") for pid in descendants), "them to end")
+    wait_until(lambda: not is_locked(work / "run/0/outlast.lock"), "the lock")
 
 
 @either
-def test_long_output_keeps_its_start_and_end(copy, sandbox):
-    text = run(copy, f"echo start; head -c {MAX_OUTPUT} /dev/zero; echo end", sandbox).stdout
+def test_long_output_keeps_its_start_and_end(machine):
+    text = machine.run(f"echo start; head -c {MAX_OUTPUT} /dev/zero; echo end").stdout
 
     assert text.replace("\0", "").startswith("start\n\n[outlast left out 10 bytes")
     assert text.endswith("\0end\n")
 
 
+def test_output_is_logged_while_the_command_runs_up_to_a_limit(machine):
+    logged = []
+
+    def log(stream, text):
+        logged.append((stream, text))
+        (machine.copy.path / "seen").touch()
+
+    command = "echo early >&2; until [ -e seen ]; do sleep 0.01; done; yes é | head -c 3000000"
+    machine.run(command, log=log)
+
+    assert logged[0] == ("stderr", "early\n")
+    text, note = "".join(text for _, text in logged[1:]).split("\n[outlast logs only")
+    assert (set(text), len(text.encode()) > MAX_LOGGED - 3) == ({"é", "\n"}, True)
+    assert "1 MiB" in note
+
+
 @either
-def test_a_command_may_be_longer_than_one_argument(copy, sandbox):
+def test_a_secret_reaches_the_command_and_is_masked_from_then_on(machine):
+    split = (
+        'echo "$KEY" >kept; printf %s "${KEY:0:4}"; sleep 0.1; echo "${KEY:4}" $KEY; echo $KEY >&2'
+    )
+    result = machine.run(split, env={"KEY": SecretStr("hunter2-hunter3")})
+
+    assert (result.stdout, result.stderr) == ("********** **********\n", "**********\n")
+    assert (machine.copy.path / "kept").read_text() == "hunter2-hunter3\n"
+    assert machine.run("cat kept; printf hunt").stdout == "**********\nhunt"
+
+
+@either
+def test_a_command_may_be_longer_than_one_argument(machine):
     command = f"wc -c <<'END'\n{'é' * 300_000}\nEND\necho $#"
 
-    assert run(copy, command, sandbox).stdout.split() == ["600001", "0"]
+    assert machine.run(command).stdout.split() == ["600001", "0"]
 
 
 @pytest.mark.parametrize(
     ("command", "env"),
-    [("a\0", {}), ("\ud800", {}), ("#" * (2 << 20), {}), (":", {"A=": ""}), (":", {"A": "\0"})],
-    ids=["NUL", "surrogate", "too long", "name", "value"],
+    [
+        ("a\0", {}),
+        ("\ud800", {}),
+        ("#" * (2 << 20), {}),
+        (":", {"A=": ""}),
+        (":", {"A": "\0"}),
+        (":", {"A": SecretStr("\ud800")}),
+        (":", {"A": 1}),
+    ],
+    ids=["NUL", "surrogate", "too long", "name", "value", "secret", "number"],
 )
-def test_what_cannot_be_passed_to_a_shell_is_refused(copy, command, env):
+def test_what_cannot_be_passed_to_a_shell_is_refused(machine, command, env):
     with pytest.raises(UsageError):
-        run(copy, command, env=env)
+        machine.run(command, env=env)
 
 
-@needs_bubblewrap
-def test_the_sandbox_shows_the_workspace_and_a_read_only_system(bench, copy):
-    unseen = [bench.root / "store", copy.path, Path(__file__)]
-    command = f"pwd; ls -d {' '.join(map(str, unseen))}; for d in / /usr /etc /tmp; do "
-    result = run(copy, command + "[ -w $d ] && echo $d; done", hide=[Path(__file__).parent])
+@isolated
+@pytest.mark.parametrize(
+    ("trace", "is_gone"),
+    [
+        ("touch /tmp/a /var/tmp/b /dev/shm/c", '[ -z "$(find /tmp /var/tmp /dev/shm -type f)" ]'),
+        ("chmod 500 /tmp", "touch /tmp/a"),
+        (
+            "python3 -c '{BIND}; s.listen(); c = create_connection(at); s.accept()[0].close()'",
+            "python3 -c '{BIND}'",
+        ),
+    ],
+    ids=["files", "mode", "port"],
+)
+def test_a_command_finds_no_trace_of_the_last(machine, trace, is_gone):
+    bind = 'from socket import *; s = socket(); s.bind(at := ("127.0.0.1", 8000))'
 
-    assert result.stdout.split() == ["/workspace", "/tmp"]
+    assert machine.run(trace.format(BIND=bind)).exit_code == 0
+    assert machine.run(is_gone.format(BIND=bind)).exit_code == 0
 
 
-@needs_bubblewrap
-def test_hidden_paths_stay_hidden_inside_a_system_directory(bench, copy, monkeypatch):
-    system = bench.root / "system"
-    write(system, {name: name for name in ("tool", "key", "store/packs/p", "home/.netrc")})
-    monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, str(system)))
-    monkeypatch.setenv("HOME", str(system / "home"))
-    hide = [system / name for name in ("key", "store", "store/packs", "absent")]
+@isolated
+def test_a_command_that_kills_all_that_it_can_does_not_stop_the_next(machine):
+    assert machine.run("kill -9 -1; pkill -f pytho[n]; echo alive").stdout == "alive\n"
+    machine.run("kill -9 1")
 
-    assert run(copy, f"grep -rh . {system}", hide=hide).stdout == "tool\n"
+    assert machine.run("echo next").stdout == "next\n"
 
 
-@needs_bubblewrap
+@either
+@pytest.mark.parametrize("hog", ["tail /dev/zero", "cat /dev/zero >/tmp/hog"])
+def test_a_command_that_takes_too_much_memory_is_killed_and_told_so(machines, backend, hog):
+    if backend == "none" and "/tmp" in hog:
+        hog = "tail /dev/zero & wait"  # Its /tmp is the host's.
+    machine = machines(limits=ResourceLimits(memory=200 << 20))
+    result = machine.run(f"echo before; {hog}")
+
+    assert (result.exit_code, result.stdout) == (137, "before\n")
+    assert "more than 200 MiB" in result.stderr
+    assert machine.run("echo next") == ShellResult(exit_code=0, stdout="next\n", stderr="")
+
+
+@pytest.mark.parametrize("backend", ["gvisor"])
+def test_gvisor_limits_processors_and_processes(machines):
+    machine = machines(limits=ResourceLimits(cpus=1, processes=20))
+    result = machine.run("nproc; sh -c 'for n in $(seq 30); do sleep 60 & done'")
+
+    assert (result.stdout, "Cannot fork" in result.stderr) == ("1\n", True)
+
+
+@isolated
 @pytest.mark.parametrize("network", [False, True])
-def test_the_network_is_there_only_when_asked_for(copy, network):
+def test_the_workers_loopback_is_there_only_on_the_hosts_network(machine, backend, network):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        result = run(copy, f": >/dev/tcp/127.0.0.1/{server.getsockname()[1]}", network=network)
+        result = machine.run(f": >/dev/tcp/127.0.0.1/{server.getsockname()[1]}", network=network)
 
-    assert (result.exit_code == 0) == network
+    assert (result.exit_code == 0) == (network and backend == "bubblewrap")
 
 
-@needs_bubblewrap
 @pytest.mark.parametrize("user", ["the worker's", "ordinary"])
 def test_a_command_starts_whatever_the_last_did_to_the_modes(bench, user):
     def scenario(bench):
         for change in ("chmod -R 644 . ~", "chmod 0 d/f d ~ .", "chmod 7000 . ~", "chmod 77 . ~"):
-            copy = bench.open()
-            run(copy, f"mkdir d; echo 1 >d/f; echo 2 >~/f; {change}")
-            for place in (bench.open(bench.checkpoint(copy)), copy):
-                result = run(place, "chmod -R u+rwX .; cat d/f ~/f")
+            first = Machine("bubblewrap", bench.open())
+            first.run(f"mkdir d; echo 1 >d/f; echo 2 >~/f; {change}")
+            for machine in (Machine("bubblewrap", bench.open(bench.checkpoint(first.copy))), first):
+                result = machine.run("chmod -R u+rwX .; cat d/f ~/f")
+                machine.close()
                 assert result.stdout == "1\n2\n", (change, result)
 
+    require("bubblewrap")
     as_ordinary_user(scenario) if user == "ordinary" else scenario(bench)
 
 
-def test_a_command_starts_after_the_last_removed_the_workspace(copy):
-    run(copy, 'rm -r ~ "$PWD"', "none")
+@either
+def test_a_command_starts_after_the_workspace_was_removed(machine):
+    machine.run("true")
+    machine.copy.path.rmdir()
 
-    assert run(copy, "touch a ~/b", "none").exit_code == 0
-
-
-@needs_bubblewrap
-@pytest.mark.parametrize(
-    "links",
-    [
-        {"etc/resolv.conf": "../run/dns/conf"},
-        {"etc/resolv.conf": "{}/var/run/dns/conf", "var/run": "../run"},
-        {"etc/resolv.conf": "resolvconf/run/conf", "etc/resolvconf/run": "{}/run/dns"},
-        {"etc/resolv.conf": "{}/run/link", "run/link": "../etc/own"},
-    ],
-    ids=["direct", "through var-run", "through a directory in etc", "out and back"],
-)
-def test_the_resolver_is_seen_wherever_its_links_lead(copy, tmp_path, monkeypatch, links):
-    host = tmp_path / "host"
-    write(host, {"run/dns/conf": "servers", "etc/own": "servers", "run/dns/private": "secret"})
-    for name, target in links.items():
-        (host / name).parent.mkdir(exist_ok=True)
-        (host / name).symlink_to(target.format(host))
-    monkeypatch.setattr(bubblewrap, "SYSTEM", (*bubblewrap.SYSTEM, f"{host}/etc"))
-    monkeypatch.setattr(bubblewrap, "RESOLVER_FILES", [f"{host}/etc/resolv.conf", f"{host}/none"])
-    command = f"cat {host}/etc/resolv.conf {host}/run/dns/private"
-
-    assert run(copy, command, network=True).stdout == "servers"
-
-
-@pytest.mark.parametrize(
-    ("why", "cure"),
-    [
-        ("not installed", "apt install bubblewrap"),
-        ("bwrap: No permissions to create a new namespace", "allows user namespaces"),
-        ("bwrap: setting up uid map: Permission denied", "bwrap-userns-restrict"),
-        ("bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted", "bwrap-userns-restrict"),
-    ],
-)
-def test_an_unusable_bubblewrap_is_an_error_with_its_cure(copy, tmp_path, monkeypatch, why, cure):
-    if installed := why.startswith("bwrap:"):
-        write(tmp_path, {"bin/bwrap": f"#!/bin/sh\necho {why} >&2; exit 1"})
-        os.chmod(tmp_path / "bin/bwrap", 0o755)
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-
-    with pytest.raises(SandboxError, match=f"(?s){why}.*{cure}.*--sandbox none"):
-        run(copy, "true")
-    assert why in sandbox_problem()
-    assert ("install bubblewrap" in sandbox_problem()) != installed
+    assert machine.run("touch a ~/b").exit_code == 0
+    assert (machine.copy.path / "a").exists()

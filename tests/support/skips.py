@@ -14,6 +14,8 @@ def _need(reason):
     for package in PACKAGES.values():
         if package.title in reason and "not installed" in reason:
             return f"no {package.title} ({package.advice})"
+    if reason.startswith("gVisor cannot start"):
+        return "gVisor cannot start (make servers, and allow user namespaces)"
     if reason.startswith("The sandbox cannot start"):
         return "bubblewrap cannot start (allow user namespaces)"
     return reason.splitlines()[0].rstrip(".")

@@ -80,7 +80,7 @@ def _covers(hide: Sequence[Path]) -> Iterator[Mount]:
     # Some service accounts have a directory of programs for a home.
     if (home := os.path.realpath(os.path.expanduser("~"))) not in PATH:
         paths.add(Path(home))
-    paths = {path for path in paths if _is_in_system(path) and os.path.exists(path)}
+    paths = {path for path in paths if _is_in_system(path) and _is_open_to_us(path)}
     for path in sorted(paths):
         if paths.isdisjoint(path.parents):
             is_directory = path.is_dir()
@@ -89,6 +89,11 @@ def _covers(hide: Sequence[Path]) -> Iterator[Mount]:
                 if is_directory
                 else Mount("read-only", str(path), os.devnull)
             )
+
+
+def _is_open_to_us(path: Path) -> bool:
+    """What the worker cannot open needs no cover, and gVisor could not give it one."""
+    return os.access(path, os.R_OK) or (os.path.isdir(path) and os.access(path, os.X_OK))
 
 
 def _resolver_links() -> list[Mount]:

@@ -25,7 +25,7 @@ class Secrets:
         for value in env.values():
             if isinstance(value, SecretStr):
                 # A token that was read from a file often ends in a newline, which is not printed.
-                secret = value.get_secret_value().encode(errors="surrogateescape").strip()
+                secret = value.get_secret_value().encode(errors="ignore").strip()
                 if secret and secret not in self.values:
                     self.values = tuple(sorted((*self.values, secret), key=len, reverse=True))
 

@@ -181,7 +181,8 @@ def _read_path(data: list[Any]) -> tuple[str, ...]:
 
 _PLAIN_FIELDS = {
     str: "accept_in_past cause change child command effect effect_name fork_of key made_by "
-    "message missed parent preview reason reopens_on signal_key type uid undoes verdict within worker",
+    "message missed parent preview reason reopens_on signal_key type uid undoes verdict within "
+    "worker",
     str | None: "goal note",
     str | bool: "undo",
     bytes: "digest",

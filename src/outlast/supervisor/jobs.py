@@ -37,7 +37,8 @@ def start(
 ) -> Job:
     """Forks a job. `argv[0]` lists the paths to try, with colons between them.
 
-    A `lasting` job ends with the last of its processes, and not with the first.
+    A `lasting` job ends with the last of its processes, and not with the first. Its errors go to
+    its stdout, so that all keeps its order.
     """
     paths = argv[0].split(":")
     argv = [next(filter(os.path.exists, paths), paths[-1]), *argv[1:]]
@@ -92,6 +93,7 @@ def _become(
         if has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         if lasting:
+            os.dup2(1, 2)
             _fork_below_a_keeper()
         os.execve(argv[0], argv, env)
     except OSError as error:

@@ -20,7 +20,7 @@ from outlast.supervisor.jobs import STDERR, STDIN, STDOUT, Job
 
 SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 """The directories that a sandbox holds in memory."""
-LOOPBACKS = ("127.0.0.1", "::1")
+LOOPBACKS = {socket.AF_INET: "127.0.0.1", socket.AF_INET6: "::1"}
 CONNECT_S = 1.0
 PARENT_POLL_S = 0.1
 
@@ -127,14 +127,16 @@ class Supervisor:
     # Ports.
 
     def do_connect(self, id: int, port: int) -> None:
-        for address in LOOPBACKS:
-            with suppress(OSError):
-                self._attach_socket(id, socket.create_connection((address, port), CONNECT_S))
+        for family, address in LOOPBACKS.items():
+            with suppress(OSError), socket.socket(family) as connection:
+                connection.settimeout(CONNECT_S)
+                connection.connect((address, port))
+                self._attach_socket(id, connection.dup())
                 return
         raise ConnectionRefusedError(f"Nothing answers on port {port}")
 
     def do_listen(self, port: int) -> int:
-        listener = socket.create_server((LOOPBACKS[0], port))
+        listener = socket.create_server((LOOPBACKS[socket.AF_INET], port))
         listener.setblocking(False)
         port = int(listener.getsockname()[1])
         self._listeners[port] = listener

@@ -130,8 +130,7 @@ def _unpack_tar(archive: Path, root: Path) -> Path:
 
 def _unpack_reference(reference: str, scratch: Path) -> tuple[Path, dict[str, str]]:
     layout = scratch / "layout"
-    as_they_are = "--dest-oci-accept-uncompressed-layers"
-    _run("skopeo", "copy", as_they_are, "--", reference, f"oci:{layout}:image")
+    _run("skopeo", "copy", "--", reference, f"oci:{layout}:image")
 
     def blob(descriptor: dict[str, Any]) -> Path:
         return layout.joinpath("blobs", *descriptor["digest"].split(":"))
