@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +13,7 @@ import pytest
 import outlast
 from outlast.state.errors import UsageError
 from tests.crashes.tasks import workspaces
+from tests.support.sandboxes import python_for_all
 from tests.support.world import World, needs_sandbox
 from tests.workspace.bench import NOBODY, write
 
@@ -20,6 +21,7 @@ pytestmark = pytest.mark.stores
 SYSTEM_PYTHON = shutil.which("python3", path="/usr/local/bin:/usr/bin")
 needs_python = pytest.mark.skipif(not SYSTEM_PYTHON, reason="The sandbox has no Python.")
 INSTALLED = "from env\nlinked\nmore\n/workspace/a\nfifo\n"
+_for_good = ExitStack()
 FILES = int(os.environ.get("TREE_FILES", 600))
 """Enough for change events and an index. TREE_FILES=100000 gives the full size."""
 
@@ -112,6 +114,7 @@ def become_an_ordinary_user():
         outlast.run(workspaces.installs(SYSTEM_PYTHON), id="first", store=store)
     workspaces.reach = reach
     if os.geteuid() == 0:
+        _for_good.enter_context(python_for_all(Path(tempfile.mkdtemp(dir=Path.cwd()))))
         for path in Path().iterdir():
             os.chown(path, NOBODY, NOBODY)
         os.setgroups([])

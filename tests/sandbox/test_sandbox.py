@@ -102,13 +102,12 @@ def test_memory_is_saved_and_restored_while_the_channel_is_full(machine, start, 
         first = cat.streams[STDOUT].recv(1000)
         rest = pool.submit(cat.streams[STDOUT].makefile("rb").read)
         sandbox.freeze()
-        sandbox.save_memory(tmp_path / "image")
+        sandbox.backend.save_memory(tmp_path / "image")
         sandbox.thaw()
         assert first + rest.result() == sent
         sandbox.close()
 
     restored = machine.host.open(memory_image=tmp_path / "image")
-    restored.thaw()
     again = {process.note: process for process in restored.restored}
     assert (again["flood"].pid, again["cat"].pid) == (flood.pid, cat.pid)
     read_until(again["flood"].streams[STDOUT], b"0123456789\n" * 1000)

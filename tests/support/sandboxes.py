@@ -6,7 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from unittest import mock
 
@@ -47,14 +47,20 @@ def make_tiny_root(root):
     return root
 
 
-def as_ordinary_user(scenario):
-    """As the bench's, with a copy of the supervisor's Python, which that user may be kept from."""
-    with tempfile.TemporaryDirectory(dir="/tmp") as top, ExitStack() as patches:
-        os.chmod(top, 0o755)
-        own = interpreter.in_a_sandbox()
-        copy = own._replace(mounts=[_copied(mount, Path(top)) for mount in own.mounts])
+@contextmanager
+def python_for_all(top):
+    """Has supervisors run on a copy of Python in `top`, since another user may be kept from ours."""
+    own = interpreter.in_a_sandbox()
+    copy = own._replace(mounts=[_copied(mount, top) for mount in own.mounts])
+    with ExitStack() as patches:
         for backend in bubblewrap, gvisor:
             patches.enter_context(mock.patch.object(backend, "in_a_sandbox", return_value=copy))
+        yield
+
+
+def as_ordinary_user(scenario):
+    with tempfile.TemporaryDirectory(dir="/tmp") as top, python_for_all(Path(top)):
+        os.chmod(top, 0o755)
         bench.as_ordinary_user(scenario)
 
 

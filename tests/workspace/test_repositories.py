@@ -1,13 +1,15 @@
 """`--source` and `--patch` on real repositories, of each layout and with each conversion."""
 
 import shutil
+from contextlib import closing
 
 import pytest
 
 from outlast.cli.running import APPLY_EXACTLY
 from outlast.workspace import capture_source, patch
-from tests.sandbox.test_commands import needs_bubblewrap, run
+from tests.sandbox.conftest import Machine
 from tests.support.servers import program
+from tests.support.world import needs_sandbox
 from tests.workspace.bench import describe, git, make_repository, write
 from tests.workspace.test_patch import as_git_sees
 
@@ -122,7 +124,12 @@ WORK = (
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=needs_bubblewrap), "none"])
+def run(copy, command, sandbox):
+    with closing(Machine(sandbox, copy)) as machine:
+        return machine.run(command)
+
+
+@pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=needs_sandbox), "none"])
 def test_git_works_in_the_copy_and_leaves_the_users_repositories(bench, home, layout, sandbox):
     make_repository(home / "main", {"a": "one\n", "src/b": "two\n"})
     source = layout(home)

@@ -10,6 +10,7 @@ from typing import ClassVar, Literal, NamedTuple
 from outlast.sandbox.memory import memory_left
 from outlast.state.sandbox import ResourceLimits
 from outlast.supervisor.main import SCRATCH
+from outlast.workspace.mapped_writes import HeldFiles
 
 WORKSPACE, HOME = "/workspace", "/home/outlast"
 
@@ -49,6 +50,8 @@ class Backend:
     isolates: ClassVar[bool] = True
     has_host_network: ClassVar[bool] = True
     """Whether a sandbox can share the worker's network."""
+    can_pause: ClassVar[bool] = False
+    """Whether it can stop a whole sandbox. Otherwise the supervisor stops the other processes."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -74,8 +77,15 @@ class Backend:
         """The limit for the supervisor to set, if the sandbox's processes are counted apart."""
         return 0
 
+    def pause(self, process: subprocess.Popen[bytes]) -> HeldFiles:
+        """Returns the files that the sandbox holds, by their paths in it."""
+        raise NotImplementedError
+
+    def resume(self) -> None:
+        raise NotImplementedError
+
     def save_memory(self, directory: Path) -> None:
-        """Writes the memory of the sandbox's processes, and leaves them as they are."""
+        """Writes the memory of a paused sandbox, and leaves that as it is."""
         raise NotImplementedError
 
     def inherited_fds(self) -> list[int]:

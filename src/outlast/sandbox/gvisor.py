@@ -13,12 +13,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from outlast._processes import process_tree
+from outlast._processes import OpenFile, mappable_files, process_tree, shared_maps
 from outlast.sandbox.backend import Backend, Launch, Mount, last_words
 from outlast.sandbox.interpreter import TOP, in_a_sandbox
 from outlast.sandbox.memory import private_memory
 from outlast.sandbox.mounts import ROOT_CAPABILITIES
+from outlast.supervisor.descendants import kill_all
 from outlast.supervisor.main import SCRATCH
+from outlast.workspace.mapped_writes import HeldFiles
 
 OLDEST_RELEASE = "20240729"
 ID = "outlast"
@@ -34,11 +36,16 @@ FLAGS = (
 USER_NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
 """runsc's own `--rootless` cannot restore."""
 
+OWN_PROCESSES = 4
+"""runsc, its file server and its kernel come first. The rest stand for the sandbox's processes."""
+FILE_SERVER_ROOT = b"/root"
+
 _first_cpus = itertools.count(os.getpid())
 
 
 class GVisor(Backend):
     name, has_host_network = "gvisor", False
+    can_pause = True  # SIGSTOP will not do: gVisor then hangs up on some process groups.
 
     @contextmanager
     def launch(self) -> Iterator[Launch]:
@@ -65,7 +72,7 @@ class GVisor(Backend):
     def memory_left(self, process: subprocess.Popen[bytes]) -> int:
         """gVisor's kernel is a child of runsc, and keeps its processes' memory in one file."""
         used = 0
-        for pid in itertools.islice(process_tree(process.pid), 4):
+        for pid in itertools.islice(process_tree(process.pid), OWN_PROCESSES):
             if held := _memory_file_size(pid):
                 used = held + private_memory(pid)
         return self.plan.limits.memory - used
@@ -73,9 +80,30 @@ class GVisor(Backend):
     def max_processes(self) -> int:
         return self.plan.limits.processes
 
+    def kill(self, process: subprocess.Popen[bytes]) -> None:
+        kill_all(process.pid)
+        process.kill()
+
+    def pause(self, process: subprocess.Popen[bytes]) -> HeldFiles:
+        self._control("pause")
+        pids = [*process_tree(process.pid)]
+        writable = {file for pid in pids[:OWN_PROCESSES] for file in mappable_files(pid, b"/")}
+        # gVisor shares the map of every program too, but has those open only to read.
+        mapped = writable.intersection(file for pid in pids for file in shared_maps(pid))
+        return HeldFiles(*([*map(_in_the_sandbox, files)] for files in (mapped, writable)))
+
+    def resume(self) -> None:
+        self._control("resume")
+
     def save_memory(self, directory: Path) -> None:
-        options = ["--leave-running", "--compression=none", f"--image-path={directory}"]
-        done = subprocess.run([*self._runsc, "checkpoint", *options, ID], capture_output=True)
+        self._control(
+            "checkpoint", "--leave-running", "--compression=none", f"--image-path={directory}"
+        )
+
+    def _control(self, *words: str) -> None:
+        done = subprocess.run(
+            [*self._runsc, *words, ID], capture_output=True, start_new_session=True
+        )
         if done.returncode:
             raise OSError(last_words(done.stderr))
 
@@ -130,6 +158,10 @@ def _release_of(program: str) -> str:
         rb"20\d{6}", subprocess.run([program, "--version"], capture_output=True).stdout
     )
     return found[0].decode() if found else ""
+
+
+def _in_the_sandbox(file: OpenFile) -> OpenFile:
+    return file._replace(path=file.path.removeprefix(FILE_SERVER_ROOT))
 
 
 def _keep_to_cpus(count: int) -> None:

@@ -14,11 +14,11 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from outlast._processes import OpenFile
@@ -70,7 +70,8 @@ class Sandbox:
         self.ended = Future[None]()
         """Set once no process of the sandbox is left."""
         self.ran_out_of_memory = False
-        self.is_frozen = bool(self.plan.memory_image)
+        self._held: HeldFiles | None = None
+        """Set while it is frozen."""
         self._replies: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._processes: dict[int, Process] = {}
@@ -83,7 +84,7 @@ class Sandbox:
         threading.Thread(target=self._live, name="outlast-sandbox", daemon=True).start()
         try:
             self.restored = self._take_over() if self.plan.memory_image else self._configure()
-            """The processes that came back from a memory image. They are frozen."""
+            """The processes that came back from a memory image."""
         except OSError as error:
             self.close()
             reason = self._why_it_ended or str(error)
@@ -176,27 +177,43 @@ class Sandbox:
 
     def freeze(self) -> HeldFiles:
         """Stops every process between two system calls. The paths are the sandbox's."""
-        self.is_frozen = True
-        try:
-            kinds = self.request("freeze")
-        except SandboxEnded:
-            return HeldFiles([], [])
-        return HeldFiles(*([OpenFile(os.fsencode(p), inode) for p, inode in k] for k in kinds))
+        if self._held is None:
+            try:
+                self._held = self._pause() if self.backend.can_pause else self._stop_processes()
+            except SandboxEnded:
+                return HeldFiles([], [])
+        return self._held
+
+    @property
+    def is_frozen(self) -> bool:
+        return self._held is not None
 
     def thaw(self) -> None:
-        if self.is_frozen:
-            self.is_frozen = False
+        held, self._held = self._held, None
+        if held and self.backend.can_pause:
+            self._resume()
+        elif held:
             self._send("thaw", {})
 
-    def save_memory(self, directory: Path) -> None:
-        """Writes an image of a frozen sandbox's memory, or raises `OSError`."""
+    def _stop_processes(self) -> HeldFiles:
+        kinds = self.request("freeze")
+        return HeldFiles(*([OpenFile(os.fsencode(p), inode) for p, inode in k] for k in kinds))
+
+    def _pause(self) -> HeldFiles:
+        """The channel is brought to rest first, so that saved memory has no half of a frame."""
         self.request("hold", lambda: self._channel.hold())
         try:
-            self.backend.save_memory(directory)
-        finally:
-            self._post(
-                lambda: self._channel.release({"op": "release", "reply": None, "arguments": {}})
-            )
+            return self.backend.pause(self._supervisor)
+        except OSError as error:
+            self.close()
+            raise SandboxEnded(str(error)) from error
+
+    def _resume(self) -> None:
+        try:
+            self.backend.resume()
+        except OSError:
+            self.close()
+        self._post(lambda: self._channel.release({"op": "release", "reply": None, "arguments": {}}))
 
     def _configure(self) -> list[Process]:
         limit = self.backend.max_processes()
@@ -213,7 +230,7 @@ class Sandbox:
     def close(self) -> None:
         """Kills every process, and waits until they are gone."""
         self._send("exit", {})
-        self._post(partial(self._kill_in, EXIT_S))
+        self._post(partial(self._kill_in, 0 if self.backend.can_pause else EXIT_S))
         self.ended.result()
 
     # Requests, from any thread.
@@ -228,11 +245,10 @@ class Sandbox:
     ) -> Any:
         """Asks the supervisor. `then` runs on the sandbox's thread, right after that is sent."""
         reply = self._send(op, arguments, then)
-        try:
-            reply.exception(timeout)
-        except TimeoutError:
-            self._why_it_ended = "its supervisor did not answer"
-            self._post(partial(self._kill_in, 0))
+        while not futures.wait([reply], timeout).done:
+            if not self.is_frozen:
+                self._why_it_ended = "its supervisor did not answer"
+                self._post(partial(self._kill_in, 0))
         return reply.result()
 
     def _send(

@@ -40,7 +40,7 @@ class Running:
 
     def __init__(self, spec: ServiceSpec, process: Process, host: Host, on_exit: OnExit) -> None:
         self.spec, self.process, self._host, self._on_exit = spec, process, host, on_exit
-        self.is_up = False
+        self.is_up = not spec.port
         """It has answered, and nobody has stopped it, so its end is news."""
         self._output, self._lock = bytearray(), threading.Lock()
         self._forwarder: Forwarder | None = None
@@ -96,12 +96,12 @@ class Running:
             self._add(
                 out_of_memory_notice("the services' sandbox", self._host.limits.memory).encode()
             )
+        if self.is_up:
+            self._on_exit(self.spec.name, self.ending() + self.last_words())
         if self._forwarder:
             self._forwarder.close()
         if port := self.process.note["proxy"]:
             sandbox.stop_listening(port)
-        if self.is_up:
-            self._on_exit(self.spec.name, self.ending() + self.last_words())
 
     def _add(self, data: bytes) -> None:
         with self._lock:
@@ -145,7 +145,8 @@ class Services:
             service = self._started[spec.name] = Running(spec, process, host, self._on_exit)
             for other in self._live_sandboxes():
                 self.reach_from(other)
-        service.is_up = _wait_until_ready(service, stop)
+        if spec.port:
+            service.is_up = _wait_until_ready(service, stop)
 
     def stop(self, name: str) -> None:
         if service := self._started.get(name):
@@ -182,7 +183,7 @@ class Services:
 
     def save_memory(self, directory: Path) -> None:
         """For frozen services under gVisor, which has one sandbox for all. May raise `OSError`."""
-        self._sandboxes[False].save_memory(directory)
+        self._sandboxes[False].backend.save_memory(directory)
 
     def restore(self, specs: Sequence[ServiceSpec], memory_image: Path) -> None:
         """Goes on from `save_memory`, or raises `SandboxError`."""
@@ -194,7 +195,6 @@ class Services:
                 self._host.open_proxy(sandbox, spec.network, process.note["proxy"])
                 self._started[spec.name] = Running(spec, process, self._host, self._on_exit)
                 self._started[spec.name].is_up = True
-        sandbox.thaw()
 
     def _live_sandboxes(self) -> list[Sandbox]:
         return [sandbox for sandbox in [*self._sandboxes.values()] if not sandbox.ended.done()]
@@ -234,7 +234,7 @@ def variable_of(name: str) -> str:
 def _wait_until_ready(service: Running, stop: threading.Event) -> bool:
     spec = service.spec
     deadline = time.monotonic() + spec.ready_timeout
-    while spec.port and not _answers(service.connect):
+    while not _answers(service.connect):
         if service.is_alive and time.monotonic() < deadline and not stop.wait(READY_POLL_S):
             continue
         late = f"The service {spec.name!r} did not answer on port {spec.port} in time."

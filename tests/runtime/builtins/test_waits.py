@@ -14,7 +14,7 @@ class Reply:
     text: str
 
 
-def test_a_long_sleep_gives_up_its_worker_and_files_and_wakes_on_time(fleet):
+def test_a_long_sleep_gives_up_its_worker_and_wakes_on_time(fleet):
     @outlast.step(workspace=True)
     def touch():
         (outlast.workspace() / "kept").touch()
@@ -29,7 +29,7 @@ def test_a_long_sleep_gives_up_its_worker_and_files_and_wakes_on_time(fleet):
     state = fleet.until(run, "waiting")
     assert 3590 < state.wake_at.timestamp() - fleet.now() <= 3600
     assert [(call.name, call.status) for call in state.pending] == [("sleep", "waiting")]
-    assert (state.next, fleet.working_copies()) == (None, [])
+    assert (state.next, len(fleet.working_copies())) == (None, 1)
 
     fleet.advance(3600)
     assert run.result() is True
