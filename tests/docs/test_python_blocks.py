@@ -193,6 +193,43 @@ def test_a_rewind_undoes_the_charge(page):
     assert receipts == ["receipt for A17"]
 
 
+@runs("docs/changing-code.md")
+def test_the_patched_conversation_texts_only_for_new_turns(page):
+    sent = []
+
+    @outlast.step
+    async def answer(text: str) -> str:
+        return text.upper()
+
+    @outlast.effect(idempotent=True)
+    async def send_sms(text: str) -> None:
+        sent.append(text)
+        raise MemoryError  # A crash, which is the only way out of the loop.
+
+    @outlast.task(name="conversation")
+    async def unpatched() -> None:
+        for _ in range(2):
+            await answer(await outlast.receive("message", str))
+        await outlast.receive("message", str)
+        raise MemoryError
+
+    with outlast.sync.connect() as client:
+        chat = client.start(unpatched(), "chat")
+        for text in ("one", "two", "three"):
+            chat.signal("message", text)
+    with pytest.raises(MemoryError):
+        outlast.run(unpatched(), id="chat")
+
+    vars(page.execute(1)).update(answer=answer, send_sms=send_sms)
+    with pytest.raises(MemoryError):
+        outlast.run(page.conversation(), id="chat")
+    assert sent == ["THREE"]
+
+    page.execute()
+    outlast.run(page.old_conversation(), id="chat")
+    assert page.conversation.name == "conversation-2"
+
+
 @runs("docs/drill.md")
 def test_the_drills_sample_passes_its_drill(page):
     page.execute().test_settle_recovers()

@@ -120,7 +120,7 @@ class Program:
         raise LookupError(site)
 
     def defined_names(self):
-        calls = calls_in(self.body + self.cleanup)
+        calls = calls_in([*self.body, *self.cleanup])
         return {call.declared.name for call in calls if not call.dropped}
 
 

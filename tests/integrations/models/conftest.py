@@ -24,11 +24,6 @@ class Trial:
     def spent(self):
         return self.world.state().budget.spent
 
-    def waits(self):
-        """The seconds from each failed attempt to the time set for the next."""
-        lines = self.world.log("call.retrying")
-        return [line.value["at"] - line.time.timestamp() for line in lines]
-
     def run(self, *answers, **client):
         """Starts a new run, whose requests get these answers in order."""
         self.world.id = next(self._ids)

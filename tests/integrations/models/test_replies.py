@@ -9,6 +9,7 @@ from outlast.integrations._common import replies
 from outlast.integrations._common.models import MODEL_RETRY
 from outlast.integrations._common.replies import MAX_CONTINUATIONS, Ending
 from outlast.integrations.openai_agents import durable
+from outlast.runtime.declaring import retry
 from tests.integrations.models.subjects import agents_model, each_subject, pay
 from tests.support.model_server import KEY, OPENAI, RESPONSES, Call, Refusal, Reply, Upset
 
@@ -67,12 +68,14 @@ def test_only_the_step_retries_and_it_waits_for_the_longer_of_header_and_backoff
 ):
     monkeypatch.setitem(vars(MODEL_RETRY), "delay", 0.02)
     soon, late = (Refusal(429, headers={"Retry-After": wait}) for wait in ("0.001", "0.15"))
+    # The log stamps an entry some time after its wait was chosen, so it cannot measure that.
+    waits, choose = [], retry.wait_after
+    monkeypatch.setattr(retry, "wait_after", lambda *a: waits.append(choose(*a)) or waits[-1])
 
     assert trial.run(late, soon, OVERLOADED, DONE) == DONE.text
 
-    waits = trial.waits()
-    assert len(waits) == 3
-    assert all(wait >= least - 0.01 for wait, least in zip(waits, [0.15, 0.04, 0.08], strict=True))
+    assert len(trial.world.log("call.retrying")) == 3
+    assert all(wait >= least for wait, least in zip(waits, [0.15, 0.04, 0.08], strict=True))
 
 
 @each_subject()

@@ -1,11 +1,12 @@
 """What new code may add to a run's past, and `patched`."""
 
 import asyncio
-import gc
+import weakref
 
 import pytest
 
 import outlast
+from outlast.runtime.declaring import definition
 from outlast.store.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -212,9 +213,12 @@ def steps_then_sms(here, sms, *names):
     "names",
     [("p1", "p3"), ("p1", "p2"), ("p1", "p2", "q3"), ("q1", "q2", "q3"), ("q0", "p1", "p2", "p3")],
 )
-def test_adding_dropping_and_renaming_plain_steps_holds_no_effect_back(here, sms, sent, names):
+def test_adding_dropping_and_renaming_plain_steps_holds_no_effect_back(
+    here, sms, sent, names, monkeypatch
+):
     here.run_to_crash(steps_then_sms(here, sms, "p1", "p2", "p3"))
-    gc.collect()  # The old code is gone, as it is from a new worker.
+    # A new worker never had the old code. Here, anything that still refers to it keeps it defined.
+    monkeypatch.setattr(definition, "_defined", weakref.WeakValueDictionary())
 
     here.run(steps_then_sms(here, sms, *names))
     assert sent == ["end"]

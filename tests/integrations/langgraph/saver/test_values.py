@@ -13,9 +13,8 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Send
 
 from outlast.integrations.langgraph import Saver
-from outlast.integrations.langgraph.saver.thread import nodes_in
 from outlast.state.data import thaw
-from outlast.store.thread_pieces import Pieces
+from outlast.store.thread_pieces import Pieces, nodes_in
 from tests.integrations.langgraph.saver.graphs import THREAD
 from tests.integrations.langgraph.saver.history import values
 
