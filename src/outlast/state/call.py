@@ -18,6 +18,9 @@ from outlast.state.entries import (
     WaitFor,
 )
 
+SPAWN = "spawn"
+"""The name of the call that starts a child."""
+
 
 @dataclass(slots=True, eq=False, repr=False)
 class Call:

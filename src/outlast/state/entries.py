@@ -354,6 +354,9 @@ class Carried(NamedTuple):
     written by 0.1.0, which copied no effects."""
     uncopied_forks: Sequence[tuple[str, float]] = ()
     """As in `History`."""
+    spawned_until: int = 0
+    """The last generation, of this one and those to come, in which a rewind has left a `spawn`
+    behind. 0 if there is none."""
     inherited: "Sequence[Inherited]" = ()
     """Those for this generation, once `Store.history` has read them."""
 

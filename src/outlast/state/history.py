@@ -6,7 +6,7 @@ from typing import Any
 
 from outlast.state import inheritance
 from outlast.state.branches import Branch, Generations
-from outlast.state.call import Call
+from outlast.state.call import SPAWN, Call
 from outlast.state.entries import (
     ANSWER,
     Began,
@@ -197,8 +197,15 @@ class History:
             events=[Event(name=event.name, value=event.value) for event in self.events.values()],
             inherits=self.inherits or bool(copies),
             uncopied_forks=self.uncopied_forks,
+            spawned_until=last if (last := self.spawned_until()) > self.epoch else 0,
         )
         return copies
+
+    def spawned_until(self) -> int:
+        """The last generation in which a `spawn` was left behind, even before `base`, or 0."""
+        carried = (e.carried.spawned_until for e in self.entries[:1] if isinstance(e, Continued))
+        left = (c.epoch for c in self.every_call.values() if c.left_behind and c.name == SPAWN)
+        return max((*carried, *left), default=0)
 
     @property
     def status(self) -> Status:
@@ -417,8 +424,10 @@ class History:
 
     def _accept(self, calls: Sequence[int]) -> None:
         for number in calls:
-            self.every_call[number].accepted = True
-            self._index(self.every_call[number])
+            # A `spawn` that was left behind may come before the entries that were read.
+            if number >= self.base or number in self.every_call:
+                self.every_call[number].accepted = True
+                self._index(self.every_call[number])
 
     def _index(self, call: Call) -> None:
         """Brings the indexes up to date after a change to a call."""

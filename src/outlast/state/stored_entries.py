@@ -157,7 +157,8 @@ def _read_carried(data: dict[str, Any]) -> Carried:
     events = [Event(name=name, value=value) for name, value in data["events"]]
     inherits = bool(data["inherits"]) if "inherits" in data else None
     forks = [(str(source), float(time)) for source, time in data.get("uncopied_forks", ())]
-    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, inherits, forks)
+    left_behind = inherits, forks, int(data.get("spawned_until", 0))
+    return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, *left_behind)
 
 
 def _write_carried(carried: Carried) -> dict[str, Any]:
@@ -170,6 +171,7 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
         **({"unread": carried.unread} if carried.unread else {}),
         **({} if carried.inherits is None else {"inherits": carried.inherits}),
         **({"uncopied_forks": carried.uncopied_forks} if carried.uncopied_forks else {}),
+        **({"spawned_until": carried.spawned_until} if carried.spawned_until else {}),
     }
 
 

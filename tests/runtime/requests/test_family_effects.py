@@ -367,6 +367,47 @@ def test_a_reworded_child_of_a_later_generation_parks_when_the_run_goes_back_the
     assert shop.paid == ["a", "a"]
 
 
+@both
+@pytest.mark.parametrize("reworded", [False, True])
+@pytest.mark.parametrize("rewinds_again", [False, True])
+def test_a_reworded_child_parks_its_parent_generations_after_the_rewind(
+    shop, here, verb, reworded, rewinds_again
+):
+    @outlast.task
+    def helper(prompt: str) -> None:
+        shop.refund(f"turn {prompt[0]}")
+
+    @outlast.task
+    def lead(turn: int = 0) -> None:
+        prompt = shop.quote(f"{turn} please")
+        if turn == 2 and stops:
+            here.crash_once()
+        if turn >= 2:
+            sync.spawn(helper(prompt)).result()
+        if turn < last:
+            sync.continue_with(lead(turn + 1))
+
+    stops, last, id = False, 3, "copy" if verb == "fork" else "r"
+    here.run(lead(), "r")
+    shop.renamed = {"2 please": "2 kindly", "3 please": "3 kindly"} if reworded else {}
+    here.do(verb, 0, *(["copy"] if verb == "fork" else []))
+    stops, last = rewinds_again, 4
+    if rewinds_again:
+        here.run_to_crash(lead(), id)
+        here.do("rewind", here.state(id).checkpoint, id=id)
+
+    paid = ["turn 2", "turn 3"]
+    for again in [*paid] if reworded else ():
+        assert "--accept" in here.run_to_park(lead(), id).next
+        here.do("resume", id=id)
+        here.run_to_park(lead(), id)
+        assert shop.paid == paid
+        here.do("resume", accept=True, id=id)
+        paid.append(again)
+    here.run(lead(), id)
+    assert shop.paid == [*paid, "turn 4"]
+
+
 def test_children_from_before_the_checkpoint_are_not_left_behind(shop):
     shop.first(("spawn", "one", ["a"]), ("spawn", "two", ["b"]))
     between = shop.checkpoints("spawn")[0]

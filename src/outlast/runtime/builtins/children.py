@@ -14,9 +14,10 @@ from outlast.runtime.declaring.function import Function, checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
-from outlast.runtime.requests.descendants import SPAWN, ChildrenLeftBehind, copies_for_child
+from outlast.runtime.requests.descendants import ChildrenLeftBehind, copies_for_child
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.runtime.settings import Place
+from outlast.state.call import SPAWN
 from outlast.state.entries import Created, Inherited
 from outlast.state.errors import UsageError
 from outlast.state.values import Encoded
@@ -108,9 +109,9 @@ async def _park_if_reworded(execution: Execution, child_name: str, task: str) ->
         if (left := execution.children_left_behind) is None:
             left = ChildrenLeftBehind(execution.store, run, execution.history)
             execution.children_left_behind = left
-    if not left.calls or child_name in left.names:
+    if not left.may_exist():
         return
-    with_effects = await execution.use_store(partial(left.with_effects, task))
+    with_effects = await execution.use_store(partial(left.replaced_by, child_name, task))
     if at_risk := [s for s in with_effects if f"{run.id}/{s.name}" not in execution.spawned]:
         message = _REWORDED.format(task=task, child=f"{at_risk[0].parent}/{at_risk[0].name}")
         execution.report(execution.scheduler.diverge, [left.calls[s] for s in at_risk], message)

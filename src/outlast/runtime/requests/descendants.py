@@ -10,16 +10,14 @@ from typing import NamedTuple
 
 from outlast.state import inheritance
 from outlast.state.branches import Branch
+from outlast.state.call import SPAWN, Call
 from outlast.state.data import thaw
-from outlast.state.entries import Inherited, Intent, Result, Rewound, Started
+from outlast.state.entries import Continued, Inherited, Intent, Result, Rewound, Started
 from outlast.state.history import History
 from outlast.state.inheritance import Path
 from outlast.state.ledger import NOT_IN_THE_WORLD
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
-
-SPAWN = "spawn"
-"""The name of the call that starts a child."""
 
 
 class Descendant(NamedTuple):
@@ -70,6 +68,17 @@ def names_left_behind(id: str, history: History) -> set[str]:
     return {*inherited, *(s.name for s in found)} - {s.name for s in found if s.present}
 
 
+def _spawns_left_behind(id: str, history: History) -> dict[Spawn, Call]:
+    names = names_left_behind(id, history)
+    return {
+        spawn: call
+        for spawn in reversed([*spawns(id, history)])
+        if spawn.name in names
+        and (call := history.every_call[spawn.call]).epoch == history.epoch
+        and not call.accepted
+    }
+
+
 class ChildrenLeftBehind:
     """The children that this generation spawned only on other branches, unless that is accepted."""
 
@@ -77,21 +86,29 @@ class ChildrenLeftBehind:
         self._store, self._run, self._history = store, run, history
         self._lock = threading.Lock()
         self._with_effects: dict[str, list[Spawn]] = {}
-        names = names_left_behind(run.id, history)
-        # A later reading of the history starts with the generation, and must have the call.
-        self.calls = {
-            spawn: call
-            for spawn in reversed([*spawns(run.id, history)])
-            if spawn.name in names
-            and (call := history.every_call[spawn.call]).epoch == history.epoch
-            and call.number > history.created.seq
-            and not call.accepted
-        }
-        self.names = {spawn.name for spawn in self.calls}
+        first = history.entries[0]
+        self._reaches_back = isinstance(first, Continued) and (
+            0 < history.epoch <= first.carried.spawned_until
+        )
+        """Some may have been spawned before the entry that the history was read from."""
+        self._entries = [*history.entries] if self._reaches_back else []
+        self.calls = {} if self._reaches_back else _spawns_left_behind(run.id, history)
 
-    def with_effects(self, task: str) -> list[Spawn]:
-        """Those of this task whose families have effects that stand. It reads the store once."""
+    def may_exist(self) -> bool:
+        return self._reaches_back or bool(self.calls)
+
+    def replaced_by(self, name: str, task: str) -> list[Spawn]:
+        """Those of a new child's task whose families have effects that stand.
+
+        There are none if the new child is one of them. It reads the store once for each task.
+        """
         with self._lock:
+            if self._reaches_back:
+                older = self._store.history(self._run, until=self._history.base - 1, base=1)
+                self.calls = _spawns_left_behind(self._run.id, History([*older, *self._entries]))
+                self._reaches_back, self._entries = False, []
+            if any(spawn.name == name for spawn in self.calls):
+                return []
             if task not in self._with_effects:
                 self._with_effects[task] = [s for s in self.calls if self._has_effects(s, task)]
             return self._with_effects[task]

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from outlast.runtime.declaring.definition import defined_names
-from outlast.state.call import Call
+from outlast.state.call import SPAWN, Call
 
 
 class Past:
@@ -76,7 +76,7 @@ class Past:
 
 
 def _is_removed_step(call: Call, known_names: set[str]) -> bool:
-    plain = (inner.role in ("step", "query") and inner.name != "spawn" for inner in call.family())
+    plain = (inner.role in ("step", "query") and inner.name != SPAWN for inner in call.family())
     return call.name not in known_names and all(plain)
 
 
