@@ -1,12 +1,16 @@
 """What new code may add to a run's past, and `patched`."""
 
 import asyncio
+import socket
+import threading
+import time
 import weakref
 
 import pytest
 
 import outlast
 from outlast.runtime.declaring import definition
+from outlast.runtime.scheduling import scheduler
 from outlast.store.queue import Queue
 
 pytestmark = pytest.mark.usefixtures("impatient")
@@ -194,6 +198,77 @@ def test_an_effect_that_a_crash_kept_one_branch_from_is_sent_once_the_others_cat
     here.run_to_crash(task())
     here.run(task())
     assert sent == ["FIRST"]
+
+
+async def in_a_thread(seconds):
+    await asyncio.to_thread(time.sleep, seconds)
+
+
+async def in_a_process(seconds):
+    await (await asyncio.create_subprocess_exec("sleep", str(seconds))).wait()
+
+
+async def on_a_socket(seconds):
+    ours, theirs = socket.socketpair()
+    reader, writer = await asyncio.open_connection(sock=ours)
+    threading.Timer(seconds, theirs.close).start()
+    await reader.read()
+    writer.close()
+
+
+@pytest.mark.parametrize("work", [in_a_thread, in_a_process, on_a_socket, asyncio.sleep])
+@pytest.mark.parametrize("in_main_task", [False, True])
+def test_unchanged_code_waits_for_a_branch_whose_own_work_is_slower_on_replay(
+    here, sms, sent, work, in_main_task
+):
+    @outlast.task
+    async def task():
+        crashed, answered = "crash" in here._crashed, asyncio.Event()
+
+        async def notifies():
+            reply = await answer("first")
+            answered.set()
+            if not crashed:
+                await asyncio.Event().wait()
+            await sms(reply)
+
+        async def works():
+            await answered.wait()
+            await work(1.2 if crashed else 0)
+            await answer("second")
+            here.crash_once()
+
+        notifying = asyncio.create_task(notifies())
+        await (works() if in_main_task else asyncio.create_task(works()))
+        await notifying
+
+    here.run_to_crash(task())
+    here.run(task())
+    assert sent == ["FIRST"]
+
+
+def test_a_branch_that_is_busy_for_ever_only_delays_the_park(here, sms, sent, monkeypatch):
+    monkeypatch.setattr(scheduler, "OWN_WORK_S", 1)
+
+    async def beats():
+        while True:
+            await asyncio.sleep(0.05)
+
+    def version(between):
+        @outlast.task(name="task")
+        async def task():
+            beating = asyncio.create_task(beats())
+            try:
+                await between(await answer("a"))
+                await answer("b")
+                here.crash_once()
+            finally:
+                beating.cancel()
+
+        return task()
+
+    here.run_to_crash(version(nothing))
+    assert (here.run_to_park(version(sms)).reason, sent) == ("diverged", [])
 
 
 def steps_then_sms(here, sms, *names):

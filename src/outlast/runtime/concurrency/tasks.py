@@ -25,6 +25,11 @@ from outlast.state.data import EXACT_SCALARS, is_model, pack
 
 MAX_DEPTH = 8
 _KNOWN_BY_TEXT = (str, int, float, Enum, PurePath, UUID, Decimal, date, time, timedelta)
+_IO_MODULES = (
+    "asyncio.base_events", "asyncio.selector_events", "asyncio.streams", "asyncio.subprocess",
+    "aiohttp", "httpcore", "httpx",
+)  # fmt: skip
+"""How the names begin of the modules in which a task waits only for a socket or a process."""
 
 
 class OrderedTask(asyncio.Task[Any]):
@@ -35,6 +40,16 @@ class OrderedTask(asyncio.Task[Any]):
 
     def __hash__(self) -> int:
         return self._identity
+
+
+def is_in_io(task: asyncio.Task[Any]) -> bool:
+    """Whether a task is known to be waiting for a socket or a process."""
+    awaited: Any = task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None):
+        if frame.f_globals.get("__name__", "").startswith(_IO_MODULES):
+            return True
+        awaited = awaited.cr_await
+    return False
 
 
 def as_completed_frame(caller: FrameType | None) -> FrameType | None:

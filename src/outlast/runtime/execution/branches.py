@@ -8,6 +8,7 @@ import itertools
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 from outlast.runtime.concurrency.event_loop import Activity
 from outlast.runtime.concurrency.tasks import (
@@ -56,7 +57,20 @@ class BranchingFrame(invocation.Frame, Activity):
         """For each `as_completed` that is starting, its branches and their variables."""
         return {}
 
+    @cached_property
+    def _started(self) -> WeakValueDictionary[int, asyncio.Task[Any]]:
+        return WeakValueDictionary()
+
+    def started_tasks(self) -> list[asyncio.Task[Any]]:
+        # `valuerefs` makes its list in one go, so another thread may be starting a task.
+        return [task for ref in self._started.valuerefs() if (task := ref())]
+
     def create_task(self, loop: Any, create: Any, coroutine: Any, caller: Any, **more: Any) -> Any:
+        task = self._new_task(loop, create, coroutine, caller, **more)
+        self._started[id(task)] = task
+        return task
+
+    def _new_task(self, loop: Any, create: Any, coroutine: Any, caller: Any, **more: Any) -> Any:
         if as_completed := as_completed_frame(caller):
             return self.branch_context(as_completed, coroutine, True).run(create, coroutine, **more)
         if loop.get_task_factory():

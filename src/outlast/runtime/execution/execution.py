@@ -28,6 +28,7 @@ from outlast.runtime.concurrency.event_loop import (
     current_activity,
 )
 from outlast.runtime.concurrency.outages import retry_while_store_is_down
+from outlast.runtime.concurrency.tasks import is_in_io
 from outlast.runtime.concurrency.waiting import Unwind, block, running_loop, soon, wake
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.registry import TaskRegistry
@@ -102,6 +103,11 @@ class Frame(BranchingFrame):
         if not adapter_of(self.execution.loop).is_wrapped:
             work.append(OwnWork("timeout", now, now))  # There may be one, so the run stays.
         return work
+
+    def is_busy(self, limit: float) -> bool:
+        main = self.task if self.owner else self.execution.root
+        tasks = filter(None, (main, *self.started_tasks()))
+        return super().is_busy(limit) or any(map(is_in_io, tasks))
 
 
 current_frame = cast(Callable[[], Frame | None], current_activity.get)

@@ -149,6 +149,10 @@ class Frame:
         """The body's timers and threads, as far as its driver can see them."""
         return ()
 
+    def is_busy(self, limit: float) -> bool:
+        """Whether the body has work of its own that may end before this monotonic time."""
+        return any(work.kind != "timeout" and work.until < limit for work in self.own_work())
+
     def add_turn(self, checkpoint: int, turn: Invocation | Call | Cancelling) -> None:
         if checkpoint not in self.turns:
             heapq.heappush(self._order, checkpoint)

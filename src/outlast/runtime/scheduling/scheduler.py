@@ -152,7 +152,7 @@ class Driver(Protocol):
 class Scheduler:
     # Without slots, CPython is slow to use an object that has over 30 attributes.
     __slots__ = (
-        "_actions", "_announce_next", "_asked_before_cancel", "_began_at", "_calls",
+        "_actions", "_announce_next", "_asked_before_cancel", "_began_at", "_busy_at", "_calls",
         "_cancel_calls_at", "_cancel_holds", "_cancel_noticed", "_cancel_owed", "_committing",
         "_delivering", "_dry", "_durable", "_event_counts", "_files_holder", "_give_up_at",
         "_has_parent", "_has_stayed", "_idle_since", "_lease_s", "_leave_at", "_limits",
@@ -221,6 +221,8 @@ class Scheduler:
 
         self._began_at = self._moved_at = self._worked_at = self._monotonic()
         self._timer_at = self._give_up_at = self._cancel_calls_at = self._leave_at = math.inf
+        self._busy_at = -math.inf
+        """When a body that holds a call in its past was last seen at work of its own."""
         self._idle_since: float | None = None
         self._unheard: list[entry.Entry] = []
         self._may_stay, self._has_stayed = not dry, False
@@ -757,10 +759,25 @@ class Scheduler:
         """Whether the run has gone past this call's point. If so, this has moved the call."""
         if (newest := next(self._gone_past(call), None)) is None:
             return False
-        if self._has_given_up_on(newest, call) and self._drop_removed_steps(_frames_around(call)):
+        given_up, frames = self._has_given_up_on(newest, call), _frames_around(call)
+        if given_up and self._drop_removed_steps(frames):
             return self._hold_in_past(call)
-        self._hold(call, newest)
+        self._pause(call, DIVERGED if given_up and not self._may_catch_up(frames) else HELD)
         return True
+
+    def _may_catch_up(self, frames: Iterable[Frame]) -> bool:
+        """Whether another branch is at work of its own, and may yet bring replay out of its past.
+
+        Unchanged code gets here when that work is slower than it was. If so, this sets a timer.
+        """
+        now, limit = self._monotonic(), self._moved_at + OWN_WORK_S
+        if now >= limit or self._calls[DIVERGED]:
+            return False
+        if now >= self._busy_at + PATIENCE_S / 4 and any(f.is_busy(limit) for f in frames):
+            self._busy_at = now
+        if busy := now < self._busy_at + PATIENCE_S:  # It may be between two pieces of work.
+            self._set_timer(MAX_TIMER_S)
+        return busy
 
     def _gone_past(self, call: Invocation) -> Iterator[Call]:
         """The recorded calls, newest first, that show this new one to be in the run's past."""
