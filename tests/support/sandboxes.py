@@ -49,7 +49,7 @@ def make_tiny_root(root):
 
 @contextmanager
 def python_for_all(top):
-    """Has supervisors run on a copy of Python in `top`, since another user may be kept from ours."""
+    """Has supervisors run on a copy of Python in `top`, as another user may be kept from ours."""
     own = interpreter.in_a_sandbox()
     copy = own._replace(mounts=[_copied(mount, top) for mount in own.mounts])
     with ExitStack() as patches:

@@ -123,12 +123,12 @@ WORK = (
 )
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
 def run(copy, command, sandbox):
     with closing(Machine(sandbox, copy)) as machine:
         return machine.run(command)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("sandbox", [pytest.param("bubblewrap", marks=needs_sandbox), "none"])
 def test_git_works_in_the_copy_and_leaves_the_users_repositories(bench, home, layout, sandbox):
     make_repository(home / "main", {"a": "one\n", "src/b": "two\n"})
