@@ -131,6 +131,33 @@ def test_a_service_that_a_step_started_gets_its_secrets_from_the_worker(here, mo
     assert "hunter2" not in stored_bytes(here)
 
 
+@pytest.mark.parametrize("replacement", ["failed", "rolled back", "made by a step"])
+def test_a_service_is_restarted_with_the_variables_of_its_checkpoint(here, replacement):
+    command = f'[ "$MODE" = bad ] && exit; echo -n $MODE >page; {WEB}'
+
+    @outlast.step(workspace=True)
+    async def replace(fails: bool) -> None:
+        await outlast.service("web", command, 8000, env={"MODE": "new"})
+        if fails:
+            raise ValueError
+
+    @outlast.task
+    async def serve():
+        await outlast.service("web", command, 8000, env={"MODE": "old"})
+        with suppress(outlast.ServiceFailed, ValueError):
+            if replacement == "failed":
+                await outlast.service("web", command, 8000, env={"MODE": "bad"})
+            else:
+                await replace(fails=replacement == "rolled back")
+        seen = (await outlast.shell(GET)).stdout
+        here.crash_once()
+        return [seen, (await outlast.shell(GET)).stdout]
+
+    here.run_to_crash(serve())
+
+    assert here.run(serve()) == ["new" if replacement == "made by a step" else "old"] * 2
+
+
 def test_a_rollback_keeps_what_a_service_wrote_before_the_call_and_restarts_it(here, tmp_path):
     @outlast.task
     async def serve():

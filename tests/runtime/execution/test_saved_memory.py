@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 import pytest
+from pydantic import SecretStr
 
 import outlast
 from outlast.runtime.execution import sandboxes
@@ -85,6 +86,25 @@ def test_a_failed_save_fails_no_call_and_leaves_no_older_memory_in_force(fleet, 
 
     assert run.result() == [1, 2, 1]
     assert "memory was not saved" in messages(run)[0]
+
+
+def test_the_secrets_of_a_service_that_a_step_started_stay_masked(here, image, monkeypatch):
+    @outlast.step
+    async def start() -> None:
+        command = COUNTER.replace("$((++n))", "$KEY")
+        await outlast.service("teller", command, env={"KEY": SecretStr("hunter2")})
+
+    @outlast.task
+    async def asks():
+        await start()
+        here.crash_once()
+        return (await outlast.shell(ASK)).stdout
+
+    monkeypatch.setenv("KEY", "hunter2")
+    here.run_to_crash(asks(), image=image, ram="call")
+
+    assert here.run(asks()) == "**********\n"
+    assert [line["change"] for line in here.events("run.service")] == ["restored"]
 
 
 def test_a_rollback_takes_memory_back_and_gc_keeps_only_the_latest(here, image):

@@ -71,10 +71,14 @@ async def service(
     frame, network = required_frame("service()"), checked_network(network)
     _check(checked_name("A service's name", name), command, port, ready_timeout)
     supplies, env = frame.execution.files.supplies, env or {}
-    revealed = supplies.environments[name, command] = supplies.secrets.reveal(env)
+    revealed, is_inside_a_call = supplies.secrets.reveal(env), frame.owner is not None
     spec = ServiceSpec(name, command, port, ready_timeout, network, dict.fromkeys(env))
     start = _ONLINE if network else _OFFLINE
-    await start(name, command, port, network, spec, env, revealed, frame.owner is not None)
+    # The service that this one replaces keeps its variables until this has committed.
+    environments = {} if is_inside_a_call else supplies.environments
+    environments.setdefault((name, command), revealed)
+    await start(name, command, port, network, spec, env, revealed, is_inside_a_call)
+    environments[name, command] = revealed
     return Service(name, port)
 
 

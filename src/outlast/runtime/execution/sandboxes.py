@@ -30,7 +30,7 @@ class Supplies:
     def __init__(self) -> None:
         self.secrets = Secrets()
         self.environments: dict[tuple[str, str], Mapping[str, str]] = {}
-        """By a service's name and command."""
+        """By name and command, for the services that the task itself has started."""
 
 
 class StagedMemory(NamedTuple):
@@ -75,6 +75,8 @@ class Sandboxes:
     def start_services(self, stop: Stop) -> None:
         """Brings back the checkpoint's services: from their memory, or else from their commands."""
         if specs := self._journal.history.services:
+            for spec in specs:  # One that goes on from its memory may print them at once.
+                self._supplies.secrets.note(_secrets_from_worker(spec))
             why = self._restore_memory(specs) if self._options.ram else ""
             for spec in specs:
                 if self.services.get(spec.name):
@@ -101,12 +103,11 @@ class Sandboxes:
                 self._say(spec.name, "restarted", text)
 
     def _environment(self, spec: ServiceSpec) -> Mapping[str, str]:
-        if (replayed := self._supplies.environments.get((spec.name, spec.command))) is not None:
+        replayed = self._supplies.environments.get((spec.name, spec.command))
+        has_its_own = spec.from_worker or any(value is not None for value in spec.env.values())
+        if replayed is not None and not has_its_own:
             return replayed
-        env: dict[str, Any] = {**spec.env}
-        env |= {
-            name: SecretStr(os.environ[name]) for name in spec.from_worker if name in os.environ
-        }
+        env: dict[str, Any] = {**spec.env, **_secrets_from_worker(spec)}
         if missing := [name for name, value in env.items() if value is None]:
             raise ServiceFailed(
                 f"The value of {missing[0]} is not recorded, and neither the task nor the worker's "
@@ -176,3 +177,7 @@ class Sandboxes:
         self._journal.append(ServiceChanged(name=name, change=change, message=message))
         level = logging.WARNING if change in ("exited", "unsaved") else logging.INFO
         log.log(level, "Run %r: %s", self._journal.lease.run.id, message)
+
+
+def _secrets_from_worker(spec: ServiceSpec) -> dict[str, SecretStr]:
+    return {name: SecretStr(os.environ[name]) for name in spec.from_worker if name in os.environ}
