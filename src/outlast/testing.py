@@ -11,6 +11,7 @@ from outlast.drill.results import DrillReport
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.service import task_and_input
 from outlast.runtime.settings import Place
+from outlast.state.sandbox import Ram
 
 __all__ = ["DrillFailed", "drill"]
 
@@ -38,6 +39,9 @@ def drill(
     boundary: str | None = None,
     seed: int | None = None,
     strict: bool = False,
+    sandbox: str | None = None,
+    image: Place | None = None,
+    ram: Ram | None = None,
 ) -> DrillReport:
     """Stop a real worker at each boundary of the job, in each scenario, and check the recovery.
 
@@ -61,6 +65,9 @@ def drill(
         boundary=boundary,
         seed=seed,
         strict=strict,
+        sandbox=sandbox,
+        image=image,
+        ram=ram,
         repeat=lambda scenario, at: f"scenarios=[{scenario!r}], boundary={at!r}, seed={seed}",
     )
     report = run_drill(plan, task)

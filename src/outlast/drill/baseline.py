@@ -5,6 +5,7 @@ import re
 from collections import Counter
 
 from outlast.drill.outcome import Facts, Outcome
+from outlast.drill.service_files import OUTPUT
 from outlast.drill.trace import EFFECTS, Mark
 
 VARIES = "<varies>"
@@ -20,6 +21,7 @@ class Baseline:
             name for name in names if one.facts.get(name) != other.facts.get(name)
         }
         self._facts = one.facts
+        self.service_files = one.service_files | other.service_files
         self._varying_prefixes = (
             *_prefixes_of_varying_names(one.facts, other.facts),
             *_prefixes_of_varying_names(other.facts, one.facts),
@@ -33,6 +35,7 @@ class Baseline:
         bodies = bodies_by_name(one.marks), bodies_by_name(other.marks)
         """How many calls of each name ran their body, where the clean runs agree."""
         self.bodies = {name: count for name, count in bodies[0].items() if bodies[1][name] == count}
+        self.bodies.pop(OUTPUT, None)  # A task may read it until the service has said something.
         self.calls = len({mark.call for mark in one.marks if mark.kind == "kept"})
         met_again = _boundaries(other.marks)
         self.boundaries = [b for b in _boundaries(one.marks) if b in met_again]
@@ -49,12 +52,14 @@ class Baseline:
         ]
         if self._least != self._most:
             world.append("how many entries the world has, within what the clean runs made")
-        return sorted(self._varying_facts) + sorted(world)
+        services = [f"{name}, which a service writes" for name in self.service_files]
+        return sorted(self._varying_facts - self.service_files) + sorted(services) + sorted(world)
 
     def differences(self, facts: Facts) -> list[tuple[str, str | None, str | None]]:
         """Return each differing fact's name, its value in the clean runs, and its value here."""
         found_names = {name for name in facts if not name.startswith(self._varying_prefixes)}
-        names = sorted((self._facts.keys() | found_names) - self._varying_facts)
+        ignored = self._varying_facts | self.service_files
+        names = sorted((self._facts.keys() | found_names) - ignored)
         pairs = ((name, self._facts.get(name), facts.get(name)) for name in names)
         return [(name, clean, found) for name, clean, found in pairs if clean != found]
 
@@ -94,7 +99,7 @@ def _boundaries(marks: list[Mark]) -> dict[str, None]:
     for mark in marks:
         if mark.kind == "began" and mark.call in changes:
             found[changes[mark.call]] = None
-        elif mark.kind in ("before", "after-intent", "after-body", "after-commit"):
+        elif mark.kind in ("before", "after-intent", "after-body", "frozen", "after-commit"):
             found[mark.detail] = None
     return found
 

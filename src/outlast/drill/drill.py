@@ -77,9 +77,9 @@ def _scenarios(plan: Plan) -> list[str]:
 def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
     """Make the store that every run starts from, and read the answers in the recording."""
     # Whatever OUTLAST_BLOBS says: a scratch store must leave nothing in the user's bucket.
-    connect = partial(sync.connect, blobs="", workdir=top / "work")
+    connect = partial(sync.connect, blobs="", workdir=top / "work", sandbox=plan.sandbox)
     with connect(top / "template") as client:
-        run = client.start(job, id=RUN, source=plan.source)
+        run = client.start(job, id=RUN, source=plan.source, image=plan.image, ram=plan.ram)
         for name, value in plan.signals:
             run.signal(name, value)
     answers = Answers()

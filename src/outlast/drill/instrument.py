@@ -1,6 +1,7 @@
 """Sits inside a drilled worker: traces its calls, gives canned answers, and stops at a boundary."""
 
 import threading
+import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Collection
@@ -10,6 +11,7 @@ from weakref import WeakKeyDictionary
 from outlast.drill.canned import CLOCK, Answers, Position
 from outlast.drill.files import FileWatch
 from outlast.drill.plan import RUN, Plan
+from outlast.drill.service_files import START
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.context import spend
 from outlast.runtime.concurrency.waiting import Unwind
@@ -21,6 +23,9 @@ from outlast.state.data import thaw
 from outlast.state.entries import Failure, Result, call_id, snapshot_of
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
+
+STARTING_S = 0.25
+"""How long a new service has the files to itself, so that its first writes show as its own."""
 
 
 class Instrument(Probe):
@@ -67,6 +72,8 @@ class Instrument(Probe):
         if point == "after-body" and (ended := self._ended.pop(_identity(call), None)):
             ended.set()
             self._pass(call, "first-change")  # If it was too quick to be caught before.
+        if point == "after-body" and call.definition.name == START:
+            time.sleep(STARTING_S)
         self._pass(call, point)
 
     def _pass(self, call: Caller, point: str) -> None:

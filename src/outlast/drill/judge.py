@@ -15,6 +15,10 @@ STATE_OUTSIDE = (
     "sets, or a file outside the workspace. Return it from the step, or write it under "
     "outlast.workspace()."
 )
+SERVICE_MEMORY = (
+    "A service was restarted from its command, without what it had in memory. Have it keep its "
+    "state in files, or save its memory: --sandbox gvisor --image IMAGE --ram call"
+)
 STAND_IN = "If the file only stands in for a service, have the world create it or list it."
 UNSTABLE_ARGUMENTS = (
     "A call's arguments differ on replay: they hold a clock, a random value, a global or a model's "
@@ -69,6 +73,8 @@ class Judge:
         if outcome.status == "done" and not outcome.asked:
             self._check_omissions(upgraded)
             self._check_facts()
+        if outcome.restarted_a_service and STATE_OUTSIDE in self._advice:
+            self._advice = {SERVICE_MEMORY: None} | self._advice
 
     @property
     def verdict(self) -> Literal["resumed", "asked", "failed"]:
@@ -138,7 +144,12 @@ class Judge:
             self._problem(f"Missing from the world{_times(times)}: {_brief(item)}", *advice)
 
     def _check_facts(self) -> None:
-        differences = self._baseline.differences(self._outcome.facts)
+        differences = []
+        for name, clean, found in self._baseline.differences(self._outcome.facts):
+            if name in self._outcome.service_files:
+                self.notes.append(f"Ignored: {name}, which a service wrote.")
+            else:
+                differences.append((name, clean, found))
         for name, clean, found in differences[:MAX_DIFFERENCES]:
             text = f"{name} is {_brief(found)}, and was {_brief(clean)} in the clean run."
             self._problem(text, *self._advice or [STATE_OUTSIDE])

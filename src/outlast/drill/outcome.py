@@ -9,10 +9,11 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from outlast.drill.plan import RUN
+from outlast.drill.service_files import written_by_services
 from outlast.drill.trace import Mark
 from outlast.runtime.requests.reports import history_at, report_on
 from outlast.state.data import as_json, thaw
-from outlast.state.entries import ErrorSummary, Failure, Result
+from outlast.state.entries import ErrorSummary, Failure, Result, ServiceChanged
 from outlast.state.history import History
 from outlast.state.questions import WARNING
 from outlast.store.rows import RunRow
@@ -35,6 +36,9 @@ class Outcome:
     """The run parked in doubt, or its task was told that a call may or may not have happened."""
     facts: Facts = field(default_factory=dict)
     """The result, the `values` and the files, of the run and of each descendant."""
+    service_files: set[str] = field(default_factory=set)
+    """The names of the facts about files that services write of their own accord."""
+    restarted_a_service: bool = False
     world: list[Facts] = field(default_factory=list)
     rewordings: list[str] = field(default_factory=list)
     """Each run's latest warning that an answer went to other words than a person was asked."""
@@ -56,6 +60,11 @@ class Outcome:
                 self.rewordings.append(thaw(warning.value))
             prefix = "" if run.id == RUN else f"child {run.id.removeprefix(f'{RUN}/')}: "
             self.facts |= {prefix + name: fact for name, fact in _facts(store, run, history)}
+            self.service_files |= {prefix + _file(path) for path in written_by_services(store, run)}
+            self.restarted_a_service |= any(
+                isinstance(entry, ServiceChanged) and entry.change == "restarted"
+                for entry in history.entries
+            )
 
 
 def world_facts(items: Iterable[Any]) -> list[Facts]:
@@ -91,7 +100,11 @@ def _facts(store: Store, run: RunRow, history: History) -> Iterator[tuple[str, s
         content = (
             f"{kind} of {entry.size} bytes, {entry.content.hex()[:12]}" if entry else "deleted"
         )
-        yield f"file {display_path(path)}", content
+        yield _file(path), content
+
+
+def _file(path: bytes) -> str:
+    return f"file {display_path(path)}"
 
 
 def _with_type(history: History, why: str) -> str:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.settings import Place
+from outlast.state.sandbox import Ram
 
 RUN = "drill"
 """The run's ID, in every scratch store."""
@@ -43,6 +45,8 @@ class Plan:
     seed: int = 0
     strict: bool = False
     sandbox: str | None = None
+    image: Place | None = None
+    ram: Ram | None = None
     repeat: Callable[[str, str], str] = field(default=lambda scenario, boundary: "")
     """Given a scenario and a boundary, says how to run just that trial again."""
 

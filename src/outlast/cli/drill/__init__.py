@@ -77,6 +77,10 @@ def drill(
     ] = None,
     junit: Annotated[str | None, text_flag("--junit", "FILE", "Write JUnit XML.")] = None,
     sandbox: Sandbox = None,
+    image: Annotated[str | None, text_flag("--image", "IMAGE", "Each trial's own root.")] = None,
+    ram: Annotated[
+        str | None, text_flag("--ram", "WHEN", "Save the services' memory: pause or call.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Stop a task at every boundary, and check that it recovers."""
@@ -88,6 +92,7 @@ def drill(
     common: Flags = [("--input", input), ("--source", source), ("--world", world)]
     common += [*(("--canned", name) for name in canned or ()), ("--recording", recording)]
     common += [*(("--signal", text) for text in signals or ()), ("--sandbox", sandbox)]
+    common += [("--image", image), ("--ram", ram)]
     own = {"deploy": ("--upgrade", upgrade), CUSTOM: ("--stop", stop)}
     _refuse_empty([*common, *own.values(), ("--report", report), ("--junit", junit)])
     # Checked now, or only the first worker would find the settings wrong.
@@ -106,6 +111,8 @@ def drill(
         "seed": seed,
         "strict": strict,
         "sandbox": sandbox,
+        "image": image,
+        "ram": ram,
         "repeat": _repeat_command(target, [*common, ("--seed", str(seed))], own, strict),
     }
     found = _load_and_drill(target, upgrade, world, options)

@@ -57,7 +57,7 @@ from outlast.store.rows import AttachedWrite
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-Point = Literal["before", "after-intent", "after-body", "after-commit"]
+Point = Literal["before", "after-intent", "after-body", "frozen", "after-commit"]
 
 current_scope = contextvars.ContextVar[tuple[str, ...]]("outlast_scope", default=())
 
@@ -506,12 +506,18 @@ class Execution:
     def _capture_files(self, action: do.CaptureFiles) -> None:
         call: Caller = action.call
 
+        def capture() -> tuple[CapturedFiles, list[Staged]]:
+            files = self.files.capture()
+            if self.probe and self.files.sandboxes.services.alive():
+                self._reach(call, "frozen")
+            return files
+
         def captured(capture: tuple[CapturedFiles, list[Staged]]) -> None:
             files, staged = capture
             attachments = Attachments(staged, call.body.writes if call.body else ())
             self.scheduler.files_captured(call, files, attachments)
 
-        self._start_job(call, self.files.capture, captured)
+        self._start_job(call, capture, captured)
 
     def _close_files(self, action: do.CloseFiles) -> None:
         self._start_job(action.call, partial(self.files.end_call, action.changes))
