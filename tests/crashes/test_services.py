@@ -91,3 +91,21 @@ def test_a_process_with_200_mb_and_an_open_file_goes_on_after_its_machine_is_los
     assert int(after[2]) == 200 << 20
     assert_counts_from_one(numbers := run.files()["numbers"])
     assert int(before[3]) < int(after[3]) <= numbers.count("\n")
+
+
+@pytest.mark.long
+@pytest.mark.stores
+@needs_debian
+def test_gc_between_a_capture_and_its_commit_takes_no_memory_away(world):
+    run = world.start(services.hoards(megabytes=1), image=str(debian_image.ROOT), ram="call")
+    settings = {"sandbox": require("gvisor"), "prepare": services.report_saved_memory}
+    first = world.worker(run, hold_at="memory staged", kill_at="answered 2", **settings)
+    first.wait_at("memory staged")
+    world.client.gc(keep=1)
+    first.release()
+    first.work_until_killed()
+    world.client.gc(keep=1)
+    world.lose_working_copies()
+    before, after = world.worker(run, sandbox="gvisor").result()
+
+    assert (changes(run), after[:3]) == (["restored"], before[:3])

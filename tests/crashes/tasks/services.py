@@ -1,7 +1,7 @@
 import outlast
 from outlast.runtime.execution.files import Files
 from outlast.workspace import WorkingCopy
-from tests.support.outside import reach
+from tests.support.outside import here, reach
 
 # It numbers the lines of a file, going on from the last. Each order gets a line in another.
 CLERK = """
@@ -17,8 +17,8 @@ ONE_MORE_TICK = 'was=$(cat ticks); while [ "$(cat ticks)" = "$was" ]; do sleep 0
 
 # All that it knows is in its memory: the dictionary, the count, and the offset in its file.
 HOARDER = """
-import hashlib, itertools, os, time
-hoard = {key: os.urandom(4096) for key in range(200 * 256)}
+import hashlib, itertools, os, sys, time
+hoard = {key: os.urandom(4096) for key in range(int(sys.argv[1]) * 256)}
 with open("numbers", "wb", buffering=0) as numbers:
     for count in itertools.count(1):
         numbers.write(b"%d\\n" % count)
@@ -73,6 +73,19 @@ def report_freezes():
     WorkingCopy.capture, Files._committed = capturing, thawing
 
 
+def report_saved_memory():
+    """Adds a point at which the first answer's memory is staged, and not yet committed."""
+    capture = Files.capture
+
+    def capturing(files):
+        captured = capture(files)
+        if here.trace.count("answered 1"):
+            reach("memory staged")
+        return captured
+
+    Files.capture = capturing
+
+
 @outlast.step(workspace=True)
 async def question(number):
     answer = await outlast.shell(ASK, timeout=60)
@@ -81,8 +94,8 @@ async def question(number):
 
 
 @outlast.task
-async def hoards():
+async def hoards(megabytes=200):
     # A process that comes first, so that a restart would not give the same pid by chance.
     await (await outlast.service("first", "sleep 600")).stop()
-    await outlast.service("hoarder", f"exec python3 - <<'EOF'{HOARDER}EOF")
+    await outlast.service("hoarder", f"exec python3 - {megabytes} <<'EOF'{HOARDER}EOF")
     return [await question(1), await question(2)]
