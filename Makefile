@@ -82,6 +82,7 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
+	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet

@@ -27,6 +27,7 @@ from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected
 from outlast.server.app import make_app
 from outlast.server.guard import Access
+from outlast.server.templates import Templates
 from outlast.state.conversation import Message
 from outlast.state.task_state import LogLine, RunSummary
 
@@ -139,7 +140,7 @@ def verbs():
 def routes():
     probes = Endpoints().routes
     yield from (f"GET {path}" for path in sorted(probes))
-    guard = make_app(None, {}, Access("a-test-token", None, "127.0.0.1", ()), probes)
+    guard = make_app(None, {}, Templates(), Access("a-test-token", None, "127.0.0.1", ()), probes)
     document = guard._app.openapi()
     for path, operations in sorted(document["paths"].items()):
         for method, operation in sorted(operations.items()):

@@ -359,3 +359,9 @@ def test_the_openai_agent_asks_before_it_refunds(page, model):
     model.script = calling("refund", order="A17")
     calls = finish_call(settle)
     assert calls.index("approval") < calls.index("refund")
+
+
+@needs_sandbox
+@runs("docs/sandbox.md")
+def test_a_command_reaches_the_pages_service(page):
+    assert '"GET / HTTP/1.1" 200' in outlast.run(page.execute().preview())

@@ -11,6 +11,7 @@ from outlast.runtime.settings import Settings
 from outlast.server.app import make_app
 from outlast.server.dependencies import READS_AT_ONCE
 from outlast.server.guard import Access
+from outlast.server.templates import Templates
 
 
 @outlast.task
@@ -35,7 +36,9 @@ def test_a_burst_of_reads_keeps_few_threads_busy_and_open_logs_hold_none_up(tmp_
         async with open_service(Settings.load(tmp_path)) as service:
             run = await service.start(never_begun(), "r")
             http = httpx.AsyncClient(
-                transport=httpx.ASGITransport(make_app(service, {}, Access("a-token"), {})),
+                transport=httpx.ASGITransport(
+                    make_app(service, {}, Templates(), Access("a-token"), {})
+                ),
                 base_url="http://localhost/v1/runs/r",
                 headers={"Authorization": "Bearer a-token"},
             )

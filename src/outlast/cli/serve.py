@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
@@ -14,6 +15,7 @@ from outlast.cli import output
 from outlast.cli.options import App, text_flag
 from outlast.cli.worker import Concurrency, run_worker
 from outlast.runtime.settings import Settings
+from outlast.server.templates import Templates
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,8 +43,13 @@ def serve(
     no_worker: Annotated[bool, Option("--no-worker", help="Execute no runs here.")] = False,
     concurrency: Concurrency = None,
     show: Annotated[str | None, text_flag("--show", "RUN", "Print the link to this run.")] = None,
+    template: Annotated[
+        list[str] | None,
+        text_flag("--template", "NAME=IMAGE", "An image that requests may name. May be repeated."),
+    ] = None,
 ) -> None:
     """Serve the HTTP API and the console, with a worker."""
+    templates = Templates(template or ())
     given, read_token = _token_in(TOKEN), _token_in(READ_TOKEN)
     if given and given == read_token:
         raise UsageError(f"{READ_TOKEN} is the same as {TOKEN}, so it could write. Change one.")
@@ -53,6 +60,7 @@ def serve(
         from outlast.cli.endpoints import address, bind
         from outlast.runtime.service import defined_tasks
         from outlast.runtime.service.endpoints import Endpoints
+        from outlast.server.app import make_app
         from outlast.server.guard import Access
         from outlast.server.serving import serving
 
@@ -60,7 +68,8 @@ def serve(
         tasks, endpoints = {task.name: task for task in defined_tasks()}, Endpoints()
         access = Access(token, read_token, host, names or ())
         probes = endpoints.without_worker() if no_worker else endpoints.routes
-        with bind(host, port) as listener, serving(settings, listener, tasks, access, probes):
+        app = partial(make_app, tasks=tasks, templates=templates, access=access, probes=probes)
+        with bind(host, port) as listener, serving(settings, listener, app):
             url = f"http://{address(_reachable(host), listener.getsockname()[1])}/"
             output.tell(_link(url, show, None if given else token))
             yield endpoints

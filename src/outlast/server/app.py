@@ -20,6 +20,7 @@ from outlast.server.bodies import Refusal
 from outlast.server.dependencies import READS_AT_ONCE
 from outlast.server.guard import Access, Guard
 from outlast.server.replies import add_error_handlers
+from outlast.server.templates import Templates
 
 CONSOLE = Path(__file__).with_name("console")
 ROUTERS = control_routes.signals, control_routes.router, read_routes.streams, read_routes.router
@@ -29,7 +30,11 @@ Probes = Mapping[str, Callable[[], Reply]]
 
 
 def make_app(
-    service: Service, tasks: Mapping[str, Task[..., Any]], access: Access, probes: Probes
+    service: Service,
+    tasks: Mapping[str, Task[..., Any]],
+    templates: Templates,
+    access: Access,
+    probes: Probes,
 ) -> ASGIApp:
     """Builds the app. `tasks` may be started over HTTP; `probes` serve health and metrics."""
     app = FastAPI(
@@ -41,7 +46,7 @@ def make_app(
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.service, app.state.tasks = service, tasks
+    app.state.service, app.state.tasks, app.state.templates = service, tasks, templates
     app.state.read_slots = asyncio.Semaphore(READS_AT_ONCE)
     add_error_handlers(app)
     for router in ROUTERS:

@@ -1,7 +1,7 @@
 """The request bodies, and the response bodies that only the HTTP API has."""
 
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat
 
@@ -27,6 +27,8 @@ class Start(Limits):
     input: dict[str, Any] = Field({}, description="The task's keyword arguments.")
     goal: str | None = None
     constraints: list[str] = []
+    image: str | None = Field(None, description="A name that the server was given with --template.")
+    ram: Literal["pause", "call"] | None = None
 
 
 class Resume(Limits):

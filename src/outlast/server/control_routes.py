@@ -34,6 +34,8 @@ async def start(request: Request, service: CurrentService, body: bodies.Start) -
         constraints=body.constraints,
         budget=body.budget,
         deadline=body.deadline,
+        image=None if body.image is None else request.app.state.templates.image(body.image),
+        ram=body.ram,
     )
     return await _summary(run)
 

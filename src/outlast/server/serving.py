@@ -3,17 +3,15 @@
 import asyncio
 import socket
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
-from outlast.runtime.service import Task, open_service
+from outlast.runtime.service import Service, open_service
 from outlast.runtime.settings import Settings
-from outlast.server.app import Probes, make_app
-from outlast.server.guard import Access
 
 SHUTDOWN_GRACE_S = 0.5
 """How long a request may go on once the server is to stop."""
@@ -32,11 +30,7 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(
-    settings: Settings,
-    listener: socket.socket,
-    tasks: Mapping[str, Task[..., Any]],
-    access: Access,
-    probes: Probes,
+    settings: Settings, listener: socket.socket, make_app: Callable[[Service], ASGIApp]
 ) -> Iterator[None]:
     """Serves HTTP on the socket until the block ends, with its own connection to the store."""
     made = Future[uvicorn.Server]()
@@ -44,7 +38,7 @@ def serving(
     async def serve() -> None:
         async with open_service(settings) as service:
             config = uvicorn.Config(
-                make_app(service, tasks, access, probes),
+                make_app(service),
                 lifespan="off",
                 ws="none",
                 log_config=None,
