@@ -1,7 +1,7 @@
 """The run's workspace as a Deep Agents sandbox."""
 
 import errno
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from deepagents.backends.protocol import (
@@ -13,6 +13,7 @@ from deepagents.backends.protocol import (
     GrepResult,
     WriteResult,
 )
+from pydantic import SecretStr
 
 import outlast
 from outlast.integrations._common import files
@@ -40,8 +41,8 @@ class Workspace(InlineEditSandbox):
         self,
         *,
         timeout: float = 120,
-        network: bool = False,
-        env: Mapping[str, str] | None = None,
+        network: bool | Sequence[str] = False,
+        env: Mapping[str, str | SecretStr] | None = None,
     ) -> None:
         self._timeout, self._network, self._env = timeout, network, env
 
@@ -59,7 +60,7 @@ class Workspace(InlineEditSandbox):
             return ExecuteResponse(limit, exit_code=2)
         seconds = self._timeout if timeout is None else timeout or None  # 0 is no limit
         # The file tools' own commands are inside a workspace step, and need no network.
-        network = self._network and not in_workspace_call(frame)
+        network = False if in_workspace_call(frame) else self._network
         result = await outlast.shell(command, seconds, network, env=self._env)
         note = f"\nThe command was stopped after {seconds} s." if result.timed_out else ""
         truncated = was_cut(result.stdout, result.stderr)

@@ -1,6 +1,6 @@
 """The run's workspace, for the SDK's shell and apply-patch tools."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from agents import (
     ShellResult,
     apply_diff,
 )
+from pydantic import SecretStr
 
 import outlast
 from outlast.integrations._common import files
@@ -27,7 +28,12 @@ class Workspace:
     Each command and each edit is a workspace call. The options are those of `outlast.shell`.
     """
 
-    def __init__(self, *, network: bool = False, env: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        network: bool | Sequence[str] = False,
+        env: Mapping[str, str | SecretStr] | None = None,
+    ) -> None:
         self._network, self._env = network, env
 
     async def __call__(self, request: ShellCommandRequest) -> ShellResult:

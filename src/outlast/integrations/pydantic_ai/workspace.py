@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from pydantic import SecretStr
 from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.workspaces import (
@@ -35,11 +36,11 @@ REF = WorkspaceRef(provider="outlast", id="workspace")
 class OutlastWorkspace(AbstractCapability[Any]):
     """Makes `ctx.workspace` the run's own. Outside a run it supplies no workspace.
 
-    `network` lets commands reach the network, and `env` is the variables that they see.
+    `network` and `env` are as for `outlast.shell`.
     """
 
-    network: bool = False
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    network: bool | Sequence[str] = False
+    env: Mapping[str, str | SecretStr] = field(default_factory=dict, repr=False)
 
     def get_workspace(
         self, ctx: RunContext[Any], *, ref: WorkspaceRef | None
@@ -51,8 +52,8 @@ class OutlastWorkspace(AbstractCapability[Any]):
 class Sandbox:
     """The framework's workspace interface. Each operation is a workspace call of the run."""
 
-    network: bool = False
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    network: bool | Sequence[str] = False
+    env: Mapping[str, str | SecretStr] = field(default_factory=dict, repr=False)
 
     @property
     def ref(self) -> WorkspaceRef:
