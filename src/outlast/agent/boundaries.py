@@ -6,6 +6,7 @@ from pydantic_ai.models import Model
 
 import outlast
 from outlast.agent import messages, prompts
+from outlast.agent.access import Network, check_network
 from outlast.agent.compaction import context_limit
 from outlast.runtime.integration import (
     catch_up,
@@ -15,7 +16,6 @@ from outlast.runtime.integration import (
     read_history,
 )
 from outlast.state.data import as_json, thaw
-from outlast.state.errors import UsageError
 from outlast.state.history import History
 
 _BOUNDARY = "outlast.boundary"
@@ -28,7 +28,7 @@ class Boundary:
     checkpoint: int
     limit: int
     """How many tokens the context may hold."""
-    network: bool
+    network: Network
     rewinds: int
     """How many rewinds the model knows of, once it has read `news`."""
     news: str
@@ -42,7 +42,7 @@ class Boundaries:
     One instance serves a whole execution, through all of its contexts.
     """
 
-    def __init__(self, model: Model, network: bool) -> None:
+    def __init__(self, model: Model, network: Network) -> None:
         self.shown: list[int] = []
         """The checkpoints that the model has been shown, and so may rewind to."""
         self._model, self._network = model, network
@@ -141,22 +141,10 @@ def _checkpoint(history: History) -> int:
     return checkpoint
 
 
-def recorded_network(history: History) -> bool | None:
-    """Whether the run's commands have the network. None until its first turn has settled that."""
+def recorded_network(history: History) -> Network | None:
+    """The network that the run's commands have. None until its first turn has settled that."""
     for call in history.calls.values():
         if call.name == _BOUNDARY and call.result:
-            return bool(as_json(thaw(call.result.value))["network"])
+            network = as_json(thaw(call.result.value))["network"]
+            return network if isinstance(network, list) else bool(network)
     return None
-
-
-def check_network(recorded: bool | None, given: bool) -> None:
-    """Refuses a change of `--network`.
-
-    A command with the network is another call than one without, so replay would diverge.
-    """
-    if recorded not in (None, given):
-        began, change = ("without", "Leave it out") if given else ("with", "Add it")
-        raise UsageError(
-            f"This run began {began} --network, which cannot change. {change}, and run the "
-            "command again: it goes on from where it stopped."
-        )

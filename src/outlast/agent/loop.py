@@ -31,12 +31,17 @@ NAME = "agent"
 
 
 async def run_agent(
-    agent: Agent[Boundaries, str], model: Model, opening: str, boundaries: Boundaries
+    agent: Agent[Boundaries, str],
+    model: Model,
+    instructions: str,
+    opening: str,
+    boundaries: Boundaries,
 ) -> str:
     """Runs the agent to its answer, and compacts the conversation whenever a context is full."""
     prompt, conversation = opening, _Conversation(boundaries)
+    fill_context = partial(_fill_context, agent, instructions)
     try:
-        while not isinstance(outcome := await _fill_context(agent, prompt, conversation), str):
+        while not isinstance(outcome := await fill_context(prompt, conversation), str):
             if not await _worth_a_fresh_context(outcome, conversation):
                 # With no cause, the failed request stays on record, and a resume gets past it.
                 raise as_model_failure(outcome)
@@ -50,11 +55,12 @@ async def run_agent(
 
 
 async def _fill_context(
-    agent: Agent[Boundaries, str], prompt: str, conversation: "_Conversation"
+    agent: Agent[Boundaries, str], instructions: str, prompt: str, conversation: "_Conversation"
 ) -> str | AgentRunError:
     """Runs the agent in one context. Returns its answer, or an error that a fresh one may cure."""
     run = partial(
         agent.run,
+        instructions=instructions,
         deps=conversation.boundaries,
         usage_limits=UsageLimits(request_limit=None),
         capabilities=[ProcessHistory[Boundaries](conversation.before_request)],

@@ -1,15 +1,13 @@
 """The agent's shell tool. Its docstring is written for the model."""
 
-import os
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 from pydantic import Field
 from pydantic_ai import Tool, ToolFailed
 
 import outlast
+from outlast.agent.access import Network, Variables
 from outlast.agent.text import shorten
-from outlast.state.errors import UsageError
 
 _LONGEST_STREAM = 12_000
 _INTERRUPTED = (
@@ -18,11 +16,8 @@ _INTERRUPTED = (
 )
 
 
-def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
-    """Makes the shell tool. `env` names the variables that its commands may see."""
-    if unset := [name for name in env if name not in os.environ]:
-        raise UsageError(f"The variable {unset[0]} is not set. Export it, or leave out its --env.")
-    variables = {name: os.environ[name] for name in env}
+def shell_tool(network: Network, env: Variables) -> Tool[Any]:
+    """Makes the shell tool."""
 
     async def shell(command: str, timeout: Annotated[int, Field(gt=0, le=86_400)] = 600) -> str:
         """Run a shell command in the workspace, and get its exit code and output.
@@ -37,7 +32,7 @@ def shell_tool(network: bool, env: Sequence[str]) -> Tool[Any]:
         """
         if "\0" in command:
             raise ToolFailed("A command cannot hold a NUL character.")
-        result = await outlast.shell(command, timeout=timeout, network=network, env=variables)
+        result = await outlast.shell(command, timeout=timeout, network=network, env=env)
         if result.interrupted:
             return _INTERRUPTED
         ending = f"exit code {result.exit_code}"

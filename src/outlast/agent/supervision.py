@@ -1,5 +1,6 @@
 """What happens around the agent's calls: progress for people, and tool results for the model."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,14 +22,15 @@ from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations.pydantic_ai.refusals import with_cut_call_refused
 from outlast.state.errors import OutlastError
 
-_OWN_TOOLS = {"shell", "read_file", "write_file", "edit_file", "rewind", "ask_user"}
-_LONGEST_RESULT = 40_000  # above what those return
+_LONGEST_RESULT = 40_000  # above what the agent's own tools return
 _LONGEST_REMARK = 400
 
 
 @dataclass
 class Supervision(AbstractCapability[Any]):
     """Logs the model's remarks, and keeps tools' errors and long results from ending the run."""
+
+    own_tools: Collection[str] = ()
 
     async def after_model_request(
         self,
@@ -62,7 +64,7 @@ class Supervision(AbstractCapability[Any]):
         args: dict[str, Any],
         error: Exception,
     ) -> Any:
-        if call.tool_name in _OWN_TOOLS or isinstance(error, OutlastError):
+        if call.tool_name in self.own_tools or isinstance(error, OutlastError):
             raise error  # a full disk or a damaged store is not for the model to solve
         raise ToolFailed(shorten(f"{type(error).__name__}: {error}", _LONGEST_RESULT)) from error
 

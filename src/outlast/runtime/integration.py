@@ -85,6 +85,7 @@ __all__ = [
     "required_frame",
     "resume_command",
     "rewind",
+    "sandbox_backend",
     "short_hash",
     "store_opener",
     "to_thread",
@@ -322,6 +323,12 @@ def read_history(read: Callable[[History], T]) -> T:
 async def catch_up() -> None:
     """Brings every signal and request that was sent before now into the run's history."""
     await _current().execution.catch_up()
+
+
+def sandbox_backend() -> str:
+    """The back end that this worker runs the run's commands in. Another worker's may differ."""
+    execution = _current().execution
+    return "gvisor" if execution.history.created.sandbox.gvisor else execution.settings.sandbox
 
 
 def resume_command() -> str:
