@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from outlast.cli.running import APPLY_EXACTLY
+from outlast.cli.handing_back import APPLY_EXACTLY
 from outlast.workspace import capture_source, patch
 from tests.sandbox.conftest import Machine
 from tests.support.servers import program

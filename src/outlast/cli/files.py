@@ -26,12 +26,19 @@ def diff(
     a: Annotated[int, Argument(metavar="A", help="From this checkpoint.")] = 0,
     b: Annotated[int | None, Argument(metavar="B", help="To this one, or else the last.")] = None,
     patch: Annotated[bool, Option("--patch", help="The files alone, for git apply.")] = False,
+    bundle: Annotated[bool, Option("--bundle", help="The commits alone, for git fetch.")] = False,
     json: Json = False,
 ) -> None:
     """Show what changed in state and files between two checkpoints."""
     if patch and json:
         raise UsageError("A patch is not JSON. Give only one of --patch and --json.")
-    if patch:
+    if bundle and (patch or json):
+        raise UsageError("Give only one of --bundle, --patch and --json.")
+    if bundle and sys.stdout.isatty():
+        raise UsageError("A bundle is binary. Send it to a file: add > FILE to the command.")
+    if bundle:
+        output.show_bytes(with_run(settings, id, lambda run: run.bundle(a, b)))
+    elif patch:
         _show_patch(with_run(settings, id, lambda run: run.patch(a, b)))
     else:
         found = with_run(settings, id, lambda run: run.diff(a, b))

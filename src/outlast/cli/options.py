@@ -43,7 +43,8 @@ Deadline = Annotated[
     str | None, text_flag("--deadline", "WHEN", "An ISO time, or a duration: 90s, 30m, 1h, 2d.")
 ]
 Sandbox = Annotated[
-    str | None, text_flag("--sandbox", "KIND", "bubblewrap or none. [OUTLAST_SANDBOX; bubblewrap]")
+    str | None,
+    text_flag("--sandbox", "KIND", "bubblewrap, gvisor or none. [OUTLAST_SANDBOX; bubblewrap]"),
 ]
 
 

@@ -1,14 +1,15 @@
 """The `run` and `agent` verbs, which execute a run in the foreground or queue it."""
 
-import shlex
 import sys
-from typing import TYPE_CHECKING, Annotated
+from contextlib import suppress
+from typing import TYPE_CHECKING, Annotated, cast
 
 from typer import Argument, Option
 
 from outlast.cli import output
 from outlast.cli.connection import with_run
 from outlast.cli.formatting import report_status
+from outlast.cli.handing_back import how_to_apply, how_to_fetch
 from outlast.cli.options import (
     Budget,
     Deadline,
@@ -21,27 +22,27 @@ from outlast.cli.options import (
     text_flag,
 )
 from outlast.runtime.settings import Settings
-from outlast.state.errors import RunNotFound, UsageError
+from outlast.state.errors import OutlastError, RunNotFound, UsageError
 from outlast.state.json_text import as_json_text
 
 if TYPE_CHECKING:
     from outlast.runtime.service import Options, RunService
     from outlast.state.history import History
-
-APPLY_EXACTLY = (
-    "--git-dir=/dev/null -c core.autocrlf=false -c core.attributesFile= apply --whitespace=nowarn"
-)
-"""Has git apply a patch to the bytes on disk, which are what the patch compares.
-
-In a repository git would first convert each file by its attributes, would expect its own hash, and
-in a subdirectory would skip every file in silence. The rest turns off the user's own conversions.
-"""
+    from outlast.state.sandbox import Ram
 
 Id = Annotated[str, text_flag("--id", "RUN", "The run's ID: any ordinary text.")]
 Source = Annotated[
     str | None, text_flag("--source", "DIR", "Copied into the workspace once, at creation.")
 ]
 WithIgnored = Annotated[bool, Option("--with-ignored", help="Also copy what git ignores there.")]
+Image = Annotated[
+    str | None,
+    text_flag("--image", "IMAGE", "The run's own root: python:3.12, a directory or a tar file."),
+]
+SaveRam = Annotated[
+    str | None,
+    text_flag("--ram", "WHEN", "Save services' memory at each pause or call. Needs gvisor."),
+]
 Constraints = Annotated[
     list[str] | None,
     text_flag("--constraint", "TEXT", "A rule that always holds. May be repeated."),
@@ -56,6 +57,8 @@ def run(
     input: Input = None,
     source: Source = None,
     with_ignored: WithIgnored = False,
+    image: Image = None,
+    ram: SaveRam = None,
     goal: Annotated[str | None, text_flag("--goal", "TEXT", "What the run is for.")] = None,
     constraints: Constraints = None,
     budget: Budget = None,
@@ -68,7 +71,7 @@ def run(
     from outlast.cli.loading import load_task
 
     arguments = None if input is None else keyword_arguments(input)
-    options = _options(source, with_ignored, goal, constraints, budget, deadline)
+    options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
     with output.stdout_to_stderr():
         foreground = ForegroundRun(settings, id, load_task(target), arguments, options)
         outcome = foreground.queue() if detach else foreground.execute()
@@ -90,10 +93,16 @@ def agent(
     ] = None,
     source: Source = None,
     with_ignored: WithIgnored = False,
+    image: Image = None,
+    ram: SaveRam = None,
     network: Annotated[bool, Option("--network", help="Let commands reach the network.")] = False,
+    allow_net: Annotated[
+        list[str] | None,
+        text_flag("--allow-net", "HOST", "Let commands reach only this host. May be repeated."),
+    ] = None,
     env: Annotated[
         list[str] | None,
-        text_flag("--env", "NAME", "A variable that commands see. May be repeated."),
+        text_flag("--env", "NAME", "A variable for commands, masked in output. May be repeated."),
     ] = None,
     constraints: Constraints = None,
     budget: Budget = None,
@@ -102,13 +111,14 @@ def agent(
     json: Json = False,
 ) -> None:
     """Run or resume the built-in coding agent."""
-    options = _options(source, with_ignored, goal, constraints, budget, deadline)
+    options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
+    hosts = _network(settings, network, allow_net)
     history = _check_agent(settings, id, goal, env or [])
 
     from outlast.agent.coding import agent_for_command
     from outlast.cli.foreground.run import ForegroundRun
 
-    task = agent_for_command(model, network, env, history)
+    task = agent_for_command(model, hosts, env, history)
     foreground = ForegroundRun(
         settings, id, task, None if goal is None else {"goal": goal}, options
     )
@@ -117,15 +127,18 @@ def agent(
         return
     answer = foreground.execute()
     output.show(answer if sys.stdout.isatty() and not json else as_json_text(answer))
-    output.tell(_how_to_apply(settings, id, source))
+    output.tell(how_to_apply(settings, id, source))
+    with suppress(OutlastError):  # The run has succeeded, even if its first files are pruned.
+        if with_run(settings, id, lambda run: run.has_committed()):
+            output.tell(how_to_fetch(settings, id, source))
 
 
-def _how_to_apply(settings: Settings, id: str, source: str | None) -> str:
-    diff = f"outlast diff {shlex.quote(id)} --patch{settings.flags}"
-    directory = [] if source in (None, ".") else ["-C", str(source)]
-    apply = f"{shlex.join(['git', *directory])} {APPLY_EXACTLY}"
-    where = " in the source directory" if source is None else ""
-    return f"See its changes: {diff}\nApply them{where}: {diff} | {apply}"
+def _network(settings: Settings, everywhere: bool, hosts: list[str] | None) -> bool | list[str]:
+    if everywhere and hosts:
+        raise UsageError("--network allows every host. Give either that or --allow-net.")
+    if hosts and settings.sandbox == "none":
+        raise UsageError("--allow-net needs a sandbox. Repeat the command without --sandbox none.")
+    return hosts or everywhere
 
 
 def _check_agent(settings: Settings, id: str, goal: str | None, env: list[str]) -> "History | None":
@@ -149,6 +162,8 @@ async def _history_of(run: "RunService") -> "History":
 def _options(
     source: str | None,
     with_ignored: bool,
+    image: str | None,
+    ram: str | None,
     goal: str | None,
     constraints: list[str] | None,
     budget: list[str] | None,
@@ -159,6 +174,8 @@ def _options(
     return {
         "source": source,
         "with_ignored": with_ignored,
+        "image": image,
+        "ram": cast("Ram | None", ram),  # Creating the run checks it.
         "goal": goal,
         "constraints": constraints,
         "budget": parse_budget(budget),

@@ -97,6 +97,12 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
         "workspace",
         files.snapshot and f"{count(files.files, 'file')}, {count(files.bytes, 'byte')}",
     )
+    yield "sandbox", state.sandbox
+    yield "image", state.image
+    yield "ram", state.ram
+    for service in state.services:
+        port = f" on port {service.port}" if service.port else ""
+        yield "service", f"{service.name}{port}: {brief(service.command)}"
     yield "spent", _spending(state.budget)
     yield "deadline", state.deadline and local_time(state.deadline)
     yield "wakes", state.wake_at and local_time(state.wake_at)

@@ -1,6 +1,7 @@
 """Prints a run's progress on stderr, from its log."""
 
 import asyncio
+import logging
 import math
 import shlex
 import threading
@@ -11,6 +12,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from outlast._text import brief, count, local_time
+from outlast.cli.foreground.command_output import OutputLines
 from outlast.cli.foreground.prompts import Prompter
 from outlast.cli.output import tell
 from outlast.runtime.service import RunRow, RunService, Service
@@ -19,6 +21,7 @@ from outlast.state.entries import Status, WaitFor, call_id
 from outlast.state.errors import StoreError
 from outlast.state.json_text import as_json_text
 from outlast.state.report import moment
+from outlast.state.sandbox import OUTPUT
 from outlast.state.task_state import LogLine
 
 POLL_S = 0.1
@@ -27,6 +30,8 @@ SLOW = timedelta(seconds=1)
 """A call that has run for this long is shown before it ends."""
 BURST, LINES_PER_S = 30, 1
 """Routine lines beyond this allowance are counted, not shown."""
+OUTPUT_LINES = 20
+"""Of the output that a command gives at once, the lines before these last are only counted."""
 CHILDREN_S = 5.0
 """The least time between two lines about children."""
 
@@ -43,12 +48,18 @@ def showing_progress(service: Service, run: RunService, row: RunRow) -> Iterator
     """Shows progress and prompts during the block, from a thread: a step may block the loop."""
     follower = _LogFollower(service, run, row)
     thread = threading.Thread(target=lambda: asyncio.run(follower.follow()), daemon=True)
+
+    def is_not_in_progress(record: logging.LogRecord) -> bool:
+        return getattr(record, "in_log_of", None) != run.id
+
+    logging.getLogger("outlast").addFilter(is_not_in_progress)
     thread.start()
     try:
         yield
     finally:
         follower.stopped.set()
         thread.join()
+        logging.getLogger("outlast").removeFilter(is_not_in_progress)
 
 
 class _LogFollower:
@@ -116,6 +127,7 @@ class Progress:
         self._awaits_first_action = False
         self._allowance, self._allowance_at = float(BURST), time.monotonic()
         self._left_out = 0
+        self._output = OutputLines()
 
     def remember_open_calls(self, earlier: Iterable[Call]) -> None:
         """Learns the labels and waits of calls that began before the log is followed."""
@@ -129,6 +141,15 @@ class Progress:
 
     def read(self, line: LogLine) -> None:
         """Prints whatever the next log line calls for."""
+        match line.value:
+            case {"stream": str(stream), "text": str(text)} if line.name == OUTPUT:
+                self.show_running_calls(longer_than=timedelta.min)  # Says whose output it is.
+                self._tell_output(self._output.add(stream, text))
+            case _:
+                self._tell_output(self._output.finish())
+                self._read_event(line)
+
+    def _read_event(self, line: LogLine) -> None:
         if line.emitted:
             self._tell_rate_limited("", f"{line.name}: {brief(as_json_text(line.value))}")
         elif line.call and (line.call in self._queries or line.value.get("role") == "query"):
@@ -139,6 +160,10 @@ class Progress:
             self._read_call(line.call, line)
         elif line.name in ("began", "resumed"):
             self._read_beginning(line)
+        elif line.name == "run.service":
+            first, _, last_words = line.value["message"].partition("\n")
+            self._tell(f"{'!':>6}  {first}")
+            self._tell_output(OutputLines().add("", f"{last_words}\n"))
         elif line.name == "run.half_done":
             command = f"outlast files {shlex.quote(self._id)} DIR --half-done{self._flags}"
             self._tell_rate_limited(
@@ -225,6 +250,12 @@ class Progress:
         else:
             self._allowance -= 1
             self._tell(f"{mark:>6}  {text}")
+
+    def _tell_output(self, lines: list[str]) -> None:
+        """Prints behind a bar, so that no command's output can pass for a progress line."""
+        self._left_out += len(lines[:-OUTPUT_LINES])
+        for line in lines[-OUTPUT_LINES:]:
+            self._tell(f"{'|':>6}  {line}")
 
     def _tell(self, text: str) -> None:
         if self._left_out:

@@ -59,6 +59,7 @@ class ForegroundRun:
         else:
             await service.start_task(self.task, self.input, self.id)
         await self._warn_of_ignored_limits(run)
+        await self._warn_of_ignored_sandbox(run)
         if await run.update_task_settings(self.task) and await run.is_held():
             tell(f"Run {self.id!r} is on a worker. The new settings apply once it resumes.")
         return run
@@ -76,6 +77,17 @@ class ForegroundRun:
             tell(
                 f"--budget and --deadline apply only when a run is created, so {self.id!r} keeps "
                 f"its own. To change them: {report.command('resume', *flags)}"
+            )
+
+    async def _warn_of_ignored_sandbox(self, run: RunService) -> None:
+        image, ram = self.options.get("image"), self.options.get("ram")
+        if image is None and ram is None:
+            return
+        own = (await run.report(await run.row())).history.created.sandbox
+        if image not in (None, own.image) or ram not in (None, own.ram):
+            tell(
+                f"--image and --ram apply only when a run is created, so {self.id!r} keeps its "
+                "own. To use them, give a new --id."
             )
 
     async def _execute(self, service: Service) -> Any:

@@ -176,7 +176,9 @@ class Sandboxes:
     def _say(self, name: str, change: Any, message: str) -> None:
         self._journal.append(ServiceChanged(name=name, change=change, message=message))
         level = logging.WARNING if change in ("exited", "unsaved") else logging.INFO
-        log.log(level, "Run %r: %s", self._journal.lease.run.id, message)
+        id = self._journal.lease.run.id
+        # `in_log_of` lets whoever prints that run's log leave out this second copy.
+        log.log(level, "Run %r: %s", id, message, extra={"in_log_of": id})
 
 
 def _secrets_from_worker(spec: ServiceSpec) -> dict[str, SecretStr]:

@@ -20,6 +20,7 @@ from outlast.state.task_state import RunSummary, TaskState
 from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow
 from outlast.workspace.browse import ListedFile, content, listing
+from outlast.workspace.bundle import bundle, head_moved
 
 T = TypeVar("T")
 
@@ -56,6 +57,20 @@ class RunService(Handle[Any]):
     async def state(self, at: int | None = None, *, outputs: bool = True) -> TaskState:
         """The task state. Leaving out the `outputs` spares decoding every result."""
         return await self._view.state(at, outputs=outputs)
+
+    async def bundle(self, a: int = 0, b: int | None = None) -> bytes:
+        """The commits that the workspace's repository gained between checkpoints, for git fetch."""
+        return await self._compare(bundle, a, b)
+
+    async def has_committed(self) -> bool:
+        """Whether the workspace has another commit checked out than it began with."""
+        return await self._compare(head_moved, 0, None)
+
+    async def _compare(
+        self, read: Callable[[Blobs, Snapshot | None, Snapshot | None], T], a: int, b: int | None
+    ) -> T:
+        ends = (await self._view.history(a)).snapshot, (await self._view.history(b)).snapshot
+        return await self._view.read_files(partial(read, self._store.blobs, *ends), *ends)
 
     async def timeline(self, before: int, limit: int) -> Timeline:
         """What the console draws: the last `limit` rows before a `seq`, and the run's state."""
