@@ -51,6 +51,21 @@ def test_a_services_writes_are_neither_lost_nor_repeated_by_a_kill(world, point,
     assert_goes_on_from_its_checkpoint(world, run)
 
 
+def test_a_service_writes_nothing_from_a_capture_until_it_is_durable(world):
+    run = world.start(services.orders())
+    worker = world.worker(
+        run, hold_at="captured 4", kill_at="durable 4", prepare=services.report_freezes
+    )
+    worker.wait_at("captured 4")
+    world.worker(
+        world.start(services.orders(), id="slow"), workdir=world.directory / "own"
+    ).result()
+    worker.release()  # That other run gave this one's service ample time to write.
+    worker.work_until_killed()
+
+    assert [path.read_text() for path in world.in_working_copies("ticks")] == [run.files()["ticks"]]
+
+
 @pytest.mark.long
 @pytest.mark.stores
 @pytest.mark.parametrize("sandbox", ["bubblewrap", "gvisor", "none"])
