@@ -1,5 +1,7 @@
 """Memory through pauses, rollbacks and upkeep. tests/crashes has it through kills."""
 
+import itertools
+import threading
 from contextlib import suppress
 
 import pytest
@@ -8,6 +10,9 @@ from pydantic import SecretStr
 import outlast
 from outlast.runtime.execution import sandboxes
 from outlast.sandbox.gvisor import GVisor
+from outlast.sandbox.memory_images import MemoryImages
+from outlast.state.errors import StoreAway
+from outlast.store.store import Store
 from tests.support.sandboxes import make_tiny_root, require
 
 pytestmark = pytest.mark.long
@@ -86,6 +91,29 @@ def test_a_failed_save_fails_no_call_and_leaves_no_older_memory_in_force(fleet, 
 
     assert run.result() == [1, 2, 1]
     assert "memory was not saved" in messages(run)[0]
+
+
+@pytest.mark.parametrize(
+    ("owner", "method"),
+    [(Store, "_commit"), (Store, "has_snapshot"), (MemoryImages, "stage"), (MemoryImages, "write")],
+)
+def test_an_outage_of_the_store_costs_no_memory(fleet, image, monkeypatch, owner, method):
+    works, fails = getattr(owner, method), itertools.cycle([False, True, False])
+    if method != "_commit":
+        next(fails)
+
+    def flaky(*args):
+        if threading.current_thread() is not threading.main_thread() and next(fails):
+            raise StoreAway("The store is away.")
+        return works(*args)
+
+    run = fleet.queue(counts_around_a_wait(), image=image, ram="call")
+    monkeypatch.setattr(owner, method, flaky)
+    fleet.work(counts_around_a_wait)
+    fleet.until(run, "waiting")
+    run.signal("go")
+
+    assert run.result() == [1, 2, 3]
 
 
 def test_the_secrets_of_a_service_that_a_step_started_stay_masked(here, image, monkeypatch):
