@@ -19,7 +19,7 @@ def commands(page):
         text = re.sub(r"\\\n|\n +(?=--)", " ", block.text)
         for line in COMMAND.findall(text):
             words = shlex.split(line, comments=True)
-            yield words[: next((n for n, w in enumerate(words) if w in ("|", "&")), None)]
+            yield words[: next((n for n, w in enumerate(words) if w in ("|", "&", ">")), None)]
 
 
 @pytest.fixture(scope="module")
