@@ -16,7 +16,8 @@ class Templates:
         for flag in flags:
             if not (found := TEMPLATE.fullmatch(flag)) or found[1] in self.images:
                 raise UsageError(
-                    f"--template takes a new name and an image, such as base=python:3.12, not {flag!r}."
+                    "--template takes a new name and an image, such as base=python:3.12, "
+                    f"not {flag!r}."
                 )
             self.images[found[1]] = found[2]
 
