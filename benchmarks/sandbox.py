@@ -174,7 +174,7 @@ class Zeros(http.server.BaseHTTPRequestHandler):
 
 @outlast.task
 async def download(host: str) -> float:
-    ask = rf"exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}; "
+    ask = r"exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; "
     ask += rf"printf 'GET http://{host}/ HTTP/1.0\n\n' >&3"
     await outlast.shell("true")
     began = time.perf_counter()

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")
 SHARED_MAP = re.compile(rb"s \w+ \w+:\w+ (\d+) +(/.*)")
+WRITABLE_MAP = re.compile(b"w." + SHARED_MAP.pattern)
 READ_WRITE = stat.S_IRUSR | stat.S_IWUSR
 DELETED = b" (deleted)"
 
@@ -39,7 +40,16 @@ def all_processes() -> set[int]:
 
 def shared_maps(pid: int) -> list[OpenFile]:
     """Return the files that a process has mapped as shared memory."""
-    found = SHARED_MAP.findall(read(pid, "maps"))
+    return _mapped(SHARED_MAP, pid)
+
+
+def writable_maps(pid: int) -> list[OpenFile]:
+    """Like `shared_maps`, for those that the process may write through."""
+    return _mapped(WRITABLE_MAP, pid)
+
+
+def _mapped(pattern: re.Pattern[bytes], pid: int) -> list[OpenFile]:
+    found = pattern.findall(read(pid, "maps"))
     return [OpenFile(path.replace(b"\\012", b"\n"), int(inode)) for inode, path in found]
 
 

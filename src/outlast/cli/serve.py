@@ -3,6 +3,7 @@
 import os
 import re
 import secrets
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -20,10 +21,12 @@ from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
     from outlast.runtime.service.endpoints import Endpoints
+    from outlast.server.serving import Extension
 
 PORT = 7878
 SHORTEST_TOKEN = 8
 TOKEN, READ_TOKEN = "OUTLAST_TOKEN", "OUTLAST_READ_TOKEN"
+OWN_HOST = "OUTLAST_OWN_HOST"
 MADE_TOKEN = "_OUTLAST_MADE_TOKEN"
 """The variable that carries a token that the server made across a reload."""
 
@@ -47,12 +50,18 @@ def serve(
         list[str] | None,
         text_flag("--template", "NAME=IMAGE", "An image that requests may name. May be repeated."),
     ] = None,
+    e2b: Annotated[bool, Option("--e2b", help="Also serve sandboxes to E2B's SDKs.")] = False,
 ) -> None:
     """Serve the HTTP API and the console, with a worker."""
     templates = Templates(template or ())
     given, read_token = _token_in(TOKEN), _token_in(READ_TOKEN)
     if given and given == read_token:
         raise UsageError(f"{READ_TOKEN} is the same as {TOKEN}, so it could write. Change one.")
+    if e2b and not (given and templates.images):
+        raise UsageError(
+            f"--e2b needs a key and an image. Type: export {TOKEN}=e2b_$(openssl rand -hex 20); "
+            "outlast serve --e2b --template base=python:3.12"
+        )
     token = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
 
     @contextmanager
@@ -69,12 +78,38 @@ def serve(
         access = Access(token, read_token, host, names or ())
         probes = endpoints.without_worker() if no_worker else endpoints.routes
         app = partial(make_app, tasks=tasks, templates=templates, access=access, probes=probes)
-        with bind(host, port) as listener, serving(settings, listener, app):
-            url = f"http://{address(_reachable(host), listener.getsockname()[1])}/"
-            output.tell(_link(url, show, None if given else token))
-            yield endpoints
+        with bind(host, port) as listener:
+            bound = listener.getsockname()[1]
+            url, extension = f"http://{address(_reachable(host), bound)}/", None
+            if e2b:
+                extension = _sandbox_service(templates, token, _own_address(host, bound))
+            with serving(settings, listener, app, extension):
+                if e2b:
+                    output.tell(
+                        f"For E2B's SDKs: E2B_API_URL={url[:-1]} E2B_SANDBOX_URL={url[:-1]}"
+                    )
+                output.tell(_link(url, show, None if given else token))
+                yield endpoints
 
     run_worker(settings, app, concurrency, serve_http, load_first=True, execute=not no_worker)
+
+
+def _sandbox_service(templates: Templates, key: str, address: str) -> "Extension":
+    try:
+        from outlast.e2b.app import sandbox_service
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"--e2b needs {error.name}. Install it: pip install 'outlast[e2b]'"
+        ) from None
+    return partial(sandbox_service, templates=templates, key=key, address=address)
+
+
+def _own_address(host: str, port: int) -> str:
+    """Where the store's other servers reach this one."""
+    from outlast.cli.endpoints import address
+
+    name = os.environ.get(OWN_HOST) or (socket.gethostname() if host != _reachable(host) else host)
+    return address(name, port)
 
 
 def _token_in(variable: str) -> str | None:

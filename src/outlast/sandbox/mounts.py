@@ -14,7 +14,13 @@ PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "
 # Under a worker that is root, file permissions would not keep a command out of these.
 SECRETS = ("shadow", "shadow-", "gshadow", "gshadow-", "ssh", "ssl/private", "sudoers.d")
 RESOLVER_FILES = ("/etc/resolv.conf", "/etc/hosts")
-ROOT_CAPABILITIES = ("CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_NET_BIND_SERVICE")
+ROOT_CAPABILITIES = (
+    "CAP_DAC_OVERRIDE",
+    "CAP_FOWNER",
+    "CAP_FSETID",
+    "CAP_NET_BIND_SERVICE",
+    "CAP_SETFCAP",
+)
 """What root may do in an image. None of these lets it past a mount, or into the supervisor."""
 KERNEL_PLACES = ("/proc", "/sys", "/dev", "/tmp", "/var/tmp", TOP)
 """The mount points of a back end's own."""
@@ -53,6 +59,14 @@ def make_mount_points(root: Path, mounts: Iterable[Mount]) -> None:
         path, names = root, Path(target).parts[1:]
         for depth, name in enumerate(names, 1):
             path = _make_plain(path / name, is_file=is_file and depth == len(names))
+
+
+def adopt_directory(root: Path, place: str, directory: Path) -> None:
+    """Moves what an image has at `place` into the empty directory that will be mounted there."""
+    make_mount_points(root, [Mount("writable", place)])
+    if not os.listdir(directory):
+        for path in [*(root / place.lstrip("/")).iterdir()]:
+            path.rename(directory / path.name)
 
 
 def name_loopback(root: Path) -> None:

@@ -13,7 +13,7 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent import futures
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
@@ -24,7 +24,7 @@ from typing import Any
 from outlast._processes import OpenFile
 from outlast.sandbox.backend import Backend, Launch, last_words
 from outlast.state.errors import SandboxError
-from outlast.supervisor.channel import WINDOW, Channel, ChannelClosed, Message, new_id
+from outlast.supervisor.channel import CHUNK, WINDOW, Channel, ChannelClosed, Message, new_id
 from outlast.supervisor.jobs import STDERR, STDIN, STDOUT
 from outlast.workspace.mapped_writes import HeldFiles
 
@@ -57,6 +57,11 @@ class Process:
     def signal(self, number: int) -> None:
         with suppress(SandboxEnded):
             self.sandbox.request("signal", id=self.id, number=number)
+
+    def drain(self) -> None:
+        """For one that has exited: ends its output, and leaves its children running."""
+        with suppress(SandboxEnded):
+            self.sandbox.request("drain", id=self.id)
 
     def resize(self, rows: int, columns: int) -> None:
         self.sandbox.request("resize", id=self.id, rows=rows, columns=columns)
@@ -102,23 +107,29 @@ class Sandbox:
         terminal: tuple[int, int] | None = None,
         lasting: bool = False,
         note: Any = None,
+        uid: int = 0,
+        taken_pids: Sequence[int] = (),
     ) -> Process:
         """See `supervisor.jobs.start`. `terminal` is a size, in rows and columns."""
         process = Process(self, new_id(), note)
         pipes = [(STDOUT, True, False), (STDERR, True, False), *[(STDIN, False, True)] * stdin]
-        attach = self._prepare(process, [(STDOUT, True, True)] if terminal else pipes)
+        streams = [(STDOUT, True, True)] if terminal else pipes
         job = {"argv": argv, "env": env, "cwd": cwd, "stdin": stdin, "terminal": terminal}
+        more = {"lasting": lasting, "note": note, "uid": uid, "taken_pids": taken_pids}
+        process.pid = self._begin("start", process, streams, **job, **more)
+        return process
+
+    def _begin(
+        self, op: str, process: Process, streams: Iterable[Sequence[Any]], **arguments: Any
+    ) -> Any:
         try:
-            process.pid = self.request(
-                "start", attach, id=process.id, lasting=lasting, note=note, **job
-            )
+            return self.request(op, self._prepare(process, streams), id=process.id, **arguments)
         except OSError:
             self._discard(process.id + offset for offset in process.streams)
             self._post(lambda: self._processes.pop(process.id, None))
             for stream in process.streams.values():
                 stream.close()
             raise
-        return process
 
     def finish(self, process: Process) -> bool:
         """Kills every process, and ends this one's output. Returns whether no trace is left."""
@@ -140,6 +151,33 @@ class Sandbox:
                 self._channel.attach(id, ours, reads=reads, writes=writes)
 
         return attach
+
+    # Files.
+
+    def read_file(self, path: str) -> Iterator[bytes]:
+        """Opens a file at once, and returns its bytes. Either may raise `OSError`."""
+        transfer = Process(self, new_id())
+        self._begin("open", transfer, [(STDOUT, True, False)], path=path, to_write=False)
+
+        def chunks() -> Iterator[bytes]:
+            with transfer.streams[STDOUT] as stream:
+                yield from iter(partial(stream.recv, CHUNK), b"")
+            self._check_transfer(transfer, path)
+
+        return chunks()
+
+    def write_file(self, path: str, chunks: Iterable[bytes]) -> None:
+        transfer = Process(self, new_id())
+        self._begin("open", transfer, [(STDIN, False, True)], path=path, to_write=True)
+        with transfer.streams[STDIN] as stream, suppress(BrokenPipeError, ConnectionResetError):
+            for data in chunks:
+                stream.sendall(data)
+            stream.shutdown(socket.SHUT_WR)
+        self._check_transfer(transfer, path)
+
+    def _check_transfer(self, transfer: Process, path: str) -> None:
+        if code := transfer.exit.result():
+            raise SandboxEnded if self.ended.done() else OSError(code, os.strerror(code), path)
 
     # Ports.
 
@@ -176,12 +214,23 @@ class Sandbox:
     # Freezing, and saving memory.
 
     def freeze(self) -> HeldFiles:
-        """Stops every process between two system calls. The paths are the sandbox's."""
+        """Stops every process between two system calls. The paths are the sandbox's.
+
+        Requests wait until `thaw`. The channel is at rest, so saved memory has no half of a frame.
+        """
         if self._held is None:
+            can_pause, self._held = self.backend.can_pause, HeldFiles([], [])
             try:
-                self._held = self._pause() if self.backend.can_pause else self._stop_processes()
+                kinds = self.request(
+                    "freeze", lambda: self._channel.hold(), stop_processes=not can_pause
+                )
             except SandboxEnded:
-                return HeldFiles([], [])
+                return self._held
+            except OSError:
+                self._release()
+                raise
+            files = ([OpenFile(os.fsencode(path), inode) for path, inode in kind] for kind in kinds)
+            self._held = self._pause() if can_pause else HeldFiles(*files)
         return self._held
 
     @property
@@ -189,31 +238,26 @@ class Sandbox:
         return self._held is not None
 
     def thaw(self) -> None:
-        held, self._held = self._held, None
-        if held and self.backend.can_pause:
-            self._resume()
-        elif held:
-            self._send("thaw", {})
-
-    def _stop_processes(self) -> HeldFiles:
-        kinds = self.request("freeze")
-        return HeldFiles(*([OpenFile(os.fsencode(p), inode) for p, inode in k] for k in kinds))
+        if self.is_frozen and self.backend.can_pause:
+            try:
+                self.backend.resume()
+            except OSError:
+                self.close()
+        self._release()
 
     def _pause(self) -> HeldFiles:
-        """The channel is brought to rest first, so that saved memory has no half of a frame."""
-        self.request("hold", lambda: self._channel.hold())
         try:
             return self.backend.pause(self._supervisor)
-        except OSError as error:
-            self.close()
-            raise SandboxEnded(str(error)) from error
-
-    def _resume(self) -> None:
-        try:
-            self.backend.resume()
         except OSError:
-            self.close()
-        self._post(lambda: self._channel.release({"op": "release", "reply": None, "arguments": {}}))
+            self.close()  # Nothing else would keep it from writing.
+            return HeldFiles([], [])
+
+    def _release(self) -> None:
+        if self.is_frozen:
+            self._held = None
+            self._post(
+                lambda: self._channel.release({"op": "thaw", "reply": None, "arguments": {}})
+            )
 
     def _configure(self) -> list[Process]:
         limit = self.backend.max_processes()
@@ -229,7 +273,8 @@ class Sandbox:
 
     def close(self) -> None:
         """Kills every process, and waits until they are gone."""
-        self._send("exit", {})
+        # A frozen supervisor is told first, so that it thaws nothing.
+        self._post(lambda: self._channel.release({"op": "exit", "reply": None, "arguments": {}}))
         self._post(partial(self._kill_in, 0 if self.backend.can_pause else EXIT_S))
         self.ended.result()
 
@@ -246,7 +291,7 @@ class Sandbox:
         """Asks the supervisor. `then` runs on the sandbox's thread, right after that is sent."""
         reply = self._send(op, arguments, then)
         while not futures.wait([reply], timeout).done:
-            if not self.is_frozen:
+            if op == "freeze" or not self.is_frozen:
                 self._why_it_ended = "its supervisor did not answer"
                 self._post(partial(self._kill_in, 0))
         return reply.result()

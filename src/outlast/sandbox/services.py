@@ -189,12 +189,17 @@ class Services:
         """Goes on from `save_memory`, or raises `SandboxError`."""
         self.kill_all()
         sandbox = self._sandboxes[False] = self._host.open(memory_image=memory_image)
-        processes = {process.note["name"]: process for process in sandbox.restored}
+        processes = {process.note.get("name"): process for process in sandbox.restored}
         for spec in specs:
             if process := processes.get(spec.name):
                 self._host.open_proxy(sandbox, spec.network, process.note["proxy"])
                 self._started[spec.name] = Running(spec, process, self._host, self._on_exit)
                 self._started[spec.name].is_up = True
+
+    def shared_sandbox(self) -> Sandbox:
+        """The one that has a network of its own. It is started if it is not there."""
+        with self._lock:
+            return self._sandbox(host_network=False)
 
     def _live_sandboxes(self) -> list[Sandbox]:
         return [sandbox for sandbox in [*self._sandboxes.values()] if not sandbox.ended.done()]

@@ -59,7 +59,7 @@ class Guard:
         # Routed as it was sent, so that %2F in an ID is never taken for the start of a verb.
         scope = {**scope, "path": scope["raw_path"].decode("latin-1")}
         app = self._app if scope["path"] in HEALTH else self._refusal(scope) or self._app
-        await app(scope, _limit_body(receive), with_headers)
+        await app(scope, limit_body(receive), with_headers)
 
     def _refusal(self, scope: Scope) -> Json | None:
         """The error response for a request that may not go on, or None."""
@@ -108,7 +108,7 @@ def _size_refusal(headers: Headers) -> Json | None:
     return refusal(413, "TooLarge", f"{_TOO_LARGE}.") if over else None
 
 
-def _limit_body(receive: Receive) -> Receive:
+def limit_body(receive: Receive) -> Receive:
     """Enforces the size limit as the body arrives, since a chunked body states no length."""
     left = MAX_BODY_MIB << 20
 

@@ -5,7 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -15,6 +15,9 @@ from outlast.runtime.settings import Settings
 
 SHUTDOWN_GRACE_S = 0.5
 """How long a request may go on once the server is to stop."""
+
+Extension = Callable[[Service, ASGIApp], AbstractAsyncContextManager[ASGIApp]]
+"""Wraps the app in another, which has runs of its own to hand on at the end."""
 
 
 class _Server(uvicorn.Server):
@@ -30,15 +33,21 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(
-    settings: Settings, listener: socket.socket, make_app: Callable[[Service], ASGIApp]
+    settings: Settings,
+    listener: socket.socket,
+    make_app: Callable[[Service], ASGIApp],
+    extend: Extension | None = None,
 ) -> Iterator[None]:
     """Serves HTTP on the socket until the block ends, with its own connection to the store."""
     made = Future[uvicorn.Server]()
 
     async def serve() -> None:
-        async with open_service(settings) as service:
+        async with open_service(settings) as service, AsyncExitStack() as extension:
+            app = make_app(service)
+            if extend:
+                app = await extension.enter_async_context(extend(service, app))
             config = uvicorn.Config(
-                make_app(service),
+                app,
                 lifespan="off",
                 ws="none",
                 log_config=None,
@@ -64,4 +73,4 @@ def serving(
         yield
     finally:
         server.should_exit = True
-        thread.join(4 * SHUTDOWN_GRACE_S)
+        thread.join(4 * SHUTDOWN_GRACE_S + (settings.grace if extend else 0))

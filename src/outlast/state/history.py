@@ -273,7 +273,8 @@ class History:
         self.latest = entry
         if entry.checkpoint is not None:
             self.checkpoint = entry.checkpoint
-            if not isinstance(entry, FilesSaved):  # A service writes during a crash loop too.
+            # A service writes during a crash loop too. A name says that a request caused this.
+            if entry.name or not isinstance(entry, FilesSaved):
                 self.crashes, self.suspect = 0, False
             if present and (snapshot := snapshot_of(entry)):
                 self._change_files(entry, snapshot)

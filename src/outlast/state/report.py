@@ -124,6 +124,8 @@ class Report:
             return None
         if attended:
             return self.command("resume")
+        if history.command.startswith("outlast serve"):  # That takes every run of its kind.
+            return f"{history.command}{self.flags}"
         return f"{history.command} --id {shlex.quote(self.id)}{self.flags}"
 
     def fix(self) -> list[str] | None:

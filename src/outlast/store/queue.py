@@ -23,6 +23,7 @@ class Offer(NamedTuple):
     """Only this run and its descendants."""
     isolation: int = GVISOR
     """Only runs that need no more than this."""
+    address: str | None = None
 
     def conditions(self) -> dict[str, Any]:
         return {"tasks": [*self.tasks], "family": self.family, "isolation": self.isolation}
@@ -106,7 +107,12 @@ class Queue:
         """Replaces the offer that has this ID. An offer with no tasks withdraws it."""
 
         def apply(transaction: Transaction) -> None:
-            names = {"worker": worker, "offer": offer.id, **offer.conditions()}
+            names = {
+                "worker": worker,
+                "offer": offer.id,
+                "address": offer.address,
+                **offer.conditions(),
+            }
             transaction.write("withdraw_offer", **names)
             if offer.tasks:
                 renew(transaction, worker, lease, self._now())
@@ -114,6 +120,10 @@ class Queue:
                 transaction.write_many("make_offer", [{**names, "task": t} for t in tasks])
 
         return self._writer.submit(apply, persistent=True)
+
+    def address_of(self, worker: str) -> str | None:
+        rows = self._database.read("address_of", worker=worker)
+        return rows[0][0] if rows else None
 
     def is_served(self, run: RunRow) -> bool:
         """Whether a live worker would execute this run if it were queued."""

@@ -46,6 +46,8 @@ class Stream:
         """The other end has sent all of its data."""
         self.draining = False
         """The file counts as ended once it has nothing to read."""
+        self.errno = 0
+        self.on_close: Callable[[], None] | None = None
 
 
 class Channel:
@@ -79,6 +81,8 @@ class Channel:
         if stream := self.streams.pop(id, None):
             _shut_down(stream.file, socket.SHUT_RDWR)
             stream.file.close()
+            if stream.on_close:
+                stream.on_close()
 
     def hold(self) -> None:
         """Keeps back all that is sent from now on, so that the pipe ends with a whole frame."""
@@ -183,8 +187,8 @@ class Channel:
                 self._send_frame(CREDIT, stream.id, count.to_bytes(4))
         except BlockingIOError:
             pass
-        except OSError:
-            stream.writes, stream.unwritten = False, bytearray()
+        except OSError as error:
+            stream.writes, stream.unwritten, stream.errno = False, bytearray(), error.errno or 0
             self._send_frame(STOP, stream.id)
         if stream.writes and stream.has_ended and not stream.unwritten:
             stream.writes = False
@@ -200,8 +204,8 @@ class Channel:
             if not stream.draining:
                 return
             data = b""
-        except OSError:  # As from a connection that was reset, or a terminal that was closed.
-            data = b""
+        except OSError as error:  # As from a reset connection, or a terminal that was closed.
+            data, stream.errno = b"", error.errno or 0
         stream.reads, stream.credit = bool(data), stream.credit - len(data)
         self._send_frame(DATA if data else END, stream.id, data)
         self._close_if_done(stream)

@@ -34,11 +34,14 @@ def start(
     terminal: list[int] | None,
     lasting: bool,
     note: Any,
+    uid: int,
+    taken_pids: list[int],
 ) -> Job:
     """Forks a job. `argv[0]` lists the paths to try, with colons between them.
 
     A `lasting` job ends with the last of its processes, and not with the first. Its errors go to
-    its stdout, so that all keeps its order.
+    its stdout, so that all keeps its order. The job seems to be the user `uid`'s, and has none of
+    `taken_pids`.
     """
     paths = argv[0].split(":")
     argv = [next(filter(os.path.exists, paths), paths[-1]), *argv[1:]]
@@ -48,8 +51,8 @@ def start(
         files, descriptors = _open_terminal(terminal) if terminal else _open_pipes(stdin)
         for descriptor in set(descriptors):
             theirs.callback(os.close, descriptor)
-        if (pid := os.fork()) == 0:
-            _become(argv, env, descriptors, bool(terminal), lasting)
+        if (pid := _fork_avoiding(taken_pids)) == 0:
+            _become(argv, env, descriptors, bool(terminal), lasting, uid)
     return Job(id, pid, files, lasting, note)
 
 
@@ -61,6 +64,14 @@ def exit_code(status: int) -> int:
     """As a shell reports it: 128 plus the signal for a process that was killed."""
     code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
+
+
+def _fork_avoiding(taken: list[int]) -> int:
+    while (pid := os.fork()) in taken:
+        pass
+    if pid == 0 and os.getpid() in taken:
+        os._exit(0)
+    return pid
 
 
 def _open_terminal(size: list[int]) -> tuple[dict[int, FileIO], list[int]]:
@@ -79,7 +90,12 @@ def _open_pipes(stdin: bool) -> tuple[dict[int, FileIO], list[int]]:
 
 
 def _become(
-    argv: list[str], env: dict[str, str], descriptors: list[int], has_terminal: bool, lasting: bool
+    argv: list[str],
+    env: dict[str, str],
+    descriptors: list[int],
+    has_terminal: bool,
+    lasting: bool,
+    uid: int,
 ) -> NoReturn:
     try:
         signal.set_wakeup_fd(-1)
@@ -95,7 +111,9 @@ def _become(
         if lasting:
             os.dup2(1, 2)
             _fork_below_a_keeper()
-        os.execve(argv[0], argv, env)
+        if uid:
+            linux.appear_as(uid)
+        os.execvpe(argv[0], argv, env)
     except OSError as error:
         os.write(2, os.fsencode(f"{argv[0]}: {error.strerror}\n"))
     finally:

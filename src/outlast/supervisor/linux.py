@@ -4,10 +4,11 @@ import ctypes
 import os
 import struct
 import sys
+from contextlib import suppress
 
 PR_SET_DUMPABLE, PR_SET_NAME, PR_SET_SECCOMP = 4, 15, 22
 PR_SET_CHILD_SUBREAPER, PR_SET_NO_NEW_PRIVS = 36, 38
-SECCOMP_MODE_FILTER = 2
+SECCOMP_MODE_FILTER, CLONE_NEWUSER = 2, 0x1000_0000
 
 # The chown and set*id families, and setgroups, under each architecture's ID in seccomp.
 _OWNER_CALLS = {
@@ -27,6 +28,21 @@ def hide_from_commands() -> None:
     """Keeps commands from tracing this process, from opening its files, and from `pkill python`."""
     _prctl(PR_SET_DUMPABLE, 0)
     _prctl(PR_SET_NAME, b"outlast")
+
+
+def appear_as(uid: int) -> None:
+    """Has this process, and all that it owns, seem to be another user's. Where the system refuses
+    a nested user namespace, it stays root.
+    """
+    _prctl(PR_SET_DUMPABLE, 1)  # Or it could not write its own maps.
+    if ctypes.CDLL(None).unshare(CLONE_NEWUSER) == 0:
+        for name, text in (
+            ("setgroups", "deny"),
+            ("uid_map", f"{uid} 0 1"),
+            ("gid_map", f"{uid} 0 1"),
+        ):
+            with suppress(FileNotFoundError), open(f"/proc/self/{name}", "r+b", 0) as file:
+                file.write(text.encode())
 
 
 def ignore_changes_of_owner() -> None:

@@ -4,6 +4,7 @@ A request is `{"op": NAME, "reply": N, "arguments": {…}}`, and calls the metho
 has the same `reply`, and a `value` or an `error`. The events are `exited` and `accepted`.
 """
 
+import errno
 import os
 import resource
 import signal
@@ -14,9 +15,10 @@ from functools import partial
 from typing import Any, NoReturn
 
 from outlast import _processes as processes
-from outlast.supervisor import descendants, jobs, linux
-from outlast.supervisor.channel import Channel, ChannelClosed, Message, new_id
+from outlast.supervisor import descendants, files, jobs, linux
+from outlast.supervisor.channel import CHUNK, Channel, ChannelClosed, Message, new_id
 from outlast.supervisor.jobs import STDERR, STDIN, STDOUT, Job
+from outlast.supervisor.watches import Watch
 
 SCRATCH = ("/tmp", "/var/tmp", "/dev/shm")
 """The directories that a sandbox holds in memory."""
@@ -30,8 +32,9 @@ class Supervisor:
         self._channel = Channel(0, 1, self._answer)
         self._jobs: dict[int, Job] = {}
         self._listeners: dict[int, socket.socket] = {}
-        self._frozen: list[int] = []
-        self._is_held = False
+        self._watches: dict[str, Watch] = {}
+        self._stopped: list[int] = []
+        self._is_frozen = False
         self._traces_at_start: list[Any] = []
 
     def run(self, worker: int) -> None:
@@ -48,10 +51,11 @@ class Supervisor:
         except OSError as error:
             details = error.errno, error.strerror or str(error), error.filename
             self._channel.send({"reply": request["reply"], "error": details})
-        if request["op"] == "hold":
+        except (ValueError, RecursionError) as error:  # As for a NUL in a path.
+            self._channel.send({"reply": request["reply"], "error": (errno.EINVAL, str(error))})
+        while self._is_frozen and request["op"] == "freeze":
             self._channel.flush()
-            while self._is_held:
-                self._channel.receive()
+            self._channel.receive()
 
     def do_configure(self, as_root: bool, max_processes: int) -> None:
         if as_root:
@@ -90,8 +94,25 @@ class Supervisor:
         if (job := self._jobs.get(id)) and not job.files[STDOUT].closed:
             jobs.resize(job.files[STDOUT], rows, columns)
 
+    def do_drain(self, id: int) -> None:
+        """Ends a job's output once it is read. What its children write later goes nowhere."""
+        for offset in STDOUT, STDERR:
+            if (stream := self._channel.streams.get(id + offset)) and stream.reads:
+                stream.draining, stream.writes = True, False
+                stream.on_close = partial(self._discard_output, os.dup(stream.file.fileno()))
+
+    def _discard_output(self, descriptor: int) -> None:
+        def read() -> None:
+            with suppress(OSError):  # A terminal ends with an error.
+                if os.read(descriptor, CHUNK):
+                    return
+            del self._channel.watched[descriptor]
+            os.close(descriptor)
+
+        self._channel.watched[descriptor] = read
+
     def do_kill_all(self) -> None:
-        self._frozen.clear()
+        self._stopped.clear()
         for job in self._jobs.values():
             descendants.send(-job.pid, signal.SIGKILL)
         descendants.kill_all(os.getpid())
@@ -158,29 +179,65 @@ class Supervisor:
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._channel.attach(id, connection)
 
+    # Files.
+
+    def do_file(self, action: str, **arguments: Any) -> Any:
+        return getattr(files, action)(**arguments)
+
+    def do_open(self, id: int, path: str, to_write: bool) -> None:
+        """Streams a file as if it were a job, whose exit code is the `errno` of any failure."""
+        number, file = id + (STDIN if to_write else STDOUT), files.open_regular(path, to_write)
+        self._channel.attach(number, file, reads=not to_write, writes=to_write)
+        stream = self._channel.streams[number]
+        stream.on_close = lambda: self._channel.send(
+            {"event": "exited", "id": id, "code": stream.errno}
+        )
+
+    def do_watch(self, id: str, path: str, recursive: bool) -> None:
+        watch = self._watches[id] = Watch(path, recursive)
+        self._channel.watched[watch.descriptor] = watch.read
+
+    def do_take_changes(self, id: str) -> list[tuple[str, str]]:
+        if id not in self._watches:
+            raise OSError(errno.ENOENT, "There is no such watcher", id)
+        return self._watches[id].take_events()
+
+    def do_unwatch(self, id: str) -> None:
+        if watch := self._watches.pop(id, None):
+            del self._channel.watched[watch.descriptor]
+            os.close(watch.descriptor)
+
     # Freezing, and saving memory.
 
-    def do_freeze(self) -> list[list[tuple[str, int]]]:
-        """Stops every process. Returns the files that they have mapped, and those they could."""
-        descendants.freeze(self._frozen)
+    def do_activity(self) -> str:
+        """Whether there are `none`, `processes`, or some with `maps` that may write to a file."""
+        pids = [*processes.process_tree(os.getpid())][1:]
+        paths = (os.fsdecode(file.path) for pid in pids for file in processes.writable_maps(pid))
+        in_memory = tuple(f"{place}/" for place in (*SCRATCH, "/dev"))
+        has_maps = any(os.path.isfile(path) and not path.startswith(in_memory) for path in paths)
+        return "maps" if has_maps else "processes" if pids else "none"
+
+    def do_freeze(self, stop_processes: bool) -> list[list[tuple[str, int]]]:
+        """Does nothing more until `thaw` or `restored`, so that no frame is half sent either.
+
+        If it stops the other processes, it returns the files that they have mapped, and could map.
+        """
+        self._is_frozen = True
+        if not stop_processes:
+            return [[], []]
+        descendants.freeze(self._stopped)
         pids = [*processes.process_tree(os.getpid())][1:]
         mapped = {file for pid in pids for file in processes.shared_maps(pid)}
         mappable = {file for pid in pids for file in processes.mappable_files(pid, b"/")}
         return [[(os.fsdecode(path), inode) for path, inode in kind] for kind in (mapped, mappable)]
 
     def do_thaw(self) -> None:
-        descendants.thaw(self._frozen)
-
-    def do_hold(self) -> None:
-        """Does nothing more until `release` or `restored`, so that no frame is half sent."""
-        self._is_held = True
-
-    def do_release(self) -> None:
-        self._is_held = False
+        self._is_frozen = False
+        descendants.thaw(self._stopped)
 
     def do_restored(self) -> list[Message]:
         """Drops the connections that led to the last worker, and describes the jobs."""
-        self._is_held = False
+        self._is_frozen = False
         kept = {job.id + offset for job in self._jobs.values() for offset in job.files}
         for stream in [*self._channel.streams.values()]:
             stream.credit = 0

@@ -4,6 +4,7 @@ Every file has a watch of its own, since a directory's watch misses a write thro
 """
 
 import os
+import select
 import sys
 import threading
 from contextlib import suppress
@@ -103,6 +104,13 @@ class ChangeWatcher:
                 del self._nodes[watch]
                 with suppress(OSError):  # A deleted file's watch went with it.
                     self._inotify.rm_watch(watch)
+
+    def has_events(self) -> bool:
+        """True also if it cannot tell."""
+        if not (inotify := self._inotify):
+            return True
+        (poll := select.poll()).register(inotify.fileno(), select.POLLIN)
+        return bool(poll.poll(0))
 
     def drain(self) -> tuple[list[FileEvent], bool]:
         """Return the events since the last call, and whether none was missed."""

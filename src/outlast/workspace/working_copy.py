@@ -140,6 +140,14 @@ class WorkingCopy:
                 if differs:
                     self._restore()
 
+    def may_have_changed(self) -> bool:
+        """Whether a capture might find a change, other than one through a map. This is quick."""
+        return (
+            self._mirror.events is None
+            or self._mirror.events.has_events()
+            or bool(self._mirror.racy)
+        )
+
     def update_index(self) -> None:
         """Write the index if that would spare the next worker more than it costs this one."""
         with self._lock:

@@ -142,6 +142,11 @@ def defined_tasks() -> list[Task[..., Any]]:
     return [task for tasks in _defined.values() for task in tasks if not task._settings]
 
 
+def undefine(task: Task[..., Any]) -> None:
+    """Leave a task out of `defined_tasks`."""
+    _defined[task.name].remove(task)
+
+
 def _command_for(fn: Callable[..., Any]) -> str:
     code = getattr(inspect.unwrap(fn), "__code__", None)
     path = os.path.abspath(code.co_filename) if code else "app.py"

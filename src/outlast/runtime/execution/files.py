@@ -4,19 +4,23 @@ Services write at any time, so they are frozen from the start of a capture until
 """
 
 import logging
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from outlast._text import brief
 from outlast.runtime.execution.sandboxes import Sandboxes, StagedMemory, Supplies
 from outlast.runtime.journal import Journal
 from outlast.runtime.scheduling.invocation import CapturedFiles, Invocation
 from outlast.runtime.settings import Settings
 from outlast.sandbox import Stop
+from outlast.sandbox.mounts import adopt_directory
+from outlast.sandbox.sandbox import Sandbox
 from outlast.state.data import freeze, thaw
-from outlast.state.entries import FilesSaved, HalfDone
-from outlast.state.errors import StoreFull, WorkspaceError
+from outlast.state.entries import Entry, FilesSaved, HalfDone
+from outlast.state.errors import LeaseLost, OutlastError, StoreFull, WorkspaceError
 from outlast.store.blobs import Staged
 from outlast.workspace import Capture, DiskFull, WorkingCopy
 from outlast.workspace.disk import as_workspace_error
@@ -47,6 +51,9 @@ class Files:
         self._commands: dict[Stop, Future[None]] = {}
         self._takes_commands = False
         self._named: set[str] = set()
+        self.lock = threading.RLock()
+        """For work that is no call's, which the scheduler does not keep apart."""
+        self.is_wanted = self._has_left = False
 
     @property
     def copy(self) -> WorkingCopy:
@@ -60,7 +67,8 @@ class Files:
 
     @property
     def is_open(self) -> bool:
-        return self._copy is not None
+        """True also if it is `wanted` by work that may be about to open it."""
+        return self._copy is not None or self.is_wanted
 
     def open_for(self, call: Invocation) -> None:
         self._takes_commands = True
@@ -70,7 +78,7 @@ class Files:
             self.copy.begin(freeze([call.definition.name, call.address.hex()]))
         self._is_in_call = True
 
-    def open(self) -> None:
+    def open(self, **places: str) -> None:
         """Makes the files and the services those of the checkpoint, unless they are already."""
         journal = self._journal
         if self._copy is None:
@@ -81,36 +89,62 @@ class Files:
                 )
             self._copy.update_index()
         if self._sandboxes is None:
-            self._sandboxes = Sandboxes(journal, self._settings, self._copy, self.supplies)
+            self._sandboxes = Sandboxes(
+                journal, self._settings, self._copy, self.supplies, **places
+            )
         if not self._sandboxes.are_running:
             with self.command(stop := Stop()):
                 self._sandboxes.start_services(stop)
 
-    def save_between_calls(self, *, is_pausing: bool = False) -> None:
-        """Commits what the services have written, so that no rollback takes it back."""
-        sandboxes, journal = self._sandboxes, self._journal
-        if self._is_in_call or not (
-            sandboxes and sandboxes.are_running and journal.history.services
-        ):
-            return
-        capture = self._capture()
-        services = sandboxes.changed_services()
-        has_changed = capture.snapshot != journal.history.snapshot or services is not None
-        memory = (
-            sandboxes.stage_memory("pause" if is_pausing else "call")
-            if has_changed or is_pausing
-            else None
+    def hold_open(self, home: str, with_memory: bool) -> Sandbox:
+        """Opens the services' sandbox for use from outside, with the workspace at `home`."""
+        with self.lock:
+            if self._has_left:
+                raise LeaseLost
+            self._takes_commands = True
+            self.open(workspace=home, home=home)
+            if not self._journal.history.checkpoint and self.copy.root:
+                adopt_directory(self.copy.root, home, self.copy.path)
+            return self.sandboxes.hold_open(with_memory)
+
+    def save_between_calls(
+        self, reason: str = "", more: Sequence[Entry] = (), *, is_pausing: bool = False
+    ) -> bool:
+        """Commits what the services have written, so that no rollback takes it back.
+
+        Returns False if there is nothing that may be saved. `more` goes in the same commit.
+        """
+        with self.lock:
+            sandboxes, history = self._sandboxes, self._journal.history
+            if self._is_in_call or not (sandboxes and sandboxes.are_running):
+                return False
+            if not (history.services or sandboxes.is_held_open):
+                return False
+            capture, services = self._capture(), sandboxes.changed_services()
+            has_changed = capture.snapshot != history.snapshot or services is not None
+            when = "pause" if is_pausing else "call"
+            memory = sandboxes.stage_memory(when) if has_changed or is_pausing else None
+            files = FilesSaved(
+                name=brief(reason, 200), snapshot=capture.snapshot, services=services
+            )
+            self._commit([(files, capture.staged)] * has_changed, memory, more)
+            self._committed(_Checkpoint(capture, memory), thaw=not is_pausing)
+        return True
+
+    def _commit(
+        self,
+        files: list[tuple[FilesSaved, Staged]],
+        memory: StagedMemory | None,
+        more: Sequence[Entry],
+    ) -> None:
+        journal, parts = (
+            self._journal,
+            [*files, *filter(None, [memory]), *((one, None) for one in more)],
         )
-        saved = None
         with journal.together():
-            if has_changed:
-                files = FilesSaved(snapshot=capture.snapshot, services=services)
-                saved = journal.append(files, staged=capture.staged)
-            if memory:
-                saved = journal.append(memory.entry, staged=memory.staged)
-        if saved:
-            saved.result()
-        self._committed(_Checkpoint(capture, memory), thaw=not is_pausing)
+            saved = [journal.append(entry, staged=staged) for entry, staged in parts]
+        for receipt in saved:
+            receipt.result()
 
     def capture(self) -> tuple[CapturedFiles, list[Staged]]:
         self._end_commands()
@@ -131,14 +165,37 @@ class Files:
             self._roll_back()
         self._checkpoint, self._is_in_call = None, changes == "leave"
 
-    def kill_sandboxes(self) -> None:
+    def leave(self, *, is_in_use: bool, is_pausing: bool, is_over: bool) -> None:
+        """Saves what the services have written, ends them, and gives up the working copy.
+
+        A body that could not be stopped leaves it `in_use`. The copy then stays locked, so that no
+        worker reuses it.
+        """
+        if is_in_use:
+            return self._kill_sandboxes()
+        with self.lock:
+            self._has_left = True
+            try:
+                self.save_between_calls(is_pausing=is_pausing)
+            except LeaseLost:
+                pass
+            except OutlastError as error:
+                log.warning(
+                    "What the services wrote after the last checkpoint is not saved: %s", error
+                )
+            finally:
+                self._kill_sandboxes()
+            return self._close(delete=is_over)
+
+    def _kill_sandboxes(self) -> None:
         if self._sandboxes:
             self._sandboxes.kill()
             self._sandboxes.host.close()
 
-    def close(self, *, delete: bool) -> None:
+    def _close(self, *, delete: bool) -> None:
         try:
-            self.copy.close(delete=delete, idle_limit=self._settings.workdir_limit)
+            if self._copy:
+                self._copy.close(delete=delete, idle_limit=self._settings.workdir_limit)
         except WorkspaceError as error:  # A copy that stays behind must not keep the run's lease.
             log.warning("A working copy is left in %s: %s", self._settings.workdir, error.__cause__)
 

@@ -20,7 +20,7 @@ from outlast.runtime.scheduling import endings
 from outlast.runtime.scheduling.scheduler import RUNNING
 from outlast.runtime.tracing import trace_of
 from outlast.state.entries import Cancelled, Continued, Done, StatusEntry
-from outlast.state.errors import LeaseLost, OutlastError, StoreError, UsageError
+from outlast.state.errors import LeaseLost, StoreError, UsageError
 from outlast.state.ledger import LedgerEntry
 from outlast.state.request import Request
 
@@ -52,7 +52,13 @@ async def _execute(execution: Execution) -> None:
     ending.may_act |= any(call.definition.effect and call.state is RUNNING for call in left)
     if execution.files.is_open:
         is_in_use = any(call.definition.workspace for call in left)
-        await off_loop(partial(_leave_files, execution, ending, is_in_use))
+        is_over = isinstance(ending, Done | Cancelled)
+        is_pausing = not (is_over or isinstance(ending, Continued))
+        await off_loop(
+            partial(
+                execution.files.leave, is_in_use=is_in_use, is_pausing=is_pausing, is_over=is_over
+            )
+        )
     await _release(execution, ending, await _last_requests(execution))
 
 
@@ -127,23 +133,6 @@ def _undo(execution: Execution, effect: LedgerEntry) -> None:
         undoes=effect.key,
     )
     execution.call_blocking(new_call(execution.frame, definition, (effect.key,), {}, True))
-
-
-def _leave_files(execution: Execution, ending: StatusEntry, is_in_use: bool) -> None:
-    """Saves what the services have written, ends them, and gives up the working copy."""
-    files, is_over = execution.files, isinstance(ending, Done | Cancelled)
-    try:
-        if not is_in_use:
-            files.save_between_calls(is_pausing=not (is_over or isinstance(ending, Continued)))
-    except LeaseLost:
-        pass
-    except OutlastError as error:
-        log.warning("What the services wrote after the last checkpoint is not saved: %s", error)
-    finally:
-        files.kill_sandboxes()
-    # A body that could not be stopped keeps the lock, so that no worker reuses its files.
-    if not is_in_use:
-        files.close(delete=is_over)
 
 
 async def _last_requests(execution: Execution) -> list[Request]:

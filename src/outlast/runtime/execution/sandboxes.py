@@ -14,6 +14,7 @@ from outlast.runtime.settings import Settings
 from outlast.sandbox import Commands, Host, Services, Stop
 from outlast.sandbox.interpreter import fingerprint
 from outlast.sandbox.memory_images import MemoryImages
+from outlast.sandbox.sandbox import Sandbox
 from outlast.sandbox.secrets import Secrets
 from outlast.state.entries import MemorySaved, ServiceChanged
 from outlast.state.errors import SandboxError, ServiceFailed, StoreDamaged, UsageError
@@ -42,7 +43,12 @@ class Sandboxes:
     """Every method blocks, and is for whoever has the workspace."""
 
     def __init__(
-        self, journal: Journal, settings: Settings, copy: WorkingCopy, supplies: Supplies
+        self,
+        journal: Journal,
+        settings: Settings,
+        copy: WorkingCopy,
+        supplies: Supplies,
+        **places: str,
     ) -> None:
         self._journal, self._supplies, self._copy = journal, supplies, copy
         self._options = options = journal.history.created.sandbox
@@ -53,11 +59,14 @@ class Sandboxes:
             limits=settings.resources,
             image_env=options.env,
             secrets=supplies.secrets,
+            **places,
         )
         self.services = Services(self.host, lambda name, text: self._say(name, "exited", text))
         self.commands = Commands(self.host, self.services)
         self.are_running = False
         """The services are those of the checkpoint, but for what has happened since."""
+        self.is_held_open = False
+        """The services' sandbox is also used from outside the run, so it always has processes."""
         self._images = MemoryImages(journal.store.blobs)
         self._why_unsaved = ""
 
@@ -89,6 +98,14 @@ class Sandboxes:
             self.kill()
         self.are_running = not stop.is_set()
 
+    def hold_open(self, with_memory: bool) -> Sandbox:
+        if with_memory and self._options.ram and self._journal.history.memory:
+            why = self._restore_memory(())
+            if not self.services.shared_sandbox().plan.memory_image:
+                self._say("", "restarted", f"The sandbox was started afresh, since {why}.")
+        self.is_held_open = True
+        return self.services.shared_sandbox()
+
     def _restart(self, spec: ServiceSpec, why: str, stop: Stop) -> None:
         try:
             self.services.start(spec, self._environment(spec), stop)
@@ -119,7 +136,9 @@ class Sandboxes:
 
     def stage_memory(self, when: str) -> StagedMemory | None:
         """Saves frozen services' memory, if the run does so at a `call` or a `pause`."""
-        if self._options.ram not in ("call", when) or not self.services.alive():
+        if self._options.ram not in ("call", when) or not (
+            self.is_held_open or self.services.alive()
+        ):
             return None
         try:
             self.services.save_memory(directory := self._empty_image_directory())

@@ -8,6 +8,7 @@ Two modules are slow to import, and so are left for their users to import: `chec
 """
 
 from outlast.runtime.client.process import Stopper
+from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task, defined_tasks
 from outlast.runtime.requests.controls import Deadline
@@ -16,9 +17,11 @@ from outlast.runtime.requests.diff import Diff, FileChange
 from outlast.runtime.requests.rewinding import Rewind
 from outlast.runtime.service.executions import log_fields
 from outlast.runtime.service.family import Question
+from outlast.runtime.service.open_sandbox import OpenSandbox
 from outlast.runtime.service.run_service import RunService
+from outlast.runtime.service.sandbox_runs import SandboxRuns, StoredRun
 from outlast.runtime.service.service import Service, open_service, run_as_main
-from outlast.runtime.service.tasks import command_of, set_command, task_and_input
+from outlast.runtime.service.tasks import built_in_task, command_of, set_command, task_and_input
 from outlast.runtime.service.timeline import Timeline
 from outlast.runtime.tracing import flush as flush_traces
 from outlast.runtime.upkeep.progress import Progress
@@ -34,17 +37,21 @@ __all__ = [
     "FileChange",
     "FileKind",
     "Filter",
+    "OpenSandbox",
     "Options",
     "Progress",
     "Question",
     "Rewind",
     "RunRow",
     "RunService",
+    "SandboxRuns",
     "Service",
     "Stopper",
+    "StoredRun",
     "Task",
     "TaskRegistry",
     "Timeline",
+    "built_in_task",
     "command_of",
     "defined_tasks",
     "flush_traces",
@@ -54,4 +61,5 @@ __all__ = [
     "set_command",
     "store_exists",
     "task_and_input",
+    "to_thread",
 ]

@@ -47,13 +47,21 @@ class Dispatcher:
     """
 
     def __init__(
-        self, worker: Worker, registry: TaskRegistry, concurrency: int, family: str | None = None
+        self,
+        worker: Worker,
+        registry: TaskRegistry,
+        concurrency: int,
+        family: str | None = None,
+        address: str | None = None,
     ) -> None:
-        """With `family`, it executes only the descendants of that run."""
+        """With `family`, it executes only the descendants of that run.
+
+        `address` is where others may send the requests that are for its runs.
+        """
         self._worker, self._queue, self._registry = worker, worker.store.queue, registry
         self._store, self._concurrency = worker.store, concurrency
         self._loop = asyncio.get_running_loop()
-        self._offer = Offer(secrets.token_hex(8), (), family, worker.isolation.level)
+        self._offer = Offer(secrets.token_hex(8), (), family, worker.isolation.level, address)
         self._active: dict[str, asyncio.Task[None]] = {}
         self._suspended: set[str] = set()
         """The active runs that are suspended in memory."""
@@ -142,7 +150,7 @@ class Dispatcher:
             if len(self._suspended) >= MAX_SUSPENDED:
                 return False
             self._suspended.add(id)
-        self._search_soon()
+        self.search_soon()
         return True
 
     def claim_slot(self, id: str) -> bool:
@@ -191,7 +199,7 @@ class Dispatcher:
         ):
             self._search()
 
-    def _search_soon(self) -> None:
+    def search_soon(self) -> None:
         """Searches without waiting for the next poll. Slots that come free together share it."""
         if self._wanted() and not self._search_pending:
             self._search_pending = True
@@ -234,7 +242,7 @@ class Dispatcher:
             return
         if self._offer_is_stale():
             self._make_offer(self._registry.names)
-            self._search_soon()
+            self.search_soon()
         for run in found:
             with self._slots_lock:
                 if self._is_full():
@@ -245,7 +253,7 @@ class Dispatcher:
                     self._start(run)
                 else:
                     self._set_aside_for(run.id, SUSPECT_RETRY_S)
-                    self._search_soon()
+                    self.search_soon()
 
     def _set_aside_for(self, id: str, seconds: float) -> None:
         """The next search sets the time at which the run is tried again."""
@@ -288,7 +296,7 @@ class Dispatcher:
             del self._active[id], self._crashes[id]
             self._suspended.discard(id)
             self._waking.discard(id)
-        self._search_soon()
+        self.search_soon()
 
 
 def _report(id: str, execution: Execution | None) -> None:

@@ -26,8 +26,11 @@ WHERE worker {in_workers} AND task {in_tasks} AND isolation <= :isolation
 DELETE FROM offers WHERE worker = :worker AND offer = :offer
 
 -- name: make_offer
-INSERT INTO offers (worker, offer, task, family, isolation)
-VALUES (:worker, :offer, :task, :family, :isolation)
+INSERT INTO offers (worker, offer, task, family, isolation, address)
+VALUES (:worker, :offer, :task, :family, :isolation, :address)
+
+-- name: address_of
+SELECT address FROM offers WHERE worker = :worker AND address IS NOT NULL LIMIT 1
 
 -- name: offering
 SELECT DISTINCT worker FROM offers JOIN workers ON workers.id = offers.worker

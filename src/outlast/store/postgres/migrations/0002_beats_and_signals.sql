@@ -155,3 +155,5 @@ CREATE TABLE images (
     snapshot BYTEA NOT NULL,
     env BYTEA NOT NULL
 );
+
+ALTER TABLE offers ADD COLUMN address TEXT;

@@ -41,3 +41,6 @@ CREATE TABLE images (
     snapshot BLOB NOT NULL,
     env BLOB NOT NULL
 ) STRICT;
+
+-- Where a server takes the requests for the sandboxes that it holds, as HOST:PORT.
+ALTER TABLE offers ADD COLUMN address TEXT;

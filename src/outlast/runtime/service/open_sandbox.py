@@ -1,0 +1,111 @@
+"""A run's sandbox, held open for requests from outside the run.
+
+Its task makes no calls. Its processes overlap and are never run again, so nothing is rolled back,
+and each checkpoint is simply the files as they then were.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+from outlast.runtime.calls.context import required_frame
+from outlast.runtime.concurrency.waiting import Unwind, result_of
+from outlast.sandbox import Host
+from outlast.sandbox.sandbox import Sandbox, SandboxEnded
+from outlast.state.data import freeze, thaw
+from outlast.state.entries import Event, Idle, LimitsSet, Paused, Rewound
+from outlast.state.errors import LeaseLost
+from outlast.state.request import Request
+
+T = TypeVar("T")
+
+
+class OpenSandbox:
+    """Made by a task, and usable from its event loop until it is unwound."""
+
+    def __init__(self) -> None:
+        self._execution = execution = required_frame("An open sandbox").execution
+        self._files, self._history = execution.files, execution.history
+        self.id, self._files.is_wanted = execution.journal.lease.run.id, True
+
+    @property
+    def host(self) -> Host:
+        return self._files.sandboxes.host
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        return self._history.settings
+
+    async def open(self, home: str, *, is_first: bool) -> Sandbox:
+        """The live sandbox, with the workspace at `home`. If it has ended, this starts another.
+
+        The first goes on from saved memory, unless the setting `keep_memory` has said not to, once.
+        """
+        with_memory = is_first and self.settings.get("keep_memory", True)
+        if is_first and not with_memory:
+            self._set(keep_memory=True)
+        return await self._use_files(lambda: self._files.hold_open(home, with_memory))
+
+    async def save(self, reason: str = "", events: Mapping[str, Any] | None = None) -> None:
+        """Commits the files, as a checkpoint if they have changed, together with these events."""
+        entries = [Event(name=name, value=freeze(value)) for name, value in (events or {}).items()]
+
+        def save() -> None:
+            if not self._files.save_between_calls(reason, entries):
+                raise LeaseLost
+
+        await self._use_files(save)
+
+    async def emit(self, name: str, value: Any) -> None:
+        """Returns once the event is durable."""
+        try:
+            await result_of(self._execution.journal.append(Event(name=name, value=freeze(value))))
+        except LeaseLost as error:
+            raise SandboxEnded from error
+
+    def latest(self, name: str) -> Any:
+        """The value of the latest event of this name, or None."""
+        event = self._history.events.get(name)
+        return thaw(event.value) if event else None
+
+    def has_unsaved_events(self) -> bool:
+        """False only if the kernel has reported no change to the files since the last save."""
+        return self._files.copy.may_have_changed()
+
+    def start_clock(self, timeout: float) -> None:
+        """Sets a deadline, unless the run has been given one since it was last paused or rewound.
+
+        A person who resumes it from the command line does not mean it to end at once.
+        """
+        with self._execution.lock:
+            for entry in reversed(self._history.entries):
+                if isinstance(entry, LimitsSet) and entry.deadline:
+                    break
+                if isinstance(entry, Paused | Rewound):
+                    self._execution.journal.append(
+                        LimitsSet(deadline=self._execution.now() + timeout)
+                    )
+                    break
+            self._execution.journal.append(Idle())  # Its server's crashes are not its fault.
+
+    def time_left(self) -> float:
+        return (self._history.deadline or float("inf")) - self._execution.now()
+
+    async def pause(self, *, keep_memory: bool) -> None:
+        """Pauses the run. This does not return, since the task is unwound."""
+        execution = self._execution
+        self._set(keep_memory=keep_memory)
+        await result_of(
+            execution.store.inbox.post(execution.journal.lease.run, Request("pause", {}))
+        )
+        await asyncio.Event().wait()
+
+    def _set(self, **settings: Any) -> None:
+        with self._execution.lock:
+            self._execution.journal.append(LimitsSet(settings={**self.settings, **settings}))
+
+    async def _use_files(self, work: Callable[[], T]) -> T:
+        try:
+            return await self._execution.use_store(work, slow=True)
+        except (LeaseLost, Unwind) as error:
+            raise SandboxEnded from error
