@@ -26,8 +26,9 @@ $(READY): pyproject.toml uv.lock | $(UV)
 # What the tests start. A test is skipped if its program could not be installed.
 servers:
 	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose git-lfs
-	$(INSTALL) --optional gvisor skopeo umoci mmdebstrap
+	$(INSTALL) --optional gvisor skopeo umoci mmdebstrap node
 	-$(INSTALL).debian_image
+	-$(INSTALL).sdk_extras
 
 demo: $(READY)
 	$(INSTALL) --optional bubblewrap
@@ -83,6 +84,7 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.snapshots
 	$(BIN)/python -m benchmarks.pause_and_fork
 	$(BIN)/python -m benchmarks.sandbox
+	$(BIN)/python -m benchmarks.sandbox_service
 	$(BIN)/python -m benchmarks.long_runs
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet

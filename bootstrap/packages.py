@@ -46,6 +46,7 @@ PACKAGES = {
     "skopeo": Package("skopeo", ("skopeo",), debian="skopeo", flags="--insecure-policy"),
     "umoci": Package("umoci", ("umoci",), debian="umoci"),
     "mmdebstrap": Package("mmdebstrap", ("mmdebstrap",), debian="mmdebstrap"),
+    "node": Package("Node.js", ("node", "npm"), conda="nodejs"),
     "newest-python": Package("Python 3.15", ("python3.15",), conda="python=3.15"),
     "temporal": Package("Temporal", ("temporal",), conda="temporalio-cli"),
 }

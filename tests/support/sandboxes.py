@@ -25,7 +25,7 @@ needs_oci = pytest.mark.skipif(
 needs_debian = pytest.mark.skipif(
     not debian_image.is_built(), reason="The Debian image is not built (make servers)"
 )
-PROGRAMS = "bash cat chown id ls mkdir mv ln rm sleep touch"
+PROGRAMS = "bash cat chown env id ls mkdir mv ln rm sleep touch true unshare"
 
 
 def require(backend):

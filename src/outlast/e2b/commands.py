@@ -84,14 +84,15 @@ class Command:
             for queue in self._followers:
                 _empty(queue)
                 queue.put_nowait(not_running())
+            # Its memory may be about to be saved, and it must not see its streams end before that.
+            self.process.sandbox.ended.add_done_callback(lambda _: self._close_streams())
             raise
-        finally:
-            for stream in self.process.streams.values():
-                with suppress(OSError):
-                    stream.shutdown(socket.SHUT_RDWR)
-            async with self._input_lock:
-                for stream in self.process.streams.values():
-                    stream.close()
+        async with self._input_lock:
+            self._close_streams()
+
+    def _close_streams(self) -> None:
+        for stream in self.process.streams.values():
+            stream.close()
 
     async def _read(self, number: int) -> None:
         name = "pty" if self._is_terminal else "stdout" if number == STDOUT else "stderr"

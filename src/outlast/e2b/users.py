@@ -40,6 +40,9 @@ _FIRST_LINES = {
 }
 
 
+_IF_MISSING = {"/etc/passwd": b"root:x:0:0::/root:/bin/sh\n", "/etc/group": b"root:x:0:\n"}
+
+
 def named(name: str | None) -> User:
     for user in USER, ROOT:
         if user.name == (name or USER.name):
@@ -58,7 +61,7 @@ def from_authorization(header: str | None) -> User:
 def add_to_image(sandbox: Sandbox) -> None:
     """Adds `user`, root's home and `sudo`, unless they are there."""
     for path, line in _FIRST_LINES.items():
-        text = b""
+        text = _IF_MISSING.get(path, b"")
         with suppress(FileNotFoundError):
             text = b"".join(sandbox.read_file(path))
         if line.encode() not in text:

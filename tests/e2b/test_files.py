@@ -1,0 +1,84 @@
+import asyncio
+import gzip
+import io
+import random
+
+import httpx
+import pytest
+from e2b import AsyncSandbox, FileNotFoundException, FileType, InvalidArgumentException
+
+from outlast.e2b.files import MAX_UPLOAD
+
+
+@pytest.mark.parametrize("options", [{}, {"gzip": True}, {"use_octet_stream": True}], ids=str)
+def test_a_file_comes_back_as_it_was_written(sandbox, options):
+    data = random.Random(0).randbytes(3 << 20)
+
+    assert sandbox.files.write("new/é x", data, **options).path == "/home/user/new/é x"
+    assert sandbox.files.read("~/new/é x", format="bytes") == data
+    sandbox.files.write("new/é x", io.BytesIO(b"short"))
+    assert sandbox.files.read("/home/user/new/é x") == "short"
+
+
+def test_files_are_listed_moved_and_removed(sandbox):
+    files = sandbox.files
+    files.write_files([{"path": "d/b", "data": "12"}, {"path": "d/a/c", "data": ""}])
+    assert (files.make_dir("d/e"), files.make_dir("d/e")) == (True, False)
+    assert [(one.name, one.type) for one in files.list("d", depth=2)] == [
+        *[("a", FileType.DIR), ("c", FileType.FILE), ("b", FileType.FILE), ("e", FileType.DIR)]
+    ]
+
+    assert (files.rename("d/b", "/tmp/b").size, files.exists("d/b")) == (2, False)
+    files.remove("d")
+    with pytest.raises(FileNotFoundException):
+        files.read("d/a/c")
+    with pytest.raises(InvalidArgumentException, match="not a regular file"):
+        files.read("/dev/zero")
+
+
+def test_a_watch_reports_changes_to_those_who_poll_and_those_who_listen(sandbox):
+    async def listen():
+        heard, same = asyncio.Queue(), await AsyncSandbox.connect(sandbox.sandbox_id)
+        watch = await same.files.watch_dir("d", heard.put_nowait, recursive=True)
+        await same.files.make_dir("d/e")
+        await same.commands.run("touch d/e/f; rm d/e/f")
+        events = [await heard.get()]
+        while events[-1].type.value != "remove":
+            events.append(await heard.get())
+        await watch.stop()
+        return events
+
+    sandbox.files.make_dir("d")
+    polled = sandbox.files.watch_dir("d", recursive=True)
+    for events in asyncio.run(listen()), polled.get_new_events():
+        changes = [(one.name, one.type.value) for one in events if one.type.value != "chmod"]
+        assert changes == [("e", "create"), ("e/f", "create"), ("e/f", "remove")]
+
+
+def test_a_signed_url_does_only_what_it_was_signed_for(sandbox):
+    assert httpx.post(sandbox.upload_url("a"), files={"file": b"<script>"}).status_code == 200
+    url = sandbox.download_url("a", use_signature_expiration=60)
+    reply = httpx.get(url)
+
+    assert (reply.text, reply.headers["content-disposition"]) == ("<script>", "attachment")
+    assert httpx.get(url.replace("path=a", "path=b")).status_code == 401
+    assert httpx.post(url, content=b"other").status_code == 401
+    assert httpx.get(sandbox.download_url("a", use_signature_expiration=-9)).status_code == 401
+
+
+def test_an_upload_that_is_too_large_or_cut_short_changes_nothing(server, sandbox):
+    sandbox.files.write("a", "kept")
+    zipped = {"Content-Encoding": "gzip"}
+    bomb = gzip.compress(bytes(16 << 20)) * (MAX_UPLOAD // (16 << 20) + 1)
+
+    assert (
+        server.request(sandbox, "POST", "/files?path=a", content=bomb, headers=zipped).status_code
+        == 413
+    )
+    assert (
+        server.request(
+            sandbox, "POST", "/files?path=a", content=bomb[:99], headers=zipped
+        ).status_code
+        == 400
+    )
+    assert sandbox.files.read("a") == "kept"
