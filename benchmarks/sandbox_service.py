@@ -41,9 +41,7 @@ def keeps_writes(server: Server, seed: int) -> None:
     server.start()
     found = sandbox.commands.run("cat checkpoints/*/*", timeout=600).stdout.split()
     kept = len({*map(int, found)} & {*range(WRITES)})
-    print(
-        f"{kept:,} of {WRITES:,} acknowledged writes kept through {KILLS + 1} kills, in {seconds:.0f} s\n"
-    )
+    print(f"{kept:,} of {WRITES:,} writes kept through {KILLS + 1} kills, in {seconds:.0f} s\n")
     if kept != WRITES:
         raise SystemExit("Acknowledged writes were lost.")
 

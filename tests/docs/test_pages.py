@@ -38,7 +38,7 @@ def test_every_verb_and_flag_in_the_prose_exists(page, verbs):
     """These leave arguments out, so they cannot be parsed whole."""
     for verb, rest in re.findall(r"`outlast ([a-z]+)( [^`\\]*)?`", prose(page)):
         flags = {flag for parameter in verbs[verb].params for flag in parameter.opts}
-        assert set(re.findall(r"--[a-z-]+", rest)) <= flags, f"outlast {verb}{rest}"
+        assert set(re.findall(r"--[a-z0-9-]+", rest)) <= flags, f"outlast {verb}{rest}"
 
 
 @pytest.mark.parametrize("page", PAGES)
