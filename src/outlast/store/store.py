@@ -17,6 +17,7 @@ from outlast.store.blobs import Blobs, Staged
 from outlast.store.changes import RunWatcher
 from outlast.store.commits import commit_all, confirm
 from outlast.store.database import Database, Row, Transaction
+from outlast.store.declarations import Declarations
 from outlast.store.facts import Facts
 from outlast.store.families import Families
 from outlast.store.images import Images
@@ -95,6 +96,9 @@ class Store:
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(
             self.database, self.writer, self.inbox, self.presence, lambda: self.now()
+        )
+        self.declarations = Declarations(
+            self.database, self.writer, self.presence, lambda: self.now()
         )
         self._backlogs = Backlogs(self.database)
         self.families = Families(self.database)

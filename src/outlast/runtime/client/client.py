@@ -16,6 +16,7 @@ from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.outages import once_back
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
+from outlast.runtime.declaring.declared import declared_set
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
@@ -34,6 +35,7 @@ from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
 from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY, RETRY_S, Dispatcher
+from outlast.runtime.worker.registration import Registration
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
@@ -122,10 +124,16 @@ class Client:
         await self._verify_blobs()
         if self._worker.settings.sandbox == "gvisor":
             await self._worker.require_isolation(GVISOR)
-        async with Dispatcher(self._worker, registry, concurrency) as dispatcher:
-            await result_of(dispatcher.offered)
-            on_ready()
-            await dispatcher.serve_forever()
+        async with (
+            Registration(self._worker, declared_set(registry.names)) as registration,
+            Dispatcher(self._worker, registry, concurrency) as dispatcher,
+        ):
+            try:
+                await result_of(dispatcher.offered)
+                on_ready()
+                await dispatcher.serve_forever()
+            finally:
+                registration.withdraw()  # Before the drain, which may take long.
 
     async def _verify_blobs(self) -> None:
         """Refuses to take runs if this worker would look for blobs in the wrong place."""

@@ -100,6 +100,9 @@ SELECT pg_advisory_xact_lock_shared(1869968492, 3)
 -- name: lock_blobs
 SELECT pg_advisory_xact_lock(1869968492, 3)
 
+-- name: lock_declarations
+SELECT pg_advisory_xact_lock(1869968492, 7)
+
 -- name: lock_inbox
 SELECT pg_advisory_xact_lock(1869968493, CAST(mod(:run, 2147483648) AS INTEGER))
 

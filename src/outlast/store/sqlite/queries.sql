@@ -4,6 +4,8 @@
 
 -- name: lock_blobs
 
+-- name: lock_declarations
+
 -- name: lock_inbox
 
 -- name: lock_run

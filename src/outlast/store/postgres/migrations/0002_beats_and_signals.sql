@@ -157,3 +157,26 @@ CREATE TABLE images (
 );
 
 ALTER TABLE offers ADD COLUMN address TEXT;
+
+CREATE TABLE declared_sets (
+    key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    digest TEXT NOT NULL UNIQUE,
+    content TEXT NOT NULL,
+    governs BOOLEAN NOT NULL DEFAULT false
+);
+
+CREATE TABLE declarers (
+    worker TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (worker, digest)
+);
+
+CREATE TABLE declarations (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    data TEXT NOT NULL,
+    since FLOAT8 NOT NULL,
+    PRIMARY KEY (kind, name)
+);
+
+CREATE TRIGGER sets_changed AFTER UPDATE ON declared_sets EXECUTE FUNCTION wake_workers();

@@ -44,3 +44,27 @@ CREATE TABLE images (
 
 -- Where a server takes the requests for the sandboxes that it holds, as HOST:PORT.
 ALTER TABLE offers ADD COLUMN address TEXT;
+
+-- Each set of declarations that a worker has ever registered, in the order first seen.
+-- See `store/declarations.py`.
+CREATE TABLE declared_sets (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    digest TEXT NOT NULL UNIQUE,
+    content TEXT NOT NULL,
+    governs INTEGER NOT NULL DEFAULT 0
+) STRICT;
+
+CREATE TABLE declarers (
+    worker TEXT NOT NULL,
+    digest TEXT NOT NULL,
+    PRIMARY KEY (worker, digest)
+) STRICT;
+
+-- The limits, schedules and handlers that are in force. `data` is JSON, unchanged `since` then.
+CREATE TABLE declarations (
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    data TEXT NOT NULL,
+    since REAL NOT NULL,
+    PRIMARY KEY (kind, name)
+) STRICT;
