@@ -60,7 +60,12 @@ class _BlockingProxy:
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self._target, name)
-        return _blocking_function(member, self._drive) if inspect.ismethod(member) else member
+        if not inspect.ismethod(member):
+            return member
+        return functools.wraps(member, updated=())(lambda *a, **k: self._wrap(member(*a, **k)))
+
+    def _wrap(self, value: Any) -> Any:
+        return _to_blocking(value, self._drive)
 
     def __repr__(self) -> str:
         return repr(self._target)
@@ -74,12 +79,10 @@ def _iterate(items: AsyncIterator[Any], drive: Driver) -> Iterator[Any]:
         yield item
 
 
-def _blocking_function(
-    fn: Callable[P, Coroutine[Any, Any, R]], drive: Driver = block
-) -> Callable[P, R]:
+def _blocking_function(fn: Callable[P, Coroutine[Any, Any, R]]) -> Callable[P, R]:
     @functools.wraps(fn, updated=())
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return cast(R, _to_blocking(fn(*args, **kwargs), drive))
+        return cast(R, _to_blocking(fn(*args, **kwargs), block))
 
     return call
 

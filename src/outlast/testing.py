@@ -1,9 +1,10 @@
-"""The drill as a function, for use in a test suite."""
+"""For a test suite: the drill as a function, and a client with a virtual clock."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from outlast._scratch import ScratchClient
 from outlast.drill.drill import run_drill
 from outlast.drill.plan import DEFAULT_SCENARIOS, Plan, World, seed_or_new
 from outlast.drill.reports import describe_failures
@@ -13,7 +14,7 @@ from outlast.runtime.service import task_and_input
 from outlast.runtime.settings import Place
 from outlast.state.sandbox import Ram
 
-__all__ = ["DrillFailed", "drill"]
+__all__ = ["DrillFailed", "ScratchClient", "drill"]
 
 
 class DrillFailed(AssertionError):

@@ -365,3 +365,9 @@ def test_the_openai_agent_asks_before_it_refunds(page, model):
 @runs("docs/sandbox.md")
 def test_a_command_reaches_the_pages_service(page):
     assert '"GET / HTTP/1.1" 200' in outlast.run(page.execute().preview())
+
+
+@runs("docs/testing.md")
+def test_the_scratch_clients_example_passes(page, capsys):
+    page.execute().test_a_refund_is_paid_once_it_is_approved()
+    assert capsys.readouterr().out == "Paid 20\n"

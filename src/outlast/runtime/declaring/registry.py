@@ -32,8 +32,12 @@ class TaskRegistry:
         A clash between other tasks is refused only if a descendant needs one of them.
         """
         registry = cls([task])
-        registry._fallbacks = defined_tasks()
+        registry.fall_back_on_defined()
         return registry
+
+    def fall_back_on_defined(self) -> None:
+        """Look among the tasks defined so far for any that this registry was not given."""
+        self._fallbacks = defined_tasks()
 
     @property
     def names(self) -> frozenset[str]:

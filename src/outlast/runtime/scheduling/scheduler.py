@@ -266,6 +266,12 @@ class Scheduler:
         """Whether the run only waits for something outside it."""
         return bool(self._calls[WAITING]) and not self._calls[HELD] and self._is_still()
 
+    def waits_in_memory(self) -> bool:
+        """Whether nothing will happen, not even a suspension, until the store's clock moves."""
+        wake_at = self.wake_at()
+        is_due = wake_at is not None and wake_at <= self._now()
+        return self.is_idle() and self._is_soon(wake_at) and not (is_due or self.has_own_timer())
+
     def wake_at(self) -> float | None:
         """When the first call that waits for a time is due."""
         times = self._wake_times
