@@ -27,6 +27,8 @@ def test_a_run_is_moved_to_another_store_and_removed_from_this_one(outlast):
     outlast("rm a").refused("no run 'a'")
     assert "The store went from" in outlast("gc --keep 1").out
     outlast("gc --keep 0").refused("1 or more")
+    outlast("gc --older-than 30").refused("such as 90s")
+    assert "No family can be removed yet" in outlast("gc --older-than 30d").out
     outlast("gc --store nowhere").refused("no store")
     outlast("import app.py").refused("not an archive")
     outlast("import missing").refused("Cannot read missing")

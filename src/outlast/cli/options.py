@@ -142,12 +142,19 @@ def _parse_limit(text: str) -> tuple[str, float]:
     return unit.strip(), int(amount) if amount.is_integer() else amount
 
 
+def parse_duration(flag: str, text: str) -> float:
+    """Parses a length of time as seconds."""
+    if duration := _DURATION.fullmatch(text):
+        return float(duration[1]) * _SECONDS_IN[duration[2]]
+    raise UsageError(f"{flag} takes a duration such as 90s, 30m, 12h or 30d, not {text!r}.")
+
+
 def parse_deadline(text: str | None) -> datetime | float | None:
     """Parses `--deadline` as a time, or as seconds from now. A time with no offset is local."""
     if text is None:
         return None
-    if duration := _DURATION.fullmatch(text):
-        return float(duration[1]) * _SECONDS_IN[duration[2]]
+    if _DURATION.fullmatch(text):
+        return parse_duration("--deadline", text)
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):

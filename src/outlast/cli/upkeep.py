@@ -10,7 +10,7 @@ from typer import Argument
 from outlast._text import count
 from outlast.cli import output
 from outlast.cli.connection import require_store, with_run, with_service
-from outlast.cli.options import Json, text_flag
+from outlast.cli.options import Json, parse_duration, text_flag
 from outlast.cli.progress_bars import progress_bar
 from outlast.runtime.settings import Settings
 from outlast.state.errors import UsageError
@@ -25,6 +25,10 @@ Namespace = Annotated[str | None, text_flag("--memory", "NAMESPACE", "All of the
 Keep = Annotated[
     int | None,
     text_flag("--keep", "N", "Prune the files of all but each run's last N checkpoints."),
+]
+OlderThan = Annotated[
+    str | None,
+    text_flag("--older-than", "AGE", "Remove the families that ended this long ago, such as 30d."),
 ]
 
 
@@ -59,12 +63,19 @@ def import_(settings: Settings, file: File, json: Json = False) -> None:
     _report(done, json, f"Imported {what}. Next: outlast {verb}{settings.flags}")
 
 
-def gc(settings: Settings, keep: Keep = None, json: Json = False) -> None:
+def gc(
+    settings: Settings, keep: Keep = None, older_than: OlderThan = None, json: Json = False
+) -> None:
     """Free the space that no run needs."""
+    age = None if older_than is None else parse_duration("--older-than", older_than)
     require_store(settings)
     with progress_bar() as progress:
-        done = with_service(settings, lambda service: service.gc(keep, progress=progress))
+        done = with_service(
+            settings, lambda service: service.gc(keep, older_than=age, progress=progress)
+        )
     pruned = f"Pruned {count(done.pruned, 'snapshot')}. " if keep else ""
+    if age is not None and not done.runs:
+        pruned = f"No family can be removed yet. {pruned}"
     sizes = f"from {_size(done.bytes_before)} to {_size(done.bytes_after)}"
     _report(done, json, f"{pruned}The store went {sizes}.")
 

@@ -6,8 +6,9 @@ from pydantic import BaseModel
 
 from outlast.e2b.errors import not_offered
 from outlast.sandbox.allow_list import AllowList
+from outlast.state.sandbox import SNAPSHOT_TASK
 
-SANDBOX, SNAPSHOT = "outlast.sandbox", "outlast.snapshot"
+SANDBOX, SNAPSHOT = "outlast.sandbox", SNAPSHOT_TASK
 """The names of the tasks."""
 DEFAULT_TIMEOUT_S = 300
 EVERYWHERE = "0.0.0.0/0", "::/0"

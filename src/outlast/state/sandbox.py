@@ -8,6 +8,9 @@ Ram = Literal["pause", "call"]
 OUTPUT = "shell.output"
 """The event that has a command's output while it runs."""
 
+SNAPSHOT_TASK = "outlast.snapshot"
+"""A run of this task only keeps files for the sandbox service, until someone deletes it."""
+
 NO_ISOLATION, NAMESPACES, GVISOR = range(3)
 """How much isolation a run needs, and a worker can give. Each includes those before it."""
 

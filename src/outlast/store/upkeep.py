@@ -13,7 +13,7 @@ from outlast.store.database import Row, Transaction
 from outlast.store.facts import FactChange
 from outlast.store.families import account, tell_parent
 from outlast.store.packs import damaged, size_with
-from outlast.store.rows import RunRow, RunStatusRow, to_row
+from outlast.store.rows import RunRow, RunStatusRow, from_row, to_row
 from outlast.store.rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -72,6 +72,23 @@ class Upkeep:
     def journal_ends(self) -> dict[int, int]:
         """The last `seq` of each run, by key."""
         return dict(self._database.read("journal_ends"))
+
+    def last_run_key(self) -> int:
+        return int(self._database.read("last_run_key")[0][0])
+
+    def roots_unchanged_since(self, before: float, last: int) -> Iterator[str]:
+        """The IDs of such runs with no parent, newest first, from the key `last`."""
+        bounds = {"before": before, "limit": PAGE}
+        while rows := self._database.read("roots_unchanged_since", last=last, **bounds):
+            last = rows[-1][0] - 1
+            yield from (id for _, id in rows)
+
+    def forks(self, after: int, last: int) -> Iterator[tuple[int, str]]:
+        """The key of each fork in that range, with the ID of each run that it descends from."""
+        for key, id, *row in self._database.read("rewinds_of_runs", after=after, last=last):
+            entry = from_row(id, tuple(row))
+            if isinstance(entry, Rewound) and entry.fork_of:
+                yield key, entry.fork_of
 
     def roots(self, run: int, after: int = 0) -> list[bytes]:
         """The snapshots that a run keeps."""

@@ -7,6 +7,7 @@ import builtins
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar, Unpack
@@ -165,10 +166,19 @@ class Client:
         archived = await self._import(file, progress, needs_run=True)
         return Handle(self._worker, archived.runs[0])
 
-    async def gc(self, keep: int | None = None, *, progress: Progress | None = None) -> Collected:
-        """Frees space. `keep` prunes the files of all but each run's last checkpoints."""
+    async def gc(
+        self,
+        keep: int | None = None,
+        *,
+        older_than: timedelta | float | None = None,
+        progress: Progress | None = None,
+    ) -> Collected:
+        """Frees space. `keep` prunes the files of all but each run's last checkpoints.
+
+        `older_than` removes the families that ended that long ago. Their IDs can then run again.
+        """
         return await run_with_progress(
-            partial(collect, self._store, self._worker.settings, keep), progress
+            partial(collect, self._store, self._worker.settings, keep, older_than), progress
         )
 
     async def _import(self, file: Place, progress: Progress | None, *, needs_run: bool) -> Archived:

@@ -1,10 +1,13 @@
 """`gc`: prunes, marks what is still named, drops the other rows, and only then their bytes."""
 
+import math
 from collections.abc import Container
+from datetime import timedelta
 
 from pydantic import BaseModel
 
 from outlast.runtime.settings import Settings
+from outlast.runtime.upkeep.expiry import remove_ended
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.rm import drop_unused_copies
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
@@ -20,13 +23,23 @@ class Collected(BaseModel, defer_build=True):
     """How many blobs were dropped."""
     bytes_before: int
     bytes_after: int
+    runs: int = 0
+    """How many runs were removed for their age."""
 
 
-def collect(store: Store, settings: Settings, keep: int | None, meter: ProgressMeter) -> Collected:
+def collect(
+    store: Store,
+    settings: Settings,
+    keep: int | None,
+    older_than: timedelta | float | None,
+    meter: ProgressMeter,
+) -> Collected:
     if keep is not None and (type(keep) is not int or keep < 1):
         raise UsageError(f"--keep is a number of checkpoints, 1 or more, not {keep!r}.")
+    age = None if older_than is None else _seconds(older_than)
     with meter.upkeep(store, drops=True) as upkeep:
         before = upkeep.size()
+        runs = 0 if age is None else remove_ended(upkeep, store.now() - age, meter)
         pruned = _prune(upkeep, keep, meter) if keep else 0
         upkeep.prune_images()
         dropped = _sweep(upkeep, meter)
@@ -39,8 +52,17 @@ def collect(store: Store, settings: Settings, keep: int | None, meter: ProgressM
         meter.begin("Deleting working copies")
         drop_unused_copies(store, settings)
         return Collected(
-            pruned=pruned, blobs=dropped, bytes_before=before, bytes_after=upkeep.size()
+            pruned=pruned, blobs=dropped, bytes_before=before, bytes_after=upkeep.size(), runs=runs
         )
+
+
+def _seconds(age: timedelta | float) -> float:
+    seconds = age.total_seconds() if isinstance(age, timedelta) else age
+    if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
+        raise UsageError(
+            f"older_than is a length of time, such as timedelta(days=30), not {age!r}."
+        )
+    return seconds
 
 
 class LiveBlobs:

@@ -73,6 +73,18 @@ WITH RECURSIVE family (id) AS (
 WHERE runs.id IN (SELECT id FROM family)
 ORDER BY key
 
+-- name: last_run_key
+SELECT coalesce(max(key), 0) FROM runs
+
+-- name: roots_unchanged_since
+SELECT key, id FROM runs WHERE key <= :last AND parent IS NULL AND updated_at < :before
+ORDER BY key DESC LIMIT :limit
+
+-- name: rewinds_of_runs
+SELECT run, runs.id, journal.seq, time, kind, name, call, journal.checkpoint, checksum, meta, value
+FROM journal JOIN runs ON runs.key = journal.run
+WHERE run > :after AND run <= :last AND kind IN ('continued', 'rewound') AND kind = 'rewound'
+
 -- name: drop_run
 DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
