@@ -8,12 +8,13 @@ from outlast._text import local_time, table
 from outlast.cli import output
 from outlast.cli.connection import has_store, no_store_message, with_run, with_service
 from outlast.cli.formatting import status_text
-from outlast.cli.options import Json, RunId, text_flag
+from outlast.cli.options import Json, Labels, RunId, text_flag
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Status
+from outlast.state.labels import parse_labels
 
 if TYPE_CHECKING:
-    from outlast.runtime.service import RunService
+    from outlast.runtime.service import RunService, Service
     from outlast.state.task_state import RunSummary
 
 _LARGEST_SEQ = 2**63 - 1
@@ -23,11 +24,31 @@ def ls(
     settings: Settings,
     status: Annotated[Status | None, Option(help="Only runs with this status.")] = None,
     parent: Annotated[str | None, text_flag("--parent", "RUN", "Only this run's children.")] = None,
+    task: Annotated[str | None, text_flag("--task", "NAME", "Only this task's runs.")] = None,
+    labels: Labels = None,
+    needs_attention: Annotated[
+        bool, Option("--needs-attention", help="Only runs that need a person, or have failed.")
+    ] = False,
+    count: Annotated[int | None, text_flag("--count", "N", "The newest N, newest first.")] = None,
+    before: Annotated[str | None, text_flag("--before", "RUN", "Only runs older than it.")] = None,
     json: Json = False,
 ) -> None:
     """List runs, oldest first."""
+    wanted = parse_labels(labels)
+
+    async def read(service: "Service") -> list["RunSummary"]:
+        return await service.list(
+            status,
+            parent,
+            task=task,
+            labels=wanted,
+            needs_attention=needs_attention or None,
+            count=count,
+            before=before,
+        )
+
     exists = has_store(settings)
-    runs = with_service(settings, lambda service: service.list(status, parent)) if exists else []
+    runs = with_service(settings, read) if exists else []
     if json:
         output.show_json(runs)
     elif runs:

@@ -42,6 +42,12 @@ Budget = Annotated[
 Deadline = Annotated[
     str | None, text_flag("--deadline", "WHEN", "An ISO time, or a duration: 90s, 30m, 1h, 2d.")
 ]
+Labels = Annotated[
+    list[str] | None, text_flag("--label", "K=V", "Such as customer=acme. May be repeated.")
+]
+StartAt = Annotated[
+    str | None, text_flag("--start-at", "WHEN", "Not before this ISO time, or this long from now.")
+]
 Sandbox = Annotated[
     str | None,
     text_flag("--sandbox", "KIND", "bubblewrap, gvisor or none. [OUTLAST_SANDBOX; bubblewrap]"),
@@ -149,16 +155,16 @@ def parse_duration(flag: str, text: str) -> float:
     raise UsageError(f"{flag} takes a duration such as 90s, 30m, 12h or 30d, not {text!r}.")
 
 
-def parse_deadline(text: str | None) -> datetime | float | None:
-    """Parses `--deadline` as a time, or as seconds from now. A time with no offset is local."""
+def parse_deadline(text: str | None, flag: str = "--deadline") -> datetime | float | None:
+    """Parses a flag as a time, or as seconds from now. A time with no offset is local."""
     if text is None:
         return None
     if _DURATION.fullmatch(text):
-        return parse_duration("--deadline", text)
+        return parse_duration(flag, text)
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError):
         raise UsageError(
-            "--deadline takes an ISO time such as 2030-01-31T18:00Z, or a duration such as "
+            f"{flag} takes an ISO time such as 2030-01-31T18:00Z, or a duration such as "
             f"90s, 30m, 1h or 2d, not {text!r}."
         ) from None

@@ -15,6 +15,8 @@ from outlast.cli.options import (
     Deadline,
     Input,
     Json,
+    Labels,
+    StartAt,
     Target,
     keyword_arguments,
     parse_budget,
@@ -24,6 +26,7 @@ from outlast.cli.options import (
 from outlast.runtime.settings import Settings
 from outlast.state.errors import OutlastError, RunNotFound, UsageError
 from outlast.state.json_text import as_json_text
+from outlast.state.labels import parse_labels
 
 if TYPE_CHECKING:
     from outlast.runtime.service import Options, RunService
@@ -63,6 +66,8 @@ def run(
     constraints: Constraints = None,
     budget: Budget = None,
     deadline: Deadline = None,
+    labels: Labels = None,
+    start_at: StartAt = None,
     detach: Detach = False,
     json: Json = False,
 ) -> None:
@@ -72,6 +77,7 @@ def run(
 
     arguments = None if input is None else keyword_arguments(input)
     options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
+    options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
     with output.stdout_to_stderr():
         foreground = ForegroundRun(settings, id, load_task(target), arguments, options)
         outcome = foreground.queue() if detach else foreground.execute()
@@ -107,11 +113,14 @@ def agent(
     constraints: Constraints = None,
     budget: Budget = None,
     deadline: Deadline = None,
+    labels: Labels = None,
+    start_at: StartAt = None,
     detach: Detach = False,
     json: Json = False,
 ) -> None:
     """Run or resume the built-in coding agent."""
     options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
+    options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
     hosts = _network(settings, network, allow_net)
     history = _check_agent(settings, id, goal, env or [])
 

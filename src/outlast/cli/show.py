@@ -13,6 +13,7 @@ from outlast.cli.formatting import effects, outputs, preview, recoveries, sectio
 from outlast.cli.options import At, Json, RunId
 from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
+from outlast.state.labels import as_pairs
 
 if TYPE_CHECKING:
     from outlast.state.conversation import Message
@@ -88,6 +89,7 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
     if diverged := state.divergence:
         yield "recorded", f"{diverged.recorded.name}({diverged.recorded.arguments})"
         yield "asked for", f"{diverged.asked.name}({diverged.asked.arguments})"
+    yield "labels", ", ".join(as_pairs(state.labels))
     yield "goal", state.goal and brief(state.goal, 1000)
     yield from (("constraint", brief(rule, 1000)) for rule in state.constraints)
     yield from (("note", brief(note, 1000)) for note in state.notes)

@@ -27,6 +27,8 @@ class Start(Limits):
     input: dict[str, Any] = Field({}, description="The task's keyword arguments.")
     goal: str | None = None
     constraints: list[str] = []
+    labels: dict[str, str] = {}
+    start_at: StrictFloat | datetime | None = Field(None, description="Seconds, or a moment.")
     image: str | None = Field(None, description="A name that the server was given with --template.")
     ram: Literal["pause", "call"] | None = None
 
@@ -82,6 +84,7 @@ class About(BaseModel):
     tasks: list[str]
     read_only: bool = Field(description="Whether this request's token may only read.")
     need_person: int = Field(description="How many runs are parked, or are asking something.")
+    need_attention: int = Field(description="Those, and the runs that have failed.")
 
 
 class Refusal(BaseModel):

@@ -32,6 +32,8 @@ async def start(request: Request, service: CurrentService, body: bodies.Start) -
         body.id,
         goal=body.goal,
         constraints=body.constraints,
+        labels=body.labels,
+        start_at=body.start_at,
         budget=body.budget,
         deadline=body.deadline,
         image=None if body.image is None else request.app.state.templates.image(body.image),

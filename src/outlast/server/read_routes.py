@@ -17,6 +17,7 @@ from outlast.state.conversation import Message
 from outlast.state.entries import Status
 from outlast.state.errors import RunNotFound
 from outlast.state.json_text import as_json_text
+from outlast.state.labels import parse_labels
 from outlast.state.task_state import TaskState
 
 router = APIRouter(dependencies=[READ_SLOT])
@@ -38,9 +39,8 @@ def _attachment(name: str) -> dict[str, str]:
 async def about(request: Request, service: CurrentService) -> Json:
     """The tasks that can be started, and what this token may do."""
     tasks, read_only = sorted(request.app.state.tasks), request.scope["read_only"]
-    return Json(
-        About(tasks=tasks, read_only=read_only, need_person=await service.count_needing_person())
-    )
+    needy, troubled = await service.count_needing_person(), await service.count_needing_attention()
+    return Json(About(tasks=tasks, read_only=read_only, need_person=needy, need_attention=troubled))
 
 
 @router.get("/runs", response_model=Page)
@@ -51,11 +51,15 @@ async def ls(
     task: str | None = None,
     search: Annotated[str | None, Query(description="Part of an ID.")] = None,
     needs_person: bool | None = None,
+    needs_attention: Annotated[bool | None, Query(description="Or has failed.")] = None,
+    label: Annotated[list[str] | None, Query(description="NAME=VALUE. May be repeated.")] = None,
     before: Number = LARGEST,
     limit: Annotated[int, Query(ge=1, le=1000)] = 100,
 ) -> Json:
     """Runs, newest first."""
-    wanted = Filter(status, parent, task, search, needs_person)
+    wanted = Filter(
+        status, parent, task, search, needs_person, needs_attention, parse_labels(label)
+    )
     runs, following = await service.list_page(wanted, before, limit)
     return Json(Page(runs=runs, next=following))
 

@@ -314,6 +314,11 @@ class FirstEntry(StatusEntry):
     deadline: float | None = None
     snapshot: Snapshot | None = None
     sandbox: SandboxOptions = SandboxOptions()  # noqa: RUF009 (it is immutable)
+    labels: dict[str, str] | None = None
+    start_at: float | None = None
+    """No worker begins the run before this."""
+    silent: bool = False
+    """The run is a handler's, or a descendant of one, and so raises no events."""
 
 
 @dataclass(slots=True, kw_only=True)

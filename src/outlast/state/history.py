@@ -188,6 +188,8 @@ class History:
         continued.goal, continued.constraints = self.created.goal, self.created.constraints
         continued.snapshot, continued.uid = self.snapshot, self.uid
         continued.sandbox = self.created.sandbox
+        continued.labels, continued.start_at = self.created.labels, self.created.start_at
+        continued.silent = self.created.silent
         continued.carried = Carried(
             epoch=self.epoch + 1,
             budget=dict(self.budget),
@@ -222,7 +224,11 @@ class History:
 
     @property
     def wake_at(self) -> float | None:
-        return self.status_entry.wake_at if isinstance(self.status_entry, Waiting) else None
+        """When a waiting run's time comes, or that of a run which was queued to start later."""
+        last, start_at = self.status_entry, self.created.start_at
+        if start_at and last.status == "queued" and start_at > last.time:
+            return start_at
+        return last.wake_at if isinstance(last, Waiting) else None
 
     @property
     def error(self) -> ErrorSummary | None:

@@ -79,6 +79,8 @@ class Report:
             reason=history.reason,
             next=self.next_command(),
             wake_at=moment(history.wake_at) if history.wake_at else None,
+            start_at=moment(created.start_at) if created.start_at else None,
+            labels=created.labels or {},
             goal=created.goal,
             input=json_value(created),
             constraints=list(created.constraints),

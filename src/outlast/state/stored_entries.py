@@ -175,6 +175,12 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
     }
 
 
+def _read_labels(data: dict[Any, Any]) -> dict[str, str]:
+    if not all(type(text) is str for pair in data.items() for text in pair):
+        raise ValueError("'labels' has the wrong type")
+    return data
+
+
 def _read_path(data: list[Any]) -> tuple[str, ...]:
     if not all(type(name) is str for name in data):
         raise ValueError("'path' has the wrong type")
@@ -204,6 +210,7 @@ _FORMS = {
     "divergence": _Form(dict, _read_divergence, _write_divergence),
     "error": _as_map(ErrorSummary),
     "expects": _as_list(Expected),
+    "labels": _Form(dict, _read_labels),
     "path": _Form(list, _read_path),
     "place": _Form(list, tuple),
     "recovery": _as_map(Recovery),
@@ -214,7 +221,9 @@ _FORMS = {
         lambda specs: [spec._asdict() for spec in specs],
     ),
     "signal": _as_list(SignalRef),
+    "silent": _Form(bool),
     "snapshot": _as_list(Snapshot),
+    "start_at": _Form(int | float),
     "wait": _Form(dict, lambda data: WaitFor(**data), _write_wait),
 }
 

@@ -104,6 +104,8 @@ class TaskState(BaseModel, defer_build=True):
     next: str | None
     """The command that moves the run on, if it needs one."""
     wake_at: datetime | None
+    start_at: datetime | None = None
+    labels: dict[str, str] = {}
     goal: str | None
     input: dict[str, Any]
     constraints: list[str]
@@ -139,6 +141,9 @@ class RunSummary(BaseModel, defer_build=True):
     """The run is `running`, but its worker has gone."""
     needs_person: bool
     """The run is parked, has an effect in doubt, or waits for an approval or an answer."""
+    needs_attention: bool = False
+    """The run needs a person, or has failed."""
+    labels: dict[str, str] = {}
     checkpoint: int
     created_at: datetime
     updated_at: datetime

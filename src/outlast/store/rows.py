@@ -1,7 +1,8 @@
 """What passes into and out of a store, and how a journal entry is laid out as a row."""
 
+import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
@@ -11,6 +12,7 @@ from outlast.state.entries import (
     Cause,
     Created,
     Entry,
+    FirstEntry,
     Inherited,
     Reason,
     Signal,
@@ -21,6 +23,7 @@ from outlast.state.entries import (
 )
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
+from outlast.state.labels import as_pairs
 from outlast.state.questions import awaits_answer, needs_person
 from outlast.state.stored_entries import MalformedEntry, from_stored, packed_meta
 from outlast.store.blobs import Staged
@@ -55,6 +58,8 @@ class RunRow(NamedTuple):
     wake_at: float | None
     refusal: str | None
     """The lasting error that stopped it, if the store would not take the entry that parks it."""
+    labels: str | None
+    """As JSON."""
     isolation: int
 
 
@@ -67,6 +72,9 @@ class Filter(NamedTuple):
     search: str | None = None
     """Part of an ID."""
     needs_person: bool | None = None
+    needs_attention: bool | None = None
+    labels: Mapping[str, str] | None = None
+    """A run must have all of these."""
 
 
 class Interruption(NamedTuple):
@@ -110,8 +118,19 @@ class NewRun(NamedTuple):
             created.seq, created.time, created.checkpoint = 1, now, 0
             transaction.write("append", **to_row(key, created))
             account(transaction, [(key, created)])
+            index_new_run(transaction, key, created)
             if self.inherited:
                 extend_new_journal(transaction, key, created.seq, self.inherited, 0, now)
+
+
+def index_new_run(transaction: Transaction, run: int, first: FirstEntry) -> None:
+    """Copies a run's labels and its time to start from its first entry to where they are sought."""
+    if first.labels:
+        transaction.write("set_labels", run=run, labels=json.dumps(first.labels))
+        pairs = as_pairs(first.labels)
+        transaction.write_many("add_label", [{"run": run, "label": pair} for pair in pairs])
+    if first.start_at:
+        transaction.write("put_off_start", run=run, start_at=first.start_at)
 
 
 def extend_new_journal(
@@ -143,7 +162,9 @@ class RunStatusRow(NamedTuple):
 
     @classmethod
     def of(cls, history: History) -> "RunStatusRow":
-        wake_at = history.status_entry.time if history.status == "queued" else history.wake_at
+        wake_at = history.wake_at
+        if wake_at is None and history.status == "queued":
+            wake_at = history.status_entry.time
         return cls(
             history.created.name,
             history.status,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from outlast.state import inheritance
-from outlast.state.entries import Continued, Entry, Inherited, Rewound, Status
+from outlast.state.entries import Continued, Entry, FirstEntry, Inherited, Rewound, Status
 from outlast.state.errors import UsageError
 from outlast.state.limits import Limits
 from outlast.state.url import DatabaseURL
@@ -22,6 +22,7 @@ from outlast.store.facts import Facts
 from outlast.store.families import Families
 from outlast.store.images import Images
 from outlast.store.inbox import Inbox
+from outlast.store.listing import page_of_runs
 from outlast.store.liveness import Liveness, renew
 from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
@@ -37,6 +38,7 @@ from outlast.store.rows import (
     damaged,
     extend_new_journal,
     from_row,
+    index_new_run,
 )
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
@@ -131,9 +133,10 @@ class Store:
 
     def page(self, wanted: Filter, before: int, limit: int) -> list[RunRow]:
         """Lists matching runs, newest first, from the key `before`."""
-        bounds = {"before": before, "limit": limit, "now": self.now()}
-        rows = self.database.read("page_of_runs", **wanted._asdict(), **bounds)
-        return [RunRow(*row) for row in rows]
+        return page_of_runs(self.database, wanted, before, limit, self.now())
+
+    def count_needing_attention(self) -> int:
+        return int(self.database.read("count_needing_attention")[0][0])
 
     def count_needy(self) -> int:
         return int(self.database.read("count_needy")[0][0])
@@ -239,6 +242,9 @@ class Store:
             [(key,)] = added
             transaction.write("copy_journal", run=run.key, copy=key, until=run.seq)
             transaction.write("copy_limits", run=run.key, copy=key)
+            [first] = self.entries(run, 0, 1)
+            assert isinstance(first, FirstEntry)
+            index_new_run(transaction, key, first)
             entries = [*inherited, rewound]
             extend_new_journal(transaction, key, run.seq, entries, run.checkpoint + 1, now)
 

@@ -13,7 +13,7 @@ from outlast.store.database import Row, Transaction
 from outlast.store.facts import FactChange
 from outlast.store.families import account, tell_parent
 from outlast.store.packs import damaged, size_with
-from outlast.store.rows import RunRow, RunStatusRow, from_row, to_row
+from outlast.store.rows import RunRow, RunStatusRow, from_row, index_new_run, to_row
 from outlast.store.rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
@@ -259,6 +259,7 @@ def _add_run(transaction: Transaction, run: ImportedRun) -> int:
     transaction.write(
         "set_end", run=key, seq=last.seq, checkpoint=history.checkpoint, now=last.time
     )
+    index_new_run(transaction, key, history.created)
     status = RunStatusRow.of(history)
     if status.status == "running":  # Its worker did not come with it.
         status = status._replace(wake_at=last.time)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import builtins
 import secrets
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import timedelta
 from functools import partial
@@ -40,11 +40,13 @@ from outlast.runtime.worker.registration import Registration
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
+from outlast.state.labels import checked_labels
 from outlast.state.sandbox import GVISOR
 from outlast.state.task_state import LogLine, RunSummary
 from outlast.state.values import Encoded
 from outlast.store.failures import Patience
-from outlast.store.rows import RunRow
+from outlast.store.listing import EVERY_RUN
+from outlast.store.rows import Filter, RunRow
 from outlast.store.store import Store
 
 R = TypeVar("R")
@@ -148,13 +150,35 @@ class Client:
         return handle
 
     async def list(
-        self, status: Status | None = None, parent: str | None = None
+        self,
+        status: Status | None = None,
+        parent: str | None = None,
+        *,
+        task: Task[..., Any] | str | None = None,
+        labels: Mapping[str, str] | None = None,
+        needs_attention: bool | None = None,
+        count: int | None = None,
+        before: str | None = None,
     ) -> builtins.list[RunSummary]:
-        """Lists runs, oldest first."""
-        if parent:
-            checked_name("A run's ID", parent)
-        runs = partial(self._store.runs, status, parent)
-        return await to_thread(lambda: [summary(self._store, run) for run in runs()])
+        """Lists the runs that match, oldest first. With `count`, lists the newest, newest first.
+
+        `before` is a run's ID, and leaves out that run and all that were made after it.
+        """
+        if count is not None and not (type(count) is int and 0 < count <= EVERY_RUN):
+            raise UsageError(f"A count is a whole number, 1 or more, not {count!r}.")
+        name = task.name if isinstance(task, Task) else task
+        for what, text in (("A run's ID", parent), ("A task's name", name)):
+            if text:
+                checked_name(what, text)
+        labels = checked_labels(labels)
+        wanted = Filter(status, parent, name, needs_attention=needs_attention, labels=labels)
+        end = EVERY_RUN if before is None else (await (await self.get(before))._view.row()).key
+
+        def read() -> builtins.list[RunSummary]:
+            runs = self._store.page(wanted, end, count or EVERY_RUN)
+            return [summary(self._store, run) for run in (runs if count else reversed(runs))]
+
+        return await to_thread(read)
 
     async def log(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         """Like `Handle.log`, for the run that has this ID."""

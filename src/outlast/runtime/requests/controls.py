@@ -69,16 +69,24 @@ def limits(
     given: dict[str, Any] = {}
     if budget:
         given["budget"] = {unit: checked_amount(unit, amount) for unit, amount in budget.items()}
-    if isinstance(deadline, datetime):
-        if not 1970 < deadline.year < 9000:
-            raise UsageError("A deadline's year is from 1971 to 8999. Choose another.")
-        given["deadline"] = deadline.timestamp()
-    elif deadline is not None:
-        seconds = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
-        given["deadline"] = now + checked_amount("seconds", seconds)
-    if given.get("deadline", 0) > datetime(9000, 1, 1).timestamp():
-        raise UsageError("That deadline is too far away. Leave it out instead.")
+    if deadline is not None:
+        given["deadline"] = timestamp(deadline, now, "deadline")
     return given
+
+
+def timestamp(when: Deadline | None, now: float, what: str) -> float | None:
+    """Checks a moment, or a duration from `now`. `what` names it in errors."""
+    if when is None:
+        return None
+    if isinstance(when, datetime):
+        if not 1970 < when.year < 9000:
+            raise UsageError(f"A {what}'s year is from 1971 to 8999. Choose another.")
+        return when.timestamp()
+    seconds = when.total_seconds() if isinstance(when, timedelta) else when
+    at = now + checked_amount("seconds", seconds)
+    if at > datetime(9000, 1, 1).timestamp():
+        raise UsageError(f"That {what} is too far away. Leave it out instead.")
+    return at
 
 
 def _pause(run: Report, _: bytes | None) -> list[Entry]:

@@ -18,6 +18,7 @@ from outlast.runtime.settings import Place, Settings
 from outlast.state.entries import Continued, Created
 from outlast.state.errors import BadValue, UsageError
 from outlast.state.history import History
+from outlast.state.labels import checked_labels
 from outlast.state.sandbox import Ram, SandboxOptions
 from outlast.state.values import Encoded
 from outlast.store.images import StoredImage
@@ -40,6 +41,8 @@ class Options(TypedDict, total=False):
     constraints: Sequence[str] | None
     budget: Mapping[str, float] | None
     deadline: Deadline | None
+    labels: Mapping[str, str] | None
+    start_at: Deadline | None
     source: Place | None
     with_ignored: bool
     image: Place | None
@@ -89,6 +92,10 @@ def new_run(
     created.constraints = [rules] if isinstance(rules, str) else [*map(str, rules)]
     limits = controls.limits(options.get("budget"), options.get("deadline"), store.now())
     created.budget, created.deadline = limits.get("budget"), limits.get("deadline")
+    created.labels = checked_labels(options.get("labels")) or None
+    created.start_at = controls.timestamp(options.get("start_at"), store.now(), "start time")
+    if parent:
+        created.labels, created.silent = parent.created.labels, parent.created.silent
     created.sandbox = parent.created.sandbox if parent else _sandbox_options(settings, options)
     if options.get("source") is None and not created.sandbox.image:
         return NewRun(id, created), None

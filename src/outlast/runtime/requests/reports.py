@@ -1,5 +1,6 @@
 """Reads from the store what a report on a run needs."""
 
+import json
 from itertools import islice
 
 from outlast.runtime.settings import Settings
@@ -47,6 +48,8 @@ def summary(store: Store, run: RunRow) -> RunSummary:
         reason=run.reason,
         abandoned=run.status == "running" and store.is_free(run),
         needs_person=bool(run.needs_person),
+        needs_attention=bool(run.needs_person) or run.status == "failed",
+        labels=json.loads(run.labels or "{}"),
         checkpoint=run.checkpoint,
         created_at=moment(run.created_at),
         updated_at=moment(run.updated_at),

@@ -110,6 +110,10 @@ class Service(Client):
 
         return await to_thread(read)
 
+    async def count_needing_attention(self) -> int:
+        """How many runs need a person, or have failed."""
+        return await to_thread(self._store.count_needing_attention)
+
     async def count_needing_person(self) -> int:
         """How many runs are parked, or are waiting for a person's answer."""
         return await to_thread(self._store.count_needy)

@@ -26,7 +26,7 @@ from outlast.runtime.worker.refusals import save_and_park
 from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError, is_transient
 from outlast.store.changes import ChangePoller
-from outlast.store.rows import Lease, RunStatusRow
+from outlast.store.rows import Lease
 from outlast.store.store import Store
 
 TICK_S = 0.025
@@ -232,8 +232,9 @@ def _if_lasting(error: Exception) -> StoreError | None:
 
 
 def _is_due(journal: Journal) -> bool:
-    wake_at = RunStatusRow.of(journal.history).wake_at
-    return journal.history.status == "queued" or (wake_at or math.inf) <= journal.store.now()
+    if (wake_at := journal.history.wake_at) is None:
+        return journal.history.status == "queued"
+    return wake_at <= journal.store.now()
 
 
 async def _stop(execution: Execution, running: asyncio.Task[None]) -> None:

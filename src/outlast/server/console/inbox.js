@@ -2,7 +2,7 @@
 
 import { get, poll, runPath } from "./api.js";
 import { h, show } from "./dom.js";
-import { needsOf, showNeeds } from "./needs.js";
+import { failureOf, needsOf, showNeeds } from "./needs.js";
 import { empty } from "./parts.js";
 
 const PAGE = 20;
@@ -14,11 +14,12 @@ export function inboxPage(signal) {
   async function needsIn(run) {
     const version = `${run.updated_at} ${run.status}`, old = known.get(run.id);
     if (old?.version === version) return [run.id, old];
-    return [run.id, { version, needs: needsOf(await get(`${runPath(run.id)}/timeline`, { limit: 0 })) }];
+    const timeline = await get(`${runPath(run.id)}/timeline`, { limit: 0 });
+    return [run.id, { version, needs: [...needsOf(timeline), ...failureOf(timeline)] }];
   }
 
   async function look() {
-    const page = await get("runs", { needs_person: true, limit: PAGE, before });
+    const page = await get("runs", { needs_attention: true, limit: PAGE, before });
     if (before && !page.runs.length) return location.replace("#/inbox");
     const found = await Promise.allSettled(page.runs.map(needsIn));
     known = new Map(found.map((one, n) => one.value ?? unreadable(page.runs[n], one.reason)));
@@ -36,5 +37,5 @@ const unreadable = (run, error) => [run.id, { needs: [{ kind: "unreadable", run:
 
 function drawFoot({ none, next }) {
   if (next) return h("p.more", h("a", { href: `#/inbox?before=${next}` }, "Older requests"));
-  return none ? empty("Nothing needs you", "Approvals, questions and parked runs appear here.") : h("");
+  return none ? empty("Nothing needs you", "Approvals, questions, and parked or failed runs appear here.") : h("");
 }

@@ -70,7 +70,7 @@ async function lookAtServer() {
   byId("trouble").hidden = true;
   byId("read-only").hidden = !server.read_only;
   document.body.classList.toggle("read-only", server.read_only);
-  fill(byId("need"), number(server.need_person)).hidden = !server.need_person;
+  fill(byId("need"), number(server.need_attention)).hidden = !server.need_attention;
   if (current.path === null) route();
 }
 

@@ -23,6 +23,9 @@ export function needsOf(timeline) {
   return [...doubts, ...stopped, ...asked, ...signals].map((need) => ({ ...need, run: state.id, halted }));
 }
 
+export const failureOf = ({ state: { id, status, error, next }, seen }) =>
+  status === "failed" ? [{ kind: "failure", run: id, why: `${error.type}: ${error.message}`, next, seen: seen.resume }] : [];
+
 function parkedNeed({ state: { reason, divergence, budget, deadline, next }, why, blocker, compared }) {
   const totals = Object.entries(budget.limit).map(([unit, limit]) => [unit, numeric(limit), numeric(budget.spent[unit] ?? 0)]);
   const spent = totals.filter(([, limit, used]) => used >= limit);
@@ -155,8 +158,10 @@ const parked = ({ why, next }, send) => [
   actions((act) => button("", "Resume", act(() => send("resume")))),
 ];
 
+const failure = (need, send) => ["Failed", ...parked(need, send).slice(1)];
+
 const blocked = ({ why, blocker }) => ["Parked", h("p", why, " ", h("a", { href: linkTo(blocker) }, `Open ${blocker}`))];
 
 const unreadable = ({ why }) => ["Cannot be read", h("p", why)];
 
-const CARDS = { approval, question, signal, doubt, divergence, budget, deadline, parked, blocked, unreadable };
+const CARDS = { approval, question, signal, doubt, divergence, budget, deadline, parked, failure, blocked, unreadable };

@@ -1,4 +1,4 @@
-// The list of runs, with those that need a person first.
+// The list of runs, with those that need attention first.
 
 import { get, poll, query } from "./api.js";
 import { h, show, sync } from "./dom.js";
@@ -30,7 +30,7 @@ const drawRun = (run) =>
 
 export function runsPage(signal) {
   let filter = {}, looking = null;
-  const needy = runTable("Need a person"), rest = runTable("Newest first"), nothing = h("");
+  const needy = runTable("Need attention"), rest = runTable("Newest first"), nothing = h("");
   const search = h("input", { type: "search", placeholder: "Search IDs", "aria-label": "Search IDs", oninput: refilter });
   const options = [h("option", { value: "" }, "Any status"), STATUSES.map((status) => h("option", status))];
   const status = h("select", { "aria-label": "Status", onchange: refilter }, options);
@@ -42,7 +42,7 @@ export function runsPage(signal) {
   async function look() {
     const asked = filter;
     const [first, page] = await Promise.all([
-      asked.before ? { runs: [] } : get("runs", { ...asked, needs_person: true, limit: FIRST }),
+      asked.before ? { runs: [] } : get("runs", { ...asked, needs_attention: true, limit: FIRST }),
       get("runs", { ...asked, limit: PAGE }),
     ]);
     if (asked !== filter) return;

@@ -46,6 +46,9 @@ SELECT current_setting('fsync'), current_setting('server_encoding')
 -- name: in_tasks
 = ANY(CAST(:tasks AS TEXT[]))
 
+-- name: in_labels
+= ANY(CAST(:labels AS TEXT[]))
+
 -- name: in_workers
 = ANY(CAST(:workers AS TEXT[]))
 

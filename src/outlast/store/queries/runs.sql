@@ -2,7 +2,7 @@
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at,
-       refusal, isolation
+       refusal, runs.labels, isolation
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -14,13 +14,57 @@ WHERE runs.id = :id
 WHERE (:status IS NULL OR status = :status) AND (:parent IS NULL OR parent = :parent)
 ORDER BY key
 
--- name: page_of_runs
-{run_rows}
-WHERE key < :before AND (:status IS NULL OR status = :status)
+-- name: run_is_wanted
+(:status IS NULL OR status = :status)
   AND (:parent IS NULL OR parent = :parent) AND (:task IS NULL OR task = :task)
   AND (:search IS NULL OR replace(lower(runs.id), lower(:search), '') <> lower(runs.id))
   AND (:needs_person IS NULL OR needs_person = :needs_person)
+  AND (:needs_attention IS NULL OR (needs_person OR status = 'failed') = :needs_attention)
+
+-- name: page_of_runs
+{run_rows}
+WHERE key < :before AND {run_is_wanted}
 ORDER BY key DESC LIMIT :limit
+
+-- name: page_by_task
+-- SQLite uses no index for a condition that may be switched off, so each of these repeats one.
+{run_rows}
+WHERE task = :task AND key < :before AND {run_is_wanted}
+ORDER BY key DESC LIMIT :limit
+
+-- name: page_by_parent
+{run_rows}
+WHERE parent = :parent AND key < :before AND {run_is_wanted}
+ORDER BY key DESC LIMIT :limit
+
+-- name: page_by_attention
+{run_rows}
+WHERE (needs_person OR status = 'failed') AND key < :before AND {run_is_wanted}
+ORDER BY key DESC LIMIT :limit
+
+-- name: page_by_label
+{run_rows}
+JOIN labels AS rarest ON rarest.run = key
+WHERE rarest.label = :label AND rarest.run < :before AND {run_is_wanted}
+  AND (:other_labels = 0 OR :other_labels = (
+    SELECT count(*) FROM labels WHERE labels.run = key AND labels.label {in_labels}
+  ))
+ORDER BY rarest.run DESC LIMIT :limit
+
+-- name: how_common_is_label
+SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = :label LIMIT 1000) AS sample
+
+-- name: count_needing_attention
+SELECT count(*) FROM runs WHERE (needs_person OR status = 'failed')
+
+-- name: set_labels
+UPDATE runs SET labels = :labels WHERE key = :run
+
+-- name: add_label
+INSERT INTO labels (label, run) VALUES (:label, :run)
+
+-- name: put_off_start
+UPDATE runs SET wake_at = :start_at WHERE key = :run AND wake_at < :start_at
 
 -- name: add_run
 INSERT INTO runs (

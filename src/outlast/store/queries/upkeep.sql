@@ -88,6 +88,7 @@ WHERE run > :after AND run <= :last AND kind IN ('continued', 'rewound') AND kin
 -- name: drop_run
 DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
+DELETE FROM labels WHERE run = :run;
 DELETE FROM spending WHERE run = :run;
 DELETE FROM runs WHERE key = :run
 

@@ -19,6 +19,9 @@ IN (SELECT value FROM json_each(:runs))
 -- name: in_tasks
 IN (SELECT value FROM json_each(:tasks))
 
+-- name: in_labels
+IN (SELECT value FROM json_each(:labels))
+
 -- name: in_workers
 IN (SELECT value FROM json_each(:workers))
 

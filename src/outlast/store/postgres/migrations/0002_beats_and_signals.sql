@@ -158,6 +158,18 @@ CREATE TABLE images (
 
 ALTER TABLE offers ADD COLUMN address TEXT;
 
+ALTER TABLE runs ADD COLUMN labels TEXT;
+
+CREATE TABLE labels (
+    label TEXT NOT NULL,
+    run BIGINT NOT NULL,
+    PRIMARY KEY (label, run)
+);
+
+CREATE INDEX labels_by_run ON labels (run);
+CREATE INDEX runs_by_task ON runs (task, key);
+CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
+
 CREATE TABLE declared_sets (
     key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     digest TEXT NOT NULL UNIQUE,

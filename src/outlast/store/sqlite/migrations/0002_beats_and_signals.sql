@@ -45,6 +45,19 @@ CREATE TABLE images (
 -- Where a server takes the requests for the sandboxes that it holds, as HOST:PORT.
 ALTER TABLE offers ADD COLUMN address TEXT;
 
+-- A run's labels: as JSON to show them, and each as NAME=VALUE to find its runs.
+ALTER TABLE runs ADD COLUMN labels TEXT;
+
+CREATE TABLE labels (
+    label TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    PRIMARY KEY (label, run)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX labels_by_run ON labels (run);
+CREATE INDEX runs_by_task ON runs (task, key);
+CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
+
 -- Each set of declarations that a worker has ever registered, in the order first seen.
 -- See `store/declarations.py`.
 CREATE TABLE declared_sets (
