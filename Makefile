@@ -24,11 +24,12 @@ $(READY): pyproject.toml uv.lock | $(UV)
 	touch $@
 
 # What the tests start. A test is skipped if its program could not be installed.
-servers:
+servers: $(READY)
 	$(INSTALL) --optional bubblewrap postgresql pgbouncer minio chromium kubectl compose git-lfs
 	$(INSTALL) --optional gvisor skopeo umoci mmdebstrap node
 	-$(INSTALL).debian_image
 	-$(INSTALL).sdk_extras
+	-@$(BIN)/python -m bootstrap.embeddings
 
 demo: $(READY)
 	$(INSTALL) --optional bubblewrap
@@ -74,6 +75,7 @@ bench-setup: $(READY)
 	$(INSTALL) bubblewrap postgresql minio chromium temporal gvisor skopeo umoci mmdebstrap
 	$(INSTALL).debian_image
 	$(UV) sync --quiet --locked --inexact --all-extras --group bench
+	@$(BIN)/python -m bootstrap.embeddings
 
 bench-core: bench-setup
 	$(BIN)/python -m benchmarks.core
@@ -89,6 +91,7 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.saver
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.console
 
 # Every test, a million simulated faults, a long task under random stops, a fleet under chaos,

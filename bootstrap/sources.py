@@ -38,8 +38,12 @@ def run(*command: str | Path) -> None:
 
 
 def from_conda(package: Package, folder: Path) -> None:
+    conda_create(folder, package.conda)
+
+
+def conda_create(folder: Path, *names: str) -> None:
     channel = "--override-channels", "--channel", "conda-forge"
-    run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, package.conda)
+    run("micromamba", "create", "--yes", "--quiet", "--prefix", folder, *channel, *names)
 
 
 def from_debian(package: Package, folder: Path) -> None:

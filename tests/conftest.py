@@ -6,7 +6,7 @@ import pytest
 
 from bootstrap.packages import SERVERS
 from tests.support import event_loop, skips
-from tests.support.servers import MinIO, PgBouncer, Postgres
+from tests.support.servers import MinIO, PgBouncer, Postgres, PostgresWithPgvector
 
 event_loop.install()
 
@@ -40,6 +40,12 @@ def postgres():
 
 
 @pytest.fixture(scope="session")
+def pgvector():
+    with PostgresWithPgvector() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
 def pgbouncer(postgres):
     with PgBouncer(postgres) as server:
         yield server
@@ -65,7 +71,7 @@ def store_location(request, tmp_path):
     kind = getattr(request, "param", "sqlite")
     if kind == "sqlite":
         return tmp_path / "store"
-    request.getfixturevalue("postgres").empty()
+    request.getfixturevalue("pgvector" if kind == "pgvector" else "postgres").empty()
     return request.getfixturevalue(kind).url
 
 

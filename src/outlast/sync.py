@@ -131,6 +131,6 @@ def service(*args: Any, **kwargs: Any) -> Service:
     return Service(started.name, started.port)
 
 
-def memory(namespace: str) -> Any:
+def memory(namespace: str, embed: Any = None) -> Any:
     """`outlast.memory`, with methods that block."""
-    return _to_blocking(outlast_memory(namespace), block)
+    return _to_blocking(outlast_memory(namespace, embed), block)

@@ -17,6 +17,7 @@ from unittest import SkipTest
 
 import psycopg
 
+from bootstrap.embeddings import PGVECTOR, READY, install_pgvector
 from bootstrap.packages import PACKAGES, SERVERS, find
 from tests.support.worker import wait_until
 
@@ -36,14 +37,17 @@ def program(name):
 def program_for_nobody(name):
     """Like `program`, for a server that root starts as another user."""
     path, servers = Path(program(name)).resolve(), SERVERS.resolve()
-    is_public = all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
-    if os.geteuid() != 0 or is_public or not path.is_relative_to(servers):
+    if os.geteuid() != 0 or _is_public(path) or not path.is_relative_to(servers):
         return program(name)
     # That user cannot enter the checkout, as when it is under /root.
     package = servers / path.relative_to(servers).parts[0]
     if (package / "conda-meta").exists():  # Its programs work only where they were installed.
         raise SkipTest("root cannot start PostgreSQL from a private folder (move the checkout)")
     return _public_copy(package) / "bin" / name
+
+
+def _is_public(path):
+    return all(folder.stat().st_mode & stat.S_IXOTH for folder in path.parents)
 
 
 @functools.cache
@@ -177,10 +181,13 @@ class Postgres(_SpeaksPostgres):
         super().__init__(host)
         self.settings = {"max_connections": 200, **settings}
 
+    def program(self, name):
+        return program_for_nobody(name)
+
     def prepare(self):
         (self.directory / "password").write_text(PASSWORD)
         options = "--username outlast --pwfile password --auth md5 --encoding UTF8 --no-locale"
-        made = self.launch([program_for_nobody("initdb"), "data", "--no-sync", *options.split()])
+        made = self.launch([self.program("initdb"), "data", "--no-sync", *options.split()])
         assert made.wait() == 0, self.log
         with open(self.directory / "data/pg_hba.conf", "a") as rules:
             rules.write("host all all samenet md5\n")
@@ -191,7 +198,7 @@ class Postgres(_SpeaksPostgres):
         place = {"listen_addresses": self.host, "port": self.port, "unix_socket_directories": ""}
         memory = {"dynamic_shared_memory_type": "mmap"}  # So that a kill leaves none in /dev/shm.
         flags = [f"--{name}={value}" for name, value in (place | memory | self.settings).items()]
-        return self.launch([program_for_nobody("postgres"), "-D", "data", *flags])
+        return self.launch([self.program("postgres"), "-D", "data", *flags])
 
     def drop_connections(self):
         self.sql(
@@ -203,6 +210,26 @@ class Postgres(_SpeaksPostgres):
         """Makes it a database that outlast has never used, and gives its URL."""
         self.sql("DROP SCHEMA IF EXISTS outlast CASCADE")
         return self.url
+
+
+class PostgresWithPgvector(Postgres):
+    def program(self, name):
+        if not (PGVECTOR / READY).exists():
+            raise SkipTest("no pgvector (install micromamba, then make servers)")
+        folder = PGVECTOR.resolve()
+        if os.geteuid() == 0 and not _is_public(folder):
+            folder = _public_pgvector()
+        return folder / "bin" / name
+
+
+@functools.cache
+def _public_pgvector():
+    """A copy would not work, so it is installed again, from micromamba's cache."""
+    top = Path(tempfile.mkdtemp(prefix="outlast-programs-"))
+    atexit.register(shutil.rmtree, top)
+    install_pgvector(top / "pgvector")
+    subprocess.run(["chmod", "--recursive", "a+rX", top], check=True)
+    return top / "pgvector"
 
 
 class PgBouncer(_SpeaksPostgres):

@@ -57,6 +57,12 @@ class Database(Protocol):
 
     def read(self, query: str, /, **params: Any) -> list[Row]: ...
 
+    def enable_vectors(self) -> None:
+        """Readies the extension that compares vectors, or raises a `StoreError` that names it."""
+
+    def read_vectors(self, query: str, /, **params: Any) -> list[Row]:
+        """Like `read`, for a query that needs that extension."""
+
     def transaction(self, *, slow: bool = False) -> AbstractContextManager[Transaction]:
         """Commits, and syncs, on a clean exit. A `slow` transaction may wait for locks and hold
         them.

@@ -128,6 +128,10 @@ class _Check:
             except StoreDamaged:
                 self._note(None, f"The fact {fact.key!r} in memory({fact.namespace!r}) is damaged.")
             self._meter.advance()
+        for namespace, key in self._store.facts.vectors.damaged():
+            self._note(
+                None, f"The vector of {key!r} in memory({namespace!r}) is damaged. Put it again."
+            )
 
     def _size_of(self, digest: bytes) -> int:
         if isinstance(outcome := self._outcome(digest), str):

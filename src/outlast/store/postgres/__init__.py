@@ -10,6 +10,7 @@ from typing import Any
 from outlast.state.errors import StoreAway, StoreError
 from outlast.state.url import DatabaseURL
 from outlast.store.database import Row, Topic, known_format
+from outlast.store.postgres import pgvector
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
@@ -50,6 +51,12 @@ class Postgres:
                 return message.execute(query, **params)
             with self._server.message("enter") as message:
                 return message.execute(query, **params)
+
+    def enable_vectors(self) -> None:
+        pgvector.enable(self, self._server.url)
+
+    def read_vectors(self, query: str, /, **params: Any) -> list[Row]:
+        return self.read(query, **params)
 
     @contextmanager
     def transaction(self, *, slow: bool = False) -> Iterator[Message]:

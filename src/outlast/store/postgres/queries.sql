@@ -170,7 +170,9 @@ INSERT INTO facts (id, namespace, key, value, checksum, words)
 VALUES (fact_id(:namespace, :key), :namespace, :key, :value, :checksum,
         to_tsvector('words', left(:text, 100000)))
 ON CONFLICT (id) DO UPDATE
-SET value = excluded.value, checksum = excluded.checksum, words = excluded.words
+SET value = excluded.value, checksum = excluded.checksum, words = excluded.words;
+-- Another transaction may have put the fact, with a vector, since `forget_fact`.
+DELETE FROM fact_vectors WHERE fact = fact_id(:namespace, :key)
 
 -- name: fact
 SELECT value, checksum FROM facts WHERE id = fact_id(:namespace, :key)
@@ -181,6 +183,31 @@ ORDER BY id LIMIT 100
 
 -- name: forget_namespace
 DELETE FROM facts WHERE namespace = :namespace
+
+-- name: keep_vector
+-- The lock keeps the fact as it is until the commit.
+INSERT INTO fact_vectors (fact, space, checksum, vector)
+SELECT id, :space, :checksum, CAST(:numbers AS REAL[]) FROM facts
+WHERE id = fact_id(:namespace, :key) AND value = :value FOR SHARE
+ON CONFLICT DO NOTHING
+
+-- name: pgvector
+SELECT installed_version IS NOT NULL, current_setting('is_superuser') = 'on'
+FROM pg_available_extensions WHERE name = 'vector'
+
+-- name: add_pgvector
+-- It goes where the database's other users will look for it.
+SET LOCAL search_path = public, outlast;
+CREATE EXTENSION IF NOT EXISTS vector
+
+-- name: nearest_facts
+-- pgvector may be in any schema.
+SELECT set_config('search_path', concat('outlast,', CAST(extnamespace AS REGNAMESPACE)), true)
+FROM pg_extension WHERE extname = 'vector';
+SELECT key, value, checksum, distance FROM (
+    SELECT fact, CAST(vector AS vector) <=> CAST(CAST(:numbers AS REAL[]) AS vector) AS distance FROM fact_vectors
+    WHERE space = :space ORDER BY distance NULLS LAST LIMIT :limit
+) AS nearest JOIN facts ON facts.id = fact
 
 -- name: search_facts
 SELECT key, value, checksum FROM facts, websearch_to_tsquery('words', :query) AS query

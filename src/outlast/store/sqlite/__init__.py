@@ -11,7 +11,7 @@ from typing import Any
 
 import apsw
 
-from outlast.state.errors import StoreDamaged
+from outlast.state.errors import StoreDamaged, StoreError
 from outlast.store.background import BackgroundThreads
 from outlast.store.database import Pool, Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
@@ -41,6 +41,7 @@ class SQLite:
         self.background = BackgroundThreads()
         # Apart, since a commit empties the page cache of every connection but its own.
         self._readers, self._writers = Pool(self._connect), Pool(self._connect)
+        self._vector_readers = Pool(self._connect_with_vectors)
         self._reading = threading.Semaphore(READERS)
         self._lock = threading.Lock()
         self._closed = False
@@ -62,6 +63,14 @@ class SQLite:
 
     def read(self, query: str, /, **params: Any) -> list[Row]:
         with self._reading, self._explained(), self._readers.connection() as connection:
+            return Transaction(connection).execute(query, **params)
+
+    def enable_vectors(self) -> None:
+        with self._explained(), self._vector_readers.connection():
+            pass
+
+    def read_vectors(self, query: str, /, **params: Any) -> list[Row]:
+        with self._reading, self._explained(), self._vector_readers.connection() as connection:
             return Transaction(connection).execute(query, **params)
 
     @contextmanager
@@ -133,6 +142,7 @@ class SQLite:
             if self._watcher:
                 self._watcher.close()
         self._readers.close()
+        self._vector_readers.close()
         self._writers.close()
 
     def _connect(self) -> apsw.Connection:
@@ -142,6 +152,19 @@ class SQLite:
         connection.set_busy_timeout(BUSY_TIMEOUT_MS)
         connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
         connection.execute("PRAGMA temp_store = MEMORY")  # No commit may depend on room in /tmp.
+        return connection
+
+    def _connect_with_vectors(self) -> apsw.Connection:
+        try:
+            import sqlite_vec
+        except ImportError:
+            raise StoreError(
+                "memory(embed=...) needs sqlite-vec. Install it: pip install 'outlast[embeddings]'"
+            ) from None
+        connection = self._connect()
+        connection.enable_load_extension(True)
+        connection.load_extension(sqlite_vec.loadable_path())
+        connection.enable_load_extension(False)
         return connection
 
     def _migrate(self, connection: apsw.Connection) -> None:

@@ -118,6 +118,18 @@ ORDER BY id LIMIT 100
 DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :namespace);
 DELETE FROM facts WHERE namespace = :namespace
 
+-- name: keep_vector
+INSERT INTO fact_vectors (fact, space, checksum, vector)
+SELECT id, :space, :checksum, :vector FROM facts
+WHERE namespace = :namespace AND key = :key AND value = :value
+ON CONFLICT DO NOTHING
+
+-- name: nearest_facts
+SELECT key, value, checksum, distance FROM (
+    SELECT fact, vec_distance_cosine(vector, :vector) AS distance FROM fact_vectors
+    WHERE space = :space ORDER BY distance NULLS LAST LIMIT :limit
+) AS nearest JOIN facts ON facts.id = fact
+
 -- name: search_facts
 SELECT key, value, checksum FROM facts_text JOIN facts ON facts.id = facts_text.rowid
 WHERE facts_text MATCH :query AND namespace = :namespace

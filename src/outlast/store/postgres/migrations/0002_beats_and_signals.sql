@@ -144,6 +144,28 @@ $$;
 ALTER TABLE facts ADD COLUMN checksum BIGINT;
 ALTER TABLE thread_notes ADD COLUMN checksum BIGINT;
 
+-- See `store/vectors.py`.
+CREATE TABLE vector_spaces (
+    id BIGINT PRIMARY KEY,
+    namespace TEXT COLLATE "C" NOT NULL,
+    model TEXT NOT NULL,
+    sample BYTEA NOT NULL
+);
+
+CREATE INDEX vector_spaces_by_namespace ON vector_spaces (namespace);
+
+CREATE TABLE fact_vectors (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    fact BYTEA NOT NULL REFERENCES facts ON DELETE CASCADE,
+    space BIGINT NOT NULL,
+    checksum BIGINT NOT NULL,
+    vector REAL[] NOT NULL,
+    UNIQUE (fact, space)
+);
+
+CREATE INDEX fact_vectors_by_space ON fact_vectors (space);
+CREATE INDEX facts_by_namespace ON facts (namespace);
+
 -- Finds the thread of a pin that a journal names.
 CREATE INDEX thread_layers_by_id ON thread_layers (id);
 

@@ -28,6 +28,31 @@ CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited
 ALTER TABLE facts ADD COLUMN checksum INTEGER;
 ALTER TABLE thread_notes ADD COLUMN checksum INTEGER;
 
+-- See `store/vectors.py`.
+CREATE TABLE vector_spaces (
+    id INTEGER PRIMARY KEY,
+    namespace TEXT NOT NULL,
+    model TEXT NOT NULL,
+    sample BLOB NOT NULL
+) STRICT;
+
+CREATE INDEX vector_spaces_by_namespace ON vector_spaces (namespace);
+
+CREATE TABLE fact_vectors (
+    id INTEGER PRIMARY KEY,
+    fact INTEGER NOT NULL,
+    space INTEGER NOT NULL,
+    checksum INTEGER NOT NULL,
+    vector BLOB NOT NULL,
+    UNIQUE (fact, space)
+) STRICT;
+
+CREATE INDEX fact_vectors_by_space ON fact_vectors (space);
+
+CREATE TRIGGER forget_vectors AFTER DELETE ON facts BEGIN
+    DELETE FROM fact_vectors WHERE fact = old.id;
+END;
+
 -- Finds the thread of a pin that a journal names.
 CREATE INDEX thread_layers_by_id ON thread_layers (id);
 
