@@ -84,3 +84,11 @@ def test_a_sandbox_goes_on_after_a_command_took_too_much_memory(start_server):
 
     assert "OUTLAST_MEMORY" in raised.value.error
     assert sandbox.commands.run("cat a").stdout == "kept\n"
+
+
+def test_a_command_that_is_too_large_is_refused_and_ends_no_other(sandbox):
+    cat = sandbox.commands.run("cat", background=True, stdin=True)
+
+    with pytest.raises(InvalidArgumentException, match="Ask for less"):
+        sandbox.commands.run("true", envs={f"V{n}": "x" * 100_000 for n in range(90)})
+    assert [process.pid for process in sandbox.commands.list()] == [cat.pid]

@@ -82,3 +82,14 @@ def test_an_upload_that_is_too_large_or_cut_short_changes_nothing(server, sandbo
         == 400
     )
     assert sandbox.files.read("a") == "kept"
+
+
+def test_a_listing_that_is_too_large_is_refused_and_ends_no_process(sandbox):
+    cat = sandbox.commands.run("cat", background=True, stdin=True)
+    deep = "/tmp/" + "/".join(["é" * 120] * 14)
+    sandbox.files.make_dir(deep)
+    sandbox.commands.run("for n in {1..2000}; do : >$n; done", cwd=deep)
+
+    with pytest.raises(InvalidArgumentException, match="Ask for less"):
+        sandbox.files.list(deep)
+    assert [process.pid for process in sandbox.commands.list()] == [cat.pid]

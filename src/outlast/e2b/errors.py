@@ -57,6 +57,8 @@ def as_refusal(error: Exception) -> Refusal:
             return not_running()
         case OSError(filename=path) if path:
             return Refusal(_BY_ERRNO.get(error.errno or 0, 400), f"{path}: {error.strerror}")
+        case OSError(errno=errno.E2BIG):
+            return Refusal(400, f"{error.strerror}.")
         case UsageError() | BadValue():
             return Refusal(404 if isinstance(error, NotFound) else 400, str(error))
     return Refusal(503 if is_transient(error) else 500, str(error))

@@ -302,7 +302,11 @@ class Sandbox:
         number, reply = next(self._numbers), Future[Any]()
 
         def send() -> None:
-            self._channel.send({"op": op, "reply": number, "arguments": arguments})
+            try:
+                self._channel.send({"op": op, "reply": number, "arguments": arguments})
+            except OSError as error:
+                self._replies.pop(number).set_exception(error)
+                return
             if then:
                 then()
 

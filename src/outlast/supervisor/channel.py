@@ -5,6 +5,7 @@ stream, and what it reads there is written to the other end's file. A sender nee
 receiver, so a slow stream holds up no other, and no buffer grows without bound.
 """
 
+import errno
 import json
 import os
 import select
@@ -64,7 +65,11 @@ class Channel:
         """Other descriptors for `step` to wait on, each with what to call when it is readable."""
 
     def send(self, message: Message) -> None:
-        self._send_frame(MESSAGE, 0, json.dumps(message).encode())
+        """Raises `OSError` for one so large that the other end would close the channel."""
+        if len(data := json.dumps(message).encode()) > MAX_FRAME:
+            limit = f"A sandbox's request or answer is limited to {MAX_FRAME >> 20} MiB"
+            raise OSError(errno.E2BIG, f"{limit}. Ask for less at a time")
+        self._send_frame(MESSAGE, 0, data)
 
     def attach(self, id: int, file: File, *, reads: bool = True, writes: bool = True) -> None:
         """Joins a file to a stream. The message that makes the other end attach must go first."""
