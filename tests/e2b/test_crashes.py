@@ -1,13 +1,34 @@
+import shlex
 import shutil
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from e2b import NotFoundException, Sandbox
 
+from outlast.sandbox.interpreter import START, in_a_sandbox
+from outlast.state.data import thaw
+from outlast.state.entries import Event
+from outlast.store.store import Store
+from outlast.workspace.working_copy import SMALL_TREE
 from tests.support.worker import wait_until
 
 pytestmark = pytest.mark.long
 COUNTER = "n=0; while read line; do echo $((++n)); done"
+WRITE_THROUGH_A_MAP = """
+import mmap, os, sys
+file = os.open("mapped", os.O_RDWR)
+print("open", flush=True)
+sys.stdin.readline()
+with mmap.mmap(file, 3) as memory:
+    memory[:] = b"new"
+if sys.argv[1] == "closed":
+    os.close(file)
+sys.stdin.readline()
+"""
 
 
 def destroy(server):
@@ -54,6 +75,59 @@ def test_a_running_commands_writes_are_saved_and_it_is_reported_lost(start_serve
     with pytest.raises(NotFoundException, match=r"echo once.*was lost"):
         sandbox.commands.connect(command.pid)
     assert sandbox.files.read("a") == "once\n"
+
+
+@pytest.mark.parametrize("backend", ["bubblewrap", "gvisor"])
+@pytest.mark.parametrize("file", ["kept open", "closed"])
+def test_a_write_through_a_map_that_is_gone_at_once_is_saved(start_server, backend, file):
+    server = start_server(backend=backend)
+    sandbox = Sandbox.create()
+    # In a smaller tree every file is looked at, and no event is waited for.
+    sandbox.commands.run(f"for n in {{0..{SMALL_TREE}}}; do : >$n; done")
+    sandbox.files.write("mapped", "old")
+    argv, env, _ = in_a_sandbox()  # The image has no Python, so this borrows the supervisor's.
+    script = shlex.join([*argv[: argv.index(START)], WRITE_THROUGH_A_MAP, file])
+    writer = sandbox.commands.run(script, envs=env, background=True, stdin=True)
+    assert next(iter(writer))[0].startswith("open")
+    time.sleep(3)  # A file that has just been written is looked at again in any case.
+    writer.send_stdin("\n")
+
+    saved = f"/v1/runs/{sandbox.sandbox_id}/file?path=mapped"
+    wait_until(lambda: server.http.get(saved).text == "new", "a save")
+
+
+@pytest.mark.parametrize("stop", ["pause", "deploy"])
+def test_a_stop_in_the_middle_of_an_upload_saves_no_half_of_a_file(start_server, stop):
+    server = start_server()
+    sandbox = Sandbox.create()
+    sandbox.files.write("uploaded", "old")
+    [on_disk], size = server.workdir.rglob("uploaded"), 400 << 20
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.request, sandbox, "POST", "/files?path=uploaded", content=bytes(size))
+        wait_until(lambda: on_disk.stat().st_size != 3, "the upload's first bytes")
+        if stop == "pause":
+            sandbox.pause()
+        else:
+            server.process.terminate()
+            server.process.wait()
+    destroy(server)
+    server.start()
+
+    assert reconnect(sandbox).files.get_info("uploaded").size == size
+
+
+def test_a_command_that_starts_as_another_ends_is_never_left_out_of_the_log(server, sandbox):
+    with ThreadPoolExecutor(8) as pool:
+        for number in range(30):
+            pool.submit(sandbox.commands.run, f"echo >{number}")
+            pool.submit(sandbox.commands.run, f"sleep {600 + number}", background=True)
+    with closing(Store(server.store)) as store:
+        entries = store.entries(store.run(sandbox.sandbox_id), 0, 10_000)
+        lists = [thaw(one.value)["running"] for one in entries if isinstance(one, Event)]
+
+    sleeping = [{text for text in one.values() if "sleep" in text} for one in lists]
+    assert all(earlier <= later for earlier, later in pairwise(sleeping))
+    assert len(sleeping[-1]) == 30
 
 
 def test_an_idle_sandbox_is_not_parked_for_its_servers_crashes(start_server):

@@ -43,7 +43,9 @@ class Session:
         """By pid, what was running when the sandbox's processes were lost."""
         self._tasks: set[asyncio.Task[None]] = set()
         self._saving = asyncio.Lock()
-        self._is_closed = self._was_busy = False
+        self._is_closed = False
+        self._was_busy = False
+        """Something may have written since the last look for changes, and be gone by the next."""
 
     async def open(self) -> None:
         run = self._run
@@ -60,7 +62,7 @@ class Session:
         self._lost = dict([*{**before["lost"], **lost}.items()][-KEPT_LOST:])
         if not run.latest(COMMANDS):
             await to_thread(users.add_to_image, self.sandbox)
-        await run.save("start", {COMMANDS: self._command_list()})
+        await run.save("start", {COMMANDS: self._command_list})
 
     async def _start_sandbox(self, *, is_first: bool) -> None:
         self.sandbox = sandbox = await self._run.open(USER.home, is_first=is_first)
@@ -84,10 +86,10 @@ class Session:
             await self._run.pause(keep_memory=self._spec.keep_memory_at_timeout)
 
     async def _save_if_changed(self) -> None:
+        was_busy, self._was_busy = self._was_busy, False
         activity = await to_thread(self.sandbox.request, "activity")
-        is_busy, was_busy = activity != "none", self._was_busy
-        self._was_busy = is_busy
-        if activity == "maps" or ((is_busy or was_busy) and self._run.has_unsaved_events()):
+        self._was_busy |= (is_busy := activity != "none")
+        if activity == "maps" or ((is_busy or was_busy) and self._run.may_have_changed()):
             await self.save()
 
     def close(self) -> None:
@@ -102,8 +104,10 @@ class Session:
     async def change_files(self, reason: str, change: Callable[[], T]) -> T:
         """Makes a change, which may block, and returns once it is durable."""
         async with self._saving:  # So that no checkpoint has half of it.
-            self._was_busy = True  # It may fail halfway.
-            result = await to_thread(change)
+            try:
+                result = await self._run.change(change)
+            finally:
+                self._was_busy = True  # It may have failed halfway.
             await self._run.save(reason)
         return result
 
@@ -130,13 +134,13 @@ class Session:
         }
         # So that an old pid, which a client may still have, never comes to mean another process.
         options["taken_pids"] = [*map(int, self._lost)]
-        self._was_busy = True
         try:
             process = await to_thread(
                 self.sandbox.start, [config["cmd"], *config["args"]], env, cwd, **options
             )
         except (FileNotFoundError, NotADirectoryError):
             raise Refusal(400, f"The working directory {cwd!r} does not exist.") from None
+        self._was_busy = True
         if self._is_closed:
             raise not_running()
         command = Command(process, self._save_exit)
@@ -172,10 +176,11 @@ class Session:
         async with self._saving:
             if self.commands.get(command.pid) is command:
                 del self.commands[command.pid]
-            await self._run.save(_text_of(command), {COMMANDS: self._command_list()})
+            await self._run.save(_text_of(command), {COMMANDS: self._command_list})
 
     def _command_list(self) -> dict[str, dict[str, str]]:
-        running = {str(pid): _text_of(command) for pid, command in self.commands.items()}
+        """Any thread may call this."""
+        running = {str(pid): _text_of(command) for pid, command in self.commands.copy().items()}
         return {"running": running, "lost": self._lost}
 
 

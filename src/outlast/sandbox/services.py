@@ -177,6 +177,10 @@ class Services:
     def freeze(self) -> HeldFiles:
         return self._host.freeze(self._live_sandboxes())
 
+    @property
+    def is_frozen(self) -> bool:
+        return any(sandbox.is_frozen for sandbox in self._live_sandboxes())
+
     def thaw(self) -> None:
         for sandbox in self._live_sandboxes():
             sandbox.thaw()

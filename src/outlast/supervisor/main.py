@@ -210,9 +210,16 @@ class Supervisor:
     # Freezing, and saving memory.
 
     def do_activity(self) -> str:
-        """Whether there are `none`, `processes`, or some with `maps` that may write to a file."""
+        """Whether there are `none`, `processes`, or some with `maps` that may write to a file.
+
+        A file that is open to read and write counts too, since a map of it may come and go unseen.
+        """
         pids = [*processes.process_tree(os.getpid())][1:]
-        paths = (os.fsdecode(file.path) for pid in pids for file in processes.writable_maps(pid))
+        paths = (
+            os.fsdecode(file.path)
+            for pid in pids
+            for file in (*processes.mappable_files(pid, b"/"), *processes.writable_maps(pid))
+        )
         in_memory = tuple(f"{place}/" for place in (*SCRATCH, "/dev"))
         has_maps = any(os.path.isfile(path) and not path.startswith(in_memory) for path in paths)
         return "maps" if has_maps else "processes" if pids else "none"

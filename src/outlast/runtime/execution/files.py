@@ -5,10 +5,10 @@ Services write at any time, so they are frozen from the start of a capture until
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from outlast._text import brief
 from outlast.runtime.execution.sandboxes import Sandboxes, StagedMemory, Supplies
@@ -25,6 +25,8 @@ from outlast.store.blobs import Staged
 from outlast.workspace import Capture, DiskFull, WorkingCopy
 from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.mapped_writes import HeldFiles
+
+T = TypeVar("T")
 
 SAVE_S = 5.0
 """How long a rollback waits for the store to take the half-done files."""
@@ -107,8 +109,16 @@ class Files:
                 adopt_directory(self.copy.root, home, self.copy.path)
             return self.sandboxes.hold_open(with_memory)
 
+    def change_whole(self, change: Callable[[], T]) -> T:
+        """Makes a change from outside the run. No capture has half of it, not even a pause's."""
+        with self.lock:
+            # After a failed commit the sandbox stays frozen, and only a capture can end that.
+            if self._has_left or self.sandboxes.services.is_frozen:
+                raise LeaseLost
+            return change()
+
     def save_between_calls(
-        self, reason: str = "", more: Sequence[Entry] = (), *, is_pausing: bool = False
+        self, reason: str = "", more: Iterable[Entry] = (), *, is_pausing: bool = False
     ) -> bool:
         """Commits what the services have written, so that no rollback takes it back.
 
@@ -135,13 +145,11 @@ class Files:
         self,
         files: list[tuple[FilesSaved, Staged]],
         memory: StagedMemory | None,
-        more: Sequence[Entry],
+        more: Iterable[Entry],
     ) -> None:
-        journal, parts = (
-            self._journal,
-            [*files, *filter(None, [memory]), *((one, None) for one in more)],
-        )
-        with journal.together():
+        journal = self._journal
+        with journal.together():  # `more` is read in here, where nothing else is appended.
+            parts = [*files, *filter(None, [memory]), *((one, None) for one in more)]
             saved = [journal.append(entry, staged=staged) for entry, staged in parts]
         for receipt in saved:
             receipt.result()

@@ -46,11 +46,22 @@ class OpenSandbox:
             self._set(keep_memory=True)
         return await self._use_files(lambda: self._files.hold_open(home, with_memory))
 
-    async def save(self, reason: str = "", events: Mapping[str, Any] | None = None) -> None:
-        """Commits the files, as a checkpoint if they have changed, together with these events."""
-        entries = [Event(name=name, value=freeze(value)) for name, value in (events or {}).items()]
+    async def change(self, change: Callable[[], T]) -> T:
+        """Changes the files, on a thread. A pause waits for the end of it. This saves nothing."""
+        return await self._use_files(lambda: self._files.change_whole(change))
+
+    async def save(
+        self, reason: str = "", events: Mapping[str, Callable[[], Any]] | None = None
+    ) -> None:
+        """Commits the files, as a checkpoint if they have changed, together with these events.
+
+        Each value is asked for at the commit, so that it never replaces a newer one from `emit`.
+        """
 
         def save() -> None:
+            entries = (
+                Event(name=name, value=freeze(get())) for name, get in (events or {}).items()
+            )
             if not self._files.save_between_calls(reason, entries):
                 raise LeaseLost
 
@@ -68,7 +79,7 @@ class OpenSandbox:
         event = self._history.events.get(name)
         return thaw(event.value) if event else None
 
-    def has_unsaved_events(self) -> bool:
+    def may_have_changed(self) -> bool:
         """False only if the kernel has reported no change to the files since the last save."""
         return self._files.copy.may_have_changed()
 
