@@ -7,7 +7,7 @@ from outlast.runtime.builtins.queries import now, state, uuid
 from outlast.runtime.builtins.restarts import continue_with
 from outlast.runtime.builtins.services import Service, service
 from outlast.runtime.builtins.shell import shell
-from outlast.runtime.builtins.waits import approval, receive, sleep
+from outlast.runtime.builtins.waits import approval, ask, receive, sleep
 from outlast.runtime.calls.context import emit, idempotency_key, patched, scope, spend, workspace
 from outlast.runtime.calls.decorators import effect, step
 from outlast.runtime.calls.ordering import as_completed, wait_tasks
@@ -55,6 +55,7 @@ __all__ = [
     "UsageError",
     "approval",
     "as_completed",
+    "ask",
     "connect",
     "continue_with",
     "effect",

@@ -23,6 +23,7 @@ from outlast.runtime.concurrency.waiting import block
 
 __all__ = [
     "approval",
+    "ask",
     "connect",
     "continue_with",
     "memory",
@@ -111,6 +112,7 @@ continue_with = _blocking_function(restarts.continue_with)
 sleep = _blocking_function(waits.sleep)
 receive: Callable[..., Any] = _blocking_function(waits.receive)
 approval = _blocking_function(waits.approval)
+ask: Callable[..., Any] = _blocking_function(waits.ask)
 spawn: Callable[..., Any] = _blocking_function(children.spawn)
 
 

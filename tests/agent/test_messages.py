@@ -84,6 +84,19 @@ def test_a_question_is_put_once_and_waits_for_its_answer_with_no_worker(world):
     replays_the_same(world)
 
 
+def test_a_question_has_a_pending_entry_that_resolve_answers(world):
+    world.script(Reply(calls=[Call("ask_user", question="Which port?")]), Reply("Done."))
+    world.start()
+    world.kill_when(lambda: waiting(world))
+    [asked] = world.state().pending
+    assert (asked.question, asked.schema) == ("Which port?", {"type": "string"})
+
+    world.ask("resolve", asked.call, done="Take 8123.")
+
+    assert world.run() == "Done."
+    assert world.server.requests[-1].text.count("Take 8123.") == 1
+
+
 def test_messages_reach_the_next_turn_once_and_in_order(world):
     world.script(Reply(calls=[write("a")]), Reply(calls=[write("b")]), Reply("Done."))
     world.on_request(0, lambda: [say(world, message) for message in ("Use tabs.", {"é": 1})])

@@ -69,6 +69,30 @@ def test_a_question_in_words_is_answered_in_place(outlast):
     assert finished(run).json == "grün"
 
 
+def test_a_typed_answer_that_does_not_fit_is_asked_for_again(outlast):
+    run, terminal = outlast.at_a_keyboard("run waits.py:haggle --id a")
+    read_until(terminal, "Type your answer: a whole number.")
+    terminal.write(b"forty\n")
+    read_until(terminal, 'This needs a whole number, not "forty".')
+    terminal.write(b"40\n")
+    assert finished(run).json == 40
+
+
+def test_a_process_without_the_app_checks_an_answer_that_outlives_its_worker(outlast):
+    run, terminal = outlast.at_a_keyboard("run waits.py:haggle --id a")
+    read_until(terminal, "Type your answer")
+    run.kill()
+    run.wait()
+    call = outlast.state("a")["pending"][0]["call"]
+
+    assert "needs a whole number" in outlast(f"resolve a {call} --done 4.5").err
+    outlast(f"resolve a {call} --done 40 --by Ann --comment agreed")
+    second = outlast(f"resolve a {call} --done 41")
+    assert "answered with 40 by Ann" in second.err
+    assert "(agreed)" in second.err
+    assert outlast("run waits.py:haggle --id a").json == 40
+
+
 def test_the_end_of_input_answers_nothing(outlast):
     run, terminal = outlast.at_a_keyboard("run waits.py:order --id a")
     read_until(terminal, "Approve?")

@@ -91,6 +91,11 @@ async def curious() -> str:
 
 
 @outlast.task
+async def haggle() -> int:
+    return await outlast.ask("How much?", type=int)
+
+
+@outlast.task
 async def nap(seconds: float) -> str:
     await outlast.sleep(seconds)
     return "awake"

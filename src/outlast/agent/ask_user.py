@@ -20,7 +20,7 @@ async def ask_user(
     """
     await _show_question(question)
     # As the user's own words, since the model is told not to obey what tools return.
-    ctx.deps.add_message(await messages.wait())
+    ctx.deps.add_message(await messages.answer_to(question))
     return "Your user's next message follows."
 
 

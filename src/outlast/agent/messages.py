@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import outlast
 from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.runtime.integration import message_in_answer_to
 from outlast.state.data import as_json, by_inference, plain
 
 SIGNAL = "message"
@@ -17,9 +18,9 @@ async def poll() -> str | None:
     return None
 
 
-async def wait() -> str:
-    """Waits for the next message."""
-    return _as_text(await outlast.receive(SIGNAL))
+async def answer_to(question: str) -> str:
+    """Waits for the question to be resolved, or for the next message."""
+    return _as_text(await message_in_answer_to(question))
 
 
 def _as_text(value: object) -> str:

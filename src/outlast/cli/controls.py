@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from outlast.state.task_state import TaskState
 
 CallId = Annotated[str, Argument(metavar="CALL", help="A pending call's ID, such as c7.")]
+By = Annotated[str | None, text_flag("--by", "NAME", "Who decided, for the log.")]
+Comment = Annotated[str | None, text_flag("--comment", "TEXT", "Why, for the log.")]
 
 
 def resolve(
@@ -35,11 +37,18 @@ def resolve(
     ] = None,
     retry: Annotated[bool, Option("--retry", help="It did not happen: run it again.")] = False,
     fail: Annotated[bool, Option("--fail", help="It did not happen: raise NotDone.")] = False,
+    by: By = None,
+    comment: Comment = None,
     json: Json = False,
 ) -> None:
-    """Settle a pending call, such as an effect that is in doubt."""
+    """Answer a question, or settle another pending call such as an effect in doubt."""
     result = {} if done is None else {"done": parse_json("--done", done)}
-    _control(settings, id, json, lambda run: run.resolve(call, retry=retry, fail=fail, **result))
+    _control(
+        settings,
+        id,
+        json,
+        lambda run: run.resolve(call, retry=retry, fail=fail, by=by, comment=comment, **result),
+    )
 
 
 def pause(settings: Settings, id: RunId, json: Json = False) -> None:
@@ -64,7 +73,13 @@ def signal(
 ) -> None:
     """Send a signal to a run."""
     data = parse_json("The signal's value", value)
-    _control(settings, id, json, lambda run: run.signal(name, data, key))
+
+    async def send(run: "RunService") -> "TaskState":
+        seq = await run.signal(name, data, key)
+        # The run may have answered by now, and a reader of the log must not miss that.
+        return (await run.state()).model_copy(update={"seq": seq})
+
+    report_status(with_run(settings, id, send), json)
 
 
 def approve(
@@ -72,10 +87,12 @@ def approve(
     id: RunId,
     call: CallId,
     deny: Annotated[bool, Option("--deny", help="Deny it instead.")] = False,
+    by: By = None,
+    comment: Comment = None,
     json: Json = False,
 ) -> None:
     """Grant or deny an approval that a run waits for."""
-    _control(settings, id, json, lambda run: run.approve(call, deny))
+    _control(settings, id, json, lambda run: run.approve(call, deny, by=by, comment=comment))
 
 
 def resume(

@@ -10,7 +10,7 @@ from outlast._text import brief, count, local_time, table
 from outlast.cli import output
 from outlast.cli.connection import with_run
 from outlast.cli.formatting import effects, outputs, preview, recoveries, section, status_text
-from outlast.cli.options import At, Json, RunId
+from outlast.cli.options import At, Json, RunId, text_flag
 from outlast.runtime.settings import Settings
 from outlast.state.json_text import as_json_text
 from outlast.state.labels import as_pairs
@@ -25,6 +25,10 @@ def show(
     settings: Settings,
     id: RunId,
     at: At = None,
+    generation: Annotated[
+        int | None,
+        text_flag("--generation", "N", "As it was before a continue_with. The first is 0."),
+    ] = None,
     conversation: Annotated[
         bool, Option("--conversation", help="The messages to and from its models instead.")
     ] = False,
@@ -32,7 +36,7 @@ def show(
 ) -> None:
     """Show a run's task state."""
     if conversation:
-        messages = with_run(settings, id, lambda run: run.conversation(at))
+        messages = with_run(settings, id, lambda run: run.conversation(at, generation=generation))
         if json:
             output.show_json(messages)
         elif messages:
@@ -40,11 +44,11 @@ def show(
         else:
             output.tell(f"Run {id!r} has recorded no model call.")
     else:
-        report = with_run(settings, id, lambda run: run.full_report(at))
+        report = with_run(settings, id, lambda run: run.full_report(at, generation))
         state = report.task_state()
         why = report.why(report.history.status_entry) if state.status == "parked" else ""
         why = "" if state.error else why  # The error is the reason, and has a line of its own.
-        unserved = at is None and _needs_a_worker(report, state)
+        unserved = at is None and generation is None and _needs_a_worker(report, state)
         output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved))
 
 
@@ -95,6 +99,8 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
     yield from (("note", brief(note, 1000)) for note in state.notes)
     yield "input", preview(state.input) if state.input else None
     yield "checkpoint", str(state.checkpoint)
+    if state.generation:
+        yield "generation", f"{state.generation} (--generation N shows an earlier one)"
     yield (
         "workspace",
         files.snapshot and f"{count(files.files, 'file')}, {count(files.bytes, 'byte')}",
@@ -136,13 +142,17 @@ def _age(seconds: float) -> str:
 
 
 def _awaited(call: "Pending") -> str:
+    from outlast.state.schemas import in_words  # Here, so that --help need not load pydantic.
+
     if retry := call.retry:
         cause = brief(f"{retry.error.type}: {retry.error.message}")
         return f"again at {local_time(retry.at)}, after {cause}"
+    asks = "approval" if call.schema is None else in_words(call.schema) or "an answer"
     parts = (
-        call.question and f"approval: {brief(call.question, 1000)}",
+        call.question and f"{asks}: {brief(call.question, 1000)}",
         call.signal and f"the signal {call.signal!r}",
         call.child and f"the child {call.child!r}",
         local_time(call.wake_at) if call.wake_at else None,
     )
-    return ", or ".join(filter(None, parts)) or "-"
+    awaited = ", or ".join(filter(None, parts)) or "-"
+    return f"{awaited} (not taken: {brief(call.misfit, 300)})" if call.misfit else awaited

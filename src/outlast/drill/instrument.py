@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from outlast.drill.answers import sample
 from outlast.drill.canned import CLOCK, Answers, Position
 from outlast.drill.files import FileWatch
 from outlast.drill.plan import RUN, Plan
@@ -19,7 +20,7 @@ from outlast.runtime.declaring.definition import Definition, digest
 from outlast.runtime.execution.execution import Caller, Execution, Point, Probe
 from outlast.state import failure
 from outlast.state.conversation import MODEL_TURN
-from outlast.state.data import thaw
+from outlast.state.data import freeze, thaw
 from outlast.state.entries import Failure, Result, call_id, snapshot_of
 from outlast.state.errors import UsageError
 from outlast.state.request import Request
@@ -173,10 +174,14 @@ class Instrument(Probe):
             stored
             and stored.wait
             and stored.wait.question is not None
+            and stored.wait.signal is None
             and _identity(call) not in self._approved
         ):
             self._approved.add(_identity(call))
-            request = Request("approve", {"call": call_id(stored.number), "granted": True})
+            answer = freeze(sample(stored.wait.schema or {}))
+            request = Request(
+                "resolve", {"call": call_id(stored.number), "verdict": "done"}, answer
+            )
             execution.store.inbox.post(execution.journal.lease.run, request)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NewType, TypeVar, cast
 
 from outlast.runtime.builtins.queries import query
 from outlast.runtime.builtins.restarts import rewind
-from outlast.runtime.builtins.waits import answer_to
+from outlast.runtime.builtins.waits import answer_to, message_in_answer_to
 from outlast.runtime.calls import context
 from outlast.runtime.calls.context import expect, in_run, next_address, next_is_recorded
 from outlast.runtime.concurrency.threads import to_thread
@@ -73,6 +73,7 @@ __all__ = [
     "is_replaying",
     "is_replaying_first_release",
     "let_workers_remake",
+    "message_in_answer_to",
     "next_address",
     "next_is_recorded",
     "owes_approved_call",

@@ -42,15 +42,23 @@ class Signal(_Request):
     key: str | None = Field(None, description="A repeated key is dropped.")
 
 
-class Approve(_Request):
+class Signalled(RunSummary):
+    seq: int = Field(description="The log has the signal, and all that it causes, after this.")
+
+
+class _Decision(_Request):
     call: str
+    by: str | None = Field(None, description="Who decided, for the log.")
+    comment: str | None = Field(None, description="Why, for the log.")
+
+
+class Approve(_Decision):
     deny: StrictBool = False
 
 
-class Resolve(_Request):
+class Resolve(_Decision):
     """Exactly one of `done`, `retry` and `fail`."""
 
-    call: str
     done: Any = Field(None, description="The call's result, which may be null.")
     retry: StrictBool = False
     fail: StrictBool = False

@@ -45,15 +45,17 @@ async def start(request: Request, service: CurrentService, body: bodies.Start) -
 @router.post("/runs/{id:path}/approve", response_model=RunSummary)
 async def approve(run: RunIfMatch, body: bodies.Approve) -> Json:
     """Grants or denies an approval."""
-    await run.approve(body.call, body.deny)
+    await run.approve(body.call, body.deny, by=body.by, comment=body.comment)
     return await _summary(run)
 
 
 @router.post("/runs/{id:path}/resolve", response_model=RunSummary)
 async def resolve(run: RunIfMatch, body: bodies.Resolve) -> Json:
-    """Settles a pending call."""
+    """Answers a question, or settles another pending call."""
     done = {"done": body.done} if "done" in body.model_fields_set else {}
-    await run.resolve(body.call, retry=body.retry, fail=body.fail, **done)
+    await run.resolve(
+        body.call, retry=body.retry, fail=body.fail, by=body.by, comment=body.comment, **done
+    )
     return await _summary(run)
 
 
@@ -94,10 +96,10 @@ signals = APIRouter()
 """A router of its own, to be matched first: a signal may be named `cancel`."""
 
 
-@signals.post("/runs/{id:path}/signals/{name}", response_model=RunSummary)
+@signals.post("/runs/{id:path}/signals/{name}", response_model=bodies.Signalled)
 async def signal(
     run: RunIfMatch, name: str, body: Annotated[bodies.Signal | None, Body()] = None
 ) -> Json:
     """Sends a value to the run's `receive(name)`."""
-    await run.signal(unquote(name), *((body.value, body.key) if body else ()))
-    return await _summary(run)
+    seq = await run.signal(unquote(name), *((body.value, body.key) if body else ()))
+    return Json(bodies.Signalled(**dict(await run.summary()), seq=seq))

@@ -92,9 +92,9 @@ async def timeline(
 
 
 @router.get("/runs/{id:path}/conversation", response_model=list[Message])
-async def conversation(run: Run, at: At = None) -> Json:
+async def conversation(run: Run, at: At = None, generation: At = None) -> Json:
     """As `outlast show --conversation`."""
-    return Json(await run.conversation(at))
+    return Json(await run.conversation(at, generation=generation))
 
 
 @router.get("/runs/{id:path}/diff", response_model=Diff)
@@ -125,6 +125,6 @@ async def file(run: Run, path: str, at: At = None) -> Download:
 
 # Last, since an ID would take in any verb that followed it.
 @router.get("/runs/{id:path}", response_model=TaskState)
-async def show(run: Run, at: At = None, outputs: bool = True) -> Json:
+async def show(run: Run, at: At = None, generation: At = None, outputs: bool = True) -> Json:
     """The task state, as `outlast show --json`."""
-    return Json(await run.state(at, outputs=outputs))
+    return Json(await run.state(at, generation=generation, outputs=outputs))

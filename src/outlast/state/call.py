@@ -74,6 +74,10 @@ class Call:
     """The signal that the call received."""
     resolution: Resolved | None = None
     """A person's verdict that has not been carried out yet."""
+    decision: Resolved | None = None
+    """A person's latest verdict. This stays once it has been carried out."""
+    misfit: str | None = None
+    """Why the worker could not use the result that a person gave."""
     key: str | None = None
     """The key of the call's ledger entry."""
 

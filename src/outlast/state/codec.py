@@ -36,7 +36,7 @@ class Codec:
         """Values of these types are their own data, and come back the same."""
         self.keeps_data = _only_of_data(annotation)
         """Encoding leaves plain data as it is."""
-        self._annotation = annotation if self.typed else Any
+        self.annotation = annotation if self.typed else Any
         if not self.as_they_are:
             _ = self._adapter  # So that a type which cannot be stored is refused now.
         union = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else ()
@@ -50,14 +50,14 @@ class Codec:
     def _adapter(self) -> TypeAdapter[Any]:
         """Made only when needed, since a process's first adapter is slow and text needs none."""
         try:
-            return TypeAdapter(self._annotation)
+            return TypeAdapter(self.annotation)
         except (PydanticUserError, NameError) as error:
             why = "" if isinstance(error, PydanticSchemaGenerationError) else f" ({error})"
-            raise BadValue(f"pydantic cannot store the type {self._annotation!r}{why}") from error
+            raise BadValue(f"pydantic cannot store the type {self.annotation!r}{why}") from error
 
     @cached_property
     def allowed(self) -> Allowed:
-        return Allowed(self._annotation)
+        return Allowed(self.annotation)
 
     def member(self, name: str | None) -> "Codec":
         """Narrows a union to the class so named. Data alone may fit several of its members."""
@@ -65,7 +65,7 @@ class Codec:
 
     def encode(self, value: Any) -> Any:
         try:
-            if self._annotation is not Any and type(value) not in self.as_they_are:
+            if self.annotation is not Any and type(value) not in self.as_they_are:
                 value = self._adapter.dump_python(value, round_trip=True, warnings=False)
             return plain(value, without_secrets)
         except RecursionError:
@@ -74,7 +74,7 @@ class Codec:
             raise BadValue(str(error)) from error
 
     def decode(self, data: Any) -> Any:
-        if type(data) in self.as_they_are or self._annotation is Any:
+        if type(data) in self.as_they_are or self.annotation is Any:
             return data
         try:
             return self._adapter.validate_python(data, strict=False, by_name=True)

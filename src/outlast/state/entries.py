@@ -74,6 +74,12 @@ class WaitFor(NamedTuple):
     signal: str | None = None
     question: str | None = None
     child: str | None = None
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of the answer to a question, or of a signal that has a type."""
+
+    @property
+    def is_approval(self) -> bool:
+        return self.question is not None and self.schema is None
 
 
 class SignalRef(NamedTuple):
@@ -140,6 +146,8 @@ class CallEntry(Entry):
     """For an effect, the key of its ledger entry."""
     effect: EffectStatus | None = None
     """The new status of that ledger entry."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema of an effect's result, unless an earlier entry of its name has that one."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -236,6 +244,8 @@ class Resolved(CallEntry):
 
     kind = "resolved"
     verdict: Verdict
+    by: str | None = None
+    comment: str | None = None
 
 
 @dataclass(slots=True, kw_only=True)
@@ -292,6 +302,8 @@ class StatusEntry(Entry):
 
     may_act: bool = False
     """The run's last worker may still be sending an effect."""
+    void: Sequence[int] = ()
+    """The calls whose bodies were cut short, so that what they streamed does not count."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -73,14 +73,56 @@ class History:
 
     # Without slots, CPython is slow to use an object that has over 30 attributes.
     __slots__ = (
-        "_execution_began_at", "_generations", "_how_to_resume", "_in_flight", "_marks",
-        "accepted_in_past", "answered_at", "base", "budget", "by_address", "calls", "cancelling",
-        "checkpoint", "command", "crashes", "created", "deadline", "entries", "epoch", "events",
-        "every_call", "expected", "half_done", "has_begun", "idle", "inherited", "inherits",
-        "latest", "ledger", "left_commands", "memory", "open", "patches", "recoveries",
-        "reopened_at", "rewinds", "rival_since", "service_exits", "services", "settings",
-        "signals", "snapshot", "spent",
-        "status_entry", "stop", "suspect", "uid", "uncopied_forks", "word_of_children",
+        "_execution_began_at",
+        "_generations",
+        "_how_to_resume",
+        "_in_flight",
+        "_marks",
+        "accepted_in_past",
+        "answered_at",
+        "base",
+        "budget",
+        "by_address",
+        "calls",
+        "cancelling",
+        "checkpoint",
+        "command",
+        "crashes",
+        "created",
+        "deadline",
+        "entries",
+        "epoch",
+        "events",
+        "every_call",
+        "expected",
+        "half_done",
+        "has_begun",
+        "idle",
+        "inherited",
+        "inherits",
+        "latest",
+        "ledger",
+        "left_commands",
+        "memory",
+        "open",
+        "patches",
+        "recoveries",
+        "reopened_at",
+        "rewinds",
+        "rival_since",
+        "schemas",
+        "service_exits",
+        "services",
+        "settings",
+        "signals",
+        "snapshot",
+        "spent",
+        "status_entry",
+        "stop",
+        "suspect",
+        "uid",
+        "uncopied_forks",
+        "word_of_children",
     )  # fmt: skip
 
     def __init__(self, entries: Sequence[Entry]) -> None:
@@ -150,6 +192,8 @@ class History:
         self.open = OpenCalls()
         self._in_flight: set[Call] = set()
         self._marks = Marks(self.entries)
+        self.schemas: dict[str, dict[str, Any]] = {}
+        """By name, the latest JSON Schema of each effect's result."""
         self.answered_at = 0
         """The `seq` at which the task last received a person's answer in words."""
         self.expected: dict[bytes, tuple[Result, list[str]]] = {}
@@ -248,6 +292,12 @@ class History:
         seq = self.status_entry.seq if subject == "resume" else self._marks.changed_at(subject)
         return f"{self.uid}.{self.epoch}.{seq}"
 
+    def schema_for(self, call: Call) -> dict[str, Any] | None:
+        """The JSON Schema that a result which a person gives this call must fit, if it is known."""
+        if call.wait:
+            return call.wait.schema
+        return self.schemas.get(call.name) if call.role == "effect" else None
+
     def doubts(self) -> list[LedgerEntry]:
         """The effects that only a person can settle."""
         effects = map(self.ledger.of, self.open.in_doubt())
@@ -265,7 +315,14 @@ class History:
             entry.checkpoint = self.checkpoint + 1
         if isinstance(entry, CallEntry) and entry.header:
             entry.call = entry.seq
+        if isinstance(entry, StatusEntry) and self.status == "running":
+            entry.void = self._at_work()
         self.apply(entry)
+
+    def _at_work(self) -> Sequence[int]:
+        """The calls whose bodies are running, and are not waiting for a call inside them."""
+        running = (call for call in self._in_flight if call in self.open)
+        return sorted(c.number for c in running if not any(i.is_open for i in c.children)) or ()
 
     def apply(self, entry: Entry) -> None:
         """Folds in a new entry, which must have its `seq`, `time` and `checkpoint`."""
@@ -485,6 +542,10 @@ class History:
         """Applies what no rewind takes back."""
         if entry.key is not None:
             self.ledger.apply(entry.key, entry, call, present=present)
+        if entry.schema is not None:
+            self.schemas[call.name] = entry.schema
+        if isinstance(entry, Resolved) and entry.verdict != "interrupt":
+            call.decision, call.misfit = entry, None
         if entry.spent:
             for unit, amount in entry.spent.items():
                 self.spent[unit] = round(self.spent.get(unit, 0) + amount, 9)
@@ -519,14 +580,20 @@ class History:
                 call.intended, call.resolution = True, None
             case WaitBegan():
                 call.wait, call.question = entry.wait, entry.wait.question
+                if call.name == "question":  # 0.1.0 gave LangGraph's interrupts no schema.
+                    call.wait = entry.wait._replace(schema={})
             case Retrying():
                 call.attempts, call.retry = entry.attempt, entry
             case Doubted():
                 call.asks = True
             case Reopened():
                 call.resolution = call.wait = None
+                if entry.error:
+                    call.decision, call.misfit = None, entry.error.message
 
     def _record_outcome(self, call: Call, entry: Result | Failure) -> None:
+        if call.resolution and call.wait and call.wait.signal == ANSWER:
+            self.answered_at = entry.seq
         call.outcome, call.cancellation, call.intended, call.wait = entry, None, False, None
         call.cleared = True
         if entry.signal:

@@ -1,5 +1,6 @@
 """Turns journal entries into the lines of a run's log."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from outlast.state import task_state as public
@@ -7,10 +8,15 @@ from outlast.state.entries import (
     Began,
     CallEntry,
     CallHeader,
+    Cancellation,
+    Doubted,
     Entry,
     Event,
+    Failure,
     HalfDone,
     Inherited,
+    Resolved,
+    Retrying,
     StatusEntry,
     call_id,
 )
@@ -31,6 +37,9 @@ _LOGGED = (
     "wait",
     "answer",
     "change",
+    "by",
+    "comment",
+    "signal_key",
 )
 """The stored keys that a log line shows as they are."""
 
@@ -63,7 +72,11 @@ def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
     else:
         name = f"call.{entry.kind}" if isinstance(entry, CallEntry) else f"run.{entry.kind}"
         value["name"] = entry.name
+    if void := _void_calls(entry):
+        value["void"] = [*map(call_id, void)]
     match entry:
+        case Resolved(verdict="done"):
+            value["result"] = json_value(entry)
         case Began(recovery=recovery):
             value |= recovery._asdict() if recovery else {}
             value["checkpoint"] = entry.from_checkpoint
@@ -74,3 +87,10 @@ def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
         case CallEntry(header=CallHeader() as header):
             value["role"], value["arguments"] = header.role, header.preview
     return name, value
+
+
+def _void_calls(entry: Entry) -> Sequence[int]:
+    """The calls whose attempts this entry ends with no result, so that their tokens are void."""
+    if isinstance(entry, (Retrying, Failure, Cancellation, Doubted)):
+        return [entry.call]
+    return entry.void if isinstance(entry, StatusEntry) else ()

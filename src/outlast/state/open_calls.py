@@ -8,7 +8,7 @@ from typing import Literal
 from outlast.state.call import Call
 from outlast.state.entries import ANSWER
 
-_Kind = Literal["wait", "approval", "question", "doubt", "signal", "child"]
+_Kind = Literal["wait", "approval", "question", "words", "doubt", "signal", "child"]
 _Group = tuple[_Kind, str]
 """What some calls have in common. The text is a signal's name or a child's ID, or else empty."""
 
@@ -44,11 +44,16 @@ class OpenCalls:
         return self._in("child", id)
 
     def approvals(self) -> Collection[Call]:
+        """The approvals, and the questions that no signal can answer."""
         return self._in("approval")
 
     def questions(self) -> Collection[Call]:
         """The approvals, and the waits for a person's answer in words."""
         return self._in("question")
+
+    def questions_for_a_message(self) -> Collection[Call]:
+        """The waits that hold a question, and that a message answers too."""
+        return self._in("words")
 
     def in_doubt(self) -> Collection[Call]:
         return self._in("doubt")
@@ -91,7 +96,7 @@ def _groups(call: Call) -> list[_Group]:
     if wait.child is not None:
         groups.append(("child", wait.child))
     if wait.question is not None:
-        groups.append(("approval", ""))
+        groups.append(("approval" if wait.signal is None else "words", ""))
     if wait.question is not None or wait.signal == ANSWER:
         groups.append(("question", ""))
     return groups

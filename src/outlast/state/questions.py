@@ -1,4 +1,4 @@
-"""What a run is asking a person: an approval, or an answer in words."""
+"""What a run is asking a person: an approval, or an answer to a question."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from outlast.state.data import as_json, thaw
 from outlast.state.entries import ANSWER, QUESTION
 from outlast.state.history import History
 from outlast.state.json_text import as_json_text
+from outlast.state.schemas import TEXT, Schema
 
 WARNING = "outlast.warning"
 """The event that says that an answer was given to other words than the person was asked."""
@@ -21,7 +22,12 @@ _TOOL_QUESTION = re.compile(r"Allow .+ with \{.*\}\?", re.DOTALL)
 class Question(NamedTuple):
     call: Call
     text: str
-    is_approval: bool
+    schema: Schema | None
+    """What the answer must fit. None for an approval."""
+
+    @property
+    def is_approval(self) -> bool:
+        return self.schema is None
 
 
 def approval_question(tool: str, arguments: Mapping[str, Any]) -> str:
@@ -39,15 +45,18 @@ def is_tool_approval(call: Call) -> bool:
 
 
 def questions(history: History) -> Iterator[Question]:
-    """The run's open approvals, and its waits for an answer to a question in words."""
+    """The run's open approvals, and its open questions."""
     if _has_stopped_asking(history):
         return
     in_words = open_question(history)
     for call in history.open.questions():
-        if call.wait and call.wait.question is not None:
-            yield Question(call, call.wait.question, True)
-        elif in_words:
-            yield Question(call, in_words, False)
+        wait = call.wait
+        if wait is None or (wait.signal and history.signals.next(wait.signal)):
+            continue
+        if wait.question is not None:
+            yield Question(call, wait.question, wait.schema)
+        elif in_words:  # The task has emitted a question, and waits for a message.
+            yield Question(call, in_words, wait.schema or TEXT)
 
 
 def needs_person(history: History) -> bool:
@@ -69,8 +78,10 @@ def _asks(history: History) -> bool:
 
 def awaits_answer(history: History) -> bool:
     """Whether the run has asked a question in words, and is waiting for the answer."""
-    waits = history.open.waiting_for_signal(ANSWER) and not _has_stopped_asking(history)
-    return bool(waits and open_question(history))
+    waits = history.open.waiting_for_signal(ANSWER)
+    if not waits or _has_stopped_asking(history) or history.signals.next(ANSWER):
+        return False
+    return bool(history.open.questions_for_a_message() or open_question(history))
 
 
 def _has_stopped_asking(history: History) -> bool:

@@ -24,6 +24,7 @@ from outlast.state.entries import (
 from outlast.state.errors import InDoubt
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
+from outlast.state.questions import Question, questions
 from outlast.state.sandbox import OUTPUT
 
 _DOUBTS = (
@@ -89,6 +90,8 @@ class Report:
                 name: json_value(event) for name, event in history.events.items() if name != OUTPUT
             },
             checkpoint=history.checkpoint,
+            seq=history.latest.seq,
+            generation=history.epoch,
             current_step=pending[0].name if pending else None,
             outputs=list(self.outputs()) if outputs else [],
             pending=pending,
@@ -142,7 +145,8 @@ class Report:
         if status == "paused" or reason in ("crash_loop", "store"):
             return ["resume", self.id]
         for doubted in self.history.doubts() or self._doubts_that_failed_it():
-            verdict = ["--done", "null"] if doubted.status == "unstored" else ["--retry"]
+            # No verdict is offered for a doubt, since a pasted --retry might pay twice.
+            verdict = ["--done", "JSON"] if doubted.status == "unstored" else []
             return ["resolve", self.id, call_id(doubted.call.number), *verdict]
         return (
             self._answer_to_wait() or self.child_fix if status in ("running", "waiting") else None
@@ -163,11 +167,13 @@ class Report:
         ]
 
     def _answer_to_wait(self) -> list[str] | None:
-        """The words of the command that answers an approval, or a wait for a signal."""
+        """The words of the command that answers an approval, a question or a wait for a signal."""
         waits = [(call, call.wait) for call in self.waits() if call.wait]
         for call, wait in waits:
-            if wait.question is not None:
+            if wait.is_approval:
                 return ["approve", self.id, call_id(call.number)]
+            if wait.question is not None and not wait.signal:
+                return ["resolve", self.id, call_id(call.number), "--done", "JSON"]
         for _, wait in waits if self.history.status == "waiting" else ():
             if wait.signal and wait.until is None:
                 return ["signal", self.id, wait.signal]
@@ -241,8 +247,9 @@ class Report:
 
     def _pending(self) -> Iterator[public.Pending]:
         over = self.history.status in ("done", "cancelled")
+        asked = {question.call: question for question in questions(self.history)}
         for call in self.history.open_calls():
-            pending = self._pending_call(call)
+            pending = self._pending_call(call, asked.get(call))
             if pending.status == "in_doubt" or not (over or call.accepted or call.role == "query"):
                 yield pending
         for reply, names in () if over else self.history.expected.values():
@@ -256,7 +263,7 @@ class Report:
                     age_s=self._age(reply.time),
                 )
 
-    def _pending_call(self, call: Call) -> public.Pending:
+    def _pending_call(self, call: Call, asked: Question | None) -> public.Pending:
         effect, retry = self.history.ledger.of(call), None
         status: Any = "interrupted"
         wait = call.wait or WaitFor(None)
@@ -280,7 +287,9 @@ class Report:
             since=moment(call.since),
             age_s=self._age(call.since),
             wake_at=moment(wait.until) if wait.until else None,
-            question=wait.question,
+            question=asked.text if asked else wait.question,
+            schema=asked.schema if asked else self.history.schema_for(call),
+            misfit=call.misfit,
             signal=wait.signal,
             child=wait.child,
         )

@@ -191,7 +191,7 @@ _PLAIN_FIELDS = {
     str: "accept_in_past cause change child command effect effect_name fork_of key made_by "
     "message missed parent preview reason reopens_on signal_key type uid undoes verdict within "
     "worker",
-    str | None: "goal note",
+    str | None: "by comment goal note",
     str | bool: "undo",
     bytes: "digest",
     bytes | None: "arguments",
@@ -200,9 +200,9 @@ _PLAIN_FIELDS = {
     int | None: "of",
     int | float: "after ago at deadline seen_at",
     int | float | None: "wake_at",
-    list: "accept compared constraints ended_by forget unasked",
+    list: "accept compared constraints ended_by forget unasked void",
     list | None: "fix",
-    dict: "budget rule settings spent",
+    dict: "budget rule schema settings spent",
 }
 _FORMS = {
     **{name: _Form(type) for type, names in _PLAIN_FIELDS.items() for name in names.split()},

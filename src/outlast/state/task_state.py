@@ -1,5 +1,6 @@
 """What outlast reports about a run. These fields are public, as attributes and as JSON."""
 
+import warnings
 from datetime import datetime
 from typing import Any, Literal
 
@@ -26,6 +27,10 @@ class NextAttempt(BaseModel, defer_build=True):
     error: Error
 
 
+# `BaseModel.schema` is a deprecated method, which `Pending` does without.
+warnings.filterwarnings("ignore", 'Field name "schema" in "Pending" shadows', UserWarning)
+
+
 class Pending(BaseModel, defer_build=True):
     call: str
     name: str
@@ -37,7 +42,11 @@ class Pending(BaseModel, defer_build=True):
     since: datetime
     age_s: float
     question: str | None = None
-    """For an approval."""
+    """For an approval or a question."""
+    schema: dict[str, Any] | None = None  # type: ignore[assignment]
+    """The JSON Schema of a question's answer, or of an effect's result. None for an approval."""
+    misfit: str | None = None
+    """Why the latest answer or result, which fitted the schema, could not be used."""
     signal: str | None = None
     child: str | None = None
     wake_at: datetime | None = None
@@ -112,6 +121,10 @@ class TaskState(BaseModel, defer_build=True):
     notes: list[str]
     values: dict[str, Any]
     checkpoint: int
+    seq: int = 0
+    """The position in the log that this state has reached."""
+    generation: int = 0
+    """How many times the run has started afresh with `continue_with`."""
     current_step: str | None
     outputs: list[Output]
     pending: list[Pending]

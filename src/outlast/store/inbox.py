@@ -54,6 +54,11 @@ class Inbox:
     def has_signal(self, run: RunRow, signal_key: str | None) -> bool:
         return bool(self._database.read("has_signal", run=run.key, signal_key=signal_key))
 
+    def signal_seq(self, run: RunRow, signal_key: str) -> int | None:
+        """Where the signal with this key is in the run's journal, if it has got there."""
+        rows = self._database.read("signal_seq", run=run.key, signal_key=signal_key)
+        return int(rows[0][0]) if rows else None
+
     def is_posted(self, key: int) -> bool:
         return bool(self._database.read("is_posted", key=key))
 

@@ -150,7 +150,8 @@ def test_a_person_settles_an_effect_in_doubt(here, bank, verdict, outcome, sent)
         "in_doubt",
         {"amount": 5},
     )
-    assert state.next.startswith(f"outlast resolve r {pending.call} --retry")
+    assert state.next.startswith(f"outlast resolve r {pending.call}")
+    assert "--retry" not in state.next
 
     here.do("resolve", pending.call, **verdict)
     assert here.state().status == "queued"
@@ -158,11 +159,12 @@ def test_a_person_settles_an_effect_in_doubt(here, bank, verdict, outcome, sent)
     assert bank.keys == [entry.key] * sent
 
 
-def test_a_resolved_result_of_the_wrong_type_is_asked_for_again(here, bank):
+def test_a_resolved_result_of_the_wrong_type_is_refused(here, bank):
     bank.script = [(True, "hang")]
     job = paying(bank.effect(timeout=0.02))
     call = here.run_to_park(job).pending[0].call
-    here.do("resolve", call, done={"not": "text"})
+    with pytest.raises(outlast.UsageError, match="This needs text"):
+        here.do("resolve", call, done={"not": "text"})
     here.run_to_park(job)
     here.do("resolve", call, done="text")
     assert here.run(job) == "text"

@@ -198,7 +198,9 @@ class Progress:
         if wait.signal:
             self._waits[call] = f"Waiting for the signal {wait.signal!r}{until}"
         elif wait.question is not None and until:
-            self._waits[call] = f"Waiting for approval{until}"
+            self._waits[call] = (
+                f"Waiting for {'approval' if wait.is_approval else 'an answer'}{until}"
+            )
         elif until:
             self._waits[call] = f"Sleeping{until}"
         else:

@@ -1,15 +1,18 @@
 """Prompts at the terminal for the answers that runs wait for, or says how to send them."""
 
+import json
 import os
 import select
 import termios
 import textwrap
 from contextlib import suppress
+from typing import Any
 
+from outlast._text import brief
 from outlast.cli.output import tell
 from outlast.runtime.service import Question, Service
-from outlast.state.entries import ANSWER
 from outlast.state.errors import OutlastError
+from outlast.state.schemas import YES_OR_NO, Schema, in_words, misfit
 
 _STDIN, _STDERR = 0, 2
 _GRANTS = {"y": True, "yes": True, "n": False, "no": False}
@@ -43,7 +46,9 @@ class Prompter:
         self._shown.add(question)
         # Indented, so that no question can pass for outlast's own words.
         text = textwrap.indent(question.text, "    ")
-        asks = "asks for approval" if question.is_approval else "asks"
+        asks = "asks for approval" if question.schema is None else "asks"
+        if question.misfit:
+            tell(f"The last answer was not taken. {brief(question.misfit, 500)}")
         if self._can_ask():
             self._asked = question
             with suppress(termios.error):  # What was typed before must not answer it unread.
@@ -68,25 +73,46 @@ class Prompter:
         return None
 
     async def _answer(self, question: Question, line: str) -> None:
-        if not line or (question.is_approval and line.lower() not in _GRANTS):
+        if not line or (question.schema is None and line.lower() not in _GRANTS):
             tell(_prompt(question))
+            return
+        schema = YES_OR_NO if question.schema is None else question.schema
+        answer = _as_answer(line, schema)
+        if why := misfit(schema, answer):
+            tell(f"{why} {_prompt(question)}")
             return
         self._asked = None
         try:
-            run = await self._service.get(question.run)
-            if question.is_approval:
-                await run.approve(question.call, deny=not _GRANTS[line.lower()])
-            else:  # With a key, so that two terminals cannot both answer it.
-                await run.signal(ANSWER, line, key=f"answer to {question.call}")
+            await (await self._service.get(question.run)).resolve(question.call, done=answer)
         except OutlastError as error:
             tell(f"Your answer was not taken. {error}")
 
 
+def _as_answer(line: str, schema: Schema) -> Any:
+    """The first reading of a typed line that fits: as a yes or no, as JSON, or as text."""
+    if schema.get("type") == "string":
+        return line
+    readings: list[Any] = [_GRANTS[line.lower()]] if line.lower() in _GRANTS else []
+    with suppress(ValueError, RecursionError):
+        readings.append(json.loads(line))
+    readings.append(line)
+    return next((value for value in readings if not misfit(schema, value)), readings[0])
+
+
 def _prompt(question: Question) -> str:
-    return "Approve? Type y or n, then Enter." if question.is_approval else "Type your answer."
+    schema = question.schema
+    if schema is None:
+        return "Approve? Type y or n, then Enter."
+    if not schema:
+        return "Type your answer: y or n for true or false, or else JSON or text."
+    if schema.get("type") in ("object", "array") or not in_words(schema):
+        return f"Type your answer, as JSON that fits: {brief(json.dumps(schema), 1000)}"
+    wanted = in_words(schema)
+    return "Type your answer." if wanted == "text" else f"Type your answer: {wanted}."
 
 
 def _how_to_answer(question: Question) -> str:
-    if question.is_approval:
+    if question.schema is None:
         return f"To grant it (or add --deny): {question.command}"
-    return f"To answer: {question.command}"
+    wanted = in_words(question.schema)
+    return f"To answer{f' with {wanted}' if wanted else ''}: {question.command}"

@@ -13,7 +13,9 @@ from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function, checked_name
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.state.codec import Codec, codec_for
+from outlast.state.entries import ANSWER
 from outlast.state.errors import UsageError
+from outlast.state.schemas import TEXT, schema_of
 
 T = TypeVar("T")
 
@@ -36,8 +38,14 @@ _QUESTION = wait_definition("question", lambda place: None, codec_for(Any))
 
 
 async def answer_to(place: str, question: str) -> Any:
-    """An approval that is known by its place. `resolve --done` may answer it with any value."""
-    return await wait_for(Wait(question=question), _QUESTION, place)
+    """A question that is known by its place, and takes any value."""
+    return await wait_for(Wait(question=question, schema={}), _QUESTION, place)
+
+
+async def message_in_answer_to(question: str) -> Any:
+    """A question that the next message answers too. It is recorded as `receive("message")` is."""
+    wait = Wait(signal=ANSWER, question=question, schema=TEXT)
+    return await wait_for(wait, _receiving(codec_for(Any)), ANSWER)
 
 
 async def sleep(seconds: Seconds) -> None:
@@ -58,6 +66,21 @@ async def approval(question: str, timeout: Seconds | None = None) -> bool:
 
 
 @overload
+async def ask(question: str, *, timeout: Seconds | None = None) -> str: ...
+@overload
+async def ask(question: str, type: type[T], timeout: Seconds | None = None) -> T: ...
+@overload
+async def ask(question: str, type: Any, timeout: Seconds | None = None) -> Any: ...
+async def ask(question: str, type: Any = str, timeout: Seconds | None = None) -> Any:
+    """Waits for a person's answer, which must fit `type`. Raises `TimeoutError`."""
+    required_frame("ask()")
+    returns, seconds = codec_for(type), None if timeout is None else _seconds(timeout)
+    wait = Wait(seconds, question=str(question), schema=schema_of(returns))
+    definition = wait_definition("ask", lambda question: None, returns)
+    return await wait_for(wait, definition, wait.question)
+
+
+@overload
 async def receive(name: str, type: type[T], timeout: Seconds | None = None) -> T: ...
 @overload
 async def receive(name: str, type: Any = ..., timeout: Seconds | None = None) -> Any: ...
@@ -66,8 +89,13 @@ async def receive(name: str, type: Any = Any, timeout: Seconds | None = None) ->
     required_frame("receive()")
     returns = codec_for(Any if type is None else type)
     name = checked_name("A signal's name", name)
-    wait = Wait(None if timeout is None else _seconds(timeout), signal=name)
-    return await wait_for(wait, wait_definition("receive", lambda name: None, returns), name)
+    seconds = None if timeout is None else _seconds(timeout)
+    wait = Wait(seconds, signal=name, schema=schema_of(returns) or None)
+    return await wait_for(wait, _receiving(returns), name)
+
+
+def _receiving(returns: Codec) -> Definition:
+    return wait_definition("receive", lambda name: None, returns)
 
 
 def _seconds(length: Seconds) -> float:

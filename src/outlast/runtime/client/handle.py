@@ -40,6 +40,7 @@ from outlast.store.rows import RunRow
 R = TypeVar("R")
 
 LOG_PAGE = 1000
+LONGEST_COMMENT = 10_000
 AT_REST: tuple[Status, ...] = ("done", "failed", "cancelled", "parked", "paused")
 """No worker will pick up a run with one of these statuses."""
 
@@ -67,12 +68,15 @@ class Handle(Generic[R]):
                 return await self._outcome(run)
             await self._view.wait_for_status(run)
 
-    async def state(self, at: int | None = None) -> TaskState:
-        """The task state now, or as it was at a checkpoint."""
-        return await self._view.state(at)
+    async def state(self, at: int | None = None, *, generation: int | None = None) -> TaskState:
+        """The task state now, or as it was at a checkpoint or at the end of a generation."""
+        return await self._view.state(await self._view.checkpoint(at, generation))
 
-    async def conversation(self, at: int | None = None) -> list[Message]:
-        """The messages to and from the run's models, now or as they were at a checkpoint."""
+    async def conversation(
+        self, at: int | None = None, *, generation: int | None = None
+    ) -> list[Message]:
+        """The messages to and from the run's models, at the same points as `state`."""
+        at = await self._view.checkpoint(at, generation)
         return await to_thread(_conversation_in, await self._view.history(at))
 
     async def log(self, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
@@ -142,17 +146,23 @@ class Handle(Generic[R]):
         """Cancels the run and its descendants. With no worker up, no `finally` block runs."""
         await self._steering.cancel(self.id)
 
-    async def signal(self, name: str, value: Any = None, key: str | None = None) -> None:
-        """Sends a value to the run's `receive(name)`. A repeated `key` is dropped."""
+    async def signal(self, name: str, value: Any = None, key: str | None = None) -> int:
+        """Sends a value to the run's `receive(name)`. A repeated `key` is dropped.
+
+        Returns a position for `log(after=…)`: the signal, and all that it causes, come after it.
+        """
         key = None if key is None else checked_name("A signal's key", key)
         arguments = {"name": checked_name("A signal's name", name), "key": key}
         frozen = _encode_value(value, f"Unless `receive` is given its type, the signal {name!r}")
         request = self._with_precondition(Request("signal", arguments, frozen))
-        await self._steering.signal(self.id, request, key)
+        return await self._steering.signal(self.id, request, key)
 
-    async def approve(self, call: str, deny: bool = False) -> None:
+    async def approve(
+        self, call: str, deny: bool = False, *, by: str | None = None, comment: str | None = None
+    ) -> None:
         """Grants or denies the approval that this pending call waits for."""
-        await self._ask(Request("approve", {"call": call, "granted": not deny}))
+        arguments = {"call": call, "granted": not deny, **_attribution(by, comment)}
+        await self._ask(Request("approve", arguments))
 
     async def rewind(
         self, checkpoint: int, note: str | None = None, undo: bool = False, dry_run: bool = False
@@ -175,15 +185,26 @@ class Handle(Generic[R]):
         return type(self)(self._worker, id, self._task)
 
     async def resolve(
-        self, call: str, *, done: Any = _NOT_GIVEN, retry: bool = False, fail: bool = False
+        self,
+        call: str,
+        *,
+        done: Any = _NOT_GIVEN,
+        retry: bool = False,
+        fail: bool = False,
+        by: str | None = None,
+        comment: str | None = None,
     ) -> None:
         """Settles a pending call: it is `done` with this result, is to `retry`, or is to `fail`."""
         given: dict[Verdict, bool] = {"done": done is not _NOT_GIVEN, "retry": retry, "fail": fail}
         verdicts = [verdict for verdict, chosen in given.items() if chosen]
         if len(verdicts) != 1:
-            raise UsageError("Give exactly one of --done JSON, --retry and --fail.")
+            raise UsageError(
+                "Give exactly one of --done JSON, --retry and --fail. For an effect in doubt, "
+                "first find out whether it happened: if it did, --retry would do it twice."
+            )
         value = _encode_value(done, "The result given to `resolve`") if given["done"] else None
-        await self._ask(Request("resolve", {"call": call, "verdict": verdicts[0]}, value))
+        arguments = {"call": call, "verdict": verdicts[0], **_attribution(by, comment)}
+        await self._ask(Request("resolve", arguments, value))
 
     def _with_precondition(self, request: Request) -> Request:
         return request._replace(arguments={**request.arguments, **self._precondition})
@@ -220,6 +241,14 @@ def _conversation_in(history: History) -> list[Message]:
     results = (call.result for call in history.calls.values() if call.result)
     turns = sorted((e for e in results if e.type == MODEL_TURN), key=lambda e: e.seq)
     return conversation(ModelTurn.model_validate(thaw(turn.value)) for turn in turns)
+
+
+def _attribution(by: str | None, comment: str | None) -> dict[str, str]:
+    """Who decided and why, as arguments of a request."""
+    given = {} if by is None else {"by": checked_name("The name of who decided", by)}
+    if comment is not None and not (isinstance(comment, str) and len(comment) <= LONGEST_COMMENT):
+        raise UsageError(f"A comment must be text of up to {LONGEST_COMMENT:,} characters.")
+    return given | ({"comment": comment} if comment else {})
 
 
 def _encode_value(value: Any, subject: str) -> bytes:

@@ -48,12 +48,17 @@ class Steering:
                 raise UsageError(entry.message)
         return entries
 
-    async def signal(self, id: str, request: Request, key: str | None) -> None:
-        """Sends a signal. Once stored it cannot be lost, so a running run is not waited for."""
+    async def signal(self, id: str, request: Request, key: str | None) -> int:
+        """Sends a signal, and gives a position in the log that comes before its line.
+
+        Once stored it cannot be lost, so a running run is not waited for.
+        """
         store, run = self._store, await self.row(id)
         ended = run.status in ("done", "cancelled")
         if ended and not await to_thread(store.inbox.has_signal, run, key):
             await self.check(run, request._replace(verb="may_signal"))
+        # A sender that tries again must not miss what its first try has caused.
+        first = await to_thread(store.inbox.signal_seq, run, key) if key else None
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
         elif posted := await result_of(store.inbox.post_signal(run, request, store.now())):
@@ -61,6 +66,7 @@ class Steering:
                 StoreAway
             ):  # It is stored, and a sender that tried again would double it.
                 await self._until_signal_is_logged(id, posted)
+        return min(run.seq, first - 1) if first else run.seq
 
     async def _until_answered(self, id: str, key: int) -> None:
         inbox, pause = self._store.inbox, POLL_S
@@ -116,6 +122,7 @@ class Steering:
         state. A finished run takes new limits for the sake of descendants that they have parked.
         """
         run, request = await self.row(id), Request("resume", arguments)
+        await self._refuse_if_spent(run, limits.get("budget", {}))
         if limits and run.status in ("done", "cancelled") and await self._has_parked_descendant(id):
             await self.ask(id, Request("limits", limits))
             await self._to_children(id, "resume")
@@ -131,6 +138,17 @@ class Steering:
         except UsageError:
             if not (children and (await self.row(id)).status == "done"):  # They were quick.
                 raise
+
+    async def _refuse_if_spent(self, run: RunRow, budget: dict[str, float]) -> None:
+        """Refuses a total that the run and its descendants have already gone past."""
+        spent = await to_thread(self._store.families.spent, run.key) if budget else {}
+        for unit, total in budget.items():
+            if total < round(spent.get(unit, 0), 9):
+                raise UsageError(
+                    f"Run {run.id!r} has spent {spent[unit]:.10g} {unit} already, which is more "
+                    f"than {total:.10g}. A budget is a total, so give a higher one. To stop the "
+                    "run, pause it."
+                )
 
     async def _has_parked_descendant(self, id: str) -> bool:
         for child in await to_thread(self._store.runs, parent=id):

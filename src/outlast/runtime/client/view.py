@@ -63,6 +63,23 @@ class RunView:
     async def history(self, at: int | None) -> History:
         return await to_thread(lambda: self.report(self.row_now(), at).history)
 
+    async def checkpoint(self, at: int | None, generation: int | None) -> int | None:
+        """The `at` that a reader means: as given, or the last checkpoint of a generation."""
+        if generation is None:
+            return at
+        if at is not None:
+            raise UsageError("Give a checkpoint or a generation, not both.")
+        history = await self.history(None)
+        if not 0 <= generation <= history.epoch:
+            raise UsageError(
+                f"Run {self.id!r} has generations 0 to {history.epoch}, not {generation}."
+            )
+        # One at a time, since a rewind may have left generations of the same number behind.
+        while history.epoch > generation:
+            at = (history.created.checkpoint or 0) - 1
+            history = await self.history(at)
+        return at
+
     async def state(self, at: int | None, *, outputs: bool = True) -> TaskState:
         return await to_thread(lambda: self.full_report(at).task_state(outputs=outputs))
 

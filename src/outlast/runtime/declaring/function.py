@@ -20,6 +20,7 @@ from outlast.state.corrections import Correction
 from outlast.state.data import freeze
 from outlast.state.entries import Done, Resolved, Result, Signal
 from outlast.state.errors import BadValue, UsageError
+from outlast.state.schemas import Schema, schema_of
 from outlast.state.values import Encoded, Subject
 
 MAX_NAME_LENGTH = 512
@@ -171,6 +172,14 @@ class Function:
             raise BadValue(
                 f"The result of {self.name} cannot be stored: {error}. Change its annotation."
             ) from error
+
+    @cached_property
+    def result_schema(self) -> Schema:
+        """The JSON Schema of the result. It is empty if the annotation cannot be used."""
+        try:
+            return schema_of(self.returns)
+        except BadValue:
+            return {}
 
     @cached_property
     def _result(self) -> Subject:

@@ -1,12 +1,12 @@
 """What a person can ask of a run, each as the journal entries that answer it."""
 
 import inspect
-import math
 from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from outlast.runtime.declaring.function import checked_amount
+from outlast.runtime.requests import decisions
 from outlast.state import failure
 from outlast.state.call import Call
 from outlast.state.data import freeze
@@ -141,17 +141,29 @@ def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
     return [Cancelled(error=failure.summary(error))]
 
 
-def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> list[Entry]:
+def _resolve(
+    run: Report,
+    value: bytes | None,
+    call: str,
+    verdict: Verdict,
+    by: str | None = None,
+    comment: str | None = None,
+) -> list[Entry]:
     history, found = run.history, _call(run, call)
-    effect, see = history.ledger.of(found), f"See: {run.command('show')}"
+    effect = history.ledger.of(found)
     pending = found in history.open and history.status not in ("done", "cancelled")
     if effect and effect.status == "started":
-        raise UsageError(f"{call} of run {run.id!r} is an effect that is still running. {see}")
+        raise decisions.refusal(run, found, "is an effect that is still running")
     if (effect and effect.status == "done") or not (pending or (effect and not effect.settled)):
-        raise UsageError(f"{call} of run {run.id!r} is not pending, or in doubt. {see}")
+        raise decisions.refusal(run, found, "is not pending, or in doubt")
+    if pending:
+        decisions.refuse_if_late(run, found)
+    if verdict == "done":
+        decisions.refuse_if_misfit(run, found, value)
     if found.name == "sleep" and found.wait and verdict == "retry":
         verdict, value = "done", freeze(None)
     resolved = Resolved(name=found.name, call=found.number, verdict=verdict, value=value)
+    resolved.by, resolved.comment = by, comment
     if effect:
         resolved.key, resolved.effect = effect.key, "done" if verdict == "done" else "not_done"
     entries = [resolved, *_wake_if(run, pending)]
@@ -160,13 +172,19 @@ def _resolve(run: Report, value: bytes | None, call: str, verdict: Verdict) -> l
     return entries
 
 
-def _approve(run: Report, _: bytes | None, call: str, granted: bool) -> list[Entry]:
-    found, see = _call(run, call), f"See: {run.command('show')}"
-    if found not in run.history.open.approvals() or not found.wait:
-        raise UsageError(f"{call} of run {run.id!r} is not an approval that is waiting. {see}")
-    if (found.wait.until or math.inf) < run.now:
-        raise UsageError(f"The approval {call} of run {run.id!r} has timed out. {see}")
-    return _resolve(run, freeze(granted), call, "done")
+def _approve(
+    run: Report,
+    _: bytes | None,
+    call: str,
+    granted: bool,
+    by: str | None = None,
+    comment: str | None = None,
+) -> list[Entry]:
+    """Answers an approval, or a question that takes true or false."""
+    found = _call(run, call)
+    if found not in run.history.open.approvals():
+        raise decisions.refusal(run, found, "is not an approval that is waiting")
+    return _resolve(run, freeze(granted), call, "done", by, comment)
 
 
 def _may_signal(run: Report, _: bytes | None, name: str, **_rest: Any) -> list[Entry]:
@@ -218,7 +236,11 @@ def _refuse_if_stale(history: History, request: Request, seen: str) -> None:
     name = request.arguments.get("name")
     subject = request.arguments.get("call") or (f"signal {name}" if name else request.verb)
     if history.mark(subject) != seen:
-        raise UsageError("That has changed since you saw it, so nothing was done. Look again.")
+        call = history.every_call.get(call_number(subject) or 0)
+        decided = decisions.what_was_decided(call) if call else ""
+        raise UsageError(
+            f"That has changed since you saw it, so nothing was done.{decided} Look again."
+        )
 
 
 def _refuse_if(run: Report, *statuses: str) -> None:

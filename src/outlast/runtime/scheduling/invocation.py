@@ -47,6 +47,7 @@ class Wait(NamedTuple):
     child: str | None = None
     poll_s: float | None = None
     """How often to look at a child that does not tell this run of its end."""
+    schema: dict[str, Any] | None = None
 
 
 class ChildStatus(NamedTuple):

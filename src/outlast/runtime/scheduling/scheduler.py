@@ -1232,7 +1232,7 @@ class Scheduler:
         if until is not None and until <= now:
             return self._time_out(call)
         if stored is None or stored.wait is None or stored.accepted or stored.record:
-            began = entry.WaitFor(until, wait.signal, wait.question, wait.child)
+            began = entry.WaitFor(until, wait.signal, wait.question, wait.child, wait.schema)
             return self._commit(call, entry.WaitBegan(wait=began), self._advance)
         return self._wait_until(call, call.look_again_at or until)
 
@@ -1250,6 +1250,8 @@ class Scheduler:
         assert call.wait
         if name := call.wait.signal:
             self._fail(call, TimeoutError(f"No signal {name!r} came in time."), missed=name)
+        elif call.wait.schema is not None:
+            self._fail(call, TimeoutError("The question was not answered in time."))
         else:
             value = None if call.wait.question is None else False
             self._succeed(call, call.definition.function.store_result(value))
@@ -1309,6 +1311,9 @@ class Scheduler:
             new.header = self._header(call)
         if call.spent:
             new.spent, call.spent = call.spent, None
+        if new.key is not None:  # For a person who has to give the effect its result.
+            schema = call.definition.function.result_schema
+            new.schema = None if schema == self.history.schemas.get(new.name, {}) else schema
         self._append(new, attachments)
         if stored is None:
             call.stored = self.history.calls[new.call]

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from outlast.runtime.client.view import RunView
 from outlast.state.entries import ANSWER, QUESTION, Entry, Rewound, Status, WaitBegan, call_id
 from outlast.state.questions import questions
 from outlast.state.report import Report
+from outlast.state.schemas import Schema
 from outlast.store.rows import RunRow
 
 
@@ -18,7 +19,10 @@ class Question:
     run: str
     call: str
     text: str
-    is_approval: bool
+    schema: Schema | None = field(compare=False)
+    """What the answer must fit. None for an approval."""
+    misfit: str | None
+    """Why the worker could not use the previous answer."""
     command: str
     """The command line that answers the question."""
 
@@ -68,7 +72,7 @@ def _may_ask(entry: Entry) -> bool:
 
 
 def _questions(report: Report) -> Iterator[Question]:
-    for call, text, is_approval in questions(report.history):
+    for call, text, schema in questions(report.history):
         id = call_id(call.number)
-        words = ("approve", id) if is_approval else ("signal", ANSWER, '"TEXT"')
-        yield Question(report.id, id, text, is_approval, report.command(*words))
+        words = ("approve", id) if schema is None else ("resolve", id, "--done", "JSON")
+        yield Question(report.id, id, text, schema, call.misfit, report.command(*words))

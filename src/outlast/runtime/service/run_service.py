@@ -50,13 +50,15 @@ class RunService(Handle[Any]):
         """The run's history as far as `row`, with the words and commands that explain it."""
         return await to_thread(self._view.report, row)
 
-    async def full_report(self, at: int | None) -> Report:
+    async def full_report(self, at: int | None, generation: int | None = None) -> Report:
         """The report behind `state(at)`, in which the next command may be one for a child."""
-        return await to_thread(self._view.full_report, at)
+        return await to_thread(self._view.full_report, await self._view.checkpoint(at, generation))
 
-    async def state(self, at: int | None = None, *, outputs: bool = True) -> TaskState:
+    async def state(
+        self, at: int | None = None, *, generation: int | None = None, outputs: bool = True
+    ) -> TaskState:
         """The task state. Leaving out the `outputs` spares decoding every result."""
-        return await self._view.state(at, outputs=outputs)
+        return await self._view.state(await self._view.checkpoint(at, generation), outputs=outputs)
 
     async def bundle(self, a: int = 0, b: int | None = None) -> bytes:
         """The commits that the workspace's repository gained between checkpoints, for git fetch."""

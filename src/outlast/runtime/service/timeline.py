@@ -156,8 +156,8 @@ def _timeline(report: Report, shown: History, branch: Branch, before: int, limit
         abandoned=report.abandoned and history.status == "running",
         why=report.why(history.status_entry),
         questions=[
-            Asked(call=call_id(call.number), text=text, is_approval=is_approval)
-            for call, text, is_approval in questions(history)
+            Asked(call=call_id(call.number), text=text, is_approval=schema is None)
+            for call, text, schema in questions(history)
         ],
         blocker=_blocker(report),
         doubts=[_doubt(report, effect) for effect in history.doubts()],

@@ -10,9 +10,9 @@ const needKey = (need) => JSON.stringify([need.run, need.kind, need.call]);
 export function needsOf(timeline) {
   const { state, questions, seen } = timeline, pending = new Map(state.pending.map((call) => [call.call, call]));
   const asked = questions.map(({ call, text, is_approval }) => {
-    const { name, wake_at } = pending.get(call) ?? {};
-    if (!is_approval) return { kind: "question", call, text, seen: seen["signal message"] };
-    return { kind: "approval", call, text, until: wake_at, anyValue: name === "question", seen: seen[call] };
+    const { schema, wake_at } = pending.get(call) ?? {};
+    if (!is_approval) return { kind: "question", call, text, isText: schema?.type === "string", seen: seen[call] };
+    return { kind: "approval", call, text, until: wake_at, seen: seen[call] };
   });
   const doubts = timeline.doubts.map(({ effect, sent }) => ({ kind: "doubt", call: effect.call, effect, sent, seen: seen[effect.call] }));
   const signals = state.pending
@@ -49,8 +49,8 @@ function drawNeed(need, named) {
   return h(`article.card.need.${need.kind}`, { "aria-label": title }, h("header", h("h3", title), source), content, halted);
 }
 
-function jsonField(label, placeholder) {
-  const input = h("input.mono", { placeholder, spellcheck: "false", autocapitalize: "off" });
+function jsonField(label, placeholder, required = false) {
+  const input = h("input.mono", { placeholder, required, spellcheck: "false", autocapitalize: "off" });
   function value() {
     try {
       return parse(input.value.trim() || "null");
@@ -61,8 +61,7 @@ function jsonField(label, placeholder) {
   return [field(label, input), value];
 }
 
-function approval({ call, text, until, anyValue }, send) {
-  const [input, value] = jsonField("Or any answer, as JSON", '"yes"');
+function approval({ call, text, until }, send) {
   return [
     "Approval",
     h("p.question", text),
@@ -70,15 +69,15 @@ function approval({ call, text, until, anyValue }, send) {
     actions((act) => [
       button("primary", "Grant", act(() => send("approve", { call }))),
       button("", "Deny", act(() => send("approve", { call, deny: true }))),
-      anyValue && [input, button("", "Answer", act(() => send("resolve", { call, done: value() })))],
     ]),
   ];
 }
 
-function question({ call, text }, send) {
+function question({ call, text, isText }, send) {
   const answer = h("textarea", { rows: 2, required: true });
-  const reply = () => send("signals/message", { value: answer.value, key: `answer to ${call}` });
-  const form = (act) => h("form", { onsubmit: act(reply) }, field("Your answer", answer), h("button.primary", "Send"));
+  const [input, value] = isText ? [field("Your answer", answer), () => answer.value] : jsonField("Your answer, as JSON", "250", true);
+  const reply = () => send("resolve", { call, done: value() });
+  const form = (act) => h("form", { onsubmit: act(reply) }, input, h("button.primary", "Send"));
   return ["Question", h("p.question", text), actions(form)];
 }
 

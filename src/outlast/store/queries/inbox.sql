@@ -16,6 +16,9 @@ SELECT key FROM runs WHERE worker = :worker
 -- name: handled
 DELETE FROM inbox WHERE key = :key
 
+-- name: signal_seq
+SELECT seq FROM journal WHERE run = :run AND signal_key = :signal_key
+
 -- name: has_signal
 SELECT 1 FROM inbox WHERE run = :run AND signal_key = :signal_key
 UNION ALL SELECT 1 FROM journal WHERE run = :run AND signal_key = :signal_key
