@@ -8,6 +8,7 @@ import pytest
 from e2b import AsyncSandbox, FileNotFoundException, FileType, InvalidArgumentException
 
 from outlast.e2b.files import MAX_UPLOAD
+from outlast.supervisor.files import open_regular
 
 
 @pytest.mark.parametrize("options", [{}, {"gzip": True}, {"use_octet_stream": True}], ids=str)
@@ -82,6 +83,14 @@ def test_an_upload_that_is_too_large_or_cut_short_changes_nothing(server, sandbo
         == 400
     )
     assert sandbox.files.read("a") == "kept"
+
+
+def test_a_file_with_no_room_for_its_new_content_is_left_as_it_was(tmp_path):
+    (path := tmp_path / "a").write_text("kept")
+
+    with pytest.raises(OSError, match=r"No space|too large"):
+        open_regular(str(path), to_write=True, size=1 << 60)
+    assert path.read_text() == "kept"
 
 
 def test_a_listing_that_is_too_large_is_refused_and_ends_no_process(sandbox):

@@ -1,6 +1,7 @@
 """Downloads and uploads, at `/files`."""
 
 import gzip
+import os
 import posixpath
 import stat
 import tempfile
@@ -74,7 +75,8 @@ async def upload(session: Session, request: Request) -> Response:
 
         def write() -> None:
             for path, (_, file) in zip(paths, files, strict=True):
-                session.sandbox.write_file(path, _chunks(file))
+                size = file.seek(0, os.SEEK_END)
+                session.sandbox.write_file(path, _chunks(file), size)
 
         await session.change_files(" ".join(["write", *paths[:10]]), write)
     return JSONResponse(

@@ -166,9 +166,10 @@ class Sandbox:
 
         return chunks()
 
-    def write_file(self, path: str, chunks: Iterable[bytes]) -> None:
+    def write_file(self, path: str, chunks: Iterable[bytes], size: int = 0) -> None:
+        """With their total `size`, a file that has no room for the chunks is left as it was."""
         transfer = Process(self, new_id())
-        self._begin("open", transfer, [(STDIN, False, True)], path=path, to_write=True)
+        self._begin("open", transfer, [(STDIN, False, True)], path=path, to_write=True, size=size)
         with transfer.streams[STDIN] as stream, suppress(BrokenPipeError, ConnectionResetError):
             for data in chunks:
                 stream.sendall(data)

@@ -70,18 +70,35 @@ def make_executable(path: str) -> None:
     os.chmod(path, 0o755)
 
 
-def open_regular(path: str, to_write: bool) -> FileIO:
-    """Any other kind of file might never end, or be one of the supervisor's own."""
+def open_regular(path: str, to_write: bool, size: int = 0) -> FileIO:
+    """Any other kind of file might never end, or be one of the supervisor's own.
+
+    `size` is how much will be written. A file with no room for that is left as it was.
+    """
     is_new = to_write and not os.path.exists(path)
     if is_new:
         os.makedirs(os.path.dirname(path), 0o755, exist_ok=True)
     elif not stat.S_ISREG(os.stat(path).st_mode):
         raise OSError(errno.EINVAL, "It is not a regular file", path)
-    flags = os.O_WRONLY | os.O_CREAT | os.O_TRUNC * (not is_new) if to_write else os.O_RDONLY
+    flags = os.O_WRONLY | os.O_CREAT if to_write else os.O_RDONLY
     file = FileIO(os.open(path, flags | os.O_NONBLOCK, 0o644), "w" if to_write else "r")
     if is_new:
         os.fchmod(file.fileno(), 0o644)  # Whatever the worker's umask.
+    elif to_write:
+        _make_room(file, size)
     return file
+
+
+def _make_room(file: FileIO, size: int) -> None:
+    before = os.fstat(file.fileno()).st_size
+    try:
+        if size:
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+    except OSError:
+        with file:
+            file.truncate(before)
+        raise
 
 
 def _walk(directory: str, depth: int) -> Iterator[dict[str, Any]]:

@@ -184,9 +184,12 @@ class Supervisor:
     def do_file(self, action: str, **arguments: Any) -> Any:
         return getattr(files, action)(**arguments)
 
-    def do_open(self, id: int, path: str, to_write: bool) -> None:
+    def do_open(self, id: int, path: str, to_write: bool, size: int = 0) -> None:
         """Streams a file as if it were a job, whose exit code is the `errno` of any failure."""
-        number, file = id + (STDIN if to_write else STDOUT), files.open_regular(path, to_write)
+        number, file = (
+            id + (STDIN if to_write else STDOUT),
+            files.open_regular(path, to_write, size),
+        )
         self._channel.attach(number, file, reads=not to_write, writes=to_write)
         stream = self._channel.streams[number]
         stream.on_close = lambda: self._channel.send(
