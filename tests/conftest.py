@@ -5,6 +5,7 @@ from fnmatch import fnmatch
 import pytest
 
 from bootstrap.packages import SERVERS
+from outlast.runtime.declaring import declared
 from tests.support import event_loop, skips
 from tests.support.servers import MinIO, PgBouncer, Postgres, PostgresWithPgvector
 
@@ -30,6 +31,11 @@ def _no_outside_settings(monkeypatch, tmp_path_factory):
         if name.startswith(("OUTLAST_", "AWS_", "PG")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture(autouse=True)
+def _declarations_end_with_their_test(monkeypatch):
+    monkeypatch.setattr(declared, "_declared", dict(declared._declared))
 
 
 @pytest.fixture(scope="session")

@@ -44,6 +44,7 @@ UNNAMED = [
     Memory,
     Fact,
     RunSummary,
+    ScheduleSummary,
     LogLine,
     Message,
     Diff,

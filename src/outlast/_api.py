@@ -14,8 +14,10 @@ from outlast.runtime.calls.ordering import as_completed, wait_tasks
 from outlast.runtime.client.client import Client, connect
 from outlast.runtime.client.handle import Handle
 from outlast.runtime.client.process import run
+from outlast.runtime.declaring.handlers import on
 from outlast.runtime.declaring.retry import Retry
 from outlast.runtime.declaring.task import Job, Task, task
+from outlast.runtime.requests.schedules import schedule
 from outlast.state.errors import (
     BadValue,
     InDoubt,
@@ -29,6 +31,7 @@ from outlast.state.errors import (
     StoreError,
     UsageError,
 )
+from outlast.state.run_events import RunEvent
 from outlast.state.shell import ShellResult
 from outlast.state.task_state import TaskState
 
@@ -44,6 +47,7 @@ __all__ = [
     "OutlastError",
     "Retry",
     "RunCancelled",
+    "RunEvent",
     "RunNotFound",
     "RunParked",
     "Service",
@@ -63,9 +67,11 @@ __all__ = [
     "idempotency_key",
     "memory",
     "now",
+    "on",
     "patched",
     "receive",
     "run",
+    "schedule",
     "scope",
     "service",
     "shell",

@@ -12,7 +12,9 @@ from outlast.state.entries import Began, Entry, Queued
 from outlast.state.errors import BlobsDropped, LeaseLost
 from outlast.state.history import History
 from outlast.state.limits import Limits
+from outlast.state.run_events import EventFinder
 from outlast.store.blobs import Staged
+from outlast.store.events import RaisedEvent
 from outlast.store.failures import Patience
 from outlast.store.receipt import Receipt
 from outlast.store.rows import AttachedWrite, Commit, Lease, RunStatusRow
@@ -38,6 +40,7 @@ class Journal:
         """After a refusal, the parts of what was still to commit, in order."""
         self._seq = self.history.latest.seq
         self._stated = self.history.status_entry, self.history.crashes, bool(lease.run.needs_person)
+        self._events = EventFinder(lease.run.id, self.history, bool(lease.run.needs_person))
         self._gathering = False
         self.next_commit: Commit | None = None
         self._sending: Commit | None = None
@@ -106,6 +109,8 @@ class Journal:
         moved = history.status_entry is not status or history.crashes != crashes
         if moved or history.asking or needs_person:
             row = RunStatusRow.of(history)
+            if events := [*self._events.find(commit.entries, row.needs_person)]:
+                commit.attached = [*commit.attached, *map(RaisedEvent, events)]
             if moved or row.needs_person != needs_person:
                 commit.status = row
                 self._stated = history.status_entry, history.crashes, row.needs_person

@@ -15,7 +15,7 @@ from starlette.types import ASGIApp
 
 from outlast.runtime.service import Service, Task
 from outlast.runtime.service.endpoints import Reply
-from outlast.server import control_routes, read_routes
+from outlast.server import control_routes, read_routes, schedule_routes
 from outlast.server.bodies import Refusal
 from outlast.server.dependencies import READS_AT_ONCE
 from outlast.server.guard import Access, Guard
@@ -23,7 +23,13 @@ from outlast.server.replies import add_error_handlers
 from outlast.server.templates import Templates
 
 CONSOLE = Path(__file__).with_name("console")
-ROUTERS = control_routes.signals, control_routes.router, read_routes.streams, read_routes.router
+ROUTERS = (
+    control_routes.signals,
+    control_routes.router,
+    read_routes.streams,
+    read_routes.router,
+    schedule_routes.router,
+)
 """In the order of matching. An ID may hold slashes, so the more specific paths come first."""
 
 Probes = Mapping[str, Callable[[], Reply]]

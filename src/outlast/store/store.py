@@ -18,6 +18,7 @@ from outlast.store.changes import RunWatcher
 from outlast.store.commits import commit_all, confirm
 from outlast.store.database import Database, Row, Transaction
 from outlast.store.declarations import Declarations
+from outlast.store.events import Events
 from outlast.store.facts import Facts
 from outlast.store.families import Families
 from outlast.store.images import Images
@@ -40,6 +41,7 @@ from outlast.store.rows import (
     from_row,
     index_new_run,
 )
+from outlast.store.schedules import Schedules
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
 from outlast.store.writer import Then, Write, WriteKind, Writer
@@ -102,6 +104,8 @@ class Store:
         self.declarations = Declarations(
             self.database, self.writer, self.presence, lambda: self.now()
         )
+        self.schedules = Schedules(self.database, self.writer, lambda: self.now())
+        self.events = Events(self.database, self.writer)
         self._backlogs = Backlogs(self.database)
         self.families = Families(self.database)
         self.images = Images(self.database, self.blobs)

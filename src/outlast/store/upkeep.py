@@ -123,6 +123,12 @@ class Upkeep:
         with self.transaction() as transaction:
             transaction.write("forget_images")
 
+    def forget_undeclared(self) -> None:
+        """Drops the progress of schedules, and the events of handlers, that no app has any more."""
+        with self.transaction() as transaction:
+            transaction.write("forget_removed_schedules")
+            transaction.write("forget_unwanted_events")
+
     def drop_blobs(self, digests: Sequence[bytes], live: Callable[[], Container[bytes]]) -> int:
         """Drops the blobs that are not `live`, which is called while nothing else can commit."""
         with self.transaction() as transaction:

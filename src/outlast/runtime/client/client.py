@@ -30,6 +30,7 @@ from outlast.runtime.requests.creation import (
     new_run,
 )
 from outlast.runtime.requests.reports import summary
+from outlast.runtime.requests.ticks import ScheduleSummary, Ticks
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected, collect
@@ -37,6 +38,7 @@ from outlast.runtime.upkeep.import_ import import_archive
 from outlast.runtime.upkeep.progress import Progress, run_with_progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY, RETRY_S, Dispatcher
 from outlast.runtime.worker.registration import Registration
+from outlast.runtime.worker.starter import Starter
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created, Status
 from outlast.state.errors import BlobsDropped, StoreAway, UsageError
@@ -127,9 +129,11 @@ class Client:
         await self._verify_blobs()
         if self._worker.settings.sandbox == "gvisor":
             await self._worker.require_isolation(GVISOR)
+        declared = declared_set(registry.names)
         async with (
-            Registration(self._worker, declared_set(registry.names)) as registration,
+            Registration(self._worker, declared) as registration,
             Dispatcher(self._worker, registry, concurrency) as dispatcher,
+            Starter(self._worker, declared),
         ):
             try:
                 await result_of(dispatcher.offered)
@@ -179,6 +183,29 @@ class Client:
             return [summary(self._store, run) for run in (runs if count else reversed(runs))]
 
         return await to_thread(read)
+
+    async def schedules(self) -> builtins.list[ScheduleSummary]:
+        """Lists the schedules that workers have registered, with their last run and next time."""
+        return await to_thread(Ticks(self._store, self._worker.settings).summaries)
+
+    async def pause_schedule(self, id: str) -> ScheduleSummary:
+        """Skips a schedule's ticks until it is resumed. A deploy does not end the pause."""
+        return await self._steer_schedule(Ticks.pause, id)
+
+    async def resume_schedule(self, id: str) -> ScheduleSummary:
+        """Ends a schedule's pause."""
+        return await self._steer_schedule(Ticks.resume, id)
+
+    async def trigger_schedule(self, id: str) -> ScheduleSummary:
+        """Queues a run of a schedule now, which becomes its `last_run`."""
+        return await self._steer_schedule(Ticks.trigger, id)
+
+    async def _steer_schedule(
+        self, steer: Callable[[Ticks, str], None], id: str
+    ) -> ScheduleSummary:
+        ticks = Ticks(self._store, self._worker.settings)
+        await to_thread(steer, ticks, id)
+        return await to_thread(ticks.summary, id)
 
     async def log(self, id: str, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         """Like `Handle.log`, for the run that has this ID."""

@@ -15,6 +15,7 @@ from outlast.runtime.requests.controls import Deadline
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.diff import Diff, FileChange
 from outlast.runtime.requests.rewinding import Rewind
+from outlast.runtime.requests.ticks import ScheduleSummary
 from outlast.runtime.service.executions import log_fields
 from outlast.runtime.service.family import Question
 from outlast.runtime.service.open_sandbox import OpenSandbox
@@ -45,6 +46,7 @@ __all__ = [
     "RunRow",
     "RunService",
     "SandboxRuns",
+    "ScheduleSummary",
     "Service",
     "Stopper",
     "StoredRun",

@@ -46,6 +46,7 @@ def collect(
         _sweep_threads(upkeep, meter)
         _tidy_packs(upkeep, meter)
         upkeep.forget_dead_workers()
+        upkeep.forget_undeclared()
         meter.begin("Shrinking the database")
         while store.database.shrink():
             meter.advance()

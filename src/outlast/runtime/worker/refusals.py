@@ -17,6 +17,9 @@ from outlast.runtime.scheduling import endings
 from outlast.state.entries import Result
 from outlast.state.errors import BlobsDropped, LeaseLost, StoreError
 from outlast.state.history import History
+from outlast.state.questions import needs_person
+from outlast.state.run_events import EventFinder
+from outlast.store.events import RaisedEvent
 from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit, Lease, RunStatusRow
 from outlast.store.store import Store
@@ -61,9 +64,12 @@ async def _attempt(store: Store, lease: Lease, unsaved: list[Commit], error: Sto
     # The bodies that were cut off may have left threads behind, hence `may_act`.
     parked = replace(endings.after_store_error(error), may_act=True)
     previous = history.latest.seq
+    finder = EventFinder(lease.run.id, history, needs_person(history))
     history.append(parked, store.now())
+    row = RunStatusRow.of(history)
+    events = [*map(RaisedEvent, finder.find([parked], row.needs_person))]
     with suppress(LeaseLost):
-        await _commit(store, Commit(lease, previous, [parked], status=RunStatusRow.of(history)))
+        await _commit(store, Commit(lease, previous, [parked], attached=events, status=row))
 
 
 def _stored_history(store: Store, lease: Lease) -> History | None:

@@ -31,8 +31,9 @@ SELECT kind, name, data FROM declarations
 SELECT name, data FROM declarations WHERE kind = :kind ORDER BY name
 
 -- name: put_declaration
-INSERT INTO declarations (kind, name, data, since) VALUES (:kind, :name, :data, :now)
-ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data, since = excluded.since
+INSERT INTO declarations (kind, name, data, since, changed_at)
+VALUES (:kind, :name, :data, :now, :now)
+ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data, changed_at = excluded.changed_at
 
 -- name: drop_declaration
 DELETE FROM declarations WHERE kind = :kind AND name = :name

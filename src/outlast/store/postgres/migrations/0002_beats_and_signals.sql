@@ -210,7 +210,25 @@ CREATE TABLE declarations (
     name TEXT NOT NULL,
     data TEXT NOT NULL,
     since FLOAT8 NOT NULL,
+    changed_at FLOAT8 NOT NULL,
     PRIMARY KEY (kind, name)
 );
 
 CREATE TRIGGER sets_changed AFTER UPDATE ON declared_sets EXECUTE FUNCTION wake_workers();
+
+CREATE TABLE schedules (
+    id TEXT PRIMARY KEY,
+    version BIGINT NOT NULL,
+    progress TEXT NOT NULL
+);
+
+CREATE TRIGGER schedule_moved AFTER INSERT OR UPDATE ON schedules FOR EACH ROW
+EXECUTE FUNCTION wake_workers();
+
+CREATE TABLE events (
+    key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    handler TEXT NOT NULL,
+    data TEXT NOT NULL
+);
+
+CREATE TRIGGER event_raised AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION wake_workers();

@@ -98,11 +98,26 @@ CREATE TABLE declarers (
     PRIMARY KEY (worker, digest)
 ) STRICT;
 
--- The limits, schedules and handlers that are in force. `data` is JSON, unchanged `since` then.
+-- The limits, schedules and handlers that are in force, and `since` when. `data` is JSON.
 CREATE TABLE declarations (
     kind TEXT NOT NULL,
     name TEXT NOT NULL,
     data TEXT NOT NULL,
     since REAL NOT NULL,
+    changed_at REAL NOT NULL,
     PRIMARY KEY (kind, name)
+) STRICT;
+
+-- How far each schedule has got, as JSON. See `store/schedules.py`.
+CREATE TABLE schedules (
+    id TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    progress TEXT NOT NULL
+) STRICT;
+
+-- Events that have no run of their handler yet, as JSON. See `store/events.py`.
+CREATE TABLE events (
+    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    handler TEXT NOT NULL,
+    data TEXT NOT NULL
 ) STRICT;
