@@ -88,6 +88,7 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.sandbox
 	$(BIN)/python -m benchmarks.sandbox_service
 	$(BIN)/python -m benchmarks.long_runs
+	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.saver

@@ -4,12 +4,12 @@ import outlast
 from outlast.store.events import Events, RaisedEvent
 from outlast.store.rows import NewRun
 from tests.support import worker_main
-from tests.support.outside import reach
+from tests.support.outside import reach, reach_async
 
 
 @outlast.step
 async def work(version: int) -> None:
-    reach("working", version)
+    await reach_async("working", version)
 
 
 @outlast.task

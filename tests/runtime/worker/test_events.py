@@ -44,9 +44,10 @@ class Heard(list):
 
     def listen(self, *events, **only):
         @outlast.on(*events, **only)
+        @outlast.task(name="handler")
         async def handler(event):
-            self.append(event)
             await (await outlast.spawn(chore())).result()
+            self.append(event)
 
         self.fleet.work()
         wait_until(lambda: self._store.declarations.of(f"on {events[0]}"), "the handler")
@@ -117,7 +118,7 @@ def test_forks_and_imports_repeat_no_event(fleet, heard, tmp_path):
 
 def test_a_bad_handler_is_refused_with_a_good_one(fleet):
     for events in ((), ("finished",), (print,)):
-        with pytest.raises(outlast.UsageError, match='on."needs_person"'):
+        with pytest.raises(outlast.UsageError, match='"needs_person", "failed"'):
             outlast.on(*events)
-    with pytest.raises(outlast.UsageError, match="event: outlast.RunEvent"):
+    with pytest.raises(outlast.UsageError, match="must take one event"):
         outlast.on("done")(last)
