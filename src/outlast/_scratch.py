@@ -15,14 +15,18 @@ from typing import Any, Self, TypeVar, Unpack
 from outlast.runtime.client.client import Client, open_worker
 from outlast.runtime.client.handle import AT_REST, Handle
 from outlast.runtime.concurrency.threads import to_thread
+from outlast.runtime.concurrency.waiting import result_of
+from outlast.runtime.declaring.declared import declared_set
 from outlast.runtime.declaring.definition import Definition, definition_of
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job
 from outlast.runtime.execution.execution import Caller, Execution, Probe
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.settings import Settings
+from outlast.runtime.worker.starter import Starter
 from outlast.runtime.worker.worker import Worker
 from outlast.state.errors import UsageError
+from outlast.store.declarations import DeclaredSet
 from outlast.store.queue import Due, Offer
 from outlast.sync import _BlockingProxy, _to_blocking
 
@@ -51,6 +55,7 @@ class ScratchClient:
             worker = self._loop.run(opened.enter_async_context(open_worker(settings)))
             stack.callback(lambda: self._loop.run(opened.aclose()))
             self._runner, self._client = _Runner(worker), Client(worker)
+            self._loop.run(self._runner.register())
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -136,6 +141,8 @@ class _Runner(Probe):
         """By the `id` of the definition, which is kept so that no other can have that."""
         self._worker, self._store = worker, worker.store
         self._active: dict[str, asyncio.Task[Execution | None]] = {}
+        self._declared = DeclaredSet(frozenset(), ())
+        self._starter = Starter(worker, self._declared)
         worker.probe, worker.store.clock = self, lambda: self.now
 
     def body(self, call: Caller) -> Callable[..., Any]:
@@ -144,6 +151,7 @@ class _Runner(Probe):
 
     async def run_until(self, end: float) -> None:
         self.registry.fall_back_on_defined()
+        await self.register()
         await self._settle()
         while self.now < end:
             self.now = min(end, await to_thread(self._next_wake))
@@ -151,11 +159,20 @@ class _Runner(Probe):
                 execution.report(execution.scheduler.tick)
             await self._settle()
 
+    async def register(self) -> None:
+        """Puts what the process declares in force, as a worker does when it starts."""
+        worker, declared = self._worker, declared_set(self.registry.names)
+        if declared != self._declared:
+            declarations = self._store.declarations
+            await result_of(declarations.withdraw(worker.id, self._declared))
+            await result_of(declarations.register(worker.id, worker.settings.lease, declared))
+            self._declared, self._starter = declared, Starter(worker, declared)
+
     def _offer(self) -> Offer:
         return Offer("scratch", self.registry.names)
 
     def _next_wake(self) -> float:
-        times = [self._store.queue.next_due(self._offer(), after=self.now)]
+        times = [self._store.queue.next_due(self._offer(), after=self.now), self._starter.next_tick]
         for execution in [*self._worker.executions]:
             with execution.lock:
                 times.append(execution.scheduler.wake_at() or math.inf)
@@ -181,6 +198,7 @@ class _Runner(Probe):
             looks = looks + 1 if is_still and not due else 0
 
     def _due(self) -> list[Due]:
+        self._starter.start_due()
         return self._store.queue.due(self._offer(), MOST_AT_ONCE, self.now)
 
     def _all_wait_in_memory(self) -> bool:

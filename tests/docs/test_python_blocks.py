@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 import outlast
+from outlast.testing import ScratchClient
 from tests.docs.pages import PAGES, blocks
 from tests.support.model_server import OPENAI, Call, ModelServer, Reply, replies
 from tests.support.world import World, needs_sandbox
@@ -145,6 +146,29 @@ def test_the_sample_crash_test_passes(page, tmp_path, monkeypatch):
 @runs("docs/python.md")
 def test_the_references_assertions_hold(page):
     asyncio.run(page.execute().main())
+
+
+@runs("docs/schedules.md")
+def test_the_nightly_report_runs_once_a_day(page):
+    page.execute()
+    with ScratchClient() as client:
+        client.advance(7 * 86_400 + 3600)
+        assert len(client.list("done", labels={"schedule": "nightly"})) in (7, 8)
+
+
+@runs("docs/events.md")
+def test_the_handler_posts_when_a_run_fails(page):
+    @outlast.task
+    async def broken() -> None:
+        raise ValueError
+
+    page.execute()
+    posted = []
+    with ScratchClient() as client:
+        client.mock(page.post_to_chat, lambda text: posted.append(text))
+        client.start(broken(), "r")
+        client.run_until_idle()
+    assert posted == ["r is failed: outlast resume r"]
 
 
 @runs("docs/long-runs.md")

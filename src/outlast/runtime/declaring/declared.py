@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from outlast.runtime.declaring.task import defined_tasks
 from outlast.store.declarations import Declaration, DeclaredSet
 
+_NO_TASKS = "outlast.no_tasks"
+
 _declared: dict[tuple[str, str], Declaration] = {}
 
 
@@ -20,8 +22,11 @@ def declared(kind: str, name: str) -> Declaration | None:
 def declared_set(tasks: Iterable[str]) -> DeclaredSet:
     """All that this process declares, even if its worker executes only these tasks.
 
-    Every app has outlast's own tasks, so those do not tell one app from another.
+    Every app has outlast's own tasks, so those do not tell one app from another. An app with
+    no others, such as one that only schedules the built-in agent, is still registered.
     """
     names = {*tasks, *(task.name for task in defined_tasks())}
     own = frozenset(name for name in names if not name.startswith("outlast."))
+    if _declared and not own:
+        own = frozenset([_NO_TASKS])
     return DeclaredSet(own, tuple(_declared.values()))
