@@ -120,3 +120,11 @@ async def guardian() -> Any:
 @outlast.task
 async def blocking() -> None:
     hold_the_loop()
+
+
+@outlast.task
+async def haggle(rounds: int = 2) -> int:
+    amount = await outlast.ask("How much?", type=int)
+    if rounds > 1:
+        await outlast.continue_with(haggle(rounds - 1))
+    return amount

@@ -251,3 +251,20 @@ def test_what_is_not_there_is_named_in_json(api):
     refused(api.http.delete("/v1/runs/nobody"), 405, "BadRequest", "Method Not Allowed")
     refused(api.http.post("/v1/runs", content="{"), 422, "BadRequest", "application/json")
     refused(api.http.get("/v1/runs?limit=0"), 422, "BadRequest", "query.limit")
+
+
+@pytest.mark.stores
+def test_a_question_takes_one_answer_that_fits(api):
+    run = start(api, "haggle")
+    state = run.until("waiting")
+    [asked] = state["pending"]
+    call = asked["call"]
+    assert (asked["question"], asked["schema"]) == ("How much?", {"type": "integer"})
+    for _ in range(2):
+        assert ok(run.post("signals/aside", key="once"))["seq"] == state["seq"]
+
+    refused(run.post("resolve", call=call, done="forty"), 400, "UsageError", "a whole number")
+    ok(run.post("resolve", call=call, done=40, by="Ann", comment="agreed"))
+    refused(run.post("resolve", call=call, done=41), 400, "UsageError", "answered with 40 by Ann")
+    assert run.until("waiting")["generation"] == 1
+    assert [output["result"] for output in ok(run.get(generation=0))["outputs"]] == [40]
