@@ -279,3 +279,13 @@ def test_a_stale_page_does_not_resume_a_run_that_was_paused_again(page, server):
         button(page, "Resume").click()
 
     assert reply.value.status == 400
+
+
+@pytest.mark.long
+def test_a_failed_run_is_in_the_inbox_until_it_is_cancelled(page, server):
+    start(server, "echo", "broken", {"text": "out of stock"})
+    grant(server, "broken")
+    page.goto(link(server, "inbox"))
+    expect(card(page, "Failed", "broken")).to_contain_text("ValueError: out of stock")
+    server.http.post(route("broken", "cancel"), json={}).raise_for_status()
+    expect(card(page, "Failed", "broken")).to_have_count(0)

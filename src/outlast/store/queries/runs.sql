@@ -29,7 +29,7 @@ ORDER BY key DESC LIMIT :limit
 -- name: page_by_task
 -- SQLite uses no index for a condition that may be switched off, so each of these repeats one.
 {run_rows}
-WHERE task = :task AND key < :before AND {run_is_wanted}
+WHERE task = :task AND created_at >= 0 AND key < :before AND {run_is_wanted}
 ORDER BY key DESC LIMIT :limit
 
 -- name: page_by_parent

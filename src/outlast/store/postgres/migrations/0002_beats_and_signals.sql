@@ -189,7 +189,7 @@ CREATE TABLE labels (
 );
 
 CREATE INDEX labels_by_run ON labels (run);
-CREATE INDEX runs_by_task ON runs (task, key);
+CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
 CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
 
 CREATE TABLE declared_sets (

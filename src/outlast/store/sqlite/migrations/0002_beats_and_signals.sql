@@ -80,7 +80,11 @@ CREATE TABLE labels (
 ) STRICT, WITHOUT ROWID;
 
 CREATE INDEX labels_by_run ON labels (run);
-CREATE INDEX runs_by_task ON runs (task, key);
+
+-- Every run meets the condition. It keeps the queue's queries, which do not state it, from choosing
+-- this index and walking all of a task's finished runs.
+CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
+
 CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
 
 -- Each set of declarations that a worker has ever registered, in the order first seen.
