@@ -18,7 +18,18 @@ from tests.releases.subjects import SUBJECTS
 WITHOUT_AN_EXAMPLE = {"uncancelled", "refused"}
 """Only a race writes these."""
 UNRELEASED_REASONS = {"store"}
-UNRELEASED = {"inherited", "patched"}
+UNRELEASED_TABLES = {
+    "declarations",
+    "declared_sets",
+    "declarers",
+    "events",
+    "images",
+    "labels",
+    "schedules",
+    "vector_spaces",
+    "fact_vectors",
+}
+UNRELEASED = {"files", "inherited", "memory", "patched", "service"}
 """These are newer than the latest release. The next one's fixture needs an example of each."""
 
 
@@ -60,6 +71,7 @@ def test_it_has_every_kind_of_entry(kept):
 
 def test_it_has_a_row_in_every_table(kept):
     tables = documented("Tables") - {"packs", "uploads"}  # Only PostgreSQL has those.
+    tables -= UNRELEASED_TABLES
     assert {table for table in tables if [*rows(kept, f"SELECT 1 FROM {table}")]} == tables
 
 
