@@ -91,6 +91,7 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.labels
 	$(BIN)/python -m benchmarks.drill
 	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.many_runs
 	$(BIN)/python -m benchmarks.saver
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.console

@@ -15,6 +15,7 @@ from outlast.runtime.client.client import Client, connect
 from outlast.runtime.client.handle import Handle
 from outlast.runtime.client.process import run
 from outlast.runtime.declaring.handlers import on
+from outlast.runtime.declaring.limit import Limit
 from outlast.runtime.declaring.retry import Retry
 from outlast.runtime.declaring.task import Job, Task, task
 from outlast.runtime.requests.schedules import schedule
@@ -43,6 +44,7 @@ __all__ = [
     "InDoubt",
     "Interrupted",
     "Job",
+    "Limit",
     "NotDone",
     "OutlastError",
     "Retry",

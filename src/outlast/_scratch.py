@@ -187,6 +187,7 @@ class _Runner(Probe):
                 )
             for id in [id for id, task in self._active.items() if task.done()]:
                 self._active.pop(id).result()
+            await to_thread(self._worker.lines.catch_up, [*self._worker.executions])
             # Before the queue is read, since a run that is still moving may add to it.
             is_still = self._all_wait_in_memory()
             due = [run for run in await to_thread(self._due) if run.id not in self._active]

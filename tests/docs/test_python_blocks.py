@@ -395,3 +395,12 @@ def test_a_command_reaches_the_pages_service(page):
 def test_the_scratch_clients_example_passes(page, capsys):
     page.execute().test_a_refund_is_paid_once_it_is_approved()
     assert capsys.readouterr().out == "Paid 20\n"
+
+
+@runs("docs/limits.md")
+def test_the_limited_ticket_is_answered(page):
+    page.execute()
+
+    with outlast.sync.connect() as client:
+        state = client.get("ticket-1").state()
+    assert (state.status, state.priority) == ("done", 10)

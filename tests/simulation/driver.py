@@ -5,6 +5,7 @@ It reports events in the order that `runtime/execution/` does, and must change w
 
 import functools
 import itertools
+import math
 from contextlib import contextmanager
 from functools import partial
 
@@ -73,6 +74,7 @@ class Frame(invocation.Frame):
 
 class Caller(invocation.Invocation):
     waiter = None
+    ticket = None
     must_run = False
     """For a thread: its body is to run."""
     given_at = None
@@ -98,6 +100,7 @@ class Execution:
         self.grace = self._random.choice((0.01, 0.5, 5))
         self.program = run.program
         self.scheduler = self._root = self.files = None
+        self._places, self._in_line, self._polling = self._store.places, {}, False
         self._announcing = False
         self._unwinding = Future(self.loop)
         Task(self.loop, self._hold())
@@ -109,6 +112,7 @@ class Execution:
         answer_inbox(journal)
         history = self.history = journal.history
         is_due = history.wake_at is not None and history.wake_at <= self.now()
+        is_due |= history.status == "waiting" and self._places.called_at(self.run) <= self.now()
         if history.status == "queued" or is_due:
             await self._execute()
         await self._durable(journal.append(release=True))
@@ -160,6 +164,7 @@ class Execution:
                 journal.append(*self.history.carry_over(ending))
             if not ending.seq:
                 journal.append(ending)
+            journal.attach((), ()).still_in_line = [*self._in_line]
             answer_requests(journal, requests)
             released = journal.append(release=True)
         await self._durable(released)
@@ -216,6 +221,19 @@ class Execution:
         if self.run.inbox:
             self._read(partial(self._store.requests, self.run), self._answer)
 
+    def poll_places(self):
+        def offer(called):
+            for ticket, at in called.items():
+                if call := self._in_line.get(ticket):
+                    self.report(self.scheduler.place_offered, call, at)
+
+        def called():
+            return {ticket: at for ticket, (_, at) in self._places.waiters.items()}
+
+        if self._in_line:
+            self._read(called, offer)
+            self._poll_places_again()
+
     def _answer(self, requests):
         if self._root is None or self.scheduler.ending:
             return
@@ -258,7 +276,8 @@ class Execution:
 
     def new_call(self, context, node, argument):
         loop = context.loop if context.loop is self.loop else None
-        definition, named = _definition(node.declared), {"argument": argument}
+        limits = self._limits_of(node, context, loop)
+        definition, named = _definition(node.declared, limits), {"argument": argument}
         call = Caller(context.frame, definition, named, context.scope, loop, node.blocking)
         call.thread = context.loop
         match node.declared.kind:
@@ -272,6 +291,12 @@ class Execution:
                 is_own = argument.startswith(f"{self.run.id}/")
                 call.wait = Wait(child=argument, poll_s=None if is_own else FOREIGN_POLL_S)
         return call
+
+    def _limits_of(self, node, context, loop):
+        in_effect = any(outer.definition.effect for outer in context.frame.outwards())
+        is_refused = node.blocking and loop and in_effect
+        may_have = node.declared.kind in ("step", "effect") and not is_refused
+        return self._places.limits_at(node.site) if may_have else ()
 
     async def perform(self, call):
         self.scheduler.identify(call)
@@ -359,9 +384,23 @@ class Execution:
         frame = Frame(self.process.clock, call)
         if self.report(self.scheduler.body_started, call, frame):
             frame.task = None if call.blocking else self.loop.current
-            outcome = await self._run_body(call, frame)
+            with self._under_limits(call):
+                outcome = await self._run_body(call, frame)
             frame.task, outcome.attachments = None, frame.writes
             self.report(self.scheduler.body_ended, call, outcome)
+
+    @contextmanager
+    def _under_limits(self, call):
+        """Tells the model of a body that has limits, for as long as it runs."""
+        model, limits = self._simulation.model, () if call.reconciling else call.definition.limits
+        if limits:
+            callers = [*call.frame.outwards()]
+            model.limited_body_began(self.run.id, self.lease, call, callers, limits)
+            self._places.date_start(call.ticket)
+        try:
+            yield
+        finally:
+            model.limited_body_ended(call)
 
     async def _run_body(self, call, frame):
         definition, context = call.definition, Context(frame, call.thread, blocking=call.blocking)
@@ -442,6 +481,44 @@ class Execution:
 
         self._read(status, partial(self.report, self.scheduler.child_seen, action.call))
 
+    def _ask_for_place(self, action):
+        call = action.call
+        ticket = call.ticket = call.ticket or self._simulation.new_name()
+        self._in_line[ticket] = call
+
+        def decide():
+            has_lease = self.run.lease is self.lease
+            admission = has_lease and self._places.ask(self.lease, ticket, action.needs)
+            self._start_job(partial(decided, admission))
+
+        def decided(admission):
+            if not admission:
+                return self.report(self.scheduler.abort, LeaseLost("Another worker has it."), call)
+            if admission.held_by is None:
+                self._in_line.pop(ticket, None)
+            self.report(self.scheduler.admission_decided, call, admission)
+            return self._poll_places_again()
+
+        self._start_job(decide)
+
+    def _poll_places_again(self):
+        """The real worker looks again and again, in case a call was told of its turn too soon."""
+        times = (self._places.waiters.get(ticket, (0, math.inf))[1] for ticket in self._in_line)
+        if not self._polling and min(times, default=math.inf) < math.inf:
+            self._polling = True
+            self.process.after(0.25, self._poll_places_until_asked)
+
+    def _poll_places_until_asked(self):
+        self._polling = False
+        if not self.scheduler.unwinding:
+            self.poll_places()
+
+    def _leave_place(self, action):
+        ticket, action.call.ticket = action.call.ticket, None
+        self._in_line.pop(ticket, None)
+        commit = self.journal.attach((), ())
+        commit.left_places = [*commit.left_places, ("", ticket)]
+
     def _read_limits(self, action):
         then = partial(self.report, self.scheduler.limits_read, action.seq)
         self._read(partial(self._store.limits, self.run.id), then)
@@ -486,7 +563,7 @@ async def _signature(argument): ...
 
 
 @functools.cache
-def _definition(declared):
+def _definition(declared, limits):
     kind = declared.kind
     return Definition(
         Function(_signature, declared.name),
@@ -498,6 +575,7 @@ def _definition(declared):
         idempotent=declared.idempotent,
         reconcile=_signature if declared.reconcile else None,
         in_doubt=declared.in_doubt,
+        limits=limits,
         spawns=kind == "spawn",
         waits=kind not in ("step", "effect", "spawn"),
     )
@@ -508,6 +586,8 @@ _HANDLERS = {
     do.StartBody: Execution._start_body,
     do.InterruptBody: Execution._interrupt_body,
     do.Deliver: Execution._deliver,
+    do.AskForPlace: Execution._ask_for_place,
+    do.LeavePlace: Execution._leave_place,
     do.NoteWait: lambda execution, _: None,
     do.OpenFiles: Execution._open_files,
     do.CaptureFiles: Execution._capture_files,

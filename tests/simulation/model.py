@@ -17,6 +17,7 @@ NOT_STUCK = "5: no run is lost or stuck"
 SAME_PATH = "replay takes the same path"
 FAMILY = "an effect that is left behind anywhere in the family is listed, and answers one call"
 DEPLOYS = "new code acts on every new turn, and on no past one"
+LIMITS = "no limit is exceeded"
 
 
 class Violation(BaseException):
@@ -118,6 +119,8 @@ class Model:
         """For each execution, the checkpoint of the latest call that it was given in turn."""
         self._lost_at = {}
         self._told = set()
+        self._limited_bodies = {}
+        self._limited_starts = defaultdict(list)
 
     # What the store saw.
 
@@ -266,6 +269,27 @@ class Model:
                         raise Violation(FAMILY, f"{what}, which has answered site {site} too.")
 
     # What bodies saw.
+
+    def limited_body_began(self, id, execution, call, callers, limits):
+        """A body counts while its worker has the run, unless it only waits for calls inside it."""
+        bodies, now = self._limited_bodies, self._now()
+        around = {limit for outer in callers if outer in bodies for limit in bodies[outer][2]}
+        own = bodies[call] = id, execution, {*limits} - around
+        for limit in limits:
+            starts = self._limited_starts[limit]
+            starts.append(now)
+            if limit.rate and sum(time > now - limit.per + 1e-9 for time in starts) > limit.rate:
+                raise Violation(LIMITS, f"{limit.name} let too many start, the last in {id}.")
+            at_work = [
+                other
+                for other, (run, holder, held) in bodies.items()
+                if limit in held and self.runs[run].holder is holder and not other.body.calls
+            ]
+            if limit.concurrency and limit in own[2] and len(at_work) > limit.concurrency:
+                raise Violation(LIMITS, f"{limit.name} let too many run, the last in {id}.")
+
+    def limited_body_ended(self, call):
+        self._limited_bodies.pop(call, None)
 
     def began(self, id, execution, call, argument, *, cleanup):
         """A body has started. Returns its token."""

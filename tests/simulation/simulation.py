@@ -1,6 +1,7 @@
 """One scenario: a generated program on a fleet of virtual workers, with faults at random events."""
 
 import itertools
+import math
 from collections import Counter
 from functools import partial
 from random import Random
@@ -53,7 +54,7 @@ class Simulation:
     def __init__(self, seed):
         self.random, self.clock = Random(seed), Clock()
         self.model = Model(lambda: self.clock.now, LEASE_S)
-        self.store = Store(self.clock, self.random, self.model, self._changed)
+        self.store = Store(self.clock, self.random, self.model, self._changed, seed)
         self.faults = Counter()
         self.log = []
         """The time, the kind and the run of each fault."""
@@ -135,16 +136,19 @@ class Simulation:
             self._offer(run)
         elif execution := self._holder(run):
             execution.poll_inbox()
+            execution.poll_places()
 
     def _offer(self, run):
-        due = self.clock.now if run.inbox else run.wake_at
-        if due is not None:
+        if (due := self._due_at(run)) < math.inf:
             self.clock.after(max(0, due - self.clock.now) + 0.001, partial(self._take_if_due, run))
 
     def _take_if_due(self, run):
-        is_due = run.inbox or (run.wake_at is not None and run.wake_at <= self.clock.now)
-        if run.lease is None and is_due:
+        if run.lease is None and self._due_at(run) <= self.clock.now:
             self._start(run)
+
+    def _due_at(self, run):
+        wake_at = math.inf if run.wake_at is None else run.wake_at
+        return self.clock.now if run.inbox else min(wake_at, self.store.places.called_at(run))
 
     def _take_over(self, run, lease, cause):
         if run.lease is lease:

@@ -15,6 +15,8 @@ from outlast.state.limits import ExhaustedBudget, Limits
 from outlast.state.report import Report
 from outlast.state.request import Request
 from outlast.state.stored_entries import from_stored, packed_meta
+from outlast.store.events import RaisedEvent
+from tests.simulation.places import Places
 
 LATENCIES = (0.0002, 0.0002, 0.002, 0.02)
 RESEND_S = 0.5
@@ -70,10 +72,11 @@ class Lease:
 
 
 class Store:
-    def __init__(self, clock, random, model, changed):
+    def __init__(self, clock, random, model, changed, seed):
         """`changed` is called with a run when its status, its lease or its inbox has changed."""
         self._clock, self._random, self._model, self._changed = clock, random, model, changed
         self.runs = {}
+        self.places = Places(clock, seed, lambda id: changed(self.runs[id]))
         self.snapshots = {}
         self.blobs = None
         self.lose_next_reply = None
@@ -178,8 +181,9 @@ class Store:
 
     def claim(self, run, worker, process, interruption=None):
         row = RunAsClaimed(run.id, run.id, run.parent, run.worker, run.updated_at, run.needs_person)
-        run.lease, run.worker = Lease(row, worker, process, interruption), worker
+        ended, run.lease, run.worker = run.lease, Lease(row, worker, process, interruption), worker
         self._model.leased(run.id, run.lease)
+        self.places.end_lease(ended)
         return run.lease
 
     def commit(self, commit, then):
@@ -218,13 +222,16 @@ class Store:
         for entry, row in zip(commit.entries, rows, strict=True):
             self._append(run, entry, row)
         for write in commit.attached:
-            write()
+            if not isinstance(write, RaisedEvent):  # No program has a handler.
+                write()
         run.inbox = [request for request in run.inbox if request.key not in commit.answers]
         if commit.status:
             self._set_status(run, commit.status)
+        self.places.commit(commit)
         if commit.release:
             run.lease = run.worker = None
             self._model.leased(run.id, None)
+            self.places.end_lease(lease)
         if commit.status or commit.release or commit.answers:
             self._changed(run)
         return True

@@ -112,6 +112,21 @@ DEFECTS = {
         Scheduler._suspend_if_idle,
         ("wake_at=self.wake_at()", "wake_at=None"),
     ),
+    "an effect is sent without asking its limit": (
+        model.LIMITS,
+        Scheduler._send,
+        ("not call.definition.limits or", "True or"),
+    ),
+    "a retry counts as the start that its first attempt was given": (
+        model.LIMITS,
+        Scheduler._after_body,
+        ("if call.needs:", "if False:"),
+    ),
+    "a held call does not hear that its turn has come": (
+        model.NOT_STUCK,
+        Scheduler.place_offered,
+        ("(WAITING, DELAYED)", "(WAITING,)"),
+    ),
     "a parent forgets the news of its child": (
         model.NOT_STUCK,
         History._apply,

@@ -50,6 +50,7 @@ Constraints = Annotated[
     list[str] | None,
     text_flag("--constraint", "TEXT", "A rule that always holds. May be repeated."),
 ]
+Priority = Annotated[int, Option("--priority", metavar="N", help="A higher one is taken first.")]
 Detach = Annotated[bool, Option("--detach", help="Only queue the run.")]
 
 
@@ -62,6 +63,7 @@ def run(
     with_ignored: WithIgnored = False,
     image: Image = None,
     ram: SaveRam = None,
+    priority: Priority = 0,
     goal: Annotated[str | None, text_flag("--goal", "TEXT", "What the run is for.")] = None,
     constraints: Constraints = None,
     budget: Budget = None,
@@ -78,6 +80,7 @@ def run(
     arguments = None if input is None else keyword_arguments(input)
     options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
     options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
+    options["priority"] = priority
     with output.stdout_to_stderr():
         foreground = ForegroundRun(settings, id, load_task(target), arguments, options)
         outcome = foreground.queue() if detach else foreground.execute()
@@ -101,6 +104,7 @@ def agent(
     with_ignored: WithIgnored = False,
     image: Image = None,
     ram: SaveRam = None,
+    priority: Priority = 0,
     network: Annotated[bool, Option("--network", help="Let commands reach the network.")] = False,
     allow_net: Annotated[
         list[str] | None,
@@ -121,6 +125,7 @@ def agent(
     """Run or resume the built-in coding agent."""
     options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
     options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
+    options["priority"] = priority
     hosts = _network(settings, network, allow_net)
     history = _check_agent(settings, id, goal, env or [])
 

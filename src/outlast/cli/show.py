@@ -87,6 +87,7 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
     yield "parent", state.parent
     yield "status", status_text(state.status, state.reason, abandoned)
     yield "worker", unserved and f"No live worker knows the task {state.task}, so it stands still."
+    yield "held by", state.held_by and f"the limit {state.held_by!r}"
     yield "why", why
     yield "next", state.next
     yield "error", state.error and brief(f"{state.error.type}: {state.error.message}", 1000)
@@ -105,6 +106,7 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
         "workspace",
         files.snapshot and f"{count(files.files, 'file')}, {count(files.bytes, 'byte')}",
     )
+    yield "priority", state.priority
     yield "sandbox", state.sandbox
     yield "image", state.image
     yield "ram", state.ram
@@ -151,6 +153,7 @@ def _awaited(call: "Pending") -> str:
     parts = (
         call.question and f"{asks}: {brief(call.question, 1000)}",
         call.signal and f"the signal {call.signal!r}",
+        call.limit and f"the limit {call.limit!r}",
         call.child and f"the child {call.child!r}",
         local_time(call.wake_at) if call.wake_at else None,
     )

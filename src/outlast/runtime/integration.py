@@ -27,6 +27,7 @@ from outlast.runtime.declaring.definition import (
     short_hash,
 )
 from outlast.runtime.declaring.function import is_async
+from outlast.runtime.declaring.limit import Limited, model_limits
 from outlast.runtime.declaring.retry import AtLeast
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import execution as driver
@@ -47,6 +48,7 @@ __all__ = [
     "AtLeast",
     "Definition",
     "Frame",
+    "Limited",
     "Place",
     "RunStore",
     "addressing",
@@ -74,6 +76,7 @@ __all__ = [
     "is_replaying_first_release",
     "let_workers_remake",
     "message_in_answer_to",
+    "model_limits",
     "next_address",
     "next_is_recorded",
     "owes_approved_call",

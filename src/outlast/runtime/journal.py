@@ -131,6 +131,15 @@ class Journal:
                 self._gathering = False
                 self.flush()
 
+    def note_limited(self) -> Lease:
+        """Has every later commit give up the places that it ends. Call it before asking for one."""
+        with self.lock:
+            if not self.lease.run.limited:
+                self.lease = self.lease._replace(run=self.lease.run._replace(limited=True))
+                if self.next_commit:
+                    self.next_commit.lease = self.lease
+            return self.lease
+
     def abandon(self) -> None:
         """Writes no more. To the next worker this looks like a crash."""
         with self.lock:

@@ -30,6 +30,7 @@ class Start(Limits):
     labels: dict[str, str] = {}
     start_at: StrictFloat | datetime | None = Field(None, description="Seconds, or a moment.")
     image: str | None = Field(None, description="A name that the server was given with --template.")
+    priority: int = Field(0, strict=True, description="A higher one is taken first.")
     ram: Literal["pause", "call"] | None = None
 
 

@@ -38,6 +38,7 @@ async def start(request: Request, service: CurrentService, body: bodies.Start) -
         deadline=body.deadline,
         image=None if body.image is None else request.app.state.templates.image(body.image),
         ram=body.ram,
+        priority=body.priority,
     )
     return await _summary(run)
 

@@ -18,7 +18,7 @@ from outlast.state.entries import Status
 from outlast.state.errors import RunNotFound
 from outlast.state.json_text import as_json_text
 from outlast.state.labels import parse_labels
-from outlast.state.task_state import TaskState
+from outlast.state.task_state import LimitState, TaskState
 
 router = APIRouter(dependencies=[READ_SLOT])
 streams = APIRouter()
@@ -41,6 +41,14 @@ async def about(request: Request, service: CurrentService) -> Json:
     tasks, read_only = sorted(request.app.state.tasks), request.scope["read_only"]
     needy, troubled = await service.count_needing_person(), await service.count_needing_attention()
     return Json(About(tasks=tasks, read_only=read_only, need_person=needy, need_attention=troubled))
+
+
+@router.get("/limits", response_model=list[LimitState])
+async def limits(
+    service: CurrentService, waiters: Annotated[int, Query(ge=0, le=1000)] = 20
+) -> Json:
+    """The limits, with how many hold each, and the first of those that wait for it."""
+    return Json(await service.limits(waiters))
 
 
 @router.get("/runs", response_model=Page)

@@ -8,6 +8,7 @@ from outlast.state.entries import (
     CallHeader,
     Cancellation,
     Failure,
+    Held,
     Inherited,
     Resolved,
     Result,
@@ -67,6 +68,8 @@ class Call:
     attempt_seq: int = 0
     """The `seq` of the entry that showed its latest attempt as begun."""
     retry: Retrying | None = None
+    held: Held | None = None
+    """The entry that says which limit it waits for, until it goes on."""
     wait: WaitFor | None = None
     question: str | None = None
     """What its wait has asked a person. This stays when the wait ends."""

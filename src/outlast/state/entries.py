@@ -15,7 +15,7 @@ from outlast.state.snapshot import Snapshot
 Status = Literal["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"]
 Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline", "store"]
 Cause = Literal["crash", "lease_expired", "drain"]
-Verdict = Literal["done", "retry", "fail", "interrupt"]
+Verdict = Literal["done", "retry", "fail", "interrupt", "deadlock"]
 
 Role = Literal["step", "workspace", "effect", "undo", "wait", "query"]
 """What kind of call it is. A `query` only reads the clock or the run."""
@@ -183,6 +183,14 @@ class WaitBegan(CallEntry):
 
 
 @dataclass(slots=True, kw_only=True)
+class Held(CallEntry):
+    """A limit has no room for the call's next attempt."""
+
+    kind = "held"
+    limit: str
+
+
+@dataclass(slots=True, kw_only=True)
 class Retrying(CallEntry):
     """`attempt` has failed, and the next is due `at` a time."""
 
@@ -246,6 +254,8 @@ class Resolved(CallEntry):
     verdict: Verdict
     by: str | None = None
     comment: str | None = None
+    message: str | None = None
+    """For a `deadlock`, which a worker finds and no person, the error that the call raises."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -312,6 +322,7 @@ class FirstEntry(StatusEntry):
 
     status, is_checkpoint = "queued", True
     goal: str | None = None
+    priority: int = 0
     constraints: Sequence[str] = ()
     uid: str = ""
     """A random name, for the run's working copy."""

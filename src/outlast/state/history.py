@@ -28,6 +28,7 @@ from outlast.state.entries import (
     FilesSaved,
     FirstEntry,
     HalfDone,
+    Held,
     Idle,
     Inherited,
     Intent,
@@ -234,6 +235,7 @@ class History:
         continued.sandbox = self.created.sandbox
         continued.labels, continued.start_at = self.created.labels, self.created.start_at
         continued.silent = self.created.silent
+        continued.priority = self.created.priority
         continued.carried = Carried(
             epoch=self.epoch + 1,
             budget=dict(self.budget),
@@ -286,6 +288,9 @@ class History:
 
     def open_calls(self) -> Iterator[Call]:
         return iter(self.open)
+
+    def has_held_call(self) -> bool:
+        return any(call.held and not call.accepted for call in self.open)
 
     def mark(self, subject: str) -> str:
         """The mark of a call's ID, of `signal NAME`, or of the verb `resume` or `rewind`."""
@@ -505,7 +510,7 @@ class History:
     # Entries about one call.
 
     def _apply_call_entry(self, entry: CallEntry, present: bool) -> None:
-        self.idle = isinstance(entry, (WaitBegan, Retrying))
+        self.idle = isinstance(entry, (WaitBegan, Retrying, Held))
         if present and isinstance(entry, (Failure, Retrying)):
             self._forget(entry.forget)
         header = entry.header
@@ -571,6 +576,7 @@ class History:
     def _advance(self, call: Call, entry: CallEntry) -> None:
         self._reopen(call)
         call.cleared, call.accepted, call.in_flight, call.asks = True, False, False, False
+        call.held = entry if isinstance(entry, Held) else None
         match entry:
             case Started():
                 call.in_flight, call.since = True, entry.time - entry.ago
@@ -616,5 +622,6 @@ class History:
 
     def _end(self, call: Call) -> None:
         call.in_flight, call.attempts, call.retry, call.resolution = False, 0, None, None
+        call.held = None
         if call.failed:
             self.ledger.release(call)

@@ -35,6 +35,7 @@ _LOGGED = (
     "note",
     "message",
     "wait",
+    "limit",
     "answer",
     "change",
     "by",

@@ -68,6 +68,8 @@ class Report:
     """The `fix` of a child that the run is waiting for."""
     refusal: str | None = None
     """The lasting error that stopped the run, if the store would not even let it be parked."""
+    held_by: str | None = None
+    """The limit that keeps the run from beginning."""
 
     def task_state(self, *, outputs: bool = True, effects: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -82,6 +84,8 @@ class Report:
             wake_at=moment(history.wake_at) if history.wake_at else None,
             start_at=moment(created.start_at) if created.start_at else None,
             labels=created.labels or {},
+            priority=created.priority,
+            held_by=self.held_by or next(filter(None, (call.limit for call in pending)), None),
             goal=created.goal,
             input=json_value(created),
             constraints=list(created.constraints),
@@ -269,6 +273,8 @@ class Report:
         wait = call.wait or WaitFor(None)
         if call.resolution:
             status = "resolved"
+        elif call.held and self.history.status in ("running", "waiting"):
+            status = "held"
         elif call.wait or (call.children and self.history.status == "waiting" and not call.retry):
             status = "waiting"
         elif call.in_flight and self.history.status == "running" and not self.abandoned:
@@ -292,6 +298,7 @@ class Report:
             misfit=call.misfit,
             signal=wait.signal,
             child=wait.child,
+            limit=call.held.limit if call.held and status == "held" else None,
         )
 
     def _age(self, since: float) -> float:

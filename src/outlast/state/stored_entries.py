@@ -211,6 +211,8 @@ _FORMS = {
     "error": _as_map(ErrorSummary),
     "expects": _as_list(Expected),
     "labels": _Form(dict, _read_labels),
+    "limit": _Form(str),
+    "priority": _Form(int),
     "path": _Form(list, _read_path),
     "place": _Form(list, tuple),
     "recovery": _as_map(Recovery),

@@ -35,7 +35,7 @@ class Pending(BaseModel, defer_build=True):
     call: str
     name: str
     status: Literal[
-        "requested", "running", "interrupted", "retrying", "waiting", "in_doubt", "resolved"
+        "requested", "running", "interrupted", "retrying", "waiting", "held", "in_doubt", "resolved"
     ]
     attempts: int
     retry: NextAttempt | None = None
@@ -49,6 +49,8 @@ class Pending(BaseModel, defer_build=True):
     """Why the latest answer or result, which fitted the schema, could not be used."""
     signal: str | None = None
     child: str | None = None
+    limit: str | None = None
+    """The name of the limit that a `held` call waits for."""
     wake_at: datetime | None = None
     """When a sleep ends, or another wait times out."""
 
@@ -115,6 +117,9 @@ class TaskState(BaseModel, defer_build=True):
     wake_at: datetime | None
     start_at: datetime | None = None
     labels: dict[str, str] = {}
+    priority: int = 0
+    held_by: str | None = None
+    """The name of a limit that has no room for the run, or for one of its calls."""
     goal: str | None
     input: dict[str, Any]
     constraints: list[str]
@@ -160,6 +165,35 @@ class RunSummary(BaseModel, defer_build=True):
     checkpoint: int
     created_at: datetime
     updated_at: datetime
+
+
+class Waiter(BaseModel, defer_build=True):
+    run: str
+    task: str
+    key: str | None
+    """The values of the limit's key, as JSON."""
+    is_call: bool
+    """One of the run's calls waits, and not the run itself."""
+    priority: int
+    since: datetime
+
+
+class LimitState(BaseModel, defer_build=True):
+    """How a limit stands. The counts are over all values of its key."""
+
+    name: str
+    concurrency: int | None
+    rate: int | None
+    per: float
+    key: list[str]
+    declared: bool
+    """A worker has registered it. Otherwise it is known only by its use, and `key` is empty."""
+    holding: int
+    starts: int
+    """How many starts the rate's present window has."""
+    waiting: int
+    waiters: list[Waiter]
+    """The first in line."""
 
 
 class LogLine(BaseModel, defer_build=True):

@@ -9,6 +9,7 @@ from outlast.state.limits import Limits
 from outlast.store.database import Database, Row, Transaction
 from outlast.store.families import NO_LIMITS, account, limits_by_run, tell_parent
 from outlast.store.liveness import extend
+from outlast.store.places import leave_places
 from outlast.store.rows import Commit, to_row
 from outlast.store.staging import commit_files
 from outlast.store.thread_layers import rewind_threads
@@ -40,6 +41,9 @@ def commit_all(
         for run, entry in entries:
             if isinstance(entry, Rewound):
                 rewind_threads(transaction, run, entry)
+        for commit in commits:
+            if commit.lease.run.limited:
+                leave_places(transaction, commit)
         account(transaction, entries)
         limits = _finish(transaction, commits, now)
     return _results(commits, limits)

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from outlast.state.sandbox import GVISOR
-from outlast.store.database import Database, Transaction
+from outlast.store.database import Database, Row, Transaction
 from outlast.store.inbox import Inbox
 from outlast.store.liveness import Beat, renew
 from outlast.store.presence import Presence
@@ -64,12 +64,14 @@ class Queue:
         self._presence, self._now = presence, now
 
     def due(self, offer: Offer, limit: int, now: float) -> list[Due]:
-        """Runs with a request that nobody has answered, then those whose time has come."""
+        """Runs with a request that nobody has answered, then those whose time or turn has come."""
         unanswered = self._database.read("unanswered", limit=limit, deferred=self._inbox.deferred())
         asked = [Due(*row) for row in unanswered]
         query = "due" if offer.family is None else "due_descendants"
         rows = self._database.read(query, now=now, limit=limit, **offer.conditions())
-        return [run for run in asked if offer.covers(run.id)] + [Due(*row) for row in rows]
+        rows += self._database.read("called_runs", now=now, limit=limit, **offer.conditions())
+        in_order = dict.fromkeys(Due(*row[:3]) for row in sorted(rows, key=_by_priority))
+        return [run for run in asked if offer.covers(run.id)] + [*in_order][:limit]
 
     def is_due(self, run: RunRow) -> bool:
         """Whether a worker that took the run now would find something to do."""
@@ -130,3 +132,8 @@ class Queue:
         needs = {"id": run.id, "task": run.task, "isolation": run.isolation}
         rows = self._database.read("offering", now=self._now(), **needs)
         return any(self._presence.died_at(worker) is None for (worker,) in rows)
+
+
+def _by_priority(row: Row) -> tuple[int, float]:
+    *_, priority, queued_at = row
+    return -priority, queued_at

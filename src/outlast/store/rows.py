@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol
 
+from outlast.state.allowances import Need
 from outlast.state.entries import (
     ANSWER,
     Cause,
@@ -61,6 +62,9 @@ class RunRow(NamedTuple):
     labels: str | None
     """As JSON."""
     isolation: int
+    priority: int = 0
+    limited: bool = False
+    """The run, or a call of it, holds a place under a limit or waits for one."""
 
 
 class Filter(NamedTuple):
@@ -106,12 +110,16 @@ class NewRun(NamedTuple):
     inherited: Sequence[Inherited] = ()
     """The effects of the child that this one stands for, in the run that was forked."""
     image: StoredImage | None = None
+    needs: Sequence[Need] = ()
+    """Its task's allowances. It joins the first one's line at once, out of every worker's way."""
 
     def commit(self, transaction: Transaction, now: float) -> None:
         """Adds the run at checkpoint 0, unless its ID is taken."""
         created, isolation = self.created, self.created.sandbox.isolation
         about = {"task": created.name, "parent": created.parent, "isolation": isolation}
-        added = transaction.execute("add_run", id=self.id, now=now, **about)
+        added = transaction.execute(
+            "add_run", id=self.id, now=now, priority=created.priority, **about
+        )
         if self.image:
             self.image.commit(transaction)
         for (key,) in added:
@@ -121,6 +129,10 @@ class NewRun(NamedTuple):
             index_new_run(transaction, key, created)
             if self.inherited:
                 extend_new_journal(transaction, key, created.seq, self.inherited, 0, now)
+            for need in self.needs[:1]:
+                rank = {"priority": created.priority, "is_child": created.parent is not None}
+                transaction.write("lock_places")
+                transaction.write("queue_new_run", run=key, now=now, **rank, **need._asdict())
 
 
 def index_new_run(transaction: Transaction, run: int, first: FirstEntry) -> None:
@@ -202,6 +214,10 @@ class Commit:
     answers: Sequence[int] = ()
     """The requests that it takes out of the inbox."""
     release: bool = False
+    left_places: Sequence[tuple[str, str]] = ()
+    """The address and the ticket of each call that gives up its place, or its turn in a line."""
+    still_in_line: Sequence[str] | None = None
+    """At the end of an execution, the tickets of the only calls that keep their turns."""
     wants_limits: bool = False
     """The commit's result is then the run's `Limits` as of this commit, and not None."""
     cuts: list[tuple[int, int, int, int]] | None = None

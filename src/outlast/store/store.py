@@ -25,6 +25,7 @@ from outlast.store.images import Images
 from outlast.store.inbox import Inbox
 from outlast.store.listing import page_of_runs
 from outlast.store.liveness import Liveness, renew
+from outlast.store.places import Places
 from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
 from outlast.store.reader import Reader
@@ -106,6 +107,7 @@ class Store:
         )
         self.schedules = Schedules(self.database, self.writer, lambda: self.now())
         self.events = Events(self.database, self.writer)
+        self.places = Places(self.database, self.writer, lambda: self.now())
         self._backlogs = Backlogs(self.database)
         self.families = Families(self.database)
         self.images = Images(self.database, self.blobs)
@@ -236,7 +238,7 @@ class Store:
             now = self.now()
             transaction.write("share_blobs")  # Neither `gc` nor `rm` comes in between.
             about = {"task": task, "parent": None, "isolation": run.isolation}
-            added = transaction.execute("add_run", id=id, now=now, **about)
+            added = transaction.execute("add_run", id=id, now=now, priority=run.priority, **about)
             if not added:
                 raise UsageError(f"There is already a run {id!r}. Choose another ID.")
             if not transaction.execute("has_run", run=run.key):
@@ -303,7 +305,11 @@ class Store:
         self.writer.put(Write(self._commits, commit, then, True, size, time.monotonic(), run))
 
     def _commit(self, commits: list[Commit]) -> list[Limits | None]:
-        return commit_all(self.database, commits, self.now)
+        results = commit_all(self.database, commits, self.now)
+        for commit in commits:
+            if commit.left_places:
+                self.places.on_change()
+        return results
 
     def _confirm(self, commit: Commit, refusal: Exception) -> Limits | None:
         return confirm(self.database, commit, refusal, self.now())

@@ -190,6 +190,7 @@ class Upkeep:
                 transaction.execute("lock_runs", runs=locked)
                 family = self.family(id)
             allow(family)
+            transaction.write("lock_places")
             tell_parent(transaction, id)
             for run in family:
                 transaction.write("drop_run", run=run.key)
@@ -253,7 +254,8 @@ def _add_run(transaction: Transaction, run: ImportedRun) -> int:
     made_at = max(e.time for e in history.entries if isinstance(e, (FirstEntry, Rewound)) and e.uid)
     parent = created.parent if isinstance(created, Created) else None
     about = {"task": created.name, "parent": parent, "isolation": history.created.sandbox.isolation}
-    added = transaction.execute("add_run", id=run.id, now=made_at, **about)
+    priority = history.created.priority
+    added = transaction.execute("add_run", id=run.id, now=made_at, priority=priority, **about)
     if not added:
         raise UsageError(f"A run {run.id!r} has just been started here, so nothing was imported.")
     [(key,)], cleared = added, {"snapshot": None}
@@ -267,7 +269,8 @@ def _add_run(transaction: Transaction, run: ImportedRun) -> int:
     )
     index_new_run(transaction, key, history.created)
     status = RunStatusRow.of(history)
-    if status.status == "running":  # Its worker did not come with it.
+    # Neither its worker nor its turn in a limit's line came with it.
+    if status.status == "running" or (status.status == "waiting" and history.has_held_call()):
         status = status._replace(wake_at=last.time)
     transaction.write("set_status", run=key, **status._asdict())
     account(transaction, ((key, entry) for entry in run.entries))

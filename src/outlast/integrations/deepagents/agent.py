@@ -23,6 +23,7 @@ from outlast.integrations.deepagents.middleware import Durability
 from outlast.integrations.deepagents.sandbox import ARTIFACTS, Workspace
 from outlast.integrations.deepagents.summaries import Summaries
 from outlast.integrations.langgraph.models import MODEL_RETRY
+from outlast.runtime.integration import Limited
 from outlast.state.errors import UsageError
 
 Spec = Mapping[str, Any]
@@ -35,18 +36,19 @@ def create_deep_agent(
     backend: Workspace | CompositeBackend | None = None,
     unmarked: Mark = UNMARKED,
     retry: outlast.Retry = MODEL_RETRY,
+    limit: Limited = None,
     **options: Any,
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """`deepagents.create_deep_agent` for use in a run, with the run's workspace as its sandbox.
 
-    `unmarked` and `retry` are those of `outlast.integrations.langgraph.Durability`.
+    `unmarked`, `retry` and `limit` are those of `outlast.integrations.langgraph.Durability`.
     """
     main = {"model": model, **options}
     specs = [*(options.get("subagents") or ())]
     if all(spec["name"] != GENERAL_PURPOSE_SUBAGENT["name"] for spec in specs):
         specs.insert(0, {**GENERAL_PURPOSE_SUBAGENT, "skills": options.get("skills")})
     opaque = [s["name"] for s in specs if "runnable" in s and not s.get("records_itself")]
-    builder = _Builder(_with_artifacts(backend or Workspace()), opaque, unmarked, retry)
+    builder = _Builder(_with_artifacts(backend or Workspace()), opaque, unmarked, retry, limit)
     durable = builder.durable(main)
     durable["subagents"] = [builder.subagent(spec, main) for spec in specs]
     return deepagents.create_deep_agent(tools=tools, backend=builder.backend, **durable)
@@ -63,6 +65,7 @@ class _Builder:
     opaque: list[str]
     unmarked: Mark
     retry: outlast.Retry
+    limit: Limited
 
     def subagent(self, spec: Spec, main: Spec) -> Spec:
         """A sub-agent's durable specification, with what it inherits from the main agent's."""
@@ -86,10 +89,14 @@ class _Builder:
         given: list[Any] = [files, summaries, *(spec.get("middleware") or ())]
         by_name = {each.name: each for each in given}  # The user's own replace these two.
         middleware: list[Any] = [
-            Summaries.replacing(each, self.retry) if type(each) is SummarizationMiddleware else each
+            Summaries.replacing(each, self.retry, self.limit)
+            if type(each) is SummarizationMiddleware
+            else each
             for each in by_name.values()
         ]
-        middleware.append(Durability(self.opaque, unmarked=self.unmarked, retry=self.retry))
+        middleware.append(
+            Durability(self.opaque, unmarked=self.unmarked, retry=self.retry, limit=self.limit)
+        )
         if interrupt_on := spec.get("interrupt_on"):
             middleware.append(HumanInTheLoopMiddleware(interrupt_on, interrupt_mode="per_call"))
         return {**spec, "middleware": middleware, "interrupt_on": None}

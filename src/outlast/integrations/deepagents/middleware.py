@@ -16,6 +16,7 @@ from outlast.integrations.deepagents._compat import (
 )
 from outlast.integrations.langgraph import middleware
 from outlast.integrations.langgraph._compat import function_of
+from outlast.runtime.integration import Limited
 from outlast.sandbox.backend import WORKSPACE
 
 _WHERE = (
@@ -27,9 +28,11 @@ _WHERE = (
 class Durability(middleware.Durability):
     """LangChain's `Durability`, which also knows a deep agent's own tools."""
 
-    def __init__(self, opaque: list[str], *, unmarked: Mark, retry: outlast.Retry) -> None:
+    def __init__(
+        self, opaque: list[str], *, unmarked: Mark, retry: outlast.Retry, limit: Limited
+    ) -> None:
         """`opaque` names the sub-agents whose own calls are not known to be recorded."""
-        super().__init__(unmarked=unmarked, retry=retry)
+        super().__init__(unmarked=unmarked, retry=retry, limit=limit)
         self._opaque = opaque
 
     async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:

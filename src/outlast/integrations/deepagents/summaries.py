@@ -27,7 +27,7 @@ from outlast.integrations.deepagents.overflows import (
 from outlast.integrations.langgraph.models import metered, model_step_name
 from outlast.integrations.langgraph.replies import reply_in, whole_response
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.runtime.integration import in_run, next_is_recorded, query
+from outlast.runtime.integration import Limited, in_run, next_is_recorded, query
 from outlast.state.conversation import Message, ModelTurn
 
 T = TypeVar("T")
@@ -50,11 +50,14 @@ class Summaries(SummarizationHooks):
     """The summarization middleware, with its decisions and its I/O as recorded calls."""
 
     retry: outlast.Retry
+    limit: Limited
 
     @classmethod
-    def replacing(cls, original: SummarizationMiddleware, retry: outlast.Retry) -> Self:
+    def replacing(
+        cls, original: SummarizationMiddleware, retry: outlast.Retry, limit: Limited
+    ) -> Self:
         durable = cls.like(original)
-        durable.retry = retry
+        durable.retry, durable.limit = retry, limit
         return durable
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
@@ -125,7 +128,7 @@ class Summaries(SummarizationHooks):
 
         body = blocking_if(take_turn, blocks=blocks)
         with _turn_scope():
-            step = outlast.step(body, name="summary", match=(), retry=self.retry)
+            step = outlast.step(body, name="summary", match=(), retry=self.retry, limit=self.limit)
             turn: ModelTurn = await maybe_await(step())
         return turn.reply.text
 

@@ -22,13 +22,13 @@ from outlast.integrations.langgraph.reviews import review_calls_to
 from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.integrations.langgraph.tools import ToolUse, definition_behind
 from outlast.integrations.mcp import mark_for
-from outlast.runtime.integration import in_run
+from outlast.runtime.integration import Limited, in_run, model_limits
 
 
 class Durability(AgentMiddleware[Any, Any, Any]):
     """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
 
-    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
     `outlast.step` or `outlast.effect` is just that, and an MCP tool is what its hints say. Any
     other is marked with `unmarked`: by default it is an effect, and if it is cut off the model is
     told that it may have happened.
@@ -36,8 +36,14 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     Put it last. A `HumanInTheLoopMiddleware` may be anywhere, and asks for an approval a call.
     """
 
-    def __init__(self, *, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) -> None:
-        self._unmarked, self._retry = unmarked, retry
+    def __init__(
+        self,
+        *,
+        unmarked: Mark = UNMARKED,
+        retry: outlast.Retry = MODEL_RETRY,
+        limit: Limited = None,
+    ) -> None:
+        self._unmarked, self._retry, self._limit = unmarked, retry, model_limits(limit)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -70,7 +76,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
             check_checkpointer(loop.checkpointer, config)
         review_calls_to(request.tools)
         with subgraph_scope():
-            return await ask_model(request, handler, self._retry, blocks=blocks)
+            return await ask_model(request, handler, self._retry, self._limit, blocks=blocks)
 
     async def _use(self, request: ToolCallRequest, handler: Any, *, blocks: bool) -> Any:
         tool, arguments = request.tool, request.tool_call["args"]

@@ -20,7 +20,7 @@ from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.langgraph.replies import whole_response
 from outlast.integrations.langgraph.tools import definition_behind
 from outlast.integrations.langgraph.turns import from_turn, to_turn
-from outlast.runtime.integration import expect
+from outlast.runtime.integration import Limited, expect
 from outlast.state.conversation import ModelTurn
 
 
@@ -30,7 +30,12 @@ def model_step_name() -> str:
 
 
 async def ask_model(
-    request: ModelRequest[Any], handler: Callable[..., Any], retry: outlast.Retry, *, blocks: bool
+    request: ModelRequest[Any],
+    handler: Callable[..., Any],
+    retry: outlast.Retry,
+    limit: Limited,
+    *,
+    blocks: bool,
 ) -> Any:
     """Calls the model as a step, and returns its reply as a replay would."""
 
@@ -47,7 +52,7 @@ async def ask_model(
 
     # By order alone: a new prompt, model or tool must not strand a run.
     body = blocking_if(take_turn, blocks=blocks)
-    step = outlast.step(body, name=model_step_name(), match=(), retry=retry)
+    step = outlast.step(body, name=model_step_name(), match=(), retry=retry, limit=limit)
     return from_turn(request, await retry_if_interrupted(lambda: maybe_await(step())))
 
 

@@ -58,8 +58,10 @@ class _DurableModel(Model):
     async def _ask(self, request: Request) -> ModelResponse:
         progress, instructions = self._progress, request.instructions
         # By order alone: a new prompt, model or tool must not strand a run.
-        name, retry = f"{progress.agent}.model", progress.options.retry
-        step = outlast.step(self._take_turn, name=name, match=(), retry=retry)
+        name, options = f"{progress.agent}.model", progress.options
+        step = outlast.step(
+            self._take_turn, name=name, match=(), retry=options.retry, limit=options.limit
+        )
         try:
             with outlast.scope(progress.agent):
                 address = next_address(name)

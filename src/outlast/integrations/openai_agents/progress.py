@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import outlast
 from outlast.integrations._common.tools import Mark
+from outlast.runtime.integration import Limited
 
 
 @dataclass(frozen=True)
@@ -12,6 +13,7 @@ class Options:
 
     unmarked: Mark
     retry: outlast.Retry
+    limit: Limited
 
 
 @dataclass

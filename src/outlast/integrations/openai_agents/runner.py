@@ -21,7 +21,7 @@ from outlast.integrations.openai_agents.agent_copies import AgentCopies
 from outlast.integrations.openai_agents.models import DurableProvider, durable_model
 from outlast.integrations.openai_agents.progress import Options, Progress
 from outlast.integrations.openai_agents.sessions import RecordedSession
-from outlast.runtime.integration import in_run
+from outlast.runtime.integration import Limited, in_run, model_limits
 from outlast.state.errors import UsageError
 
 _options: ContextVar[Options | None] = ContextVar("outlast_openai_agents", default=None)
@@ -29,10 +29,12 @@ _installing = threading.Lock()
 
 
 @contextmanager
-def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) -> Iterator[None]:
+def durable(
+    *, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY, limit: Limited = None
+) -> Iterator[None]:
     """Records the agents that start in this block. Outside a run it does nothing.
 
-    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
     `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`.
     """
     if not in_run():
@@ -42,7 +44,7 @@ def durable(*, unmarked: Mark = UNMARKED, retry: outlast.Retry = MODEL_RETRY) ->
     with _installing:
         if not isinstance(runner := get_default_agent_runner(), _Runner):
             set_default_agent_runner(_Runner(runner))
-    token = _options.set(Options(unmarked, retry))
+    token = _options.set(Options(unmarked, retry, model_limits(limit)))
     try:
         yield
     finally:

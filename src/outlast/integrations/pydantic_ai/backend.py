@@ -30,7 +30,7 @@ from outlast.integrations.pydantic_ai.tools import (
 )
 from outlast.integrations.pydantic_ai.toolsets import label_on
 from outlast.integrations.pydantic_ai.workspace import REF
-from outlast.runtime.integration import in_run, next_is_recorded, owes_approved_call
+from outlast.runtime.integration import Limited, in_run, next_is_recorded, owes_approved_call
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -42,6 +42,7 @@ class Backend(DurableOperationBackend[None]):
     agent_name: str
     retry: outlast.Retry
     unmarked: Mark
+    limit: Limited
 
     def bind(self, operation: Operation) -> "_RecordedOperation":
         return _RecordedOperation(self, operation)
@@ -103,7 +104,7 @@ class _RecordedOperation:
             case ModelRequestId(streaming=streamed):
                 name = model_step_name(backend.agent_name)
                 return await ask_model(
-                    name, backend.retry, self._perform, params, streamed=streamed
+                    name, backend.retry, backend.limit, self._perform, params, streamed=streamed
                 )
             case ToolsetCallToolId():
                 tool = getattr(params, "tool", params).tool_def

@@ -36,13 +36,13 @@ from outlast.integrations.pydantic_ai.delegation import delegate_scope, in_tool_
 from outlast.integrations.pydantic_ai.models import logging_tokens
 from outlast.integrations.pydantic_ai.refusals import earlier_refusal, record_refusal, refusal_text
 from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
-from outlast.runtime.integration import in_run
+from outlast.runtime.integration import Limited, in_run, model_limits
 
 
 class OutlastDurability(DurabilityHooks[AgentDepsT]):
     """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
 
-    A model call is a step, charged to the budget and retried by `retry`. A tool marked with
+    A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
     `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`: by
     default it is an effect, and if it is cut off the model is told that it may have happened.
     A tool that needs approval waits for `outlast approve`.
@@ -62,20 +62,21 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         *,
         unmarked: Mark = UNMARKED,
         retry: outlast.Retry = MODEL_RETRY,
+        limit: Limited = None,
         name: str | None = None,
         models: Mapping[str, Model] | None = None,
         event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
         self._unmarked = unmarked
-        self._retry = retry
+        self._retry, self._limit = retry, model_limits(limit)
 
     @property
     def in_durable_context(self) -> bool:
         return in_run()
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._retry, self._unmarked)
+        return Backend(self.name, self._retry, self._unmarked, self._limit)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         # Only the model inside a step sends requests.

@@ -26,7 +26,7 @@ from outlast.integrations.pydantic_ai.refusals import refusal_metadata
 from outlast.integrations.pydantic_ai.replies import whole_response
 from outlast.integrations.pydantic_ai.toolsets import marked_tools
 from outlast.integrations.pydantic_ai.turns import Json, from_turn, response_in, to_turn
-from outlast.runtime.integration import expect
+from outlast.runtime.integration import Limited, expect
 from outlast.state.conversation import ModelTurn
 
 Request = Callable[[ModelRequestParams], Awaitable[Json]]
@@ -37,11 +37,17 @@ def model_step_name(agent_name: str) -> str:
 
 
 async def ask_model(
-    name: str, retry: outlast.Retry, request: Request, params: ModelRequestParams, *, streamed: bool
+    name: str,
+    retry: outlast.Retry,
+    limit: Limited,
+    request: Request,
+    params: ModelRequestParams,
+    *,
+    streamed: bool,
 ) -> Any:
     """Runs a model request as a step, and returns its payload as a replay would."""
     # By order alone: a new prompt, model or tool must not strand a run.
-    step = outlast.step(_take_turn, name=name, match=(), retry=retry)
+    step = outlast.step(_take_turn, name=name, match=(), retry=retry, limit=limit)
     return from_turn(await retry_if_interrupted(lambda: step(request, params, streamed)))
 
 

@@ -98,7 +98,7 @@ async def _spawn(
         await _park_if_reworded(execution, child_name, name)
     make = partial(new_run, store, settings, id, created, options, execution.history)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
-    frame.writes = [child._replace(inherited=inherited)]
+    frame.writes = [child._replace(inherited=inherited, needs=task._needs(created))]
     return id
 
 

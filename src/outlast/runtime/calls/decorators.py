@@ -1,13 +1,21 @@
 """`step` and `effect`: the way in for every call."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
 from typing import Any, Literal, TypeVar, cast, overload
 
-from outlast.runtime.concurrency.waiting import blocking, running_loop
-from outlast.runtime.declaring.definition import MARK, Definition, register_undoable
+from outlast.runtime.concurrency.waiting import block, blocking, running_loop
+from outlast.runtime.declaring.definition import (
+    MARK,
+    Definition,
+    refuse_to_block_loop,
+    register_undoable,
+)
 from outlast.runtime.declaring.function import Function
+from outlast.runtime.declaring.limit import Limited, limits_for, needs_of
 from outlast.runtime.declaring.retry import ONCE, Retry
 from outlast.runtime.execution.execution import Caller, Frame, current_frame, new_call
 from outlast.runtime.scheduling.invocation import Wait
@@ -25,6 +33,7 @@ def step(
     retry: Retry | None = None,
     timeout: float | None = None,
     workspace: bool = False,
+    limit: Limited = None,
 ) -> F: ...
 
 
@@ -36,6 +45,7 @@ def step(
     retry: Retry | None = None,
     timeout: float | None = None,
     workspace: bool = False,
+    limit: Limited = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -47,15 +57,19 @@ def step(
     retry: Retry | None = None,
     timeout: float | None = None,
     workspace: bool = False,
+    limit: Limited = None,
 ) -> Any:
     """Marks a function whose result is recorded. Cut short, it runs again.
 
     `match` names the parameters that identify a call; by default all do. With `workspace=True`
     it may change the run's files, which commit together with its result, or not at all.
+    Each attempt waits until its `limit` has room.
     """
 
     def decorate(fn: F) -> F:
-        return wrap(fn, Definition(Function(fn, name), match, retry or ONCE, timeout, workspace))
+        function = Function(fn, name)
+        options = match, retry or ONCE, timeout, workspace
+        return wrap(fn, Definition(function, *options, limits=limits_for(function, limit)))
 
     return decorate if fn is None else decorate(fn)
 
@@ -73,6 +87,7 @@ def effect(
     reconcile: Callable[..., Any] | None = None,
     undo: Callable[..., Any] | None = None,
     in_doubt: Literal["park", "raise"] = "park",
+    limit: Limited = None,
 ) -> F: ...
 
 
@@ -88,6 +103,7 @@ def effect(
     reconcile: Callable[..., Any] | None = None,
     undo: Callable[..., Any] | None = None,
     in_doubt: Literal["park", "raise"] = "park",
+    limit: Limited = None,
 ) -> Callable[[F], F]: ...
 
 
@@ -103,6 +119,7 @@ def effect(
     reconcile: Callable[..., Any] | None = None,
     undo: Callable[..., Any] | None = None,
     in_doubt: Literal["park", "raise"] = "park",
+    limit: Limited = None,
 ) -> Any:
     """Marks a function that changes the outside world, and is never repeated blindly.
 
@@ -111,13 +128,15 @@ def effect(
     """
 
     def decorate(fn: F) -> F:
+        function = Function(fn, name)
         definition = Definition(
-            *(Function(fn, name), match, retry or ONCE, timeout, workspace),
+            *(function, match, retry or ONCE, timeout, workspace),
             effect=True,
             idempotent=idempotent,
             reconcile=reconcile,
             undo=undo,
             in_doubt=in_doubt,
+            limits=limits_for(function, limit),
         )
         if undo:
             register_undoable(definition)
@@ -131,12 +150,18 @@ def wrap(fn: F, definition: Definition) -> F:
 
     async def awaited(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
+            if definition.limits:
+                return await _within_limits(definition, args, kwargs, awaits=True)
             return await fn(*args, **kwargs)
         return await frame.execution.call(new_call(frame, definition, args, kwargs, blocking.get()))
 
     def blocked(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
-            return fn(*args, **kwargs)
+            if not definition.limits:
+                return fn(*args, **kwargs)
+            if definition.function.wraps_async:
+                return _within_limits(definition, args, kwargs, awaits=True)
+            return block(_within_limits(definition, args, kwargs, awaits=False))
         if definition.function.wraps_async and running_loop():
             return awaited(*args, **kwargs)
         return frame.execution.call_blocking(new_call(frame, definition, args, kwargs, True))
@@ -144,6 +169,24 @@ def wrap(fn: F, definition: Definition) -> F:
     wrapper = functools.wraps(fn)(awaited if definition.function.is_async else blocked)
     setattr(wrapper, MARK, definition)
     return cast(F, wrapper)
+
+
+async def _within_limits(
+    definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any], *, awaits: bool
+) -> Any:
+    """Runs a function that is only part of the call around it, once its limits have room."""
+    function, frame = definition.function, current_frame()
+    async with AsyncExitStack() as places:
+        if frame and frame.execution.deciding_thread != threading.get_ident():
+            if not awaits and running_loop():
+                refuse_to_block_loop(definition)
+            needs = needs_of(definition.limits, function, function.named(args, kwargs))
+            execution, around = frame.execution, frame.places_around()
+            await places.enter_async_context(
+                execution.admissions.unrecorded(needs, around, execution.unwinding)
+            )
+        value = function.fn(*args, **kwargs)
+        return await value if awaits and inspect.isawaitable(value) else value
 
 
 async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:

@@ -241,7 +241,7 @@ class Client:
         make = partial(new_run, self._store, self._worker.settings, id, created, options)
         run, staged = await result_of(in_thread(make))
         try:
-            await result_of(self._store.create(run, staged))
+            await result_of(self._store.create(run._replace(needs=task._needs(created)), staged))
         except BlobsDropped:
             await self._create(id, task, data, options)
 
@@ -258,6 +258,8 @@ class Client:
         if resume and run.status in ("failed", "parked") and run.reason != "crash_loop":
             await handle.resume()
         registry = TaskRegistry.for_one_run(task)
+        if run.limited or run.seq > 1:
+            await to_thread(store.places.call_first_waiters, registry.names, run.id)
         async with Dispatcher(self._worker, registry, CONCURRENCY, family=run.id) as children:
 
             def look() -> tuple[bool, RunRow, bool]:

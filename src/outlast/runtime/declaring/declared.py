@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from outlast.runtime.declaring.limit import declared_limits
 from outlast.runtime.declaring.task import defined_tasks
 from outlast.store.declarations import Declaration, DeclaredSet
 
@@ -29,4 +30,5 @@ def declared_set(tasks: Iterable[str]) -> DeclaredSet:
     own = frozenset(name for name in names if not name.startswith("outlast."))
     if _declared and not own:
         own = frozenset([_NO_TASKS])
-    return DeclaredSet(own, tuple(_declared.values()))
+    limits = (Declaration("limit", limit.name, limit._data()) for limit in declared_limits())
+    return DeclaredSet(own, (*_declared.values(), *limits))

@@ -12,6 +12,7 @@ from typing import Any, Literal
 from blake3 import blake3
 
 from outlast.runtime.declaring.function import Function
+from outlast.runtime.declaring.limit import Limit
 from outlast.runtime.declaring.retry import ONCE, Retry
 from outlast.state.data import (
     EXACT_SCALARS,
@@ -25,7 +26,7 @@ from outlast.state.data import (
     with_numpy,
 )
 from outlast.state.entries import Role
-from outlast.state.errors import BadValue
+from outlast.state.errors import BadValue, UsageError
 
 MARK = "__outlast__"
 DIGEST_BYTES = 16
@@ -68,6 +69,7 @@ class Definition:
     """For a call that must not run twice: returns its result if the first attempt was cut short."""
     rematch: Callable[["Definition", dict[str, Any], dict[str, Any]], dict[str, Any]] | None = None
     """Given a call's arguments and the matched ones, returns those that identify the call."""
+    limits: Sequence[Limit] = ()
     name: str = field(init=False)
     role: Role = field(init=False)
     by_order: bool = field(init=False)
@@ -158,6 +160,16 @@ def _with_class(value: Any) -> Any:
     """Convert a value with its class's name, so a Refund differs from a Charge of equal fields."""
     data = by_inference(value)
     return {type(value).__name__: data} if is_model(value) else data
+
+
+def refuse_to_block_loop(definition: Definition) -> None:
+    """For a `def` call on the event loop that cannot leave its worker while it waits."""
+    if limit := next((limit for limit in definition.limits if limit.concurrency), None):
+        raise UsageError(
+            f"Inside an effect, a hook or a workspace step, {definition.name} would block the "
+            f"event loop while it waits for the limit {limit.name!r}, whose holders may need that "
+            "loop. Make it `async def`."
+        )
 
 
 def definition_of(fn: object) -> Definition | None:

@@ -21,6 +21,8 @@ class TaskRegistry:
         self._makers = makers or {}
         self._fallbacks: list[Task[..., Any]] = []
         self.has_learned = False
+        self.is_for_one_run = False
+        """Nothing registers such a process's declarations, so it obeys its own limits."""
         for task in tasks:
             self._refuse_clash(task)
             self._tasks[task.name] = task
@@ -32,6 +34,7 @@ class TaskRegistry:
         A clash between other tasks is refused only if a descendant needs one of them.
         """
         registry = cls([task])
+        registry.is_for_one_run = True
         registry.fall_back_on_defined()
         return registry
 

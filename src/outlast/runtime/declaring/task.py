@@ -13,6 +13,8 @@ from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from outlast.runtime.declaring.definition import digest
 from outlast.runtime.declaring.function import Function, is_required
+from outlast.runtime.declaring.limit import Limited, limits_for, needs_of
+from outlast.state.allowances import Need
 from outlast.state.comparison import equal
 from outlast.state.data import by_inference, is_plain, plain
 from outlast.state.entries import FirstEntry
@@ -35,11 +37,14 @@ class Job(Generic[R]):
 class Task(Generic[P, R]):
     """A function that may take hours or weeks. Calling it makes a `Job`; `fn` is the function."""
 
-    def __init__(self, fn: Callable[..., Any], name: str | None = None) -> None:
+    def __init__(
+        self, fn: Callable[..., Any], name: str | None = None, limit: Limited = None
+    ) -> None:
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
         self._function = Function(fn, name)
         self.name = self._function.name
+        self._limits = limits_for(self._function, limit)
         self._command = _command_for(fn)
         """The command line that resumes this task's runs, without `--id`."""
         self._settings: dict[str, Any] = {}
@@ -65,6 +70,11 @@ class Task(Generic[P, R]):
         """The fields that describe this task in a `Created`, `Continued` or `Began` entry."""
         settings = self._settings or None
         return {"command": self._command, "settings": settings, "reopens_on": self.reopens_on}
+
+    def _needs(self, first: FirstEntry) -> list[Need]:
+        """The allowances that a run with this input must have a place in."""
+        given = Encoded.thawed(first.value).data if self._limits else {}
+        return needs_of(self._limits, self._function, given)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         return Job(self, self._function.named(args, kwargs))
@@ -162,11 +172,16 @@ class _Decorator(Protocol):
 
 
 @overload
-def task(fn: Callable[P, Coroutine[Any, Any, R]], *, name: str | None = None) -> Task[P, R]: ...
+def task(
+    fn: Callable[P, Coroutine[Any, Any, R]], *, name: str | None = None, limit: Limited = None
+) -> Task[P, R]: ...
 @overload
-def task(fn: Callable[P, R], *, name: str | None = None) -> Task[P, R]: ...
+def task(fn: Callable[P, R], *, name: str | None = None, limit: Limited = None) -> Task[P, R]: ...
 @overload
-def task(*, name: str | None = None) -> _Decorator: ...
-def task(fn: Any = None, *, name: str | None = None) -> Any:
-    """Mark a function as a task. A run resumes by calling it again from the top."""
-    return functools.partial(Task, name=name) if fn is None else Task(fn, name)
+def task(*, name: str | None = None, limit: Limited = None) -> _Decorator: ...
+def task(fn: Any = None, *, name: str | None = None, limit: Limited = None) -> Any:
+    """Mark a function as a task. A run resumes by calling it again from the top.
+
+    A `limit` counts the runs that have begun and not ended.
+    """
+    return functools.partial(Task, name=name, limit=limit) if fn is None else Task(fn, name, limit)

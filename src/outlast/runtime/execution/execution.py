@@ -15,7 +15,7 @@ import threading
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,6 +34,7 @@ from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.execution import bodies
+from outlast.runtime.execution.admissions import Admissions
 from outlast.runtime.execution.branches import BranchingFrame, current_branch
 from outlast.runtime.execution.files import Files
 from outlast.runtime.journal import Journal
@@ -47,6 +48,7 @@ from outlast.runtime.scheduling.scheduler import DELIVERED, Phase, Scheduler
 from outlast.runtime.settings import Settings
 from outlast.runtime.tracing import Trace
 from outlast.state import entries, failure
+from outlast.state.allowances import Admission
 from outlast.state.data import thaw
 from outlast.state.errors import BadValue, StoreError, UsageError
 from outlast.state.request import Request
@@ -186,6 +188,7 @@ class Execution:
         self.loop = asyncio.get_running_loop()
         self._adapter = adapter_of(self.loop)
         self.files = Files(journal, settings)
+        self.admissions = Admissions(journal, governed=not registry.is_for_one_run)
         self.frame = Frame(self)
         self.scheduler = Scheduler(
             self.history,
@@ -259,6 +262,16 @@ class Execution:
     def tick(self) -> None:
         if self.scheduler.has_unannounced_calls():
             self.report(self.scheduler.announce_slow_calls)
+        if self.admissions.has_starts_to_date:
+            with self.lock:
+                self.admissions.date_starts()
+
+    def offer_places(self, called: Mapping[str, float]) -> None:
+        """Tells the calls that have these tickets when to ask for a place again."""
+        with self.lock:
+            for ticket, at in called.items():
+                if call := self.admissions.in_line.get(ticket):
+                    self.report(self.scheduler.place_offered, call, at)
 
     def answer(self, requests: list[Request]) -> None:
         with self.lock:
@@ -417,6 +430,8 @@ class Execution:
         work = partial(fn, *call.args, **call.kwargs)
         inside = current_activity.set(frame)
         scope = current_scope.set(()) if call.scope else None
+        if call.needs:
+            self._note_body_began(call)
         try:
             if call.blocking:
                 return bodies.run_blocking(definition, work, bool(hook))
@@ -434,6 +449,10 @@ class Execution:
             self.drain()  # The application is cancelling all of its tasks.
             outcome.how = "unwound"
         return outcome
+
+    def _note_body_began(self, call: Caller) -> None:
+        with self.lock:
+            self.admissions.body_began(call)
 
     def _interrupt_body(self, action: do.InterruptBody) -> None:
         call: Caller = action.call
@@ -459,6 +478,19 @@ class Execution:
             soon(call.loop, _wake, call)
         if self.scheduler.unwinding:
             self._note_if_empty()
+
+    def _ask_for_place(self, action: do.AskForPlace) -> None:
+        def decided(answer: Future[Admission]) -> None:
+            with self.lock:
+                if error := answer.exception():
+                    return self.abort(error, action.call)
+                self.admissions.answered(action.call, answer.result())
+                return self.report(self.scheduler.admission_decided, action.call, answer.result())
+
+        self.admissions.ask(action.call, action.needs).add_done_callback(decided)
+
+    def _leave_place(self, action: do.LeavePlace) -> None:
+        self.admissions.leave(action.call, action.admission)
 
     def _note_wait(self, action: do.NoteWait) -> None:
         if self.probe:
@@ -597,6 +629,8 @@ _HANDLERS: dict[type, Callable[[Execution, Any], None]] = {
     do.StartBody: Execution._start_body,
     do.InterruptBody: Execution._interrupt_body,
     do.Deliver: Execution._deliver,
+    do.AskForPlace: Execution._ask_for_place,
+    do.LeavePlace: Execution._leave_place,
     do.NoteWait: Execution._note_wait,
     do.OpenFiles: Execution._open_files,
     do.CaptureFiles: Execution._capture_files,

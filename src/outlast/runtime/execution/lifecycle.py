@@ -80,6 +80,8 @@ async def _begin(execution: Execution) -> None:
 
 async def _run_task(execution: Execution) -> None:
     scheduler, function = execution.scheduler, execution.task._function
+    with execution.lock:
+        execution.admissions.run_began()
     current_activity.set(execution.frame)
     current_scope.set(())
     try:
@@ -151,6 +153,7 @@ async def _release(execution: Execution, ending: StatusEntry, requests: list[Req
             journal.append(*execution.history.carry_over(ending))
         if not ending.seq:  # A run that was suspended in memory has its status already.
             journal.append(ending)
+        execution.admissions.close()
         answer_requests(journal, requests)
         released = journal.append(release=True)
     with suppress(LeaseLost):

@@ -205,6 +205,15 @@ def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
     return [ChildChanged(name=id), *_wake_if(run, bool(run.history.open.waiting_for_child(id)))]
 
 
+def _deadlock(run: Report, _: bytes | None, call: str, message: str) -> list[Entry]:
+    """Has a wait for a child raise, unless it has ended since a worker found the deadlock."""
+    found = run.history.calls.get(call_number(call) or 0)
+    if found is None or found not in run.history.open.waits():
+        return []
+    resolved = Resolved(name=found.name, call=found.number, verdict="deadlock", message=message)
+    return [resolved, *_wake_if(run, True)]
+
+
 def _wake_if(run: Report, wanted: bool) -> list[Entry]:
     """Queues the run, if that is wanted and it is waiting."""
     return [Queued()] if wanted and run.history.status == "waiting" else []
@@ -263,6 +272,7 @@ _VERBS: dict[str, Callable[..., list[Entry]]] = {
     "may_signal": _may_signal,
     "signal": _signal,
     "child": _child,
+    "deadlock": _deadlock,
     "resolve": _resolve,
     "rewind": _rewind,
 }

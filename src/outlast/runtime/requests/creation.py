@@ -31,6 +31,9 @@ from outlast.workspace.tree import TreeEntry, top_directories
 
 log = logging.getLogger("outlast")
 
+MOST_PRIORITY = 1000
+"""A search for due runs takes a step for each priority that is in use."""
+
 First = TypeVar("First", Created, Continued)
 
 
@@ -47,6 +50,7 @@ class Options(TypedDict, total=False):
     with_ignored: bool
     image: Place | None
     ram: Ram | None
+    priority: int | None
 
 
 def input_of(job: Job[Any]) -> Encoded:
@@ -96,12 +100,24 @@ def new_run(
     created.start_at = controls.timestamp(options.get("start_at"), store.now(), "start time")
     if parent:
         created.labels, created.silent = parent.created.labels, parent.created.silent
+    created.priority = (
+        parent.created.priority if parent else checked_priority(options.get("priority"))
+    )
     created.sandbox = parent.created.sandbox if parent else _sandbox_options(settings, options)
     if options.get("source") is None and not created.sandbox.image:
         return NewRun(id, created), None
     files = _FirstFiles(store, settings, created, options, parent)
     staged = files.stage()
     return NewRun(id, created, image=files.image), staged
+
+
+def checked_priority(given: int | None) -> int:
+    if given is not None and not (type(given) is int and abs(given) <= MOST_PRIORITY):
+        raise UsageError(
+            f"A priority is a whole number from -{MOST_PRIORITY} to {MOST_PRIORITY}, not "
+            f"{given!r}. A higher one is taken first: --priority 10"
+        )
+    return given or 0
 
 
 def _sandbox_options(settings: Settings, options: Options) -> SandboxOptions:

@@ -35,6 +35,7 @@ def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None)
         flags=flags,
         now=store.now(),
         refusal=run.refusal,
+        held_by=store.places.holding_back(run),
         parent=run.parent,
     )
 

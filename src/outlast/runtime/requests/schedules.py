@@ -10,7 +10,14 @@ from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.declaring.timing import Timing
 from outlast.runtime.requests import controls
-from outlast.runtime.requests.creation import Options, checked_id, first_entry, input_of, new_run
+from outlast.runtime.requests.creation import (
+    Options,
+    checked_id,
+    checked_priority,
+    first_entry,
+    input_of,
+    new_run,
+)
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
@@ -108,6 +115,7 @@ def _plain(id: str, options: Options) -> Options:
     plain |= controls.limits(options.get("budget"), options.get("deadline"), now=0)
     plain["labels"] = checked_labels(options.get("labels"))
     _labels(id, 0, options)
+    checked_priority(options.get("priority"))
     if "goal" in plain:
         plain["goal"] = str(plain["goal"])
     if not isinstance(rules := plain.get("constraints", ""), str):

@@ -1,8 +1,10 @@
 """What the scheduler tells its driver to do. Each docstring names the event that answers it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from outlast.state.allowances import Admission, Need
 from outlast.state.entries import Entry
 
 
@@ -58,6 +60,23 @@ class ReadInbox(CallAction):
 
 class LookUpChild(CallAction):
     """Read the status of the child that the call waits for. Answer: `child_seen`."""
+
+
+@dataclass(slots=True)
+class AskForPlace(CallAction):
+    """Ask the store whether the call's limits let it start. Answer: `admission_decided`.
+
+    If not, the call is in line, and `place_offered` follows when it is to ask again.
+    """
+
+    needs: Sequence[Need]
+
+
+@dataclass(slots=True)
+class LeavePlace(CallAction):
+    """Give up the call's place, or its turn in a line, with the next commit."""
+
+    admission: Admission | None
 
 
 @dataclass(slots=True)

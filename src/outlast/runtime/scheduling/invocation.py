@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import StoredResult
 from outlast.runtime.scheduling.past import Past
+from outlast.state.allowances import Admission, Need
 from outlast.state.call import Call
 from outlast.state.entries import Cancelling, Expected, MemorySaved, Parked, Record, StatusEntry
 from outlast.state.sandbox import ServiceSpec
@@ -173,6 +174,10 @@ class Frame:
             yield call
             call = call.frame.owner
 
+    def places_around(self) -> list[Need]:
+        """The allowances in which the calls around this frame have places."""
+        return [need for call in self.outwards() if call.is_admitted for need in call.needs]
+
     def has_files(self) -> bool:
         return not self.closed and any(call.definition.workspace for call in self.outwards())
 
@@ -217,6 +222,10 @@ class Invocation:
     abandoned: bool = False
     """The call, or one inside it, has been unwound, so what its body gives is no result."""
     has_files: bool = False
+    needs: Sequence[Need] = ()
+    """The allowances that it has asked for, until it gives up its place or its turn."""
+    admission: Admission | None = None
+    """The store's latest answer to that."""
 
     body: Frame | None = None
     reconciling: bool = False
@@ -259,10 +268,14 @@ class Invocation:
         return self.blocking and self.loop is not None
 
     @property
+    def is_admitted(self) -> bool:
+        return self.admission is not None and self.admission.held_by is None
+
+    @property
     def attempt(self) -> int:
         return self.stored.attempts + 1 if self.stored else 1
 
-    def needs(self, loop: object) -> bool:
+    def needs_loop(self, loop: object) -> bool:
         """Whether it, or a call inside it, was made on this event loop."""
         inner = self.body.calls if self.body else ()
-        return self.loop is loop or any(call.needs(loop) for call in inner)
+        return self.loop is loop or any(call.needs_loop(loop) for call in inner)

@@ -11,8 +11,8 @@ States of a call
     DIVERGED    Held, and replay has stood still. Other new calls are blocked, so the run parks.
     BLOCKED     The run is ending, is being given a cancel, or is reading its limits.
     QUEUED      Another call has the workspace.
-    WAITING     For a time, a signal, a child or an approval. The run may be suspended.
-    DELAYED     For a time, in the middle of an effect. The run stays on its worker.
+    WAITING     For a time, a signal, a child, an approval or a place. The run may be suspended.
+    DELAYED     For a time or a place, in the middle of an effect. The run stays on its worker.
     STUCK       Only a person can move it: a doubt, a limit or a parked child. The run parks.
     WORKING     The driver is reading the store or the files for it.
     RUNNING     Its body, or its `reconcile` hook, is running.
@@ -35,7 +35,8 @@ Events
     from the task      identify, ask, cancel, may_time_out, spend, emit, patched, task_ended
     from a framework   pass_over, diverge, miss
     from a body        body_started, body_exited, body_ended
-    from the store     committed, limits_read, child_seen, requests_answered
+    from the store     committed, limits_read, child_seen, requests_answered, admission_decided,
+                       place_offered
     from the files     files_captured, job_done
     from a loop        settled
     from the clock     tick, announce_slow_calls
@@ -53,6 +54,8 @@ Invariants
        before the next call has it.
     6. A call has one body at a time, and records no outcome until every call inside that has ended.
     7. The run parks or is suspended only when no body can move.
+    8. A call that has a `Limit` starts an attempt only once the store has admitted it, and keeps
+       its place until that body has ended. It keeps none while it waits for anything slow.
 """
 
 import heapq
@@ -64,8 +67,9 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from outlast.runtime.declaring import retry
-from outlast.runtime.declaring.definition import digest, preview
+from outlast.runtime.declaring.definition import digest, preview, refuse_to_block_loop
 from outlast.runtime.declaring.function import StoredResult
+from outlast.runtime.declaring.limit import needs_of
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin
 from outlast.runtime.scheduling.addresses import addresses_of
@@ -83,6 +87,7 @@ from outlast.runtime.scheduling.past import Past
 from outlast.runtime.scheduling.unreplayed import CHANGES, UnreplayedCalls
 from outlast.state import entries as entry
 from outlast.state import failure
+from outlast.state.allowances import Admission, Need, sharing
 from outlast.state.call import Call
 from outlast.state.conversation import MODEL_TURN
 from outlast.state.data import freeze, thaw
@@ -159,7 +164,8 @@ class Scheduler:
         "_limits_at", "_limits_seq", "_listeners", "_loop", "_may_stay", "_monotonic", "_moved_at",
         "_new_key", "_now", "_reading_limits", "_recheck", "_tie_breaks", "_timer_at",
         "_unannounced", "_unheard", "_wake_times", "_watching", "_worked_at", "approvals",
-        "ending", "error", "history", "phase", "root", "task_is_async", "unreplayed", "unwinding",
+        "ending", "error", "history", "phase", "root", "run_needs",
+        "task_is_async", "unreplayed", "unwinding",
     )  # fmt: skip
 
     def __init__(
@@ -212,6 +218,9 @@ class Scheduler:
         """The limits count only if they were read after this entry was durable."""
         self._reading_limits = False
 
+        self.run_needs: Sequence[Need] = ()
+        """The allowances in which the run itself has a place, which its calls share."""
+
         self._cancel_noticed = False
         self._cancel_owed = False
         """The task has yet to be given the run's cancellation."""
@@ -243,6 +252,8 @@ class Scheduler:
             stuck = [call for call in calls[STUCK] if not (call.stored and call.stored.asks)]
             self._advance_all([*calls[DIVERGED], *calls[HELD], *stuck, *calls[BLOCKED]])
         may_stop = self.ending or calls[WAITING] or calls[STUCK] or calls[DIVERGED]
+        if calls[DELAYED] and may_stop:
+            self._free_stalled_places()
         if may_stop and self._has_come_to_rest():
             self._watch(self._loop)
         actions, self._actions = self._actions, []
@@ -523,6 +534,20 @@ class Scheduler:
         call.then = lambda _: self._after_child_seen(call, child)
         self.job_done(call)
 
+    def admission_decided(self, call: Invocation, admission: Admission) -> None:
+        if call.state is WORKING and call.needs:
+            call.admission = admission
+            self.job_done(call)
+
+    def place_offered(self, call: Invocation, at: float) -> None:
+        """The call is to ask again at this time. The driver repeats this until it does."""
+        held = call.admission
+        if call.state in (WAITING, DELAYED) and held and held.held_by and at < held.due_at:
+            call.admission = held._replace(due_at=at)
+            call.wake_at = max(1e-9, min(at, call.wake_at or at))  # 0 would read as no time.
+            heapq.heappush(self._wake_times, (call.wake_at, next(self._tie_breaks), call))
+            self._set_timer(at - self._now())
+
     def requests_answered(self, added: Sequence[entry.Entry]) -> None:
         """The driver has added these entries, in answer to requests from outside."""
         for limits in [one for one in added if isinstance(one, entry.LimitsSet)]:
@@ -660,7 +685,7 @@ class Scheduler:
         elif call.wait:
             if self._admit(call, costs=False):
                 self._advance_wait(call)
-        elif self._admit(call, costs=True):
+        elif self._admit(call, costs=True) and (not call.definition.limits or self._seat(call)):
             self._begin_attempt(call, self._begin_step)
 
     def _move(self, call: Invocation, state: State) -> None:
@@ -683,6 +708,8 @@ class Scheduler:
 
     def _pause(self, call: Invocation, state: State) -> None:
         """Puts a call in a passive state, unless it would hold up the loop that must free it."""
+        if call.needs and call.is_admitted and (state is not BLOCKED or not self._is_brief_block()):
+            self._leave_place(call)
         self._move(call, state)
         if call.wait and (call.wait.signal or call.wait.child):
             self._listeners.setdefault(_topic(call), {})[call] = None
@@ -909,6 +936,72 @@ class Scheduler:
             self._timer_at = due
             self._actions.append(do.SetTimer(seconds))
 
+    # Places under a `Limit`.
+
+    def _seat(self, call: Invocation) -> bool:
+        """Whether the call's limits let an attempt start now. If not, this has moved it."""
+        if call.is_admitted:
+            return True
+        if call.admission and call.admission.due_at > self._now():
+            self._wait_for_place(call, call.admission)
+            return False
+        definition = call.definition
+        try:
+            if call.blocks_loop and call.inside_effect:
+                refuse_to_block_loop(definition)
+            wanted = needs_of(definition.limits, definition.function, call.named)
+        except (BadValue, UsageError) as error:
+            self._fail(call, error)
+            return False
+        needs = sharing(wanted, [*self.run_needs, *call.frame.places_around()])
+        if not needs:
+            return True
+        if definition.workspace and self._files_holder and not call.frame.has_files():
+            self._leave_place(call)  # The call that has the files may need that very place.
+            self._wait_for_files(call, self._files_holder)
+        else:
+            call.needs, call.admission = needs, None
+            self._await_job(call, do.AskForPlace(call, needs), self._advance)
+        return False
+
+    def _wait_for_place(self, call: Invocation, refusal: Admission) -> None:
+        assert refusal.held_by
+        held = call.stored and call.stored.held
+        if held and held.limit == refusal.held_by:
+            self._wait_until(call, None if refusal.due_at == math.inf else refusal.due_at)
+        else:
+            self._commit(call, entry.Held(limit=refusal.held_by), self._advance)
+
+    def _leave_place(self, call: Invocation) -> None:
+        if call.needs:
+            self._actions.append(do.LeavePlace(call, call.admission))
+            call.needs, call.admission = (), None
+
+    def _is_brief_block(self) -> bool:
+        """Whether blocked calls only wait for budgets to be read, or for a cancel to be given."""
+        return not (self.ending or self._calls[DIVERGED])
+
+    def _free_stalled_places(self) -> None:
+        """A run cannot leave while an effect waits for a place, which its other calls may have.
+
+        A body that cannot move gives that place up. The run then ends, and asks again on replay.
+        """
+        wanted = {need[:2] for call in self._calls[DELAYED] for need in call.needs}
+        for call in [call for call in self._calls[RUNNING] if call.needs] if wanted else ():
+            in_the_way = any(need[:2] in wanted for need in call.needs)
+            if in_the_way and self._is_stalled(call):
+                self._end(entry.Queued())
+                self._leave_place(call)
+
+    def _is_stalled(self, call: Invocation) -> bool:
+        """Whether the call only waits, for something that no other call of the run will bring."""
+        if call.state is RUNNING:
+            inner = call.body.calls if call.body else ()
+            return bool(inner) and all(map(self._is_stalled, inner))
+        if call.state is BLOCKED:
+            return not self._is_brief_block()
+        return call.state in (WAITING, STUCK, DIVERGED) and not call.inside_effect
+
     # Attempts, and the workspace's turn.
 
     def _begin_attempt(self, call: Invocation, then: Step) -> None:
@@ -930,9 +1023,12 @@ class Scheduler:
             self._files_holder, call.has_files = call, True
             self._await_job(call, do.OpenFiles(call), then)
         else:
-            if call.blocks_loop and holder.needs(call.loop):
-                self._make_way_for(call)
-            self._pause(call, QUEUED)
+            self._wait_for_files(call, holder)
+
+    def _wait_for_files(self, call: Invocation, holder: Invocation) -> None:
+        if call.blocks_loop and holder.needs_loop(call.loop):
+            self._make_way_for(call)
+        self._pause(call, QUEUED)
 
     def _make_way_for(self, call: Invocation) -> None:
         """A `def` call on the event loop cannot wait for a call that needs that loop."""
@@ -974,6 +1070,8 @@ class Scheduler:
     def _after_body(self, call: Invocation) -> None:
         outcome = call.outcome
         assert outcome
+        if call.needs:
+            self._leave_place(call)
         if call.stored and call.stored.children:
             self._recheck |= self.unreplayed.remove(call.stored)
         if outcome.how == "unwound" or call.abandoned or self.unwinding:
@@ -1052,6 +1150,8 @@ class Scheduler:
         name, verdict = call.definition.name, resolution.verdict
         if verdict == "fail":
             self._fail(call, NotDone(f"{name} was resolved as failed."))
+        elif verdict == "deadlock":
+            self._fail(call, UsageError(resolution.message or ""))
         elif verdict == "interrupt":
             self._fail(call, Interrupted(f"{name} was interrupted when its run was cancelled."))
         elif verdict == "done" and resolution.value:
@@ -1112,7 +1212,7 @@ class Scheduler:
             self._commit(call, self._set_status(call, reopened, "unstored"), self._advance)
 
     def _send(self, call: Invocation) -> None:
-        if self._admit(call, costs=True):
+        if self._admit(call, costs=True) and (not call.definition.limits or self._seat(call)):
             call.reconciling, call.failed_attempt, call.reconcile_tries = False, None, 0
             self._begin_attempt(call, self._commit_intent)
 
@@ -1397,6 +1497,8 @@ class Scheduler:
         self._record(call, self._set_status(call, failed, status))
 
     def _record(self, call: Invocation, record: entry.Record, attachments: Any = None) -> None:
+        if call.needs:
+            self._leave_place(call)
         self._commit(call, record, self._after_record, attachments)
         call.record, call.replayed = record, False
         if not call.blocking:  # Its place is kept while it is on its way to the store.
@@ -1534,6 +1636,8 @@ class Scheduler:
             return self._close_files(call, self._abandon)
         if not self.unwinding:
             self._save_spending([call])
+        if call.is_admitted:  # One that is in line keeps its turn, for the next execution.
+            self._leave_place(call)
         self._unannounced.pop(call, None)
         self._withdraw_record(call)
         return self._deliver(call)
@@ -1784,12 +1888,18 @@ class Scheduler:
         if self._has_stayed:
             return []
         live = {call.stored for call in self.live_calls()}
-        return [call.number for call in self.history.open_calls() if call.wait and call not in live]
+        held = {call.stored for call in self._calls[WAITING] if call.needs}
+        return [
+            call.number
+            for call in self.history.open_calls()
+            if call.wait and call not in live and held.isdisjoint(call.ancestors())
+        ]
 
     def _suspend(self, waiting: entry.Waiting) -> None:
         calls = len(self.history.calls)
         # Services would go on writing, with no checkpoint to come.
         may_stay = self._may_stay and not self.history.services
+        may_stay &= not any(call.needs for call in self._calls[RUNNING])  # That frees their places.
         if calls < STAY_MIN_CALLS or not may_stay or self.approvals.missed():
             return self._end(waiting)
         self._save_spending([*self._calls[RUNNING]])

@@ -17,13 +17,14 @@ from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.reports import summary
 from outlast.runtime.service.executions import is_draining
+from outlast.runtime.service.limits import limit_states
 from outlast.runtime.service.run_service import RunService
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep import rm
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.export import export
 from outlast.runtime.upkeep.progress import Progress, run_with_progress
-from outlast.state.task_state import RunSummary
+from outlast.state.task_state import LimitState, RunSummary
 from outlast.store.rows import Filter
 
 if TYPE_CHECKING:
@@ -113,6 +114,10 @@ class Service(Client):
     async def count_needing_attention(self) -> int:
         """How many runs need a person, or have failed."""
         return await to_thread(self._store.count_needing_attention)
+
+    async def limits(self, waiters: int) -> list[LimitState]:
+        """The limits that are declared or in use, each with so many of its first waiters."""
+        return await to_thread(limit_states, self._store, waiters)
 
     async def count_needing_person(self) -> int:
         """How many runs are parked, or are waiting for a person's answer."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
+from outlast.runtime.concurrency.outages import once_back
 from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
@@ -124,7 +125,9 @@ class Dispatcher:
 
     async def wait_for_change(self, root: RunRow) -> None:
         """Waits until the family's root run may be due or at rest, or `has_work` may differ."""
-        store = self._store
+        store, wake_at = self._store, root.wake_at or math.inf
+        if root.limited:
+            wake_at = min(wake_at, await once_back(partial(store.places.called_at, root)))
 
         def has_changed() -> bool:
             # The caller read the store after the previous state was taken, so nothing is missed.
@@ -132,7 +135,7 @@ class Dispatcher:
             self._family_state = (
                 (store.database.change_count(), store.background.failure.done()),
                 (root.token, store.is_claimable(root), store.liveness.gone()),
-                (root.wake_at, store.now() >= (root.wake_at or math.inf)),
+                (wake_at, store.now() >= wake_at),
                 self._served_count,
             )
             return self._family_state != before
@@ -222,6 +225,8 @@ class Dispatcher:
     def _candidates(self) -> list[Due]:
         """Abandoned runs come first, or a long queue would keep them waiting."""
         offer, gone, now = self._offer, self._store.liveness.gone(), time.monotonic()
+        if offer.tasks != self._searched_for.tasks and offer.family is None:
+            self._store.places.call_first_waiters(offer.tasks, None)
         if gone != self._gone or offer != self._searched_for or self._abandoned:
             self._abandoned = self._queue.abandoned(offer, gone)
             self._gone, self._searched_for = gone, offer

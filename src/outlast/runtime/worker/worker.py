@@ -22,6 +22,7 @@ from outlast.runtime.requests.answering import answer_inbox
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker.heartbeat import Heartbeat
 from outlast.runtime.worker.isolation import Isolation
+from outlast.runtime.worker.lines import Lines
 from outlast.runtime.worker.refusals import save_and_park
 from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError, is_transient
@@ -47,6 +48,8 @@ class Worker:
         self.heartbeat = Heartbeat(store, self.id, settings.lease, self._executions_to_renew)
         self._new_requests = ChangePoller(store.database)
         self._new_workers, self._discovered_at = ChangePoller(store.database), -math.inf
+        self.lines = Lines(store, self.id)
+        store.places.on_change = self._look_at_lines
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
         self._closed = False
@@ -117,7 +120,7 @@ class Worker:
     ) -> Execution | None:
         """Answers the run's requests and then, if it is due, executes it until it stops."""
         async with self.holding(id, get_args(Status)) as journal:
-            if journal is None or self.draining or not _is_due(journal):
+            if journal is None or self.draining or not await _has_reason_to_run(journal):
                 return None
             task = registry.task_for(journal.history) or await to_thread(
                 registry.make, journal.history
@@ -126,6 +129,9 @@ class Worker:
             if task is None or not self.isolation.is_known(journal.lease.run.isolation):
                 return None
             execution = Execution(journal, task, self.settings, registry, self.probe, slots)
+            if not await execution.admissions.admit_run(task):
+                return None
+            execution.scheduler.run_needs = execution.admissions.run_needs
             await self._execute(execution)
             return execution
 
@@ -142,6 +148,11 @@ class Worker:
         """Has the worker's thread read its runs' requests now, and not at its next tick."""
         self._new_requests.reset()
         self._wakeup.set()
+
+    def _look_at_lines(self) -> None:
+        if self.lines.has_calls_in_line:
+            self.lines.look_now()
+            self._wakeup.set()
 
     def unwatch(self, poll: Callable[[], None]) -> None:
         self._polls = tuple(other for other in self._polls if other != poll)
@@ -167,6 +178,7 @@ class Worker:
             self._wakeup.set()
             self._thread.join()
             self.heartbeat.stop()
+            self.store.places.report_starts()
             with suppress(StoreError):
                 await result_of(self.store.retire(self.id))
 
@@ -212,6 +224,9 @@ class Worker:
             poll()
         if self._claims and self._new_requests.changed():
             self._pass_on_requests(executions)
+        self.store.places.report_starts()
+        if self._claims or self._polls:
+            self.lines.tick(executions)
 
     def _discover_workers(self) -> None:
         if time.monotonic() - self._discovered_at > DISCOVER_S and self._new_workers.changed():
@@ -229,6 +244,18 @@ class Worker:
 
 def _if_lasting(error: Exception) -> StoreError | None:
     return error if isinstance(error, StoreError) and not is_transient(error) else None
+
+
+async def _has_reason_to_run(journal: Journal) -> bool:
+    """Whether the run is due, or one of its calls has been called from a limit's line."""
+    store, run = journal.store, journal.lease.run
+    if _is_due(journal):
+        return True
+    if journal.history.status != "waiting":
+        return False
+    if not run.limited:  # An imported run's held calls have yet to join this store's lines.
+        return journal.history.has_held_call()
+    return await to_thread(store.places.called_at, run) <= store.now()
 
 
 def _is_due(journal: Journal) -> bool:

@@ -52,6 +52,12 @@ SELECT current_setting('fsync'), current_setting('server_encoding')
 -- name: in_workers
 = ANY(CAST(:workers AS TEXT[]))
 
+-- name: not_in_tickets
+<> ALL(CAST(:tickets AS TEXT[]))
+
+-- name: known_tasks
+(SELECT unnest(CAST(:tasks AS TEXT[])) COLLATE "C" AS task)
+
 -- name: not_deferred
 <> ALL(CAST(:deferred AS BIGINT[]))
 
@@ -106,6 +112,9 @@ SELECT pg_advisory_xact_lock(1869968492, 3)
 -- name: lock_declarations
 SELECT pg_advisory_xact_lock(1869968492, 7)
 
+-- name: lock_places
+SELECT pg_advisory_xact_lock(1869968492, 16)
+
 -- name: lock_inbox
 SELECT pg_advisory_xact_lock(1869968493, CAST(mod(:run, 2147483648) AS INTEGER))
 
@@ -149,17 +158,22 @@ WHERE digest = ANY(CAST(:digests AS BYTEA[]))
 ORDER BY pack, start
 
 -- name: due
-SELECT id, crashes, isolation FROM unnest(CAST(:tasks AS TEXT[])) AS known, LATERAL (
-    SELECT id, crashes, isolation, wake_at FROM runs
-    WHERE task = known AND wake_at <= :now AND worker IS NULL AND isolation <= :isolation
+{priorities}
+SELECT due.* FROM levels, LATERAL (
+    SELECT id, crashes, isolation, priority, wake_at FROM runs
+    WHERE task = levels.task AND priority = levels.priority AND wake_at <= :now AND worker IS NULL
+      AND isolation <= :isolation
     ORDER BY wake_at LIMIT :limit
 ) AS due
-ORDER BY wake_at LIMIT :limit
+ORDER BY due.priority DESC, wake_at LIMIT :limit
 
 -- name: next_due
-SELECT min((
-    SELECT min(wake_at) FROM runs WHERE task = known AND wake_at > :after AND worker IS NULL
-)) FROM unnest(CAST(:tasks AS TEXT[])) AS known
+SELECT min(at) FROM (
+    SELECT min((
+        SELECT min(wake_at) FROM runs WHERE task = known AND wake_at > :after AND worker IS NULL
+    )) AS at FROM unnest(CAST(:tasks AS TEXT[])) AS known
+    UNION ALL {next_called}
+) AS times
 
 -- name: forget_fact
 DELETE FROM facts WHERE id = fact_id(:namespace, :key)

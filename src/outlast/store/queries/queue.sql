@@ -1,13 +1,29 @@
+-- name: priorities
+-- The priorities that each task's free runs have, with one step down an index for each.
+WITH RECURSIVE levels (task, priority) AS (
+    SELECT task, (
+        SELECT max(priority) FROM runs
+        WHERE task = known.task AND wake_at IS NOT NULL AND worker IS NULL
+    ) FROM {known_tasks} AS known
+    UNION ALL SELECT task, (
+        SELECT max(priority) FROM runs
+        WHERE task = levels.task AND priority < levels.priority
+          AND wake_at IS NOT NULL AND worker IS NULL
+    ) FROM levels WHERE priority IS NOT NULL
+)
+
 -- name: due_descendants
-SELECT id, crashes, isolation FROM runs
+SELECT id, crashes, isolation, priority, wake_at FROM runs
 WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
   AND wake_at <= :now AND worker IS NULL AND task {in_tasks} AND isolation <= :isolation
-ORDER BY wake_at LIMIT :limit
+ORDER BY priority DESC, wake_at LIMIT :limit
 
 -- name: busy_descendant
 SELECT 1 FROM runs
 WHERE id > :family || '/' AND id < :family || '0' AND parent IS NOT NULL
   AND status IN ('queued', 'running') AND task {in_tasks} AND isolation <= :isolation
+  AND (status = 'running' OR wake_at IS NOT NULL
+       OR EXISTS (SELECT 1 FROM places WHERE run = runs.key AND due_at IS NOT NULL))
 LIMIT 1
 
 -- name: unanswered
@@ -40,15 +56,22 @@ WHERE seen_at + lease >= :now AND isolation >= :isolation
 -- name: is_due
 SELECT 1 FROM runs WHERE key = :run
   AND (wake_at <= :now OR status = 'running'
+       OR EXISTS (SELECT 1 FROM places WHERE run = :run AND due_at <= :now)
        OR EXISTS (SELECT 1 FROM inbox WHERE run = :run AND inbox.key {not_deferred}))
 
 -- name: next_wake
-SELECT min(wake_at) FROM runs WHERE wake_at IS NOT NULL AND worker IS NULL
+SELECT min(at) FROM (
+    SELECT min(wake_at) AS at FROM runs WHERE wake_at IS NOT NULL AND worker IS NULL
+    UNION ALL SELECT min(due_at) FROM places WHERE due_at > 0
+) AS times
 
 -- name: count_due
 -- A run whose worker has gone silent needs another just as a queued one does.
 SELECT task, count(*) FROM (
     SELECT task FROM runs WHERE wake_at <= :now AND worker IS NULL
+    UNION ALL
+    SELECT task FROM runs WHERE key IN (SELECT run FROM places WHERE due_at <= :now)
+      AND worker IS NULL AND NOT coalesce(wake_at <= :now, false)
     UNION ALL
     SELECT task FROM runs LEFT JOIN workers ON workers.id = runs.worker
     WHERE runs.worker IS NOT NULL AND (seen_at IS NULL OR seen_at + lease < :now)

@@ -2,7 +2,8 @@
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at,
-       refusal, runs.labels, isolation
+       refusal, runs.labels, isolation, priority,
+       EXISTS (SELECT 1 FROM places WHERE places.run = runs.key)
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -69,9 +70,9 @@ UPDATE runs SET wake_at = :start_at WHERE key = :run AND wake_at < :start_at
 -- name: add_run
 INSERT INTO runs (
     id, task, parent, status, wake_at, seq, checkpoint, created_at, updated_at, awaited_signals,
-    isolation
+    isolation, priority
 )
-VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now, '', :isolation)
+VALUES (:id, :task, :parent, 'queued', :now, 1, 0, :now, :now, '', :isolation, :priority)
 ON CONFLICT (id) DO NOTHING
 RETURNING key
 

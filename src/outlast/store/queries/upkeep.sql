@@ -90,6 +90,7 @@ DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
 DELETE FROM labels WHERE run = :run;
 DELETE FROM spending WHERE run = :run;
+{leave_all_places};
 DELETE FROM runs WHERE key = :run
 
 -- name: results_of_call

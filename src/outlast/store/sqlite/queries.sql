@@ -6,6 +6,8 @@
 
 -- name: lock_declarations
 
+-- name: lock_places
+
 -- name: lock_inbox
 
 -- name: lock_run
@@ -24,6 +26,12 @@ IN (SELECT value FROM json_each(:labels))
 
 -- name: in_workers
 IN (SELECT value FROM json_each(:workers))
+
+-- name: not_in_tickets
+NOT IN (SELECT value FROM json_each(:tickets))
+
+-- name: known_tasks
+(SELECT value AS task FROM json_each(:tasks))
 
 -- name: not_deferred
 NOT IN (SELECT value FROM json_each(:deferred))
@@ -86,18 +94,24 @@ WHERE digest IN (SELECT unhex(value) FROM json_each(:digests))
 ORDER BY pack, start
 
 -- name: due
--- One short walk of the index for each task, so runs that wait or that nobody knows cost nothing.
-SELECT runs.id, crashes, isolation FROM json_each(:tasks) AS known JOIN runs ON runs.key IN (
-    SELECT key FROM runs
-    WHERE task = known.value AND wake_at <= :now AND worker IS NULL AND isolation <= :isolation
+-- One short walk of the index for each task and priority, so runs that wait or that nobody knows
+-- cost nothing.
+{priorities}
+SELECT runs.id, crashes, isolation, runs.priority, wake_at FROM levels JOIN runs ON runs.key IN (
+    SELECT key FROM runs INDEXED BY runs_by_priority
+    WHERE task = levels.task AND priority = levels.priority AND wake_at <= :now AND worker IS NULL
+      AND isolation <= :isolation
     ORDER BY wake_at LIMIT :limit
 )
-ORDER BY wake_at LIMIT :limit
+ORDER BY runs.priority DESC, wake_at LIMIT :limit
 
 -- name: next_due
-SELECT min((
-    SELECT min(wake_at) FROM runs WHERE task = known.value AND wake_at > :after AND worker IS NULL
-)) FROM json_each(:tasks) AS known
+SELECT min(at) FROM (
+    SELECT min((
+        SELECT min(wake_at) FROM runs WHERE task = known.value AND wake_at > :after AND worker IS NULL
+    )) AS at FROM json_each(:tasks) AS known
+    UNION ALL {next_called}
+) AS times
 
 -- name: forget_fact
 DELETE FROM facts_text WHERE rowid IN (SELECT id FROM facts WHERE namespace = :namespace AND key = :key);

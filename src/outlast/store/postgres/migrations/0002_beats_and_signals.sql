@@ -232,3 +232,62 @@ CREATE TABLE events (
 );
 
 CREATE TRIGGER event_raised AFTER INSERT ON events FOR EACH ROW EXECUTE FUNCTION wake_workers();
+ALTER TABLE runs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_by_priority ON runs (task, priority, wake_at)
+WHERE wake_at IS NOT NULL AND worker IS NULL;
+
+CREATE TABLE places (
+    id BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    run BIGINT NOT NULL,
+    call TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    key TEXT COLLATE "C" NOT NULL,
+    state TEXT NOT NULL,
+    ticket TEXT COLLATE "C" NOT NULL,
+    priority BIGINT NOT NULL,
+    since DOUBLE PRECISION NOT NULL,
+    due_at DOUBLE PRECISION,
+    is_child BOOLEAN NOT NULL,
+    concurrency INTEGER,
+    rate INTEGER,
+    per DOUBLE PRECISION NOT NULL
+);
+
+CREATE INDEX places_by_run ON places (run, call);
+CREATE INDEX places_held ON places (name, key) WHERE state = 'holds';
+CREATE INDEX places_held_by_calls ON places (run) WHERE state = 'holds' AND call <> '';
+CREATE INDEX places_in_line ON places (name, key, priority DESC, since, run) WHERE state <> 'holds';
+CREATE INDEX places_called ON places (priority DESC, since, run) WHERE due_at IS NOT NULL;
+CREATE INDEX places_by_due_at ON places (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX places_of_children ON places (name, key) WHERE state = 'waits' AND is_child;
+
+CREATE FUNCTION call_next_in_line() RETURNS TRIGGER LANGUAGE plpgsql
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_sort = off AS $$
+BEGIN
+    UPDATE places SET due_at = 0 WHERE id = (
+        SELECT id FROM places
+        WHERE name = OLD.name AND key = OLD.key AND state <> 'holds'
+          AND state = 'waits' AND due_at IS NULL
+        ORDER BY priority DESC, since, run LIMIT 1
+    );
+    RETURN NULL;
+END
+$$;
+
+CREATE TRIGGER place_left AFTER DELETE ON places FOR EACH ROW
+WHEN (OLD.state <> 'waits' OR OLD.due_at IS NOT NULL) EXECUTE FUNCTION call_next_in_line();
+
+CREATE TRIGGER waiter_called AFTER UPDATE OF due_at ON places FOR EACH ROW
+WHEN (NEW.due_at IS NOT NULL) EXECUTE FUNCTION wake_workers();
+
+CREATE TABLE starts (
+    ticket TEXT COLLATE "C" NOT NULL,
+    name TEXT COLLATE "C" NOT NULL,
+    key TEXT COLLATE "C" NOT NULL,
+    per DOUBLE PRECISION NOT NULL,
+    until DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (ticket, name)
+);
+
+CREATE INDEX starts_by_allowance ON starts (name, key, until);
+CREATE INDEX starts_by_expiry ON starts (until);

@@ -125,3 +125,56 @@ CREATE TABLE events (
     handler TEXT NOT NULL,
     data TEXT NOT NULL
 ) STRICT;
+ALTER TABLE runs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_by_priority ON runs (task, priority, wake_at)
+WHERE wake_at IS NOT NULL AND worker IS NULL;
+
+-- Who holds a place under a limit, and who waits for one. See `store/places.py`.
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL,
+    call TEXT NOT NULL,  -- the call's address, or '' for the run itself
+    name TEXT NOT NULL,
+    key TEXT NOT NULL,
+    state TEXT NOT NULL,
+    ticket TEXT NOT NULL,
+    priority INTEGER NOT NULL,
+    since REAL NOT NULL,
+    due_at REAL,  -- when it is to ask again: 0 for at once, and NULL until it is called
+    is_child INTEGER NOT NULL,
+    concurrency INTEGER,  -- the limit's numbers, when it last asked
+    rate INTEGER,
+    per REAL NOT NULL
+) STRICT;
+
+CREATE INDEX places_by_run ON places (run, call);
+CREATE INDEX places_held ON places (name, key) WHERE state = 'holds';
+CREATE INDEX places_held_by_calls ON places (run) WHERE state = 'holds' AND call <> '';
+CREATE INDEX places_in_line ON places (name, key, priority DESC, since, run) WHERE state <> 'holds';
+CREATE INDEX places_called ON places (priority DESC, since, run) WHERE due_at IS NOT NULL;
+CREATE INDEX places_by_due_at ON places (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX places_of_children ON places (name, key) WHERE state = 'waits' AND is_child;
+
+-- Whatever removes a holder, or a waiter whose turn it was, calls the next in line.
+CREATE TRIGGER place_left AFTER DELETE ON places
+WHEN old.state <> 'waits' OR old.due_at IS NOT NULL BEGIN
+    UPDATE places SET due_at = 0 WHERE id = (
+        SELECT id FROM places INDEXED BY places_in_line
+        WHERE name = old.name AND key = old.key AND state <> 'holds'
+          AND state || '' = 'waits' AND due_at IS NULL
+        ORDER BY priority DESC, since, run LIMIT 1
+    );
+END;
+
+-- The starts that a rate counts, each `until` it leaves the window.
+CREATE TABLE starts (
+    ticket TEXT NOT NULL,
+    name TEXT NOT NULL,
+    key TEXT NOT NULL,
+    per REAL NOT NULL,
+    until REAL NOT NULL,
+    PRIMARY KEY (ticket, name)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX starts_by_allowance ON starts (name, key, until);
+CREATE INDEX starts_by_expiry ON starts (until);

@@ -1,0 +1,6 @@
+import outlast
+
+
+@outlast.task
+async def empty(number: int) -> int:
+    return number
