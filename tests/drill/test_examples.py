@@ -5,8 +5,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from examples import gateway, monitor, research
+from examples import monitor, research
 from tests.examples.drilling import drill_strictly, every_scenario
+from tests.examples.support_agent import declare, gateway
 
 pytestmark = pytest.mark.long
 
@@ -43,8 +44,17 @@ def test_the_monitor_through_one_incident(scenarios, api):
 
 @every_scenario
 def test_a_thread_of_the_gateway_until_it_is_closed(scenarios):
-    signals = [("message", text) for text in ("tidy up", gateway.CLOSE)]
-    drill_strictly(gateway.thread([], steps=2), scenarios, seed=1, signals=signals)
+    declare()
+    texts = enumerate(["Hello", gateway.CLOSE])
+    signals = [("message", {"id": f"m{n}", "text": text}) for n, text in texts]
+    drill_strictly(gateway.thread("c1", []), scenarios, seed=1, signals=signals)
+
+
+@every_scenario
+def test_a_refund_of_the_gateway(scenarios):
+    declare()
+    report = drill_strictly(gateway.refund("c1", "Broken"), scenarios, seed=1, world=gateway.world)
+    assert report.trials[0].effects_checked == ["pay"]
 
 
 @every_scenario

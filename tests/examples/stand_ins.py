@@ -3,16 +3,8 @@
 import asyncio
 import os
 
-from examples import gateway, monitor, research
+from examples import monitor, research
 from tests.support.outside import here, reach_async
-
-
-def serve_the_gateway():
-    async def tool(request, number):
-        await reach_async(f"{request} {number}")
-
-    gateway.tool = tool
-    asyncio.run(gateway.main(port=0))
 
 
 def watch_the_pager(clock):

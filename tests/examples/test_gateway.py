@@ -1,85 +1,102 @@
+import json
 import re
-import socket
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from datetime import timedelta
 
-from tests.examples.stand_ins import serve_the_gateway
+import httpx
+import pytest
+
+from outlast.testing import ScratchClient
+from tests.examples.support_agent import declare, gateway, serve
 from tests.support.worker import PATIENCE_S
+
+THREAD = "/customers/c1/threads/t1"
 
 
 @contextmanager
-def open_thread(gateway, name):
+def visit(server):
     def listening():
-        return re.search(r"Listening on port (\d+)\n", gateway.stderr)
+        return re.search(r"Listening on port (\d+)\n", server.stderr)
 
-    gateway.wait_until(listening, "it listened")
-    with (
-        socket.create_connection(("127.0.0.1", int(listening()[1])), PATIENCE_S) as connection,
-        connection.makefile("rw") as user,
-    ):
-        say(user, name)
-        assert user.read(len("Thread: ")) == "Thread: "
-        yield user
+    server.wait_until(listening, "it listened")
+    url = f"http://127.0.0.1:{listening()[1]}"
+    with httpx.Client(base_url=url, timeout=PATIENCE_S, trust_env=False) as http:
+        yield http
 
 
-def say(user, text):
-    print(text, file=user, flush=True)
+def say(http, id, text):
+    reply = http.post(THREAD, json={"id": id, "text": text}).raise_for_status()
+    return [json.loads(line) for line in reply.iter_lines()]
 
 
-def read_until(user, text):
-    lines = []
-    while not lines or text not in lines[-1]:
-        line = user.readline()
-        assert line, f"The gateway hung up after {lines}."
-        lines += [line.strip()] if line.strip() else []
-    return lines
+def outbox(world):
+    path = world.directory / "outbox.txt"
+    lines = path.read_text().splitlines() if path.exists() else []
+    return [json.loads(line.split(" ", 1)[1]) for line in lines]
 
 
-def steps(first, last):
-    return [f"[step {number} of 90]" for number in range(first, last + 1)]
+@pytest.fixture
+def scratch():
+    declare()
+    with ScratchClient() as client:
+        client.mock(gateway.answer, lambda messages, recalled: "Noted.")
+        yield client
 
 
-def test_after_a_kill_the_user_is_told_and_the_work_goes_on_from_its_step(world):
-    first = world.process(serve_the_gateway, hold_at="tidy up 43")
-    with open_thread(first, "ann") as ann:
-        say(ann, "tidy up")
-        assert read_until(ann, "step 43") == steps(1, 43)
-        first.wait_at("tidy up 43").kill()
+@pytest.mark.stores
+def test_a_repeated_message_gets_the_one_reply_that_a_kill_cut_short(world):
+    first = world.process(serve, hold_at="token recalled:")
+    with visit(first) as http, suppress(httpx.HTTPError):
+        with http.stream("POST", THREAD, json={"id": "m1", "text": "Hello"}) as reply:
+            assert json.loads(next(reply.iter_lines())) == {"token": "Noted, "}
+            first.wait_at("token recalled:").kill()
 
-    second = world.process(serve_the_gateway)
-    second.wait_at("tidy up 43")  # It does not wait for the user to come back.
-    with open_thread(second, "ann") as ann:
-        assert read_until(ann, "Finished") == [
-            *steps(1, 43),
-            "[The work has resumed after a restart (crash).]",
-            *steps(44, 90),
-            "Finished with message 1: tidy up",
-        ]
+    with visit(world.process(serve, lease=1)) as http:
+        lines = say(http, "m1", "Hello")
+        tokens = [line["token"] for line in lines[lines.index({"void": True}) + 1 : -1]]
+        assert "".join(tokens) == lines[-1]["reply"] == "Noted, with 0 recalled: Hello "
 
-    assert [p for p in second.points if "tidy" in p] == [f"tidy up {n}" for n in range(43, 91)]
-    tokens = [line.value for line in world.client.log("thread-ann") if line.name == "token"]
-    assert tokens == ["Finished ", "with ", "message ", "1: ", "tidy ", "up "]
+        assert say(http, "m2", "Hello again")[-1] == {
+            "reply": "Noted, with 1 recalled: Hello again "
+        }
+        assert say(http, "m3", gateway.CLOSE) == [{"status": "done"}]
 
 
-def test_each_thread_keeps_its_own_conversation_and_waking_is_not_a_restart(world):
-    gateway = world.process(serve_the_gateway)
-    with open_thread(gateway, "ann") as ann, open_thread(gateway, "bob") as bob:
-        say(ann, "one")
-        assert read_until(ann, "Finished")[-1] == "Finished with message 1: one"
-        gateway.wait_until(lambda: len(world.client.list("waiting")) == 2, "both were idle")
+def test_a_refund_is_decided_by_a_named_person_and_paid_once_through_a_kill(world):
+    first = world.process(serve, kill_at="Paid")
+    with visit(first) as http:
+        say(http, "m1", "A refund, please")
+        first.wait_until(lambda: http.get("/team/questions").json(), "it asked")
+        first.wait_until(lambda: outbox(world), "it told the team")
+        [question] = http.get("/team/questions").json()
+        answer = {"run": question["run"], "call": question["call"], "by": "night shift"}
+        assert "whole number" in http.post("/team/answers", json=answer | {"amount": "x"}).text
+        with suppress(httpx.HTTPError):
+            http.post("/team/answers", json=answer | {"amount": 20})
+    first.exit_code()
 
-        say(ann, "two")
-        say(bob, "three")
+    with visit(world.process(serve)) as http:
+        refund = world.client.get("c1:t1/refund-m1")
+        assert refund.result() == 20
+        assert [run["task"] for run in http.get("/customers/c1/runs").json()] == ["thread", "refund"]
+        assert http.get("/customers/c2/runs").json() == []
 
-        assert read_until(ann, "Finished") == [*steps(1, 90), "Finished with message 2: two"]
-        assert read_until(bob, "Finished") == [*steps(1, 90), "Finished with message 1: three"]
+    page, payment = outbox(world)
+    assert ("How much shall we refund c1?" in page, payment) == (True, "Paid 20 to c1")
+    [decision] = [line.value for line in refund.log() if line.name == "call.resolved"]
+    assert decision["by"] == "night shift"
 
 
-def test_a_closed_thread_ends_its_run_and_hangs_up(world):
-    gateway = world.process(serve_the_gateway)
-    with open_thread(gateway, "ann") as ann:
-        say(ann, "/close")
-        assert ann.read() == "[The thread is closed.]\n"
-    with open_thread(gateway, "ann") as ann:
-        assert ann.read() == "[The thread is closed.]\n"
+def test_one_customers_refunds_take_turns_and_one_that_nobody_answers_is_reported(scratch):
+    told = []
+    scratch.mock(gateway.tell_team, told.append)
+    scratch.mock(gateway.count_open_refunds, lambda: 0)
+    first, second, other = (scratch.start(gateway.refund(c, "Broken")) for c in ("a", "a", "b"))
+    scratch.run_until_idle()
+    assert [bool(run.state().pending) for run in (first, second, other)] == [True, False, True]
 
-    assert [run.status for run in world.client.list()] == ["done"]
+    scratch.advance(timedelta(days=3))
+
+    assert [run.state().status for run in (first, second)] == ["failed", "waiting"]
+    assert sum(text.startswith(f"{first.id} is failed") for text in told) == 1
+    assert sum(text.startswith("Refunds that wait") for text in told) == 3
