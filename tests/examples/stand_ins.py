@@ -1,6 +1,5 @@
 """Run in a worker, these put points for kills into the examples' stand-ins."""
 
-import asyncio
 import os
 
 from examples import monitor, research

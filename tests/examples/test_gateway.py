@@ -78,7 +78,10 @@ def test_a_refund_is_decided_by_a_named_person_and_paid_once_through_a_kill(worl
     with visit(world.process(serve)) as http:
         refund = world.client.get("c1:t1/refund-m1")
         assert refund.result() == 20
-        assert [run["task"] for run in http.get("/customers/c1/runs").json()] == ["thread", "refund"]
+        assert [run["task"] for run in http.get("/customers/c1/runs").json()] == [
+            "thread",
+            "refund",
+        ]
         assert http.get("/customers/c2/runs").json() == []
 
     page, payment = outbox(world)

@@ -64,6 +64,8 @@ def only_as_in(then, now):
 def test_runs_open_and_resume(name, kind, stage):
     subject = SUBJECTS[name]
     then = json.loads(Path("postgres.json" if kind == "postgres" else "sqlite.json").read_text())
+    if name == "statuses":  # 0.1.0 had a task's question only among its events.
+        then["agent"]["pending"][0]["question"] = "Anything else?"
     assert only_as_in(then, stage.states()) == then
     lengths = {id: [*stage.client.log(id)][-1].seq for id in then}
 
