@@ -46,10 +46,10 @@ def scratch():
 @pytest.mark.stores
 def test_a_repeated_message_gets_the_one_reply_that_a_kill_cut_short(world):
     first = world.process(serve, hold_at="token recalled:")
-    with visit(first) as http, suppress(httpx.HTTPError):
-        with http.stream("POST", THREAD, json={"id": "m1", "text": "Hello"}) as reply:
-            assert json.loads(next(reply.iter_lines())) == {"token": "Noted, "}
-            first.wait_at("token recalled:").kill()
+    message = {"id": "m1", "text": "Hello"}
+    with visit(first) as http, http.stream("POST", THREAD, json=message) as reply:
+        assert json.loads(next(reply.iter_lines())) == {"token": "Noted, "}
+        first.wait_at("token recalled:").kill()
 
     with visit(world.process(serve, lease=1)) as http:
         lines = say(http, "m1", "Hello")
