@@ -93,7 +93,9 @@ class Person:
         if self._simulation.has_stale_workers(run):
             return self.notice(run)
         effects = map(report.effect, report.history.ledger.entries.values())
-        effect = next(effect for effect in effects if effect.call == call)
+        effect = next(
+            effect for effect in effects if effect.call == call and effect.status != "not_done"
+        )
         receipt = self._model.receipt(run.id, effect.key)
         verdict = "done" if receipt else self._random.choice(("retry", "retry", "fail"))
         arguments = {"call": call, "verdict": verdict, "seen": report.history.mark(call)}

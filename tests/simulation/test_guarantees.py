@@ -37,3 +37,14 @@ def test_a_failure_gives_the_command_that_repeats_it(monkeypatch):
 
     with pytest.raises(ScenarioFailed, match=r"python -m tests\.simulation --show 7$"):
         simulate(1, [7])
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(1676, id="a rewind brings back a retry that was acted on"),
+        pytest.param(3000, id="a rewind reopens an unsent effect that another branch sent"),
+    ],
+)
+def test_the_guarantees_hold_in_a_rare_scenario(seed):
+    Simulation(seed).run()

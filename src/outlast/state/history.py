@@ -591,7 +591,8 @@ class History:
             case Retrying():
                 call.attempts, call.retry = entry.attempt, entry
             case Doubted():
-                call.asks = True
+                # A rewind can bring back a verdict of `retry` that has been acted on since.
+                call.asks, call.resolution = True, None
             case Reopened():
                 call.resolution = call.wait = None
                 if entry.error:

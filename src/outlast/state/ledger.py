@@ -79,7 +79,8 @@ class Ledger:
             effect = self.every[key] = self.entries[key] = LedgerEntry(key, entry, call)
             self._assign(effect, call)
         elif effect.call is not call and (present or (call.left_behind and not effect.held)):
-            effect.call.key, effect.call.superseded = None, present
+            if effect.call.key in (key, None):  # Unless that call has taken over another since.
+                effect.call.key, effect.call.superseded = None, present
             self._assign(effect, call)
         if entry.effect:
             self._set_status(effect, entry.effect, entry)
@@ -201,6 +202,11 @@ class Ledger:
         ours = (e for e in equal if e.call.epoch == self.epoch or e.call.role == "undo")
         free = [e for e in ours if e.key in self.entries and not e.held and e.status != "undone"]
         return min(free, key=lambda effect: effect.intent.seq, default=None)
+
+    def sent_elsewhere(self, name: str, digest: bytes) -> LedgerEntry | None:
+        """The oldest such effect that a rewind has left behind, and that no call has taken over."""
+        equal = (e for e in self.left_behind() if (e.call.name, e.intent.digest) == (name, digest))
+        return min((e for e in equal if not e.held), key=lambda e: e.intent.seq, default=None)
 
     def doubt_started(self) -> None:
         """Puts every started effect in doubt, since its execution has ended."""

@@ -1180,7 +1180,12 @@ class Scheduler:
 
     def _adopt_ledger_entry(self, call: Invocation) -> None:
         ledger, name = self.history.ledger, call.definition.name
-        if effect := self._ledger_entry(call) or ledger.free(name, digest(call.matched)):
+        effect = self._ledger_entry(call)
+        if effect is None:
+            effect = ledger.free(name, digest(call.matched))
+        elif effect.status == "not_done":  # An equal call may have sent it on another branch.
+            effect = ledger.sent_elsewhere(name, digest(call.matched)) or effect
+        if effect:
             self._write(call, entry.Adopted(key=effect.key))
             self._recheck = True
 
