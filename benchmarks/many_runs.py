@@ -10,7 +10,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from multiprocessing import get_context
@@ -19,6 +19,12 @@ from pathlib import Path
 import outlast
 from benchmarks.measure import report, sample, wait_for
 from benchmarks.tasks import empty
+from outlast.runtime.client.client import open_worker
+from outlast.runtime.declaring.registry import TaskRegistry
+from outlast.runtime.requests.creation import first_entry, input_of, new_run
+from outlast.runtime.settings import Settings
+from outlast.state.entries import Created
+from outlast.store.queue import Offer
 from tests.support.servers import Postgres
 
 OUTLAST = Path(sys.executable).with_name("outlast")
@@ -42,22 +48,39 @@ def workers(store: str, count: int = 1, concurrency: int = AT_ONCE) -> Iterator[
         yield
 
 
-async def busy_key(store: str, queued: int) -> list[float]:
-    """The seconds from queueing a run of a free key until it begins, behind a busy key's runs."""
+async def busy_key(location: str, queued: int) -> list[float]:
+    """The seconds from a search for due runs until a free key's run begins, beside a busy key's.
+
+    The benchmark plays the dispatcher, whose time between two polls would hide the claim's.
+    """
     from benchmarks.tasks.limited import ticket
 
-    async with outlast.connect(store) as client:
+    async with open_worker(Settings.load(location)) as worker:
+        store, client, registry = worker.store, outlast.Client(worker), TaskRegistry([ticket])
+        offer = Offer("benchmark", registry.names)
+
+        async def execute_due_runs() -> None:
+            for run in store.queue.due(offer, 2 * AT_ONCE, store.now()):
+                await worker.advance(run.id, registry)
+
+        def queue_behind(number: int) -> Future[None]:
+            created = first_entry(Created, ticket, input_of(ticket("busy")))
+            run, _ = new_run(store, worker.settings, f"behind {number}", created, {})
+            return store.create(run._replace(needs=ticket._needs(created)))
+
         await client.start(ticket("busy", waits=True))
-        for done in range(0, queued, 200):
-            starts = (client.start(ticket("busy")) for _ in range(min(200, queued - done)))
-            await asyncio.gather(*starts)
-        with workers(store):
-            seconds = []
-            for number in range(25):
-                queued_at = time.time()
-                run = await client.start(ticket(f"free {number}"))
-                seconds.append(await run.result() - queued_at)
-            return seconds[4:]
+        await execute_due_runs()
+        for done in range(0, queued, 100):
+            for creation in [*map(queue_behind, range(done, min(done + 100, queued)))]:
+                creation.result()
+        store.queue.offer(worker.id, worker.settings.lease, offer).result()
+        seconds = []
+        for number in range(45):
+            run = await client.start(ticket(f"free {number}"))
+            searched_at = time.time()
+            await execute_due_runs()
+            seconds.append(await run.result() - searched_at)
+        return seconds[4:]
 
 
 def call_with_room(store: str, count: int) -> dict[str, list[float]]:
@@ -149,7 +172,7 @@ def limits(name: str, new_store: NewStore, options: argparse.Namespace) -> None:
     if "key" in options.only:
         sizes = 100, options.queued
         seconds = {f"{n:,} behind it": asyncio.run(busy_key(new_store(), n)) for n in sizes}
-        report(f"From queueing a run until it begins, beside a busy key, on {name}", seconds)
+        report(f"Claiming a run beside a busy key, on {name}", seconds)
     if "call" in options.only:
         seconds = call_with_room(new_store(), options.steps)
         report(f"One step, by the kind of its limit, on {name}", seconds)
