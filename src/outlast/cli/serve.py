@@ -6,7 +6,7 @@ import secrets
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
@@ -16,10 +16,14 @@ from outlast.cli import output
 from outlast.cli.options import App, text_flag
 from outlast.cli.worker import Concurrency, run_worker
 from outlast.runtime.settings import Settings
+from outlast.server.kept_token import kept_token
 from outlast.server.templates import Templates
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
+    from starlette.types import ASGIApp
+
+    from outlast.runtime.service import Service
     from outlast.runtime.service.endpoints import Endpoints
     from outlast.server.serving import Extension
 
@@ -62,7 +66,12 @@ def serve(
             f"--e2b needs a key and an image. Type: export {TOKEN}=e2b_$(openssl rand -hex 20); "
             "outlast serve --e2b --template base=python:3.12"
         )
-    token = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
+    made = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
+
+    @cache
+    def token() -> str:
+        """Only once the store is open, which has to make its own directory."""
+        return given or kept_token(settings.workdir, made)
 
     @contextmanager
     def serve_http() -> Iterator["Endpoints"]:
@@ -75,20 +84,23 @@ def serve(
 
         os.environ.pop(MADE_TOKEN, None)  # The reloader has its copy, and no step needs one.
         tasks, endpoints = {task.name: task for task in defined_tasks()}, Endpoints()
-        access = Access(token, read_token, host, names or ())
         probes = endpoints.without_worker() if no_worker else endpoints.routes
-        app = partial(make_app, tasks=tasks, templates=templates, access=access, probes=probes)
+
+        def app(service: "Service") -> "ASGIApp":
+            access = Access(token(), read_token, host, names or ())
+            return make_app(service, tasks, templates, access, probes)
+
         with bind(host, port) as listener:
             bound = listener.getsockname()[1]
             url, extension = f"http://{address(_reachable(host), bound)}/", None
             if e2b:
-                extension = _sandbox_service(templates, token, _own_address(host, bound))
+                extension = _sandbox_service(templates, made, _own_address(host, bound))
             with serving(settings, listener, app, extension):
                 if e2b:
                     output.tell(
                         f"For E2B's SDKs: E2B_API_URL={url[:-1]} E2B_SANDBOX_URL={url[:-1]}"
                     )
-                output.tell(_link(url, show, None if given else token))
+                output.tell(_link(url, show, None if given else token()))
                 yield endpoints
 
     run_worker(settings, app, concurrency, serve_http, load_first=True, execute=not no_worker)

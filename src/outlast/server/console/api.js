@@ -3,8 +3,12 @@
 const TOKEN = "outlast.token";
 const PATIENCE_MS = 40_000;
 
+let offered = null;
+
+/** The token replaces the kept one only once the server has taken it, since a link may be stale. */
+export const offerToken = (token) => (offered = token.trim());
+
 export const session = new EventTarget();
-export const setToken = (token) => localStorage.setItem(TOKEN, token.trim());
 export const runPath = (id) => `runs/${encodeURIComponent(id)}`;
 
 export class Refused extends Error {
@@ -19,13 +23,27 @@ export const query = (params = {}) => {
   return given.length ? `?${new URLSearchParams(given)}` : "";
 };
 
+export function signOut() {
+  offered = null;
+  localStorage.removeItem(TOKEN);
+  session.dispatchEvent(new Event("unknown"));
+}
+
 export async function request(path, params, options = {}) {
-  const token = (localStorage.getItem(TOKEN) ?? "").replace(/[^!-~]/g, "");
+  const tried = offered, token = (tried ?? localStorage.getItem(TOKEN) ?? "").replace(/[^!-~]/g, "");
   const headers = { Authorization: `Bearer ${token}`, ...options.headers };
   const reply = await fetch(`v1/${path}${query(params)}`, { ...options, headers }).catch(() => {
     const unsure = options.method ? " Your request may or may not have reached it." : "";
     throw new Refused(0, `The server is not answering.${unsure}`);
   });
+  if (tried !== null && reply.status === 401) {
+    if (offered === tried) offered = null;
+    return request(path, params, options);
+  }
+  if (tried !== null && tried === offered && reply.ok) {
+    localStorage.setItem(TOKEN, token);
+    offered = null;
+  }
   if (reply.status === 401) session.dispatchEvent(new Event("unknown"));
   if (reply.status < 400) return reply;
   const body = await reply.json().catch(() => null);

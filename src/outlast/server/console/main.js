@@ -1,13 +1,16 @@
 // Chooses the page, and looks after what all pages share.
 
-import { get, poll, session, setToken } from "./api.js";
+import { get, offerToken, poll, session, signOut } from "./api.js";
 import { fill, h, icon } from "./dom.js";
 import { inboxPage } from "./inbox.js";
+import { limitsPage } from "./limits.js";
 import { empty, field, number } from "./parts.js";
 import { runPage } from "./run.js";
 import { runsPage } from "./runs.js";
+import { schedulesPage } from "./schedules.js";
 
 const THEME = "outlast.theme";
+const PAGES = { "/inbox": ["Inbox", inboxPage], "/schedules": ["Schedules", schedulesPage], "/limits": ["Limits", limitsPage] };
 const byId = (id) => document.getElementById(id);
 let current = null;
 
@@ -15,7 +18,7 @@ function place() {
   const [path, search] = location.hash.slice(1).split("?");
   const params = new URLSearchParams(search);
   if (params.has("token")) {
-    setToken(params.get("token"));
+    offerToken(params.get("token"));
     params.delete("token");
     history.replaceState(null, "", `#${path}${params.size ? `?${params}` : ""}`);
   }
@@ -27,8 +30,10 @@ function open(path, title, make) {
   const leave = new AbortController(), page = make(leave.signal);
   current = { path, leave, page };
   document.title = `${title} · outlast`;
-  byId("to-runs").ariaCurrent = path === "/inbox" ? null : "page";
-  byId("to-inbox").ariaCurrent = path === "/inbox" ? "page" : null;
+  const section = Object.hasOwn(PAGES, path) ? `#${path}` : "#/";
+  for (const link of document.querySelectorAll(".top nav a")) link.ariaCurrent = link.hash === section ? "page" : null;
+  byId("sign-out").hidden = path === null;
+  if (path === null) byId("need").hidden = byId("read-only").hidden = true;
   fill(byId("page"), page.element).focus({ preventScroll: true });
   scrollTo(0, 0);
 }
@@ -38,7 +43,7 @@ function route() {
   if (path !== current?.path) {
     const id = runIn(path);
     if (id) open(path, id, (signal) => runPage(signal, id));
-    else if (path === "/inbox") open(path, "Inbox", inboxPage);
+    else if (Object.hasOwn(PAGES, path)) open(path, ...PAGES[path]);
     else open(path, "Runs", runsPage);
   }
   current.page.visit?.(params);
@@ -57,7 +62,7 @@ function tokenPage() {
   const said = h("p.problem", { role: "alert" });
   async function onsubmit(event) {
     event.preventDefault();
-    setToken(token.value);
+    offerToken(token.value);
     await lookAtServer().catch(() => fill(said, "The server does not take that token."));
   }
   const advice = ["Open the link that ", h("code", "outlast serve"), " printed, or enter its ", h("code", "OUTLAST_TOKEN"), "."];
@@ -87,6 +92,7 @@ function switchTheme() {
 
 document.documentElement.style.colorScheme = localStorage.getItem(THEME) ?? "";
 fill(byId("theme"), icon("theme")).addEventListener("click", switchTheme);
+fill(byId("sign-out"), icon("leave")).addEventListener("click", signOut);
 session.addEventListener("unknown", () => current.path === null || open(null, "Token", tokenPage));
 addEventListener("hashchange", route);
 route();

@@ -4,6 +4,7 @@ import { numeric, query } from "./api.js";
 import { fill, h } from "./dom.js";
 
 export const linkTo = (id, params) => `#/runs/${encodeURIComponent(id)}${query(params)}`;
+export const listOf = (filter) => `#/${query(filter)}`;
 export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 1 ? 3 : 15 });
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const words = (name) => name.replaceAll("_", " ");
@@ -61,6 +62,16 @@ export function block(value) {
 
 export const facts = (pairs) =>
   h("dl.facts", pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]));
+
+/** Links to the pages on either side, as [label, address]. The address keeps the way back in `newer`. */
+export function pageLinks(path, params, next, what) {
+  const before = params.get("before"), trail = params.get("newer")?.split(",") ?? [];
+  const to = (place, newer) => `#${path}${query({ ...Object.fromEntries(params), before: place, newer: newer.filter(Boolean).join() })}`;
+  const links = [before && [`Newer ${what}`, to(trail.at(-1), trail.slice(0, -1))], next && [`Older ${what}`, to(next, [...trail, before])]];
+  return links.filter(Boolean);
+}
+
+export const drawLinks = (links) => h("p.more", links.map(([label, href]) => h("a", { href }, label)));
 
 export const empty = (title, ...advice) => h(".empty", h("strong", title), h("p", advice));
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);

@@ -1,0 +1,35 @@
+// The limits, how full each is, and what waits for it.
+
+import { get, poll } from "./api.js";
+import { h, show, sync } from "./dom.js";
+import { ago, chip, empty, facts, linkTo, number, plural, problem } from "./parts.js";
+
+export function limitsPage(signal) {
+  const cards = h(".cards"), foot = h("");
+  const withAges = (limit) => ({ ...limit, waiters: limit.waiters.map((waiter) => ({ ...waiter, since: ago(waiter.since) })) });
+  async function look() {
+    const limits = await get("limits");
+    sync(cards, limits.map(withAges), (limit) => limit.name, drawLimit);
+    show(foot, !limits.length, () => empty("No limits", "Declare one with ", h("code", "outlast.Limit"), ", and start a worker."));
+  }
+  poll(signal, 1000, look, (error) => error.status && show(foot, { message: error.message }, problem));
+  return { element: h(".narrow", h(".heading", h("h1", "Limits")), cards, foot) };
+}
+
+function drawLimit({ name, concurrency, rate, per, key, holding, starts, waiting, waiters }) {
+  // The counts are over all values of the key, so "3 of 1" would mislead.
+  const each = key.length ? ` for each ${key.join(" and ")}` : "";
+  return h("article.card", { "aria-label": name },
+    h("header", h("h2", name), waiting > 0 && chip("asking", `${number(waiting)} waiting`)),
+    facts([
+      ["At once", concurrency && `${number(holding)} now. It allows ${number(concurrency)}${each}.`],
+      ["Starts", rate && `${number(starts)} in the last ${plural(per, "second")}. It allows ${number(rate)}${each}.`],
+    ]),
+    waiting > 0 && h("ol.plain", { "aria-label": "First in line" }, waiters.map(drawWaiter)),
+    waiting > waiters.length && h("p.muted", `And ${number(waiting - waiters.length)} more.`));
+}
+
+function drawWaiter({ run, task, key, is_call: isCall, priority, since }) {
+  const about = [isCall ? `a call of ${task}` : task, key, priority !== 0 && `priority ${priority}`, `queued ${since}`];
+  return h("li", h("a.mono", { href: linkTo(run) }, run), h("span.muted", about.filter(Boolean).join(" · ")));
+}
