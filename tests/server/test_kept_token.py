@@ -2,7 +2,8 @@ from outlast.server.kept_token import FILE, kept_token
 
 
 def test_it_is_kept_where_only_its_owner_reads_it_until_the_file_is_deleted(tmp_path):
-    assert kept_token(work := tmp_path / "work", "first") == "first"
+    work = tmp_path / "work"
+    assert kept_token(work, "first") == "first"
     assert (kept_token(work, "second"), (work / FILE).stat().st_mode & 0o777) == ("first", 0o600)
     (work / FILE).unlink()
     assert kept_token(work, "third") == "third"

@@ -9,9 +9,9 @@ FILE = "console-token"
 
 
 def kept_token(workdir: Path, token: str) -> str:
-    """The token in `workdir`, where `token` is put if there is none. Only its owner may read the file.
+    """The token in `workdir`, where `token` is put if there is none.
 
-    Where no such file can be kept, this returns `token`.
+    Only its owner may read the file. Where no such file can be kept, this returns `token`.
     """
     path = workdir / FILE
     with suppress(OSError, UnicodeError):
