@@ -5,6 +5,7 @@ A schema cannot hold a type's own validators. The worker applies those when it r
 
 import json
 import re
+from collections.abc import Iterator
 from datetime import date, datetime, time, timedelta
 from functools import cache, lru_cache, partial
 from typing import Any
@@ -20,6 +21,9 @@ Schema = dict[str, Any]
 
 TEXT: Schema = {"type": "string"}
 YES_OR_NO: Schema = {"type": "boolean"}
+
+_CONVERTS = "x-converts"
+"""Marks a part whose type may read data of other shapes than its schema shows."""
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", None: "null"}
 _FORMATS = {"date": date, "date-time": datetime, "time": time, "duration": timedelta, "uuid": UUID}
@@ -42,6 +46,21 @@ class _Lenient(GenerateJsonSchema):
     def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> Schema:
         return {}
 
+    def generate_inner(self, schema: Any) -> Schema:
+        generated = super().generate_inner(schema)
+        return generated | {_CONVERTS: True} if _converts(schema) else generated
+
+
+def _converts(core: Any) -> bool:
+    """Whether a part of pydantic's own schema has a validator in front, or fields with aliases."""
+    match core.get("type"):
+        case "model-fields" | "typed-dict":
+            return any(field.get("validation_alias") for field in core["fields"].values())
+        case "dataclass-args":
+            return any(field.get("validation_alias") for field in core["fields"])
+        case kind:
+            return kind in ("function-before", "function-wrap")
+
 
 @lru_cache(maxsize=1024)
 def schema_of(codec: Codec) -> Schema:
@@ -63,8 +82,11 @@ def schema_of(codec: Codec) -> Schema:
         return {}
 
 
-def misfit(schema: Schema, data: Any) -> str | None:
-    """A sentence on why JSON data does not fit a schema, or None if it does."""
+def misfit(schema: Schema, data: Any, *, exact: bool = True) -> str | None:
+    """A sentence on why JSON data does not fit a schema, or None if it does.
+
+    Unless it is `exact`, it lets through what a worker may be able to convert, such as "40".
+    """
     if not schema or schema == {"type": _SCALARS.get(type(data))}:
         return None
     # Imported here, since that is slow and most processes check nothing.
@@ -74,7 +96,8 @@ def misfit(schema: Schema, data: Any) -> str | None:
     from referencing.exceptions import Unresolvable
 
     # With an empty registry, a `$ref` in a stored schema is never fetched.
-    validator = Draft202012Validator(schema, registry=Registry(), format_checker=_format_checker())
+    cls = Draft202012Validator if exact else _shape_validator()
+    validator = cls(schema, registry=Registry(), format_checker=_format_checker())
     try:
         error = best_match(validator.iter_errors(data))
     except (Unresolvable, re.error):  # pydantic's patterns are not all Python's.
@@ -108,3 +131,33 @@ def _format_checker() -> Any:
     for name, cls in _FORMATS.items():
         checker.checks(name, raises=ValidationError)(partial(reads, cls))
     return checker
+
+
+@cache
+def _shape_validator() -> Any:
+    """Checks only types and required fields. Bounds and choices apply after a conversion."""
+    from jsonschema import Draft202012Validator, validators
+
+    exact = Draft202012Validator.VALIDATORS
+
+    def check(keyword: str, validator: Any, rule: Any, data: Any, part: Schema) -> Iterator[Any]:
+        if not (part.get(_CONVERTS) or (keyword == "type" and _is_convertible(data, part))):
+            yield from exact[keyword](validator, rule, data, part)
+
+    kept = ("$ref", "anyOf", "type", "properties", "required", "items", "prefixItems")
+    checks = {keyword: partial(check, keyword) for keyword in kept}
+    return validators.create({}, checks, type_checker=Draft202012Validator.TYPE_CHECKER)
+
+
+def _is_convertible(data: Any, schema: Schema) -> bool:
+    """Whether pydantic reads the data as this schema's type, though JSON's type is another."""
+    if schema["type"] == "array":
+        return "prefixItems" in schema and isinstance(data, dict)  # A named tuple.
+    scalar = next((cls for cls, name in _SCALARS.items() if name == schema["type"]), None)
+    if scalar is None:
+        return False
+    try:
+        TypeAdapter(_FORMATS.get(schema.get("format", ""), scalar)).validate_python(data)
+    except ValidationError:
+        return False
+    return True

@@ -1,6 +1,11 @@
 import asyncio
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import IntEnum
+from typing import Annotated, NamedTuple
 
 import pytest
+from pydantic import AliasChoices, BaseModel, BeforeValidator, Field
 
 import outlast
 from outlast import UsageError
@@ -47,6 +52,75 @@ def test_a_result_of_the_wrong_type_leaves_an_effect_in_doubt(fleet):
 
     run.resolve(before.pending[0].call, done=7)
     assert run.result() == [1, 7]
+
+
+class Receipt(BaseModel):
+    cents: int = Field(gt=0)
+
+
+class Renamed(BaseModel):
+    cents: int = Field(validation_alias=AliasChoices("amount", "total"))
+
+
+@dataclass
+class Fee:
+    cents: int
+
+
+class Pair(NamedTuple):
+    cents: int
+
+
+class Level(IntEnum):
+    HIGH = 2
+
+
+def in_doubt(here, returns):
+    """Parks a run at an effect that returns this type. Gives its job and the effect's call."""
+
+    @outlast.effect
+    async def pay() -> returns:
+        raise MemoryError
+
+    @outlast.task
+    async def task():
+        return repr(await pay())
+
+    here.run_to_crash(task())
+    return task(), here.run_to_park(task()).pending[0].call
+
+
+@pytest.mark.parametrize(
+    ("returns", "wrong", "given", "read"),
+    [
+        (int, "forty", "40", 40),
+        (bool, "perhaps", "no", False),
+        (float | None, [], "1.5", 1.5),
+        (set[int], ["x"], ["1", 1], {1}),
+        (timedelta, [], 60, timedelta(minutes=1)),
+        (Level, "high", "2", Level.HIGH),
+        (Receipt, {}, {"cents": "40"}, Receipt(cents=40)),
+        (Renamed, 4, {"total": 40}, Renamed(amount=40)),
+        (Fee, {"cents": "forty"}, {"cents": "40"}, Fee(40)),
+        (Pair, 4, {"cents": 40}, Pair(40)),
+        (list[Annotated[int, BeforeValidator(lambda v: str(v).strip("$"))]], 4, ["$40"], [40]),
+    ],
+)
+def test_a_result_that_the_worker_can_convert_is_taken(here, returns, wrong, given, read):
+    job, call = in_doubt(here, returns)
+    if returns is not Renamed:  # Its schema cannot say what it reads.
+        with pytest.raises(UsageError, match="does not fit"):
+            here.do("resolve", call, done=wrong)
+    here.do("resolve", call, done=given)
+    assert here.run(job) == repr(read)
+
+
+@pytest.mark.parametrize("first", ["retry", "fail"])
+def test_a_verdict_that_no_worker_has_acted_on_can_be_corrected(here, first):
+    job, call = in_doubt(here, int)
+    here.do("resolve", call, **{first: True})
+    here.do("resolve", call, done=40)
+    assert here.run(job) == "40"
 
 
 @pytest.mark.parametrize("parent_is", ["done", "waiting", "failed", "paused"])

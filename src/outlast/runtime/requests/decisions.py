@@ -36,10 +36,13 @@ def refusal(run: Report, call: Call, problem: str) -> UsageError:
 
 
 def refuse_if_late(run: Report, call: Call) -> None:
-    """Refuses a decision about an open call that a person, a signal or the clock has settled."""
-    if call.resolution and call.resolution.verdict != "interrupt":
-        raise refusal(run, call, "has been decided already")
+    """Refuses an answer to a question that a person, a signal or the clock has settled.
+
+    A verdict on any other call can be corrected until a worker has carried it out.
+    """
     if (wait := call.wait) and wait.question is not None:
+        if call.resolution and call.resolution.verdict in ("done", "fail"):
+            raise refusal(run, call, "has been decided already")
         if wait.signal and run.history.signals.next(wait.signal):
             raise refusal(run, call, f"has been answered by the signal {wait.signal!r}")
         if (wait.until or math.inf) < run.now:
@@ -49,7 +52,8 @@ def refuse_if_late(run: Report, call: Call) -> None:
 def refuse_if_misfit(run: Report, call: Call, value: bytes | None) -> None:
     """Refuses a result that does not fit the schema that the call's worker recorded."""
     schema = YES_OR_NO if call.wait and call.wait.is_approval else run.history.schema_for(call)
-    if why := misfit(schema or {}, as_json(thaw(value))):
+    # Only `ask` promises its schema. Other calls take whatever their worker can convert.
+    if why := misfit(schema or {}, as_json(thaw(value)), exact=call.name == "ask"):
         id = call_id(call.number)
         raise UsageError(
             f"That does not fit {id} of run {run.id!r}, so nothing has changed. {why} "
