@@ -3,10 +3,11 @@
 import inspect
 import reprlib
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from numbers import Real
 from typing import Any, Literal
 
 from blake3 import blake3
@@ -87,7 +88,25 @@ class Definition:
         if not self.waits:
             _defined[id(self)] = self
 
+    def _check_types(self) -> None:
+        """A wrong type would otherwise show only once the call has failed, or is in doubt."""
+        if not hasattr(self.retry, "attempts"):
+            raise self._bad_option("retry", "a Retry, such as retry=outlast.Retry(attempts=3)")
+        if self.timeout is not None and not isinstance(self.timeout, Real):
+            raise self._bad_option("timeout", "a number of seconds, such as timeout=30")
+        for hook in ("reconcile", "undo"):
+            if (given := getattr(self, hook)) and not callable(given):
+                raise self._bad_option(hook, "a function")
+        if self.match and not isinstance(self.match, Iterable):
+            raise self._bad_option("match", 'the names of parameters, such as match=("order",)')
+
+    def _bad_option(self, option: str, wanted: str) -> TypeError:
+        return TypeError(
+            f"The {option}= of {self.name} is {wanted}, not {getattr(self, option)!r}."
+        )
+
     def _check(self) -> None:
+        self._check_types()
         if self.timeout is not None and not (self.function.is_async or self.function.wraps_async):
             raise TypeError(
                 f"{self.name} has a timeout, but a thread cannot be stopped. Make it `async def`."

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from numbers import Real
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -24,13 +25,17 @@ class Retry:
     on: ExceptionTypes | Callable[[Any], "bool | float | AtLeast | None"] = Exception
 
     def __post_init__(self) -> None:
+        for name, number in as_data(self).items():
+            if not isinstance(number, Real):
+                raise TypeError(
+                    f"Retry's `{name}` is a number, not {number!r}. "
+                    "A good one: outlast.Retry(attempts=3, delay=1)"
+                )
+        _check_on(self.on)
         if self.attempts < 1 or self.delay < 0 or self.backoff < 1 or self.max_delay < 0:
             raise ValueError(
                 "Retry needs attempts and backoff of 1 or more, and delays of 0 or more."
             )
-
-
-ONCE = Retry(attempts=1)
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,22 @@ def wait_after(retry: Retry, attempt: int, error: Exception) -> float | None:
 def _verdict(on: Any, error: Exception) -> Any:
     if isinstance(on, type):
         return isinstance(error, on)
-    members = get_args(on) if get_origin(on) in (Union, UnionType) else on
-    if isinstance(members, Collection) and not isinstance(members, str):
+    if (members := _members(on)) is not None:
         return any(_verdict(member, error) for member in members)
-    if not callable(on):
-        raise TypeError(f"Retry's `on` is exception types or a function, not {on!r}.") from error
     return on(error)
+
+
+def _members(on: Any) -> Collection[Any] | None:
+    members = get_args(on) if get_origin(on) in (Union, UnionType) else on
+    return members if isinstance(members, Collection) and not isinstance(members, str) else None
+
+
+def _check_on(on: Any) -> None:
+    if (members := _members(on)) is not None:
+        for member in members:
+            _check_on(member)
+    elif not callable(on):
+        raise TypeError(f"Retry's `on` is exception types or a function, not {on!r}.")
 
 
 def backoff(retry: Retry, attempt: int) -> float:
@@ -80,3 +95,6 @@ def backoff(retry: Retry, attempt: int) -> float:
 def as_data(retry: Retry) -> dict[str, float]:
     """Return the parts of the rule that the journal records: all but `on`."""
     return {name: getattr(retry, name) for name in ("attempts", "delay", "backoff", "max_delay")}
+
+
+ONCE = Retry(attempts=1)
