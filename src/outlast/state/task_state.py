@@ -160,7 +160,7 @@ class RunSummary(BaseModel, defer_build=True):
     needs_person: bool
     """The run is parked, has an effect in doubt, or waits for an approval or an answer."""
     needs_attention: bool = False
-    """The run needs a person, or has failed."""
+    """The run needs a person, or has a failure that no parent has received."""
     labels: dict[str, str] = {}
     checkpoint: int
     created_at: datetime

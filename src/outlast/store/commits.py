@@ -7,7 +7,13 @@ from outlast.state.entries import Intent, Rewound
 from outlast.state.errors import LeaseLost
 from outlast.state.limits import Limits
 from outlast.store.database import Database, Row, Transaction
-from outlast.store.families import NO_LIMITS, account, limits_by_run, tell_parent
+from outlast.store.families import (
+    NO_LIMITS,
+    account,
+    limits_by_run,
+    note_failures_received,
+    tell_parent,
+)
 from outlast.store.liveness import extend
 from outlast.store.places import leave_places
 from outlast.store.rows import Commit, to_row
@@ -82,6 +88,7 @@ def _write_alongside(transaction: Transaction, commit: Commit, now: float) -> No
     run = commit.lease.run
     for write in commit.attached:
         write.commit(transaction, now)
+    note_failures_received(transaction, run.id, commit.entries)
     if row := commit.status:
         if run.parent:
             tell_parent(transaction, run.id, only_if_parked=row.status not in _PARENT_HEARS_OF)

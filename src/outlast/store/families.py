@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from outlast.state.data import pack
-from outlast.state.entries import CallEntry, Entry, FirstEntry, LimitsSet
+from outlast.state.entries import CallEntry, Entry, Failure, FirstEntry, LimitsSet
 from outlast.state.limits import Deadline, ExhaustedBudget, Limits
 from outlast.store.database import Database, Params, Row, Transaction
 
@@ -56,6 +56,13 @@ def account(transaction: Transaction, entries: Iterable[tuple[int, Entry]]) -> N
                 transaction.write("set_deadline", run=run, deadline=entry.deadline)
     if charges:
         transaction.write_many("charge", charges)
+
+
+def note_failures_received(transaction: Transaction, parent: str, entries: Iterable[Entry]) -> None:
+    """A failure that `result()` has raised is the parent's to handle, or to fail with."""
+    for entry in entries:
+        if isinstance(entry, Failure) and entry.child:
+            transaction.write("note_parent_knows", parent=parent, child=entry.child)
 
 
 def tell_parent(transaction: Transaction, child: str, *, only_if_parked: bool = False) -> None:

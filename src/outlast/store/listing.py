@@ -25,6 +25,8 @@ def _query_for(wanted: Filter) -> str:
         return "page_by_label"
     if wanted.parent is not None:
         return "page_by_parent"
-    if wanted.needs_attention or wanted.needs_person or wanted.status == "failed":
+    if wanted.needs_attention or wanted.needs_person:
         return "page_by_attention"
+    if wanted.status == "failed":
+        return "page_of_failed"
     return "page_of_runs" if wanted.task is None else "page_by_task"

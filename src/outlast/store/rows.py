@@ -65,6 +65,8 @@ class RunRow(NamedTuple):
     priority: int = 0
     limited: bool = False
     """The run, or a call of it, holds a place under a limit or waits for one."""
+    needs_attention: bool = False
+    """The run needs a person, or has a failure that no parent has received."""
 
 
 class Filter(NamedTuple):

@@ -11,7 +11,7 @@ from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.store.database import Row, Transaction
 from outlast.store.facts import FactChange
-from outlast.store.families import account, tell_parent
+from outlast.store.families import account, note_failures_received, tell_parent
 from outlast.store.packs import damaged, size_with
 from outlast.store.rows import RunRow, RunStatusRow, from_row, index_new_run, to_row
 from outlast.store.rows import damaged as damaged_journal
@@ -227,6 +227,8 @@ class Upkeep:
             for place, run in enumerate(runs, 1):
                 allow(run.id)
                 keys[place] = _add_run(transaction, run)
+            for run in runs:
+                note_failures_received(transaction, run.id, run.entries)
             for fact in facts:
                 _add_fact(transaction, fact)
             return [

@@ -1,5 +1,7 @@
 """Labels, `start_at`, and the filters of `list`."""
 
+from contextlib import suppress
+
 import pytest
 
 import outlast
@@ -51,6 +53,29 @@ def test_a_failed_run_needs_attention_but_no_person(fleet):
     fleet.until(fleet.queue(leaf(True), "bad"), "failed")
     [bad] = fleet.client.list(needs_attention=True)
     assert (bad.id, bad.needs_attention, bad.needs_person) == ("bad", True, False)
+
+
+def test_a_failed_child_needs_attention_unless_its_parent_has_received_the_failure(fleet, tmp_path):
+    @outlast.task
+    async def parent():
+        await outlast.spawn(leaf(True), id="forgotten")
+        with suppress(Exception):
+            await (await outlast.spawn(leaf(True), id="handled")).result()
+
+    run = fleet.start(parent())
+    fleet.until(run, "done")
+    fleet.until(fleet.client.get("r/forgotten"), "failed")
+    assert ids(fleet, needs_attention=True) == ["r/forgotten"]
+    assert ids(fleet, status="failed") == ["r/forgotten", "r/handled"]
+    run.export(tmp_path / "r.outlast")
+    with outlast.sync.connect(tmp_path / "other") as other:
+        other.import_(tmp_path / "r.outlast")
+        assert [one.id for one in other.list() if one.needs_attention] == ["r/forgotten"]
+
+    handled = fleet.client.get("r/handled")
+    handled.resume()
+    fleet.until(handled, "failed")
+    assert ids(fleet, needs_attention=True) == ["r/forgotten", "r/handled"]
 
 
 def test_a_run_and_its_fork_wait_for_start_at_through_a_pause(fleet):

@@ -49,7 +49,7 @@ def summary(store: Store, run: RunRow) -> RunSummary:
         reason=run.reason,
         abandoned=run.status == "running" and store.is_free(run),
         needs_person=bool(run.needs_person),
-        needs_attention=bool(run.needs_person) or run.status == "failed",
+        needs_attention=bool(run.needs_attention),
         labels=json.loads(run.labels or "{}"),
         checkpoint=run.checkpoint,
         created_at=moment(run.created_at),

@@ -1,9 +1,13 @@
+-- name: needs_attention
+-- The condition of the index `runs_by_attention`.
+(needs_person OR (status = 'failed' AND NOT parent_knows))
+
 -- name: run_rows
 -- The fields of a RunRow, in order.
 SELECT key, runs.id, task, parent, status, reason, worker, token, seq, checkpoint,
        created_at, updated_at, seen_at, seen_at + lease < :now, needs_person, beat, wake_at,
        refusal, runs.labels, isolation, priority,
-       EXISTS (SELECT 1 FROM places WHERE places.run = runs.key)
+       EXISTS (SELECT 1 FROM places WHERE places.run = runs.key), {needs_attention}
 FROM runs LEFT JOIN workers ON workers.id = runs.worker
 
 -- name: run
@@ -20,7 +24,7 @@ ORDER BY key
   AND (:parent IS NULL OR parent = :parent) AND (:task IS NULL OR task = :task)
   AND (:search IS NULL OR replace(lower(runs.id), lower(:search), '') <> lower(runs.id))
   AND (:needs_person IS NULL OR needs_person = :needs_person)
-  AND (:needs_attention IS NULL OR (needs_person OR status = 'failed') = :needs_attention)
+  AND (:needs_attention IS NULL OR {needs_attention} = :needs_attention)
 
 -- name: page_of_runs
 {run_rows}
@@ -40,7 +44,12 @@ ORDER BY key DESC LIMIT :limit
 
 -- name: page_by_attention
 {run_rows}
-WHERE (needs_person OR status = 'failed') AND key < :before AND {run_is_wanted}
+WHERE {needs_attention} AND key < :before AND {run_is_wanted}
+ORDER BY key DESC LIMIT :limit
+
+-- name: page_of_failed
+{run_rows}
+WHERE status = 'failed' AND key < :before AND {run_is_wanted}
 ORDER BY key DESC LIMIT :limit
 
 -- name: page_by_label
@@ -56,7 +65,7 @@ ORDER BY rarest.run DESC LIMIT :limit
 SELECT count(*) FROM (SELECT 1 FROM labels WHERE label = :label LIMIT 1000) AS sample
 
 -- name: count_needing_attention
-SELECT count(*) FROM runs WHERE (needs_person OR status = 'failed')
+SELECT count(*) FROM runs WHERE {needs_attention}
 
 -- name: set_labels
 UPDATE runs SET labels = :labels WHERE key = :run
@@ -100,8 +109,12 @@ UPDATE runs SET seq = :seq, checkpoint = :checkpoint, updated_at = :now WHERE ke
 -- name: set_status
 UPDATE runs SET status = :status, reason = :reason, wake_at = :wake_at, task = :task,
                 crashes = :crashes, needs_person = :needs_person, awaited_signals = :awaited_signals,
-                refusal = NULL
+                refusal = NULL, parent_knows = parent_knows AND :status = 'failed'
 WHERE key = :run
+
+-- name: note_parent_knows
+-- A fork also waits for the children of its source, and is not their parent.
+UPDATE runs SET parent_knows = true WHERE id = :child AND parent = :parent AND status = 'failed'
 
 -- name: note_refusal
 UPDATE runs SET refusal = :refusal

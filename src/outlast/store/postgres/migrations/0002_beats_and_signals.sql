@@ -190,7 +190,12 @@ CREATE TABLE labels (
 
 CREATE INDEX labels_by_run ON labels (run);
 CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
-CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
+-- The run has failed, and `result()` has raised that in its parent.
+ALTER TABLE runs ADD COLUMN parent_knows boolean NOT NULL DEFAULT false;
+
+CREATE INDEX runs_failed ON runs (key) WHERE status = 'failed';
+CREATE INDEX runs_by_attention ON runs (key)
+WHERE (needs_person OR (status = 'failed' AND NOT parent_knows));
 
 CREATE TABLE declared_sets (
     key BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

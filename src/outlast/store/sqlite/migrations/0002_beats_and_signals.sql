@@ -85,7 +85,12 @@ CREATE INDEX labels_by_run ON labels (run);
 -- this index and walking all of a task's finished runs.
 CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
 
-CREATE INDEX runs_by_attention ON runs (key) WHERE (needs_person OR status = 'failed');
+-- The run has failed, and `result()` has raised that in its parent.
+ALTER TABLE runs ADD COLUMN parent_knows INTEGER NOT NULL DEFAULT 0;
+
+CREATE INDEX runs_failed ON runs (key) WHERE status = 'failed';
+CREATE INDEX runs_by_attention ON runs (key)
+WHERE (needs_person OR (status = 'failed' AND NOT parent_knows));
 
 -- Each set of declarations that a worker has ever registered, in the order first seen.
 -- See `store/declarations.py`.
