@@ -382,3 +382,30 @@ def test_an_imported_run_asks_again_for_the_place_that_its_call_waited_for(fleet
         client.run(hourly(), id="r")
 
     assert gauge.order[""] == [1, 1, 2]
+
+
+@outlast.task(limit=EACH)
+async def fragile(customer: str, fails: bool) -> None:
+    await capped(0)
+    if fails:
+        raise ValueError
+    await outlast.receive("never")
+
+
+@pytest.mark.parametrize("how", ["resume", "fork"])
+def test_cancel_does_not_wait_for_a_place(fleet, how):
+    run = fleet.start(fragile("ann", True))
+    fleet.until(run, "failed")
+    holder = fleet.queue(fragile("ann", False), id="holder")
+    fleet.until(holder, "waiting")
+    if how == "fork":
+        run = run.fork(1, "copy")
+    else:
+        run.resume()
+    fleet.until(run, lambda state: state.held_by)
+
+    run.cancel()
+
+    assert run.state().status == "cancelled"
+    assert "no clean-up ran" in run.state().error.message
+    assert holder.state().status == "waiting"

@@ -112,8 +112,9 @@ class Steering:
     async def cancel(self, id: str) -> None:
         run = await self.row(id)
         served = await to_thread(self._store.queue.is_served, run)
+        held = bool(await to_thread(self._store.places.holding_back, run))
         try:
-            await self.ask(id, Request("cancel", {"served": served}))
+            await self.ask(id, Request("cancel", {"served": served, "held": held}))
         finally:
             await self._to_children(id, "cancel")
 

@@ -123,10 +123,15 @@ def _resume(run: Report, _: bytes | None, accept: bool = False) -> list[Entry]:
     return []
 
 
-def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
-    """Tells the task, so that it can clean up, or ends the run at once where that cannot be."""
+def _cancel(run: Report, _: bytes | None, served: bool, held: bool = False) -> list[Entry]:
+    """Tells the task, so that it can clean up, or ends the run at once where that cannot be.
+
+    The task of a run that a limit has `held` back may not get its place for days.
+    """
     _refuse_if(run, "done")
     history, status = run.history, run.history.status
+    if held and status == "queued":
+        return [_without_clean_up("while a limit held it back")]
     task_will_see_it = status == "running" or (status == "queued" and served and history.has_begun)
     if status == "cancelled" or (history.cancelling and task_will_see_it):
         return []
@@ -137,8 +142,12 @@ def _cancel(run: Report, _: bytes | None, served: bool) -> list[Entry]:
     if served and history.has_begun and not (stuck or history.cancelling):
         return [Cancelling(), Queued()]
     why = "while no worker was up" if not served else f"while it was {status}"
+    return [_without_clean_up(why)]
+
+
+def _without_clean_up(why: str) -> Cancelled:
     error = RunCancelled(f"It was cancelled {why}, so no clean-up ran.")
-    return [Cancelled(error=failure.summary(error))]
+    return Cancelled(error=failure.summary(error))
 
 
 def _resolve(
