@@ -25,11 +25,13 @@ UNRELEASED_TABLES = {
     "events",
     "images",
     "labels",
+    "places",
     "schedules",
+    "starts",
     "vector_spaces",
     "fact_vectors",
 }
-UNRELEASED = {"files", "inherited", "memory", "patched", "service"}
+UNRELEASED = {"files", "held", "inherited", "memory", "patched", "service"}
 """These are newer than the latest release. The next one's fixture needs an example of each."""
 
 
