@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from outlast.runtime.service import Diff, Filter, Timeline
+from outlast.runtime.service import Diff, Filter, Rows, Timeline, Window
 from outlast.server.bodies import LARGEST, About, File, Page
 from outlast.server.dependencies import READ_SLOT, At, CurrentService, Number, Run
 from outlast.server.replies import Json
@@ -85,18 +85,24 @@ async def log(
             yield ServerSentEvent(id=str(line.seq), raw_data=as_json_text(line, ascii=True))
 
 
-@router.get("/runs/{id:path}/timeline", response_model=Timeline, responses={304: {}})
+@router.get("/runs/{id:path}/timeline", response_model=Timeline | Rows, responses={304: {}})
 async def timeline(
     run: Run,
     before: Number = LARGEST,
     limit: Annotated[int, Query(ge=0, le=20_000)] = 200,
+    after: Annotated[int | None, Query(ge=0, le=LARGEST, description="A `seq`.")] = None,
+    around: Annotated[int | None, Query(ge=0, le=LARGEST, description="A checkpoint.")] = None,
+    rows_only: Annotated[bool, Query(description="Spares reading the run's state.")] = False,
     if_none_match: Annotated[str | None, Header()] = None,
 ) -> Response:
-    """What the console draws: the last rows before a `seq`, and how the run stands."""
+    """What the console draws: a page of rows, and how the run stands."""
+    window = Window(before, limit, after, around)
+    if rows_only:
+        return Json(await run.timeline_rows(window))
     tag = {"ETag": f'"{await run.timeline_version()}"'}
     if tag["ETag"] == if_none_match:
         return Response(status_code=304, headers=tag)
-    return Json(await run.timeline(before, limit), headers=tag)
+    return Json(await run.timeline(window), headers=tag)
 
 
 @router.get("/runs/{id:path}/conversation", response_model=list[Message])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.requests.reports import no_such_run, report_on, with_child_fix
+from outlast.runtime.requests.reports import no_such_run, present_report, report_on, with_child_fix
 from outlast.runtime.settings import Place, Settings
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.pruned import refuse_if_pruned
@@ -54,6 +54,9 @@ class RunView:
 
     def report(self, run: RunRow, at: int | None = None) -> Report:
         return report_on(self.store, run, self._settings.flags, at)
+
+    def report_from(self, run: RunRow, history: History) -> Report:
+        return present_report(self.store, run, history, self._settings.flags)
 
     def full_report(self, at: int | None) -> Report:
         """A report that also covers the children being waited for, which may need a command."""

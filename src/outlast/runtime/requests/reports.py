@@ -26,9 +26,14 @@ def report_on(store: Store, run: RunRow, flags: str = "", at: int | None = None)
     if at is not None:
         history = history_at(store, run, at)
         return Report(run.id, history, flags=flags, now=history.latest.time, parent=run.parent)
+    return present_report(store, run, History(store.history(run)), flags)
+
+
+def present_report(store: Store, run: RunRow, history: History, flags: str) -> Report:
+    """A report on the run as it is now, from a history that reaches as far as its row."""
     return Report(
         run.id,
-        History(store.history(run)),
+        history,
         abandoned=store.is_free(run),
         served=store.queue.is_served(run),
         spent=store.families.spent(run.key),

@@ -24,6 +24,7 @@ from outlast.runtime.service.sandbox_runs import SandboxRuns, StoredRun
 from outlast.runtime.service.service import Service, open_service, run_as_main
 from outlast.runtime.service.tasks import built_in_task, command_of, set_command, task_and_input
 from outlast.runtime.service.timeline import Timeline
+from outlast.runtime.service.timeline_rows import Rows, Window
 from outlast.runtime.tracing import flush as flush_traces
 from outlast.runtime.upkeep.progress import Progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY
@@ -43,6 +44,7 @@ __all__ = [
     "Progress",
     "Question",
     "Rewind",
+    "Rows",
     "RunRow",
     "RunService",
     "SandboxRuns",
@@ -53,6 +55,7 @@ __all__ = [
     "Task",
     "TaskRegistry",
     "Timeline",
+    "Window",
     "built_in_task",
     "command_of",
     "defined_tasks",

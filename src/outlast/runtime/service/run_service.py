@@ -9,7 +9,8 @@ from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.requests.reports import summary
 from outlast.runtime.service.family import FamilyMonitor
-from outlast.runtime.service.timeline import Timeline, timeline_of, version_of
+from outlast.runtime.service.timeline import Timeline, rows_of, timeline_of, version_of
+from outlast.runtime.service.timeline_rows import Rows, Window
 from outlast.runtime.settings import Place
 from outlast.state.data import thaw
 from outlast.state.entries import Done, HalfDone
@@ -74,9 +75,13 @@ class RunService(Handle[Any]):
         ends = (await self._view.history(a)).snapshot, (await self._view.history(b)).snapshot
         return await self._view.read_files(partial(read, self._store.blobs, *ends), *ends)
 
-    async def timeline(self, before: int, limit: int) -> Timeline:
-        """What the console draws: the last `limit` rows before a `seq`, and the run's state."""
-        return await to_thread(timeline_of, self._view, before, limit)
+    async def timeline(self, window: Window) -> Timeline:
+        """What the console draws: a page of rows, and the run's state."""
+        return await to_thread(timeline_of, self._view, window)
+
+    async def timeline_rows(self, window: Window) -> Rows:
+        """The rows alone, which are as quick to read in a long run as in a short one."""
+        return await to_thread(rows_of, self._view, window)
 
     async def timeline_version(self) -> str:
         """A tag that changes whenever the timeline does, and is cheap to read."""

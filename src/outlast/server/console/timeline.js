@@ -1,19 +1,29 @@
-// A run's calls, crashes, recoveries and rewinds, in order.
+// A run's calls, crashes, recoveries and rewinds, in order. It holds only a part of a long run.
 
-import { get, runPath } from "./api.js";
-import { fill, h, icon, show, sync } from "./dom.js";
-import { amount, button, chip, clock, duration, linkTo, number, plural, problem, words } from "./parts.js";
+import { changes, get, query, Refused, runPath } from "./api.js";
+import { fill, h, show, sync } from "./dom.js";
+import { button, linkTo, problem } from "./parts.js";
+import { steadyScroll } from "./steady_scroll.js";
+import { drawItem, itemsOf } from "./timeline_rows.js";
 
-const EARLIER = 500, KEPT_WHILE_FOLLOWING = 1000;
+const MOST_ROWS = 600;
 
-export function timelinePanel(id) {
-  let rows = [], earlier = null, chosen = null;
-  const list = h("ol.timeline", { onkeydown }), more = h(""), map = overview(id);
-  const scroller = h(".scroller", more, list);
+/** `onRows` is called whenever rows are about to be drawn. */
+export function timelinePanel(id, onRows) {
+  let page = { rows: [], earlier: null, later: null }, chosen = null, source = null, moves = 0, opened;
+  const path = `${runPath(id)}/timeline`, opening = new Promise((resolve) => (opened = resolve));
+  const list = h("ol.timeline", { onkeydown }), above = h(""), below = h(""), trouble = h(".trouble");
+  const scroller = h(".scroller", above, list, below), map = overview(id, goToLatest);
+  const scroll = steadyScroll(scroller, "[data-seq]", () => chosen === null && page.later === null);
 
-  function draw() {
-    sync(list, rows, (row) => row.seq, (row) => drawRow(id, row));
-    show(more, earlier, () => h("p.more", button("", "Show earlier", (event) => loadEarlier(event.target))));
+  function draw(next) {
+    onRows();
+    scroll.around(() => {
+      page = next;
+      sync(list, itemsOf(page.rows), (item) => item.key, (item) => drawItem(id, item));
+      show(above, page.earlier !== null, () => h("p.more", button("", "Show earlier", showEarlier)));
+      show(below, page.later !== null, () => h("p.more", button("", "Show later", showLater)));
+    });
     mark();
   }
 
@@ -35,112 +45,102 @@ export function timelinePanel(id) {
     next.focus();
   }
 
-  async function loadEarlier(control) {
-    const before = earlier;
+  /** Every row that is held is asked for again, since an old one may end or be left behind. */
+  const wanted = () => (scroll.follows() || !page.rows.length ? {} : { after: page.rows[0].seq - 1, limit: MOST_ROWS });
+
+  /** Brings the rows up to date. Gives the reply, with the run's state, or null if nothing is new. */
+  async function read() {
+    await opening; // The rows come first, since a long run's state takes a while.
+    const asked = query(wanted()), movesBefore = moves;
+    if (source?.asked !== asked) source = { asked, news: changes(path, wanted()) };
+    const found = await source.news();
+    if (!found) return null;
+    const isFirst = !page.rows.length;
+    if (isFirst || (moves === movesBefore && asked === query(wanted()))) draw(found);
+    else source = null;
+    map.update(found.state, chosen);
+    return found;
+  }
+
+  /** Reads other rows, and passes them to `use` unless the reader has gone elsewhere meanwhile. */
+  async function move(params, use) {
+    const mine = ++moves;
+    fill(trouble);
     try {
-      const page = await get(`${runPath(id)}/timeline`, { before, limit: EARLIER });
-      if (before !== earlier) return;
-      const below = scroller.scrollHeight - scroller.scrollTop;
-      [rows, earlier] = [[...page.rows, ...rows], page.earlier];
-      draw();
-      scroller.scrollTop = scroller.scrollHeight - below;
+      const found = await get(path, { ...params, rows_only: true });
+      if (mine !== moves) return;
+      [moves, source] = [moves + 1, null];
+      use(found);
     } catch (error) {
-      control.after(problem(error));
+      if (!(error instanceof Refused)) throw error;
+      if (mine === moves) fill(trouble, problem(error));
+    } finally {
+      opened();
     }
   }
 
-  function update(page) {
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 40;
-    const first = page.rows[0]?.seq, last = rows.at(-1)?.seq ?? 0;
-    // A rewind changes which of the older rows are left behind.
-    const joins = first <= last && !page.rows.some((row) => row.kind === "rewound" && row.seq > last);
-    if (joins && !(atEnd && rows.length > KEPT_WHILE_FOLLOWING)) rows = [...rows.filter((row) => row.seq < first), ...page.rows];
-    else [rows, earlier] = [page.rows, page.earlier];
-    draw();
-    map.update(page.state, chosen);
-    if (atEnd) scroller.scrollTop = scroller.scrollHeight;
-    if (!last) reveal(mark());
+  const showEarlier = () =>
+    move({ before: page.earlier }, (found) => {
+      const all = [...found.rows, ...page.rows], rows = all.slice(0, MOST_ROWS);
+      draw({ rows, earlier: found.earlier, later: all.length > MOST_ROWS ? rows.at(-1).seq : page.later });
+    });
+
+  const showLater = () =>
+    move({ after: page.later }, (found) => {
+      const all = [...page.rows.filter((row) => row.seq < found.rows[0].seq), ...found.rows], rows = all.slice(-MOST_ROWS);
+      draw({ rows, earlier: all.length > MOST_ROWS ? rows[0].seq : page.earlier, later: found.later });
+    });
+
+  const showLatest = () => move({}, (found) => (draw(found), scroll.toEnd()));
+
+  function goToLatest() {
+    location.replace(linkTo(id));
+    chosen = null;
+    showLatest();
   }
 
-  function reveal(link) {
-    const top = link?.parentElement.offsetTop - scroller.scrollTop;
-    if (top < 0 || top > scroller.clientHeight - 50) scroller.scrollTop += top - scroller.clientHeight / 2;
+  /** A call that only reads the clock has a checkpoint and no row, so its neighbour is shown. */
+  function revealChosen() {
+    const distance = (link) => Math.abs(link.dataset.checkpoint - chosen);
+    scroll.reveal([...list.querySelectorAll("a")].sort((a, b) => distance(a) - distance(b))[0]?.parentElement);
   }
 
   function choose(checkpoint) {
+    const isNew = checkpoint !== chosen;
     chosen = checkpoint;
     map.choose(checkpoint);
-    reveal(mark());
+    const found = mark();
+    if (chosen === null) return moves || showLatest();
+    if (!isNew) return;
+    if (!found) return move({ around: chosen }, (around) => (draw(around), revealChosen()));
+    moves++;
+    fill(trouble);
+    revealChosen();
   }
 
-  return { update, choose, element: h("section.card.panel", { "aria-label": "Timeline" }, h("header", h("h2", "Timeline"), map.element), scroller) };
+  const header = h("header", h("h2", "Timeline"), map.elements);
+  return { read, choose, element: h("section.card.panel.history", { "aria-label": "Timeline" }, header, trouble, scroller) };
 }
 
-/** The whole run on one line, with a mark where it was cut off, however long it is. */
-function overview(id) {
-  const onchange = () => location.replace(linkTo(id, { at: slider.value }));
-  const slider = h("input", { type: "range", min: 0, "aria-label": "Checkpoint", onchange }), marks = h(".marks");
-  const choose = (checkpoint) => (slider.value = checkpoint ?? slider.max);
+/** The whole run on one line, with a mark where it was cut off, and ways to go to a checkpoint. */
+function overview(id, goToLatest) {
+  const go = (at) => location.replace(linkTo(id, { at }));
+  const box = h("input", { type: "number", min: 0, required: true, placeholder: "Go to", "aria-label": "Go to checkpoint" });
+  const form = h("form.go-to", { onsubmit: (event) => (event.preventDefault(), go(box.valueAsNumber)) }, box);
+  const oninput = () => (box.value = slider.value), onchange = () => go(slider.value);
+  const slider = h("input", { type: "range", min: 0, disabled: true, "aria-label": "Checkpoint", oninput, onchange }), marks = h(".marks");
+
+  function choose(checkpoint) {
+    slider.value = checkpoint ?? slider.max;
+    box.value = checkpoint ?? "";
+  }
+
   function update({ checkpoint, recoveries }, chosen) {
-    slider.max = checkpoint;
-    if (!slider.matches(":active")) choose(chosen);
+    box.max = checkpoint;
+    if (slider.matches(":active")) return;
+    Object.assign(slider, { max: checkpoint, value: chosen ?? checkpoint, disabled: false });
     fill(marks, recoveries.map((one) => h(`i.${one.cause}`, { style: { left: `${(100 * one.checkpoint) / (checkpoint || 1)}%` } })));
   }
-  return { update, choose, element: h(".overview", marks, slider) };
-}
 
-function drawRow(id, row) {
-  const { title, detail, picture } = row.call ? callWords(row) : runWords(row);
-  const text = h(".text", { style: { paddingLeft: `${Math.min(row.depth, 4)}rem` } }, h(".line", title), detail && h(".detail", detail));
-  const parts = [h(".mark", row.checkpoint), h(".node", icon(picture)), text, h(".side", clock(row.time), h("", measures(row)))];
-  const link = { href: linkTo(id, { at: row.checkpoint }), "data-checkpoint": row.checkpoint, tabindex: -1 };
-  const classes = [row.kind, row.details.cause, row.status, row.left_behind && "left", !row.call && "turn"].filter(Boolean);
-  return h(`li.is-${classes.join(".is-")}`, row.checkpoint === null ? h(".row", parts) : h("a.row", link, parts));
-}
-
-const measures = ({ seconds, spent }) =>
-  [spent.usd && amount("usd", spent.usd), seconds !== null && duration(seconds)].filter(Boolean).join(" · ");
-
-function callWords(row) {
-  const { wait } = row.details, answer = { true: "Granted", false: "Denied" }[row.outcome];
-  const title = [
-    h("strong.mono", row.name.split("<locals>.").at(-1)),
-    row.kind !== "model" && h("span.arguments", wait?.question ?? row.arguments),
-    row.attempts > 1 && chip("retrying", plural(row.attempts, "attempt")),
-    row.status !== "done" && chip(row.status),
-    row.left_behind && row.kind === "effect" && row.status === "done" && chip("in_doubt", "not taken back"),
-  ];
-  const rolledBack = row.kind === "workspace" && ["interrupted", "cancelled"].includes(row.status);
-  const detail = (wait?.question !== undefined && answer) || row.outcome || (rolledBack && "None of its edits are kept.");
-  const how = row.details.sent === false && (row.details.verdict ? "Settled by a person. " : "Already done, so not sent again. ");
-  return { title, detail: how ? [how, detail] : detail, picture: row.kind };
-}
-
-const STOPS = { crash: "The worker crashed", lease_expired: "The worker went silent", drain: "The worker handed it on" };
-
-function recovered({ checkpoint, restart_delay_s, redone_s, interrupted }) {
-  const lost = interrupted.length ? `${interrupted.join(", ")} had run for ${duration(redone_s)}.` : "No call was cut short.";
-  return [`Resumed from checkpoint ${number(checkpoint)}`, `After ${duration(restart_delay_s)}. ${lost}`];
-}
-
-const TURNS = {
-  created: (row) => ["Created", row.outcome === "{}" ? "" : row.outcome],
-  began: () => ["A worker began it"],
-  stopped: ({ details }) => [STOPS[details.cause]],
-  recovered: ({ details }) => recovered(details.recovery),
-  rewound: ({ details: { to, note, fork_of } }) => [`${fork_of ? `Forked from ${fork_of} at` : "Rewound to"} checkpoint ${to}`, note],
-  continued: (row) => ["Started afresh", row.outcome],
-  signal: (row) => [`Signal: ${row.name}`, row.outcome],
-  parked: ({ details }) => [`Parked: ${words(details.reason)}`],
-  limits: ({ details }) => ["New limits", Object.entries(details.budget ?? {}).map((total) => amount(...total)).join(", ")],
-  cancelling: () => ["Asked to cancel"],
-  paused: () => ["Paused"],
-  done: (row) => ["Done", row.outcome],
-  failed: ({ details }) => ["Failed", `${details.error.type}: ${details.error.message}`],
-  cancelled: ({ details }) => ["Cancelled", details.error.message],
-};
-
-function runWords(row) {
-  const [title, detail] = TURNS[row.kind]?.(row) ?? [words(row.kind)];
-  return { title: h("strong", title), detail, picture: { rewound: "undo", cancelled: "failed" }[row.kind] ?? row.kind };
+  return { update, choose, elements: [h(".overview", marks, slider), form, button("", "Latest", goToLatest)] };
 }

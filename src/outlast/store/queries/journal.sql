@@ -21,6 +21,38 @@ WHERE run = :run AND seq BETWEEN :base AND :until AND (kind <> 'event' OR seq IN
 ))
 ORDER BY seq
 
+-- name: entries_before
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq < :before AND kind <> 'event'
+ORDER BY seq DESC LIMIT :limit
+
+-- name: entries_after
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq > :after AND kind <> 'event'
+ORDER BY seq LIMIT :limit
+
+-- name: entries_of_calls
+-- A call's number is the `seq` of its first entry, and `journal_by_call` has the others.
+WITH calls AS (
+    SELECT DISTINCT call FROM journal
+    WHERE run = :run AND seq BETWEEN :first AND :last AND kind <> 'event'
+)
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq IN (SELECT call FROM calls)
+UNION ALL
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND call IN (SELECT call FROM calls) AND call <> seq AND kind <> 'event'
+
+-- name: stops_between
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq BETWEEN :first AND :last
+  AND kind IN ('queued', 'paused', 'parked', 'failed')
+
+-- name: last_events
+SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
+WHERE run = :run AND seq > :after AND kind = 'event' AND name = :name AND call = :call
+ORDER BY seq DESC LIMIT :limit
+
 -- name: signals_between
 SELECT seq, time, kind, name, call, checkpoint, checksum, meta, value FROM journal
 WHERE run = :run AND kind = 'signal' AND name = :name AND seq BETWEEN :first AND :last

@@ -123,6 +123,11 @@ ALTER TABLE offers REPLICA IDENTITY FULL;
 -- Finds the effects that a generation or a child inherits.
 CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';
 
+-- For reading a page of the timeline. A quick step has one entry, and is in neither index.
+CREATE INDEX journal_by_call ON journal (run, call) WHERE call <> seq AND kind <> 'event';
+CREATE INDEX journal_by_stop ON journal (run, seq)
+WHERE kind IN ('queued', 'paused', 'parked', 'failed');
+
 -- Values that are too large for a message go here first, in parts. The transaction that adds a row
 -- deletes it too, so no other ever sees one.
 CREATE UNLOGGED TABLE uploads (

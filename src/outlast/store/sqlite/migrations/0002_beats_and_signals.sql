@@ -24,6 +24,11 @@ ALTER TABLE runs ADD COLUMN refusal TEXT;
 -- Finds the effects that a generation or a child inherits.
 CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';
 
+-- For reading a page of the timeline. A quick step has one entry, and is in neither index.
+CREATE INDEX journal_by_call ON journal (run, call) WHERE call <> seq AND kind <> 'event';
+CREATE INDEX journal_by_stop ON journal (run, seq)
+WHERE kind IN ('queued', 'paused', 'parked', 'failed');
+
 -- A CRC-32 of the row's content. NULL in the rows that format 1 wrote.
 ALTER TABLE facts ADD COLUMN checksum INTEGER;
 ALTER TABLE thread_notes ADD COLUMN checksum INTEGER;
