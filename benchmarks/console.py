@@ -13,7 +13,7 @@ from benchmarks.measure import report, sample
 from tests.server.console.driving import APP, chromium, link, start
 from tests.server.process import Served
 
-RUNS, CALLS, ROUNDS = 100_000, 10_000, 7
+RUNS, CALLS, ROUNDS = 100_000, (100, 100_000), 7
 
 
 def opening(browser: Browser, url: str, shown: str) -> float:
@@ -38,24 +38,49 @@ def fill(server: Served) -> None:
     with closing(apsw.Connection(str(server.store / "store.db"))) as database:
         database.set_busy_timeout(10_000)
         database.execute(COPY, {"copies": RUNS})
-    start(server, "count", "long", {"calls": CALLS})
-    server.http.get("/v1/runs/long/log").raise_for_status()  # It ends when the run does.
+    for calls in CALLS:
+        start(server, "count", f"calls-{calls}", {"calls": calls})
+        while (
+            server.http.get("/v1/runs?status=done&limit=1").json()["runs"][0]["id"]
+            != f"calls-{calls}"
+        ):
+            time.sleep(1)
+
+
+def first_opening(server: Served, browser: Browser, page: str, shown: str) -> float:
+    """On a server that has just started, and so has read nothing of the run."""
+    server.kill()
+    server.start()
+    opening(browser, link(server, "runs/short"), ".figures")
+    return opening(browser, link(server, page), shown)
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as home, Served(home, APP) as server, chromium() as browser:
         fill(server)
         pages = {
-            "a run of one call": ("runs/short", "[data-checkpoint='1']"),
             f"the list of {RUNS:,} runs": ("", "td.id"),
             "a search that reads them all": ("?search=short", "td.id"),
-            f"the timeline of {CALLS:,} calls": ("runs/long", f"[data-checkpoint='{CALLS}']"),
         }
         trials = {
             name: partial(opening, browser, link(server, page), shown)
             for name, (page, shown) in pages.items()
         }
         report("From the link to the painted page. Target: 1,000 ms.", sample(trials, ROUNDS))
+        trials = {
+            f"the {part} of {calls:,} calls": partial(
+                first_opening, server, browser, f"runs/calls-{calls}", shown
+            )
+            for calls in CALLS
+            for part, shown in {
+                "timeline": f"[data-checkpoint='{calls}']",
+                "state": ".figures",
+            }.items()
+        }
+        report(
+            "A run's page. Target: the long timeline within twice the short.",
+            sample(trials, ROUNDS),
+        )
 
 
 if __name__ == "__main__":

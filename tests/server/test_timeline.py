@@ -190,7 +190,7 @@ def test_each_failure_of_a_call_that_is_resumed_has_its_own_row(story):
         return await price()
 
     for _ in range(3):
-        with suppress(KeyError, outlast.RunFailed):
+        with suppress(KeyError, outlast.OutlastError):
             story.run(task())
     rows = [row for row in story.page().rows if row.call or row.kind == "failed"]
     assert [(row.status or "run", row.checkpoint, row.outcome) for row in rows] == [
@@ -284,7 +284,7 @@ def test_a_watched_run_is_read_once_and_stays_true(story, monkeypatch):
 
         monkeypatch.setattr(view.store, "history", counted)
         check()
-        with suppress(ValueError, outlast.RunFailed):
+        with suppress(ValueError, outlast.OutlastError):
             story.run(task(0))
         check()
         check()

@@ -44,7 +44,7 @@ def latest_history(view: RunView) -> Iterator[tuple[RunRow, History]]:
 def _kept_for(view: RunView) -> _Kept:
     with _lock:
         runs = _kept.setdefault(view.store, {})
-        kept = runs[view.id] = runs.pop(view.id, None) or _Kept()
+        kept = runs[view.id] = runs.pop(view.id, _Kept())
         if len(runs) > MOST_KEPT:
             del runs[next(iter(runs))]
         return kept

@@ -53,6 +53,7 @@ from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
 from outlast.state.report import moment
 from outlast.state.sandbox import OUTPUT
+from outlast.state.shell import ShellResult
 from outlast.state.stored_entries import to_meta
 from outlast.store.journal_parts import JournalParts
 from outlast.store.rows import RunRow
@@ -328,6 +329,8 @@ def _describe_end(row: Row, first: CallEntry, last: Record) -> None:
     elif reply := _model_reply(last):
         tools = ", ".join(asked.name for asked in reply.tool_calls)
         row.kind, row.outcome = "model", _excerpt(reply.text or (tools and f"Asks for {tools}"))
+    elif ended := _shell_result(last):
+        row.outcome = _excerpt(ended)
     elif isinstance(last, Result):
         row.outcome = _excerpt(thaw(last.value))
 
@@ -340,6 +343,19 @@ def _model_reply(record: Entry) -> Message | None:
         return Message.model_validate(thaw(record.value)["reply"])
     except (ValidationError, LookupError, TypeError):  # A user's own class may have that name.
         return None
+
+
+def _shell_result(record: Entry) -> str | None:
+    """How a command ended, and its last line, if the record is the result of `shell`."""
+    if not isinstance(record, Result) or record.name != "shell":
+        return None
+    try:
+        result = ShellResult.model_validate(thaw(record.value))
+    except ValidationError:  # A user's own step may have that name.
+        return None
+    how = "Timed out" if result.timed_out else f"Exit {result.exit_code}"
+    lines = ((result.exit_code and result.stderr) or result.stdout).strip().splitlines()
+    return ": ".join([how, *lines[-1:]])
 
 
 def _excerpt(data: Any) -> str:

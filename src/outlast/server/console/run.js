@@ -1,10 +1,10 @@
 // One run: how it stands, its timeline, and the checkpoint that is chosen.
 
-import { changes, get, numeric, poll, post, query, runPath } from "./api.js";
+import { get, numeric, poll, post, query, runPath } from "./api.js";
 import { checkpointPanel } from "./checkpoint.js";
 import { h, settle, show } from "./dom.js";
 import { needsOf, showNeeds } from "./needs.js";
-import { actions, amount, block, button, bytes, duration, empty, linkTo, modal, number, plural, statusOf, when, words } from "./parts.js";
+import { actions, amount, block, button, bytes, chip, duration, empty, linkTo, listOf, modal, number, plural, statusOf, when, words } from "./parts.js";
 import { runTable } from "./runs.js";
 import { timelinePanel } from "./timeline.js";
 
@@ -12,16 +12,15 @@ const CHILDREN = 4;
 const ENDED = ["done", "cancelled"];
 
 export function runPage(signal, id) {
-  const head = h(""), notice = h(""), needs = h(".needs"), figures = h("");
-  const timeline = timelinePanel(id), checkpoint = checkpointPanel(id), children = runTable("Children");
+  const head = h(""), notice = h(""), needs = h(".needs"), figures = h(""), services = h("");
+  const timeline = timelinePanel(id, () => (split.hidden = false)), checkpoint = checkpointPanel(id), children = runTable("Children");
   const split = h(".split", { hidden: true }, timeline.element, checkpoint.element);
   let firstUid;
-  const news = changes(`${runPath(id)}/timeline`);
 
   async function look() {
-    const found = await news();
+    const found = await timeline.read();
     if (!found) return;
-    const { state } = found, [uid] = found.seen.resume.split("."), before = head.firstChild;
+    const { state } = found, [uid] = found.seen.resume.split("."), before = firstUid && head.firstChild;
     if ((firstUid ??= uid) !== uid) return location.reload(); // Another run has taken its ID.
     split.hidden = false;
     show(head, headOf(found), drawHead);
@@ -29,7 +28,7 @@ export function runPage(signal, id) {
     show(notice, noticeOf(found), drawNotice);
     showNeeds(needs, needsOf(found));
     show(figures, figuresOf(found), drawFigures);
-    timeline.update(found);
+    show(services, state.services.length > 0 && { services: state.services, isUp: state.status === "running" && !found.abandoned }, drawServices);
     checkpoint.update(state);
   }
 
@@ -42,7 +41,7 @@ export function runPage(signal, id) {
   function refused(error) {
     if (![400, 404, 500].includes(error.status)) return;
     split.hidden = true;
-    for (const part of [notice, needs, figures]) show(part, null);
+    for (const part of [notice, needs, figures, services]) show(part, null);
     show(head, error.message, (why) => empty("This run cannot be shown", why));
   }
 
@@ -52,26 +51,41 @@ export function runPage(signal, id) {
     checkpoint.choose(at, params.get("tab"));
   }
 
+  show(head, id, () => h(".heading", h(".title", h("h1.mono", id), h("p.muted", "Reading its state…"))));
   poll(signal, 500, look, refused);
   poll(signal, 2000, lookAtChildren);
-  return { visit, element: h(".wide", head, notice, needs, figures, children.element, split) };
+  return { visit, element: h(".wide", head, notice, needs, figures, services, children.element, split) };
 }
 
-function headOf({ state, abandoned, questions, doubts, seen }) {
+function headOf({ state, abandoned, questions, doubts, seen, requested }) {
   const { id, task, parent, goal, status, reason } = state;
   const resume = ["paused", "failed"].includes(status) && seen.resume;
-  return { id, task, parent, goal, status, reason, abandoned, resume, needs_person: questions.length + doubts.length > 0 };
+  const needs_person = questions.length + doubts.length > 0;
+  return { id, task, parent, goal, status, reason, abandoned, resume, needs_person, requested, settings: settingsOf(state) };
 }
+
+const settingsOf = ({ labels, priority, sandbox, image, ram }) => ({
+  labels: Object.entries(labels).map((pair) => pair.join("=")),
+  others: [priority && `priority ${priority}`, sandbox && `sandbox: ${sandbox}`, image && `image: ${image}`, ram && `memory saved at each ${ram}`].filter(Boolean),
+});
+
+const drawSettings = ({ labels, others }) =>
+  labels.length + others.length > 0 &&
+  h("p.settings", labels.map((label) => h("a.chip.mono", { href: listOf({ label }) }, label)), others.map((text) => chip("", text)));
+
+const REQUESTS = { pause: "pause requested", cancel: "cancel requested" };
 
 function drawHead(run) {
   const send = (verb, seen) => post(`${runPath(run.id)}/${verb}`, {}, seen);
   const controls = (act) => [
-    ["queued", "running", "waiting"].includes(run.status) && button("", "Pause", act(() => send("pause"))),
+    ["queued", "running", "waiting"].includes(run.status) && !run.requested.includes("pause") && button("", "Pause", act(() => send("pause"))),
     run.resume && button("primary", "Resume", act(() => send("resume", run.resume))),
     !ENDED.includes(run.status) && button("", "Cancel…", () => confirmCancel(run.id, send)),
   ];
   const parent = run.parent && [" · child of ", h("a", { href: linkTo(run.parent) }, run.parent)];
-  const title = h(".title", h(".line", h("h1.mono", run.id), h("span", { role: "status" }, statusOf(run))), h("p.muted", h("span.mono", run.task), parent, run.goal && ` · ${run.goal}`));
+  const status = h("span", { role: "status" }, statusOf(run), run.requested.map((verb) => [" ", h("span.chip.warn", REQUESTS[verb])]));
+  const about = h("p.muted", h("span.mono", run.task), parent, run.goal && ` · ${run.goal}`);
+  const title = h(".title", h(".line", h("h1.mono", run.id), status), about, drawSettings(run.settings));
   return h(".heading", title, actions(controls));
 }
 
@@ -87,10 +101,12 @@ function confirmCancel(id, send) {
 }
 
 function noticeOf({ state, abandoned, why, questions }) {
-  const { status, next, error, result, wake_at } = state;
+  const { status, next, error, result, wake_at, held_by } = state;
   if (status === "failed") return { tone: "bad", title: `Failed: ${error.type}`, text: why };
   if (status === "done") return result !== null && { tone: "good", title: "Result", text: result };
   if (abandoned) return { tone: "bad", title: "Its worker has gone. Any worker that has the task goes on from the last checkpoint.", text: next };
+  if (held_by && ["queued", "waiting"].includes(status)) return { tone: "warn", title: `It waits for room under the limit ${held_by}.` };
+  if (status === "queued" && wake_at && Date.parse(wake_at) > Date.now()) return { tone: "", title: `It starts at ${when(wake_at)}.` };
   if (status === "queued" && next) return { tone: "", title: "No worker that has this task is up. To run it:", text: next };
   return status === "waiting" && wake_at && !questions.length && { tone: "", title: `It waits until ${when(wake_at)}, and holds no worker.` };
 }
@@ -113,10 +129,14 @@ const drawFigures = ({ checkpoint, calls, now, recoveries, redone, workspace, bu
     figure("Files", number(workspace.files), bytes(workspace.bytes)),
     unitsOf(budget).map((unit) => spending(unit, numeric(budget.spent[unit] ?? 0), numeric(budget.limit[unit]))));
 
-function unitsOf({ limit, spent }) {
-  const limited = Object.keys(limit);
-  return [...new Set([...limited, ...Object.keys(spent).sort().reverse()])].slice(0, Math.max(limited.length, 2));
-}
+/** Every unit that is limited or was charged, with dollars first. */
+const unitsOf = ({ limit, spent }) => Object.keys({ ...limit, ...spent }).sort((a, b) => (b === "usd") - (a === "usd") || a.localeCompare(b));
+
+const drawServices = ({ services, isUp }) =>
+  h("section.card.services", { "aria-label": "Services" },
+    h("h3", "Services"),
+    h("ul.plain", services.map(({ name, port, command }) => h("li", h("strong.mono", name), port && chip("", `port ${port}`), h("code", command)))),
+    !isUp && h("p.muted", "They have processes only while a worker executes the run."));
 
 function spending(unit, spent, limit) {
   const value = unit === "usd" ? amount(unit, spent) : number(spent), name = unit === "usd" ? "Spent" : words(unit);

@@ -33,8 +33,11 @@ function drawRow(id, row) {
 
 const decision = ({ by, comment }) => (by || comment) && h(".decision", by && `Decided by ${by}`, by && comment && ": ", comment);
 
+/** Dollars, or without those, whatever else was charged. */
+const costOf = (spent) => (spent.usd ? amount("usd", spent.usd) : Object.entries(spent).map((total) => amount(...total)).join(", "));
+
 const measures = ({ seconds, spent }) =>
-  [spent.usd && amount("usd", spent.usd), seconds !== null && duration(seconds)].filter(Boolean).join(" · ");
+  [costOf(spent), seconds !== null && duration(seconds)].filter(Boolean).join(" · ");
 
 function callWords(row) {
   const { wait } = row.details, answer = { true: "Granted", false: "Denied" }[row.outcome];
