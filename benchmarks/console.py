@@ -40,10 +40,7 @@ def fill(server: Served) -> None:
         database.execute(COPY, {"copies": RUNS})
     for calls in CALLS:
         start(server, "count", f"calls-{calls}", {"calls": calls})
-        while (
-            server.http.get("/v1/runs?status=done&limit=1").json()["runs"][0]["id"]
-            != f"calls-{calls}"
-        ):
+        while not server.http.get(f"/v1/runs?status=done&search=calls-{calls}").json()["runs"]:
             time.sleep(1)
 
 
@@ -67,20 +64,12 @@ def main() -> None:
             for name, (page, shown) in pages.items()
         }
         report("From the link to the painted page. Target: 1,000 ms.", sample(trials, ROUNDS))
-        trials = {
-            f"the {part} of {calls:,} calls": partial(
-                first_opening, server, browser, f"runs/calls-{calls}", shown
-            )
-            for calls in CALLS
-            for part, shown in {
-                "timeline": f"[data-checkpoint='{calls}']",
-                "state": ".figures",
-            }.items()
-        }
-        report(
-            "A run's page. Target: the long timeline within twice the short.",
-            sample(trials, ROUNDS),
-        )
+        trials = {}
+        for calls in CALLS:
+            opens = partial(first_opening, server, browser, f"runs/calls-{calls}")
+            trials[f"the rows of {calls:,} calls"] = partial(opens, f"[data-checkpoint='{calls}']")
+            trials[f"the state of {calls:,} calls"] = partial(opens, ".figures")
+        report("Target: the long timeline within twice the short.", sample(trials, ROUNDS))
 
 
 if __name__ == "__main__":
