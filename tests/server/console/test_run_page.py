@@ -80,7 +80,7 @@ def test_the_timeline_goes_to_the_slider_to_a_number_and_back(page, server, long
     expect(row(page, 1501)).to_be_in_viewport()
     expect(row(page, 1501)).to_have_attribute("aria-current", "true")
 
-    page.get_by_role("button", name="Latest").click()
+    page.get_by_role("link", name="Latest", exact=True).click()
     expect(row(page, 1500)).to_be_in_viewport()
     expect(page.locator(".day")).to_be_in_viewport()
     expect(page.locator(".day")).to_contain_text(re.compile(r"\b20\d\d\b"))

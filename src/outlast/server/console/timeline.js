@@ -94,7 +94,6 @@ export function timelinePanel(id, onRows) {
   const showLatest = () => move({}, (found) => (draw(found), scroll.toEnd()));
 
   function goToLatest() {
-    location.replace(linkTo(id));
     chosen = null;
     showLatest();
   }
@@ -142,5 +141,5 @@ function overview(id, goToLatest) {
     fill(marks, recoveries.map((one) => h(`i.${one.cause}`, { style: { left: `${(100 * one.checkpoint) / (checkpoint || 1)}%` } })));
   }
 
-  return { update, choose, elements: [h(".overview", marks, slider), form, button("", "Latest", goToLatest)] };
+  return { update, choose, elements: [h(".overview", marks, slider), form, h("a.latest", { href: linkTo(id), onclick: goToLatest }, "Latest")] };
 }
