@@ -18,7 +18,7 @@ from outlast.state.labels import as_pairs
 if TYPE_CHECKING:
     from outlast.state.conversation import Message
     from outlast.state.report import Report
-    from outlast.state.task_state import Budget, Pending, TaskState
+    from outlast.state.task_state import Budget, Error, Pending, TaskState
 
 
 def show(
@@ -49,7 +49,7 @@ def show(
         why = report.why(report.history.status_entry) if state.status == "parked" else ""
         why = "" if state.error else why  # The error is the reason, and has a line of its own.
         unserved = at is None and generation is None and _needs_a_worker(report, state)
-        output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved))
+        output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved, report))
 
 
 def _needs_a_worker(report: "Report", state: "TaskState") -> bool:
@@ -67,9 +67,10 @@ def _message(message: "Message") -> str:
     return f"{heading}:\n{textwrap.indent(body, '    ')}"
 
 
-def _state(state: "TaskState", why: str, unserved: bool) -> str:
+def _state(state: "TaskState", why: str, unserved: bool, report: "Report") -> str:
     sections = [
-        table((name, value) for name, value in _facts(state, why, unserved) if value),
+        table((name, value) for name, value in _facts(state, why, unserved, report) if value),
+        _traceback(state.error),
         _pending(state.pending),
         outputs(state.outputs),
         effects(state.effects),
@@ -78,19 +79,26 @@ def _state(state: "TaskState", why: str, unserved: bool) -> str:
     return "\n\n".join(filter(None, sections))
 
 
-def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, object]]:
+def _facts(
+    state: "TaskState", why: str, unserved: bool, report: "Report"
+) -> Iterator[tuple[str, object]]:
     """The rows of the top table. The caller drops those whose value is empty."""
     abandoned = state.status == "running" and state.next is not None
     files = state.workspace
     yield "run", state.id
     yield "task", state.task
     yield "parent", state.parent
+    yield "children", ", ".join(f"{n:,} {status}" for status, n in report.children.items())
     yield "status", status_text(state.status, state.reason, abandoned)
     yield "worker", unserved and f"No live worker knows the task {state.task}, so it stands still."
     yield "held by", state.held_by and f"the limit {state.held_by!r}"
     yield "why", why
     yield "next", state.next
-    yield "error", state.error and brief(f"{state.error.type}: {state.error.message}", 1000)
+    if error := state.error:
+        yield "error", brief(f"{error.type}: {error.message}", 1000)
+        yield "raised at", error.location
+        yield "failed call", error.call and f"{error.call.name}({error.call.arguments})"
+        yield "failed child", error.child
     if diverged := state.divergence:
         yield "recorded", f"{diverged.recorded.name}({diverged.recorded.arguments})"
         yield "asked for", f"{diverged.asked.name}({diverged.asked.arguments})"
@@ -120,6 +128,13 @@ def _facts(state: "TaskState", why: str, unserved: bool) -> Iterator[tuple[str, 
         ("value", f"{name}: {preview(value, 1000)}") for name, value in state.values.items()
     )
     yield "result", preview(state.result, 1000) if state.status == "done" else None
+
+
+def _traceback(error: "Error | None") -> str:
+    if not (error and error.traceback and error.location):
+        return ""
+    # Indented, so that no message can pass for another section.
+    return f"Traceback\n{textwrap.indent(error.traceback, '    ')}"
 
 
 def _spending(budget: "Budget") -> str:

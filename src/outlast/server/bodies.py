@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictFloat
 
 from outlast.runtime.service import FileKind
-from outlast.state.task_state import Error, RunSummary
+from outlast.state.task_state import RunSummary
 
 LARGEST = 2**62
 Checkpoint = Annotated[int, Field(ge=0, le=LARGEST, strict=True)]
@@ -82,6 +82,12 @@ class Page(BaseModel):
     next: int | None = Field(description="The `before` that gives the next page.")
 
 
+class Hunks(BaseModel):
+    path: str
+    text: str
+    omitted: Literal["binary", "rest"] | None
+
+
 class File(BaseModel):
     name: str
     kind: FileKind
@@ -96,5 +102,10 @@ class About(BaseModel):
     need_attention: int = Field(description="Those, and the runs that have failed.")
 
 
+class Problem(BaseModel):
+    type: str
+    message: str
+
+
 class Refusal(BaseModel):
-    error: Error
+    error: Problem

@@ -9,8 +9,8 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from outlast.runtime.service import Diff, Filter, Rows, Timeline, Window
-from outlast.server.bodies import LARGEST, About, File, Page
+from outlast.runtime.service import CallDetails, Diff, Filter, Rows, Timeline, Window
+from outlast.server.bodies import LARGEST, About, File, Hunks, Page
 from outlast.server.dependencies import READ_SLOT, At, CurrentService, Number, Run
 from outlast.server.replies import Json
 from outlast.state.conversation import Message
@@ -121,6 +121,24 @@ async def diff(run: Run, a: Number = 0, b: At = None) -> Json:
 async def patch(run: Run, a: Number = 0, b: At = None) -> Download:
     """The change in files, for `git apply`."""
     return Download(await run.stream_patch(a, b), headers=_attachment("outlast.patch"))
+
+
+@router.get("/runs/{id:path}/hunks", response_model=list[Hunks])
+async def hunks(run: Run, a: Number = 0, b: At = None) -> Json:
+    """The patch for a reader: the first 20 KB of changed lines, in each of its first 100 files."""
+    return Json([file._asdict() for file in await run.hunks(a, b)])
+
+
+@router.get("/runs/{id:path}/call", response_model=CallDetails | None)
+async def call(run: Run, at: Number) -> Json:
+    """The call that ended at a checkpoint, with its arguments and errors. Null if none did."""
+    return Json(await run.call_at(at))
+
+
+@router.get("/runs/{id:path}/children", response_model=dict[Status, int])
+async def children(run: Run) -> Json:
+    """How many of the run's children have each status."""
+    return Json(await run.count_children())
 
 
 @router.get("/runs/{id:path}/files", response_model=list[File])

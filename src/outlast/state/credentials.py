@@ -1,7 +1,7 @@
 """Recognises the credentials in a failed request, so that they are never stored."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import unquote
 
@@ -47,6 +47,11 @@ def redactions_in_headers(headers: Mapping[str, str]) -> Redactions:
         elif is_credential(name):
             found |= _wherever_found(value.rpartition(" ")[2])  # as in "Bearer TOKEN"
     return found
+
+
+def redactions_of_secrets(secrets: Iterable[bytes]) -> Redactions:
+    """For values that were given as secrets, such as those in a command's environment."""
+    return _wherever_found(*(secret.decode(errors="ignore") for secret in secrets))
 
 
 def _wherever_found(*secrets: str) -> Redactions:

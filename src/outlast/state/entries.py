@@ -192,7 +192,7 @@ class Held(CallEntry):
 
 @dataclass(slots=True, kw_only=True)
 class Retrying(CallEntry):
-    """`attempt` has failed, and the next is due `at` a time."""
+    """`attempt` has failed, and the next is due `at` a time. `value` has its traceback."""
 
     kind = "retrying"
     at: float
@@ -280,7 +280,7 @@ class Result(Record):
 
 @dataclass(slots=True, kw_only=True)
 class Failure(Record):
-    """`value` is the exception, as data."""
+    """`value` is the exception as data, with its traceback and the call's arguments."""
 
     kind = "failure"
     error: ErrorSummary

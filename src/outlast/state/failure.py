@@ -1,6 +1,6 @@
 """Exceptions as plain data. Rebuilding one imports nothing, and calls no `__init__`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from enum import Enum
 from types import MemberDescriptorType
@@ -13,15 +13,23 @@ from outlast.state import http_messages, values
 from outlast.state.class_names import full_name, loaded_subclasses
 from outlast.state.codec import ANYTHING, codec_for
 from outlast.state.corrections import Corrector, data_of_enum
-from outlast.state.credentials import Redactions, redacted
-from outlast.state.data import from_numpy, is_plain, pack, plain, without_secrets
-from outlast.state.entries import ErrorSummary
+from outlast.state.credentials import (
+    Redactions,
+    redacted,
+    redactions_in_urls,
+    redactions_of_secrets,
+)
+from outlast.state.data import freeze, from_numpy, is_plain, pack, plain, thaw, without_secrets
+from outlast.state.entries import Entry, ErrorSummary
 from outlast.state.errors import BadValue
 from outlast.state.standard_types import CONTAINERS, SIMPLE, STANDARD_TYPES
+from outlast.state.tracebacks import Traceback, carry, traceback_of
 
 MAX_PART_BYTES = 1024 * 1024
 """Larger arguments and attributes are left out, so that any failure can be stored."""
 MAX_SUMMARY_LENGTH = 4000
+MAX_ARGUMENT_BYTES = 64 * 1024
+"""A failed call's larger arguments are left out, since each may hold a whole conversation."""
 
 FailureData = dict[str, Any]
 T = TypeVar("T")
@@ -36,6 +44,48 @@ _ODD_MESSAGE = (AttributeError, TypeError, ValueError, RecursionError)
 def describe(error: BaseException) -> FailureData:
     """An exception as plain data with no credentials, from which `rebuild` makes one like it."""
     return cast(FailureData, redacted(_describe(error), _redactions(error)))
+
+
+def frozen(
+    error: BaseException, secrets: Sequence[bytes] = (), arguments: Mapping[str, Any] | None = None
+) -> bytes:
+    """The value of the entry for a failure: the exception, its traceback and a call's arguments."""
+    redactions = _redactions(error, secrets)
+    failure = _describe(error)
+    if arguments is not None:
+        kept = {n: _bounded(data) for n, data in arguments.items() if n not in ("self", "cls")}
+        failure["arguments"] = redacted(kept, redactions_in_urls(" ".join(_texts(kept))))
+    return freeze(redacted(failure, redactions) | _traceback(error, redactions))
+
+
+def frozen_traceback(error: BaseException, secrets: Sequence[bytes] = ()) -> bytes:
+    """The value of an entry about an error that the task is not given, as when it is retried."""
+    return freeze(_traceback(error, _redactions(error, secrets)))
+
+
+def traceback_in(entry: Entry) -> Traceback | None:
+    """The traceback of an entry that has an `error`. Release 0.1.0 stored none."""
+    parts = (thaw(entry.value) or {}).get("traceback")
+    return Traceback(*parts) if parts else None
+
+
+def _traceback(error: BaseException, redactions: Redactions) -> FailureData:
+    whole = traceback_of(error)
+    masked = redacted([*whole], redactions | redactions_in_urls(whole.text))
+    return {"traceback": [*Traceback(*masked).bounded()]}
+
+
+def _bounded(argument: Any) -> Any:
+    size = len(pack(argument))
+    return argument if size <= MAX_ARGUMENT_BYTES else f"<{size:,} bytes, too large to keep>"
+
+
+def _texts(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _texts(item)
 
 
 def _describe(error: BaseException) -> FailureData:
@@ -93,10 +143,10 @@ def _corrections(error: BaseException, failure: FailureData) -> Any:
     return None
 
 
-def _redactions(error: BaseException) -> Redactions:
+def _redactions(error: BaseException, secrets: Sequence[bytes] = ()) -> Redactions:
     """The credentials of the requests behind an exception, whose message may quote a cause's."""
     errors, unseen = {id(error): error}, [error]
-    found: Redactions = {}
+    found = redactions_of_secrets(secrets)
     while unseen:
         error = unseen.pop()
         for value in error, *error.args, *dict(_attributes(error)).values():
@@ -110,13 +160,20 @@ def _redactions(error: BaseException) -> Redactions:
     return found
 
 
-def summary(error: BaseException) -> ErrorSummary:
-    message = redacted(_message(error)[:MAX_PART_BYTES], _redactions(error))
+def summary(error: BaseException, secrets: Sequence[bytes] = ()) -> ErrorSummary:
+    message = redacted(_message(error)[:MAX_PART_BYTES], _redactions(error, secrets))
     return ErrorSummary(type(error).__name__, message[:MAX_SUMMARY_LENGTH])
 
 
 def rebuild(failure: FailureData) -> Exception:
     """An instance of the nearest of the failure's classes that is already loaded."""
+    error = _rebuild(failure)
+    if "traceback" in failure:
+        carry(error, Traceback(*failure["traceback"]))
+    return error
+
+
+def _rebuild(failure: FailureData) -> Exception:
     if "validation" in failure:
         return _validation_error(*failure["validation"])
     loaded = _loaded_classes(Exception)

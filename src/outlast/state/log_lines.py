@@ -12,6 +12,7 @@ from outlast.state.entries import (
     Doubted,
     Entry,
     Event,
+    Failed,
     Failure,
     HalfDone,
     Inherited,
@@ -20,6 +21,7 @@ from outlast.state.entries import (
     StatusEntry,
     call_id,
 )
+from outlast.state.failure import traceback_in
 from outlast.state.report import json_value, moment
 from outlast.state.stored_entries import to_meta
 
@@ -75,6 +77,8 @@ def _own_line(entry: Entry) -> tuple[str, dict[str, Any]]:
         value["name"] = entry.name
     if void := _void_calls(entry):
         value["void"] = [*map(call_id, void)]
+    if isinstance(entry, (Failure, Failed, Retrying, Doubted)) and (found := traceback_in(entry)):
+        value |= {"traceback": found.text, "location": found.location}
     match entry:
         case Resolved(verdict="done"):
             value["result"] = json_value(entry)

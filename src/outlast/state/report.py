@@ -1,8 +1,8 @@
 """Turns a run's history into its task state, and into the advice that a person is given."""
 
 import shlex
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
@@ -17,10 +17,12 @@ from outlast.state.entries import (
     Failed,
     Failure,
     Parked,
+    Status,
     StatusEntry,
     WaitFor,
     call_id,
 )
+from outlast.state.error_reports import error_in
 from outlast.state.errors import InDoubt
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
@@ -70,6 +72,8 @@ class Report:
     """The lasting error that stopped the run, if the store would not even let it be parked."""
     held_by: str | None = None
     """The limit that keeps the run from beginning."""
+    children: Mapping[Status, int] = field(default_factory=dict)
+    """How many of the run's children have each status. Only a full report counts them."""
 
     def task_state(self, *, outputs: bool = True, effects: bool = True) -> public.TaskState:
         history, created, last = self.history, self.history.created, self.history.status_entry
@@ -115,6 +119,8 @@ class Report:
 
     def _stopping_error(self) -> public.Error | None:
         history = self.history
+        if isinstance(history.status_entry, Failed):
+            return error_in(history.status_entry, history)
         if error := history.error or (history.parked and history.parked.error):
             return _error(error)
         return public.Error(type="StoreError", message=self.refusal) if self.refusal else None
@@ -280,7 +286,7 @@ class Report:
         elif call.in_flight and self.history.status == "running" and not self.abandoned:
             status = "running"
         elif call.retry and not call.in_flight:
-            status, error = "retrying", _error(call.retry.error)
+            status, error = "retrying", error_in(call.retry, self.history)
             retry = public.NextAttempt(at=moment(call.retry.at), rule=call.retry.rule, error=error)
         elif effect and not effect.settled:
             status = "in_doubt"

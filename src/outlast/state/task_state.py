@@ -16,9 +16,24 @@ class Output(BaseModel, defer_build=True):
     result: Any
 
 
+class CallPreview(BaseModel, defer_build=True):
+    call: str | None
+    name: str
+    arguments: str
+
+
 class Error(BaseModel, defer_build=True):
     type: str
     message: str
+    traceback: str | None = None
+    location: str | None = None
+    """Where it was raised, as `FILE:LINE in FUNCTION`."""
+    call: CallPreview | None = None
+    """The innermost call whose failure led to this error."""
+    checkpoint: int | None = None
+    """The checkpoint of that call's failure."""
+    child: str | None = None
+    """The child run whose failure that was."""
 
 
 class NextAttempt(BaseModel, defer_build=True):
@@ -91,12 +106,6 @@ class Recovery(BaseModel, defer_build=True):
     """How long the calls that were cut short had been running."""
     first_action: str | None
     interrupted: list[str]
-
-
-class CallPreview(BaseModel, defer_build=True):
-    call: str | None
-    name: str
-    arguments: str
 
 
 class Divergence(BaseModel, defer_build=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from outlast.state.data import pack
-from outlast.state.entries import CallEntry, Entry, Failure, FirstEntry, LimitsSet
+from outlast.state.entries import CallEntry, Entry, Failure, FirstEntry, LimitsSet, Status
 from outlast.state.limits import Deadline, ExhaustedBudget, Limits
 from outlast.store.database import Database, Params, Row, Transaction
 
@@ -18,6 +18,10 @@ class Families:
 
     def children(self, id: str) -> list[str]:
         return [child for (child,) in self._database.read("children", id=id)]
+
+    def count_children(self, id: str) -> dict[Status, int]:
+        """How many of a run's children have each status."""
+        return dict(self._database.read("count_children", id=id))
 
     def limits(self, run: int) -> Limits:
         return limits_by_run(self._database.read("limits", runs=[run])).get(run, NO_LIMITS)

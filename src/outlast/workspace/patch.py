@@ -8,6 +8,8 @@ import stat
 import string
 import zlib
 from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Literal, NamedTuple
 
 from outlast.state.errors import UsageError
 from outlast.state.snapshot import Snapshot
@@ -39,6 +41,31 @@ def patch(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> Iter
             "Get the files themselves with: outlast files RUN DIR"
         )
     return (part for file in files for part in _file(blobs, *file))
+
+
+class FileHunks(NamedTuple):
+    """One file's changed lines, for a person to read."""
+
+    path: str
+    text: str
+    omitted: Literal["binary", "rest"] | None
+    """`binary` also stands for a file that is too large to compare."""
+
+
+def readable_hunks(
+    blobs: Blobs, before: Snapshot | None, after: Snapshot | None, files: int, size: int
+) -> list[FileHunks]:
+    """Return the hunks of the patch's first `files`, each cut at `size` bytes to hide no other."""
+    found = []
+    for path, old, new in islice(_files_to_patch(blobs, before, after), files):
+        old_lines, new_lines = _lines(blobs, old), _lines(blobs, new)
+        if old_lines is None or new_lines is None:
+            found.append(FileHunks(display_path(path), "", "binary"))
+            continue
+        whole = b"".join(_hunks(old_lines, new_lines))
+        text = whole[:size].decode(errors="backslashreplace")
+        found.append(FileHunks(display_path(path), text, "rest" if len(whole) > size else None))
+    return found
 
 
 def _files_to_patch(

@@ -26,14 +26,14 @@ from outlast.runtime.upkeep.rm import remove
 from outlast.runtime.worker.worker import Worker
 from outlast.state import failure, values
 from outlast.state.codec import ANYTHING
-from outlast.state.conversation import MODEL_TURN, Message, ModelTurn, conversation
+from outlast.state.conversation import Message
 from outlast.state.data import thaw
 from outlast.state.entries import Done, Entry, Rewound, Status
 from outlast.state.errors import BadValue, RunCancelled, RunParked, UsageError
-from outlast.state.history import History
 from outlast.state.log_lines import log_line
 from outlast.state.request import Request
 from outlast.state.task_state import LogLine, TaskState
+from outlast.state.tool_results import conversation_in
 from outlast.state.values import Encoded, Subject
 from outlast.store.rows import RunRow
 
@@ -77,7 +77,7 @@ class Handle(Generic[R]):
     ) -> list[Message]:
         """The messages to and from the run's models, at the same points as `state`."""
         at = await self._view.checkpoint(at, generation)
-        return await to_thread(_conversation_in, await self._view.history(at))
+        return await to_thread(conversation_in, await self._view.history(at))
 
     async def log(self, after: int = 0, follow: bool = False) -> AsyncIterator[LogLine]:
         """Yields the lines whose `seq` is past `after`. `follow` goes on until the run rests."""
@@ -235,12 +235,6 @@ class Handle(Generic[R]):
         if done.type:  # Only the task's annotation can bring those classes back.
             return stored.data
         return values.decode(stored, ANYTHING, Subject(f"The result of {run.task}"))
-
-
-def _conversation_in(history: History) -> list[Message]:
-    results = (call.result for call in history.calls.values() if call.result)
-    turns = sorted((e for e in results if e.type == MODEL_TURN), key=lambda e: e.seq)
-    return conversation(ModelTurn.model_validate(thaw(turn.value)) for turn in turns)
 
 
 def _attribution(by: str | None, comment: str | None) -> dict[str, str]:

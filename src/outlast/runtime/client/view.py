@@ -61,7 +61,10 @@ class RunView:
     def full_report(self, at: int | None) -> Report:
         """A report that also covers the children being waited for, which may need a command."""
         report = self.report(self.row_now(), at)
-        return with_child_fix(self.store, report) if at is None else report
+        if at is not None:
+            return report
+        report.children = self.store.families.count_children(self.id)
+        return with_child_fix(self.store, report)
 
     async def history(self, at: int | None) -> History:
         return await to_thread(lambda: self.report(self.row_now(), at).history)

@@ -68,6 +68,7 @@ async def run_awaiting(definition: Definition, work: partial[Any], is_hook: bool
         outcome = _raised(definition, error)
         if limit and limit.expired() and outcome.how == "raised":
             late = TimeoutError(f"{definition.name} took more than {definition.timeout} s.")
+            late.__traceback__ = (error.__cause__ or error).__traceback__  # Where it had got to.
             return Outcome(error=late, how="timed out")
         return outcome
     return _returned(definition, value)

@@ -189,7 +189,7 @@ class Execution:
         self._adapter = adapter_of(self.loop)
         self.files = Files(journal, settings)
         self.admissions = Admissions(journal, governed=not registry.is_for_one_run)
-        self.frame = Frame(self)
+        self.frame, secrets = Frame(self), self.files.supplies.secrets
         self.scheduler = Scheduler(
             self.history,
             self,
@@ -199,6 +199,7 @@ class Execution:
             lease_s=settings.lease,
             has_parent=journal.lease.run.parent is not None,
             dry=journal.dry,
+            secrets=lambda: secrets.values,
         )
         self.trace: Trace | None = None
         self.root: asyncio.Task[None] | None = None

@@ -97,7 +97,7 @@ async def _run_task(execution: Execution) -> None:
             execution.drain()
         elif not execution.ending:
             with execution.lock:
-                ending = endings.after_error(error, execution.history)
+                ending = endings.after_error(error, execution.history, scheduler.secrets())
                 execution.report(scheduler.task_ended, ending, error)
 
 

@@ -10,7 +10,6 @@ from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.scheduling.invocation import Invocation
 from outlast.state import failure
 from outlast.state.call import Call
-from outlast.state.data import freeze
 from outlast.state.entries import (
     Began,
     CallPreview,
@@ -52,13 +51,15 @@ def _recovery(history: History, now: float) -> Recovery | None:
     )
 
 
-def after_error(error: BaseException, history: History) -> Queued | Failed:
+def after_error(
+    error: BaseException, history: History, secrets: Sequence[bytes] = ()
+) -> Queued | Failed:
     if is_crash(error):
         return Queued(cause="crash")
     return Failed(
-        error=failure.summary(error),
+        error=failure.summary(error, secrets),
         ended_by=_to_forget(error, history),
-        value=freeze(failure.describe(error)),
+        value=failure.frozen(error, secrets),
     )
 
 

@@ -90,7 +90,7 @@ from outlast.state import failure
 from outlast.state.allowances import Admission, Need, sharing
 from outlast.state.call import Call
 from outlast.state.conversation import MODEL_TURN
-from outlast.state.data import freeze, thaw
+from outlast.state.data import thaw
 from outlast.state.errors import (
     BadValue,
     InDoubt,
@@ -164,7 +164,7 @@ class Scheduler:
         "_limits_at", "_limits_seq", "_listeners", "_loop", "_may_stay", "_monotonic", "_moved_at",
         "_new_key", "_now", "_reading_limits", "_recheck", "_tie_breaks", "_timer_at",
         "_unannounced", "_unheard", "_wake_times", "_watching", "_worked_at", "approvals",
-        "ending", "error", "history", "phase", "root", "run_needs",
+        "ending", "error", "history", "phase", "root", "secrets", "run_needs",
         "task_is_async", "unreplayed", "unwinding",
     )  # fmt: skip
 
@@ -179,11 +179,14 @@ class Scheduler:
         lease_s: float,
         has_parent: bool = False,
         dry: bool = False,
+        secrets: Callable[[], Sequence[bytes]] = tuple,
     ) -> None:
         """`root` is the task's frame and `loop` its worker's. A `dry` replay starts no call."""
         self.history, self.root, self.task_is_async = history, root, task_is_async
         self._now, self._monotonic, self._new_key = driver.now, driver.monotonic, driver.new_key
         self._loop, self._lease_s, self._has_parent, self._dry = loop, lease_s, has_parent, dry
+        self.secrets = secrets
+        """Gives the values that no recorded failure may quote."""
         self.phase = Phase.RUNNING
         self.unwinding = False
         """Whether the phase is `UNWINDING`."""
@@ -1140,7 +1143,8 @@ class Scheduler:
         retrying = entry.Retrying(
             at=self._now() + wait,
             rule=retry.as_data(call.definition.retry),
-            error=failure.summary(error),
+            error=failure.summary(error, self.secrets()),
+            value=failure.frozen_traceback(error, self.secrets()),
             forget=_inner_failures(call, error),
         )
         self._commit(call, self._set_status(call, retrying, status), self._advance)
@@ -1304,7 +1308,10 @@ class Scheduler:
             error.__cause__ = cause
             self._fail(call, error, status)
         else:
-            doubted = entry.Doubted(error=failure.summary(cause) if cause else None)
+            doubted = entry.Doubted()
+            if cause:
+                doubted.error = failure.summary(cause, self.secrets())
+                doubted.value = failure.frozen_traceback(cause, self.secrets())
             self._commit(call, self._set_status(call, doubted, status), self._await_verdict)
 
     def _await_verdict(self, call: Invocation) -> None:
@@ -1493,9 +1500,11 @@ class Scheduler:
         **fields: Any,
     ) -> None:
         call.outcome = Outcome(error=error, how="raised")
+        # The ledger has an effect's arguments. Those that `match` leaves out may not be data.
+        arguments = None if call.definition.effect else call.matched
         failed = entry.Failure(
-            value=freeze(failure.describe(error)),
-            error=failure.summary(error),
+            value=failure.frozen(error, self.secrets(), arguments),
+            error=failure.summary(error, self.secrets()),
             forget=_inner_failures(call, error),
             **fields,
         )

@@ -16,6 +16,7 @@ from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.diff import Diff, FileChange
 from outlast.runtime.requests.rewinding import Rewind
 from outlast.runtime.requests.ticks import ScheduleSummary
+from outlast.runtime.service.call_details import CallDetails
 from outlast.runtime.service.executions import log_fields
 from outlast.runtime.service.family import Question
 from outlast.runtime.service.open_sandbox import OpenSandbox
@@ -34,6 +35,7 @@ from outlast.workspace.browse import Kind as FileKind
 
 __all__ = [
     "CONCURRENCY",
+    "CallDetails",
     "Deadline",
     "Diff",
     "FileChange",

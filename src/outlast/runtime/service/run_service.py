@@ -8,12 +8,13 @@ from outlast.runtime.client.handle import Handle
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.requests.reports import summary
+from outlast.runtime.service.call_details import CallDetails, latest_call
 from outlast.runtime.service.family import FamilyMonitor
 from outlast.runtime.service.timeline import Timeline, rows_of, timeline_of, version_of
 from outlast.runtime.service.timeline_rows import Rows, Window
 from outlast.runtime.settings import Place
 from outlast.state.data import thaw
-from outlast.state.entries import Done, HalfDone
+from outlast.state.entries import Done, HalfDone, Status
 from outlast.state.report import Report
 from outlast.state.request import Request
 from outlast.state.snapshot import Snapshot
@@ -22,6 +23,7 @@ from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow
 from outlast.workspace.browse import ListedFile, content, listing
 from outlast.workspace.bundle import bundle, head_moved
+from outlast.workspace.patch import FileHunks, readable_hunks
 
 T = TypeVar("T")
 
@@ -101,6 +103,18 @@ class RunService(Handle[Any]):
     async def stream_patch(self, a: int, b: int | None) -> Iterator[bytes]:
         """Like `patch`, as a blocking iterator."""
         return await self._view.take_patch(a, b, iter)
+
+    async def hunks(self, a: int, b: int | None) -> list[FileHunks]:
+        """The start of the changed lines in each of the first files of `patch`."""
+        return await self._compare(partial(readable_hunks, files=100, size=20_000), a, b)
+
+    async def call_at(self, at: int) -> CallDetails | None:
+        """The call that ended at a checkpoint, if one did."""
+        return await to_thread(latest_call, await self._view.history(at))
+
+    async def count_children(self) -> dict[Status, int]:
+        """How many of the run's children have each status."""
+        return await to_thread(self._store.families.count_children, self.id)
 
     async def write_half_done(self, directory: Place, at: int | None) -> HalfDone:
         """Like `files(half_done=True)`. Returns the entry that saved the files."""

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import secrets
+import textwrap
 import threading
 import time
 from concurrent.futures import Future, InvalidStateError
@@ -16,7 +17,9 @@ from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.worker.worker import Worker
+from outlast.state.entries import Failed
 from outlast.state.errors import OutlastError, StoreError, is_transient
+from outlast.state.failure import traceback_in
 from outlast.state.history import MAX_CRASHES
 from outlast.store.changes import ChangePoller
 from outlast.store.failures import Patience
@@ -308,5 +311,11 @@ def _report(id: str, execution: Execution | None) -> None:
     if execution:
         history = execution.history
         why = history.reason or execution.error
-        facts = id, history.status, f": {why!r}" if why else "."
+        ending = f": {why!r}" if why else "."
+        if isinstance(last := history.status_entry, Failed):
+            # As it was stored, with its secrets masked.
+            ending = f": {last.error.type}({last.error.message!r})"
+            if traceback := traceback_in(last):
+                ending += "\n" + textwrap.indent(traceback.text, "    ")
+        facts = id, history.status, ending
         log.info("Run %r is %s%s", *facts, extra={"outlast_execution": execution})

@@ -1,6 +1,9 @@
 -- name: children
 SELECT id FROM runs WHERE parent = :id ORDER BY key
 
+-- name: count_children
+SELECT status, count(*) FROM runs WHERE parent = :id GROUP BY status ORDER BY status
+
 -- name: set_budget
 INSERT INTO spending (run, unit, spent, budget) VALUES (:run, :unit, 0, :amount)
 ON CONFLICT (run, unit) DO UPDATE SET budget = :amount
