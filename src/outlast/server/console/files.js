@@ -13,18 +13,30 @@ export function fileChanges(files) {
 }
 
 export async function drawPatch(id, ends, files) {
-  const { text, whole } = await beginning(`${runPath(id)}/patch`, ends, SHOWN_BYTES);
-  const parts = text.split(/^diff --git /m).slice(1);
-  const save = !whole && h("p.more", "The patch is longer. ", saver(`${runPath(id)}/patch`, ends, "outlast.patch"));
-  return [fileChanges(files), parts.map(drawHunks), save];
+  const hunks = await get(`${runPath(id)}/hunks`, ends);
+  const partial = hunks.length < files.length || hunks.some((file) => file.omitted);
+  const save = partial && h("p.more", "Not every change is shown. ", saver(`${runPath(id)}/patch`, ends, "outlast.patch"));
+  return [fileChanges(files), hunks.map(drawHunks), save];
 }
 
-function drawHunks(part) {
-  const [names, ...lines] = part.replace(/\n$/, "").split("\n"), start = lines.findIndex((line) => line.startsWith("@@"));
-  const name = names.slice(Math.ceil(names.length / 2)).replace(/^"?b\/|"$/g, "");
-  const kinds = { "+": "plus", "-": "minus", "@": "hunk" };
-  const drawn = start < 0 ? h("span.hunk", "No lines to show.") : lines.slice(start).map((line) => h(`span.${kinds[line[0]] ?? ""}`, line));
-  return h(".patch", h("h4.mono", name), h("pre", { tabindex: 0 }, h("code", drawn)));
+function drawHunks({ path, text, omitted }) {
+  const none = omitted === "binary" ? "Not text, or too large to compare." : "No lines to show.";
+  const lines = text ? drawLines(linesOf(text)) : h("span.hunk", none);
+  return h(".patch", h("h4.mono", path), h("pre", { tabindex: 0 }, h("code", lines)), omitted === "rest" && h("p.more.muted", "It goes on."));
+}
+
+/** Without a last line that was cut short, unless that is all there is. */
+function linesOf(text) {
+  const lines = text.split("\n");
+  return lines.length > 2 || !lines.at(-1) ? lines.slice(0, -1) : lines;
+}
+
+/** A line's CRLF is marked only where other lines end in LF, since that may be all that changed. */
+function drawLines(lines) {
+  const kinds = { "+": "plus", "-": "minus", "@": "hunk", "\\": "hunk" };
+  const mixed = lines.some((line, at) => /^[-+ ]/.test(line) && !line.endsWith("\r") && !lines[at + 1]?.startsWith("\\"));
+  const ending = (line) => mixed && line.endsWith("\r") && h("small.muted", " CRLF");
+  return lines.map((line) => h(`span.${kinds[line[0]] ?? ""}`, line.replace(/\r$/, ""), ending(line)));
 }
 
 function saver(path, params, name) {

@@ -3,6 +3,7 @@
 import { get, numeric, poll, post, query, runPath } from "./api.js";
 import { checkpointPanel } from "./checkpoint.js";
 import { h, settle, show } from "./dom.js";
+import { drawChildCounts, drawFailure } from "./failure.js";
 import { needsOf, showNeeds } from "./needs.js";
 import { actions, amount, block, button, bytes, chip, duration, empty, linkTo, listOf, modal, number, plural, statusOf, when, words } from "./parts.js";
 import { runTable } from "./runs.js";
@@ -12,7 +13,7 @@ const CHILDREN = 4;
 const ENDED = ["done", "cancelled"];
 
 export function runPage(signal, id) {
-  const head = h(""), notice = h(""), needs = h(".needs"), figures = h(""), services = h("");
+  const head = h(""), notice = h(""), needs = h(".needs"), figures = h(""), services = h(""), counts = h("");
   const timeline = timelinePanel(id, () => (split.hidden = false)), checkpoint = checkpointPanel(id), children = runTable("Children");
   const split = h(".split", { hidden: true }, timeline.element, checkpoint.element);
   let firstUid;
@@ -35,6 +36,7 @@ export function runPage(signal, id) {
   async function lookAtChildren() {
     const pages = await Promise.all([true, false].map((needs_person) => get("runs", { parent: id, needs_person, limit: CHILDREN + 1 })));
     const runs = pages.flatMap((page) => page.runs);
+    show(counts, runs.length > 0 && (await get(`${runPath(id)}/children`)), (found) => drawChildCounts(id, found));
     children.update(runs.slice(0, CHILDREN), runs.length > CHILDREN && ["All children", `#/${query({ parent: id })}`]);
   }
 
@@ -54,7 +56,7 @@ export function runPage(signal, id) {
   show(head, id, () => h(".heading", h(".title", h("h1.mono", id), h("p.muted", "Reading its state…"))));
   poll(signal, 500, look, refused);
   poll(signal, 2000, lookAtChildren);
-  return { visit, element: h(".wide", head, notice, needs, figures, services, children.element, split) };
+  return { visit, element: h(".wide", head, notice, needs, figures, services, children.element, counts, split) };
 }
 
 function headOf({ state, abandoned, questions, doubts, seen, requested }) {
@@ -100,9 +102,9 @@ function confirmCancel(id, send) {
   );
 }
 
-function noticeOf({ state, abandoned, why, questions }) {
+function noticeOf({ state, abandoned, questions }) {
   const { status, next, error, result, wake_at, held_by } = state;
-  if (status === "failed") return { tone: "bad", title: `Failed: ${error.type}`, text: why };
+  if (status === "failed") return { failure: { id: state.id, error, next } };
   if (status === "done") return result !== null && { tone: "good", title: "Result", text: result };
   if (abandoned) return { tone: "bad", title: "Its worker has gone. Any worker that has the task goes on from the last checkpoint.", text: next };
   if (held_by && ["queued", "waiting"].includes(status)) return { tone: "warn", title: `It waits for room under the limit ${held_by}.` };
@@ -111,7 +113,8 @@ function noticeOf({ state, abandoned, why, questions }) {
   return status === "waiting" && wake_at && !questions.length && { tone: "", title: `It waits until ${when(wake_at)}, and holds no worker.` };
 }
 
-const drawNotice = ({ tone, title, text }) => h(`.card.notice.${tone}`, h("h3", title), text != null && block(text));
+const drawNotice = ({ failure, tone, title, text }) =>
+  failure ? drawFailure(failure) : h(`.card.notice.${tone}`, h("h3", title), text != null && block(text));
 
 function figuresOf({ state, calls }) {
   const { checkpoint, recoveries, workspace, budget, current_step, values, status } = state;
