@@ -179,3 +179,27 @@ def test_a_failure_that_was_stored_without_a_traceback_still_reads():
 
     assert failure.traceback_in(entry) is None
     assert failure.rebuild(stored).args == ("old",)
+
+
+def test_a_resume_reaches_a_child_that_failed_its_parent_inside_a_step(store):
+    broken = [True]
+
+    @outlast.task
+    async def kid() -> None:
+        assert not broken
+
+    @outlast.step
+    async def delegate() -> None:
+        await (await outlast.spawn(kid(), id="kid")).result()
+
+    @outlast.task
+    async def parent() -> None:
+        await delegate()
+
+    with pytest.raises(AssertionError):
+        outlast.run(parent(), id="r", store=store)
+    assert read(store, lambda run: run.state()).error.child == "r/kid"
+
+    read(store, lambda run: run.resume())
+
+    assert read(store, lambda run: run.state(), "r/kid").status == "queued"

@@ -134,7 +134,7 @@ def _traceback(error: "Error | None") -> str:
     if not (error and error.traceback and error.location):
         return ""
     # Indented, so that no message can pass for another section.
-    return f"Traceback\n{textwrap.indent(error.traceback, '    ')}"
+    return textwrap.indent(error.traceback, "  ")
 
 
 def _spending(budget: "Budget") -> str:

@@ -1,5 +1,7 @@
 """Explains a recorded error: its traceback, and the call or the child that it came from."""
 
+from collections.abc import Iterator, Sequence
+
 from outlast.state import task_state as public
 from outlast.state.entries import Failed, Failure, Record, Retrying, call_id
 from outlast.state.failure import traceback_in
@@ -20,18 +22,29 @@ def error_in(entry: Failed | Failure | Retrying, history: History) -> public.Err
     return error
 
 
-def _innermost_failure(entry: Failed | Failure | Retrying, history: History) -> Failure | None:
-    """Follows each failure to the first of those that it names as its causes.
+def failures_behind(entry: Failed | Failure | Retrying, history: History) -> Iterator[Failure]:
+    """The failures that an entry names as its causes, and those that they name, newest first.
 
     This reads entries, because a call forgets its failure once the call around it has failed.
     """
-    origin = entry if isinstance(entry, Failure) else None
-    causes = entry.ended_by if isinstance(entry, Failed) else entry.forget
+    wanted = {*_causes(entry)}
     for earlier in reversed(history.entries):
-        if not causes:
-            break
-        if isinstance(earlier, Record) and earlier.seq < entry.seq and earlier.call == causes[0]:
-            if not isinstance(earlier, Failure):  # The error only had this call cancelled.
-                break
-            origin, causes = earlier, earlier.forget
-    return origin
+        if not wanted:
+            return
+        if isinstance(earlier, Record) and earlier.seq < entry.seq and earlier.call in wanted:
+            wanted.remove(earlier.call)
+            if isinstance(earlier, Failure):  # Otherwise the error only had it cancelled.
+                wanted.update(earlier.forget)
+                yield earlier
+
+
+def _innermost_failure(entry: Failed | Failure | Retrying, history: History) -> Failure | None:
+    """Follows each failure to the first of its causes."""
+    behind = {failure.call: failure for failure in failures_behind(entry, history)}
+    while (causes := _causes(entry)) and causes[0] in behind:
+        entry = behind.pop(causes[0])
+    return entry if isinstance(entry, Failure) else None
+
+
+def _causes(entry: Failed | Failure | Retrying) -> Sequence[int]:
+    return entry.ended_by if isinstance(entry, Failed) else entry.forget

@@ -22,7 +22,7 @@ from outlast.state.entries import (
     WaitFor,
     call_id,
 )
-from outlast.state.error_reports import error_in
+from outlast.state.error_reports import error_in, failures_behind
 from outlast.state.errors import InDoubt
 from outlast.state.history import MAX_CRASHES, History
 from outlast.state.ledger import LedgerEntry
@@ -196,8 +196,10 @@ class Report:
     def failed_children(self) -> set[str]:
         """The IDs of the children whose failures ended the run."""
         last = self.history.status_entry
-        calls = [self.history.calls[n] for n in last.ended_by] if isinstance(last, Failed) else []
-        outcomes = (call.outcome for outer in calls for call in outer.family())
+        if not isinstance(last, Failed):
+            return set()
+        outcomes = [call.outcome for n in last.ended_by for call in self.history.calls[n].family()]
+        outcomes += failures_behind(last, self.history)
         return {end.child for end in outcomes if isinstance(end, Failure) and end.child}
 
     def explanation(self) -> str:
