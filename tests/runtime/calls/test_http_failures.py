@@ -50,7 +50,8 @@ def host():
 
 def post(client, host, **options):
     url = f"http://ann:{PASSWORD}@{host}/v1/pay?api_key=k9&order=17"
-    return client.post(url, headers=HEADERS, data={"password": "in-the-body"}, **options)
+    form = {"password": "in-the-body"}  # Not on the next line, which a traceback quotes.
+    return client.post(url, headers=HEADERS, data=form, **options)
 
 
 def ask_anthropic(host):
