@@ -131,7 +131,7 @@ def test_an_app_that_needs_the_world_to_import_needs_it_in_another_file(outlast)
         ("--source ''", "--source is empty"),
         ("--source missing", "missing"),
         ("--recording missing", "missing"),
-        ("--sandbox docker", "bubblewrap or none"),
+        ("--sandbox docker", "bubblewrap, gvisor or none"),
         ("--world shop.py", "shop.py:world"),
         ("--world shop.py:earth", "no world 'earth'"),
         ("--world shop.py:undecorated", "contextlib.contextmanager"),

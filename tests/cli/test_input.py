@@ -65,7 +65,7 @@ def test_a_module_is_found_from_the_current_directory_and_resumed_by_that_name(o
         ("app.py:squares --deadline 99999999d", ["too far"]),
         ("app.py:squares --source gone", ["gone"]),
         ("app.py:squares --source ''", ["--source is empty"]),
-        ("app.py:squares --sandbox docker", ["bubblewrap or none"]),
+        ("app.py:squares --sandbox docker", ["bubblewrap, gvisor or none"]),
         ("app.py:squares --lease 0", ["--lease"]),
         ("app.py:squares --frobnicate", ["No such option"]),
     ],
