@@ -27,6 +27,20 @@ def test_off_a_terminal_the_printed_command_answers_an_approval(outlast):
     assert finished(run).json == "denied"
 
 
+def test_a_fork_warns_that_both_can_pay_only_while_an_approval_is_open(outlast):
+    run = outlast.start("run waits.py:order --id a")
+    read_until(run.stderr, "--deny): ")
+    command = read_until(run.stderr, "\n")
+
+    forked = outlast("fork a 1 --id b --json")
+    assert forked.json["id"] == "b"
+    assert re.search("awaits an approval: Buy tea.*both can pay", forked.err)
+
+    outlast(command, "--deny")
+    finished(run)
+    assert outlast("fork a 1 --id c").err == ""
+
+
 def test_on_a_terminal_a_childs_approval_is_asked_in_place(outlast):
     run, terminal = outlast.at_a_keyboard("run waits.py:parent --id a")
     terminal.write(b"n\n")  # Typed before there was a question.

@@ -13,6 +13,12 @@ from outlast.state.report import Report
 from tests.state.journals import append, begun, header, running
 
 
+def test_a_retry_that_the_first_release_stored_as_a_childs_fix_is_not_offered():
+    parked = Parked(reason="in_doubt", child="r/0", fix=["resolve", "r/0", "c3", "--retry"])
+
+    assert Report("r", append(running(), parked)).next_command() == "outlast resolve r/0 c3"
+
+
 def test_a_call_knows_when_it_and_its_first_execution_began():
     history = append(running(), Started(header=header(), ago=4), Queued(), begun(Resumed))
     append(history, Started(call=3), Result(header=header()))

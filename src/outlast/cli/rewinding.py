@@ -1,5 +1,6 @@
 """The `rewind` and `fork` verbs."""
 
+import logging
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
@@ -82,6 +83,9 @@ def fork(
     """Start an independent run from one of this run's checkpoints."""
 
     async def apply(run: "RunService") -> "TaskState":
-        return await (await run.fork(checkpoint, new_id)).state()
+        warning, forked = await run.fork_warning(), await run.fork(checkpoint, new_id)
+        if warning:
+            output.tell(f"Warning: {warning}", logging.WARNING)
+        return await forked.state()
 
     report_status(with_run(settings, id, apply), json)

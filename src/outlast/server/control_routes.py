@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Request
 
 from outlast.runtime.service import Rewind, RunService
 from outlast.server import bodies
-from outlast.server.dependencies import CurrentService, Run, RunIfMatch
+from outlast.server.dependencies import CurrentService, Mark, Run, RunIfMatch
 from outlast.server.replies import Json
 from outlast.state.errors import UsageError
 from outlast.state.task_state import RunSummary
@@ -82,14 +82,18 @@ async def cancel(run: Run) -> Json:
 
 
 @router.post("/runs/{id:path}/rewind", response_model=Rewind)
-async def rewind(run: RunIfMatch, body: bodies.Rewinding) -> Json:
+async def rewind(run: RunIfMatch, mark: Mark, body: bodies.Rewinding) -> Json:
     """Takes calls and files back to a checkpoint. With `dry_run` it only says what would change."""
+    if mark is not None and not body.dry_run:
+        await run.refuse_if_stale(body.checkpoint, mark)
     return Json(await run.rewind(body.checkpoint, body.note, body.undo, body.dry_run))
 
 
 @router.post("/runs/{id:path}/fork", response_model=RunSummary)
-async def fork(run: Run, body: bodies.Fork) -> Json:
+async def fork(run: Run, mark: Mark, body: bodies.Fork) -> Json:
     """Queues an independent run that goes on from a checkpoint, and replies with that one."""
+    if mark is not None:
+        await run.refuse_if_stale(body.checkpoint, mark)
     return await _summary(await run.fork(body.checkpoint, body.id))
 
 

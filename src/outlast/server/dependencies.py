@@ -40,15 +40,21 @@ async def _run(
 Run = Annotated[RunService, Depends(_run)]
 
 
-async def _run_if_match(
-    run: Run,
+async def _mark(
     if_match: Annotated[
-        str | None, Header(max_length=200, description="A mark from the timeline's `seen`.")
+        str | None, Header(max_length=200, description="A timeline's or a preview's `seen`.")
     ] = None,
-) -> RunService:
+) -> str | None:
+    return if_match.strip('"') if if_match else None
+
+
+Mark = Annotated[str | None, Depends(_mark)]
+
+
+async def _run_if_match(run: Run, mark: Mark) -> RunService:
     """The run, set to refuse a decision whose subject has changed since the `If-Match` mark."""
-    if if_match:
-        run.require_unchanged(if_match.strip('"'))
+    if mark is not None:
+        run.require_unchanged(mark)
     return run
 
 

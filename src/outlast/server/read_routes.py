@@ -9,7 +9,7 @@ from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
-from outlast.runtime.service import CallDetails, Diff, Filter, Rows, Timeline, Window
+from outlast.runtime.service import CallDetails, Diff, Filter, Preview, Rows, Timeline, Window
 from outlast.server.bodies import LARGEST, About, File, Hunks, Page
 from outlast.server.dependencies import READ_SLOT, At, CurrentService, Number, Run
 from outlast.server.replies import Json
@@ -103,6 +103,12 @@ async def timeline(
     if tag["ETag"] == if_none_match:
         return Response(status_code=304, headers=tag)
     return Json(await run.timeline(window), headers=tag)
+
+
+@router.get("/runs/{id:path}/preview", response_model=Preview)
+async def preview(run: Run, checkpoint: Number) -> Json:
+    """What a rewind or a fork would change, and the mark that ties either to this reply."""
+    return Json(await run.preview(checkpoint))
 
 
 @router.get("/runs/{id:path}/conversation", response_model=list[Message])

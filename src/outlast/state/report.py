@@ -149,7 +149,9 @@ class Report:
         if status in ("done", "cancelled"):
             return None
         if parked and parked.fix:
-            return list(parked.fix)
+            # 0.1.0 stored --retry as the fix for a child's effect in doubt.
+            words = list(parked.fix)
+            return words[:3] if words[3:] == ["--retry"] else words
         if reason == "diverged":
             return ["resume", self.id, "--accept"]
         if status == "paused" or reason in ("crash_loop", "store"):

@@ -24,14 +24,20 @@ def browser():
 
 
 @pytest.fixture
-def page(browser, server):
+def origin(server):
+    """Where the browser finds the console."""
+    return server.url
+
+
+@pytest.fixture
+def page(browser, origin):
     """Fails its test if a script throws, the policy stops anything, or another host is asked."""
     faults = []
-    with browser.new_context() as context:
+    with browser.new_context(ignore_https_errors=True) as context:
         context.set_default_timeout(PATIENCE_MS)
         page = context.new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda m: "Content Security" in m.text and faults.append(m.text))
-        page.on("request", lambda r: server.url in r.url or faults.append(r.url))
+        page.on("request", lambda r: origin in r.url or faults.append(r.url))
         yield page
     assert faults == []

@@ -33,6 +33,14 @@ def link(server, page="", token=None):
     return f"{server.url}/#/{page}{'&' if '?' in page else '?'}token={token or server.token}"
 
 
+def card(page, title, text):
+    return page.get_by_role("article", name=title).filter(has_text=text)
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
 def grant(server, id):
     call = server.wait_for(id, "waiting")["pending"][0]["call"]
     server.http.post(route(id, "approve"), json={"call": call}).raise_for_status()

@@ -7,18 +7,10 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from tests.server.console.driving import diverge, grant, killed_in, link, payments, start
+from tests.server.console.driving import button, card, grant, killed_in, link, payments, start
 from tests.server.process import route
 
 HOSTILE = "<img src=x onerror=window.ran=1><script>window.ran=1</script>\u202egpj.exe\u200f"
-
-
-def card(page, title, run):
-    return page.get_by_role("article", name=title).filter(has_text=run)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 def status(page):
@@ -29,21 +21,6 @@ def finished(server, id):
     start(server, "settle", id, {"order": id})
     grant(server, id)
     return server.wait_for(id, "done")
-
-
-@pytest.mark.long
-def test_approvals_appear_in_the_inbox_and_are_granted_or_denied(page, server):
-    page.goto(link(server, "inbox"))
-    for id in "shop/yes", "shop/no":
-        start(server, "settle", id, {"order": id})
-
-    button(card(page, "Approval", "shop/yes"), "Grant").click()
-    expect(card(page, "Approval", "shop/yes")).to_have_count(0)
-    button(card(page, "Approval", "shop/no"), "Deny").click()
-
-    assert server.wait_for("shop/yes", "done")["result"] == "Refunded $14.00"
-    assert server.wait_for("shop/no", "done")["result"] == "denied"
-    assert "token" not in page.url
 
 
 @pytest.mark.long
@@ -63,11 +40,9 @@ def test_a_server_killed_in_an_effect_comes_back_and_the_doubt_is_resolved(page,
     timeline = page.get_by_role("region", name="Timeline")
     expect(timeline).to_contain_text(re.compile("The worker crashed.*Resumed from checkpoint 7"))
 
-    doubt.get_by_role("textbox").fill("not JSON")
-    button(doubt, "It happened").click()
-    expect(doubt.get_by_role("alert")).to_contain_text("not JSON")
-    doubt.get_by_role("textbox").fill('"Seen at the bank"')
-    button(doubt, "It happened").click()
+    doubt.get_by_label("It happened").check()
+    doubt.get_by_label("Its result").fill("Seen at the bank")
+    button(doubt, "Record it as done").click()
 
     expect(status(page)).to_have_text("done")
     assert server.wait_for("doubt", "done")["result"] == "Seen at the bank"
@@ -128,17 +103,6 @@ def test_a_checkpoint_is_explored_by_keyboard_alone(page, server):
         panel.locator("summary", has_text=name).press("Enter")
     expect(panel).to_contain_text("def total(items)")
     expect(panel).not_to_contain_text("reply.txt")
-
-
-@pytest.mark.long
-def test_a_divergence_shows_both_calls_and_can_be_accepted(page, server):
-    diverge(server, "parcel")
-    page.goto(link(server, "inbox"))
-
-    expect(card(page, "Divergence", "parcel").locator("mark")).to_have_text(["post", "courier"])
-    button(card(page, "Divergence", "parcel"), "Accept the change").click()
-
-    assert server.wait_for("parcel", "done")["outputs"][-1]["name"] == "receive"
 
 
 @pytest.mark.long
@@ -218,22 +182,6 @@ def test_every_page_fits_a_phone_in_the_dark(page, server):
     expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 20)")
     page.get_by_label("Switch between light and dark").click()
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 248)")
-
-
-def test_a_rewind_is_refused_if_an_effect_has_come_since_its_preview(page, server):
-    start(server, "settle", "late", {"order": "late"})
-    server.wait_for("late", "waiting")
-    page.goto(link(server, "runs/late?at=1"))
-    button(page, "Rewind…").click()
-    dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text("Effects that will not be taken backNone")
-    grant(server, "late")
-    server.wait_for("late", "done")
-
-    button(dialog, "Rewind").click()
-
-    expect(dialog.get_by_role("alert")).to_contain_text("has changed since you saw it")
-    assert server.http.get(route("late")).json()["status"] == "done"
 
 
 @pytest.mark.long

@@ -20,6 +20,7 @@ from outlast.runtime.service.call_details import CallDetails
 from outlast.runtime.service.executions import log_fields
 from outlast.runtime.service.family import Question
 from outlast.runtime.service.open_sandbox import OpenSandbox
+from outlast.runtime.service.previews import Preview
 from outlast.runtime.service.run_service import RunService
 from outlast.runtime.service.sandbox_runs import SandboxRuns, StoredRun
 from outlast.runtime.service.service import Service, open_service, run_as_main
@@ -43,6 +44,7 @@ __all__ = [
     "Filter",
     "OpenSandbox",
     "Options",
+    "Preview",
     "Progress",
     "Question",
     "Rewind",

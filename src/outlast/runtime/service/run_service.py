@@ -8,6 +8,7 @@ from outlast.runtime.client.handle import Handle
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.requests.reports import summary
+from outlast.runtime.service import previews
 from outlast.runtime.service.call_details import CallDetails, latest_call
 from outlast.runtime.service.family import FamilyMonitor
 from outlast.runtime.service.timeline import Timeline, rows_of, timeline_of, version_of
@@ -122,7 +123,20 @@ class RunService(Handle[Any]):
 
     def require_unchanged(self, mark: str) -> None:
         """Has later decisions refused if their subject has changed since the timeline's mark."""
-        self._precondition = {"seen": mark}
+        self._precondition = {"seen": previews.own_mark(mark)}
+
+    async def preview(self, checkpoint: int) -> previews.Preview:
+        """What a rewind or a fork would change, with a mark for `refuse_if_stale`."""
+        return await to_thread(previews.preview_of, self._view, checkpoint)
+
+    async def refuse_if_stale(self, checkpoint: int, mark: str) -> None:
+        """Raises if the preview with this mark no longer holds."""
+        await to_thread(previews.refuse_if_stale, self._view, checkpoint, mark)
+
+    async def fork_warning(self) -> str | None:
+        """What a person who forks the run should be told, if anything."""
+        report = await self.report(await self.row())
+        return await to_thread(previews.fork_warning, self._store, report)
 
     async def update_task_settings(self, task: Task[..., Any]) -> bool:
         """Records the settings from which the next worker will make the run's task.

@@ -1,110 +1,194 @@
 // What a run needs from a person, each as a card with the means to answer.
 
-import { numeric, parse, post, runPath } from "./api.js";
-import { h, settle, sync } from "./dom.js";
-import { actions, amount, block, button, facts, field, linkTo, when } from "./parts.js";
+import { get, numeric, post, runPath } from "./api.js";
+import { drawNotice, noticeFor } from "./decided.js";
+import { fill, h, settle, sync } from "./dom.js";
+import { schemaForm, takesAnything } from "./forms.js";
+import { actions, amount, block, button, facts, field, linkTo, problem, when } from "./parts.js";
+
+const NAME = "outlast.name";
+const MOST_NOTICES = 5; // Besides those of refusals, which stay until they are dismissed.
 
 const needKey = (need) => JSON.stringify([need.run, need.kind, need.call]);
+const needVersion = (need) => `${needKey(need)} ${need.seen}`;
 
-/** Each holds only what its card shows, so that a card is not redrawn while someone types. */
+/** But for `seq`, each holds only what its card shows, so that it is not redrawn while someone types. */
 export function needsOf(timeline) {
   const { state, questions, seen } = timeline, pending = new Map(state.pending.map((call) => [call.call, call]));
+  const takes = (call) => ({ call, schema: pending.get(call)?.schema, misfit: pending.get(call)?.misfit });
   const asked = questions.map(({ call, text, is_approval }) => {
-    const { schema, wake_at } = pending.get(call) ?? {};
-    if (!is_approval) return { kind: "question", call, text, isText: schema?.type === "string", seen: seen[call] };
-    return { kind: "approval", call, text, until: wake_at, seen: seen[call] };
+    const { wake_at, signal } = pending.get(call) ?? {};
+    return { kind: is_approval ? "approval" : "question", ...takes(call), text, signal, until: wake_at, seen: seen[call] };
   });
-  const doubts = timeline.doubts.map(({ effect, sent }) => ({ kind: "doubt", call: effect.call, effect, sent, seen: seen[effect.call] }));
+  const doubts = timeline.doubts.map(({ effect, sent }) => ({ kind: "doubt", ...takes(effect.call), effect, sent, seen: seen[effect.call] }));
   const signals = state.pending
     .filter(({ call, signal }) => signal && state.status === "waiting" && !asked.some((need) => need.call === call))
-    .map(({ call, signal }) => ({ kind: "signal", call, signal, seen: seen[`signal ${signal}`] }));
+    .map(({ call, signal }) => ({ kind: "signal", ...takes(call), signal, seen: seen[`signal ${signal}`] }));
   const stopped = state.status === "parked" && !doubts.length ? [{ ...parkedNeed(timeline), seen: seen.resume }] : [];
   const halted = ["paused", "cancelled"].includes(state.status) && state.status;
-  return [...doubts, ...stopped, ...asked, ...signals].map((need) => ({ ...need, run: state.id, halted }));
+  return [...doubts, ...stopped, ...asked, ...signals].map((need) => ({ ...need, run: state.id, seq: state.seq, halted }));
 }
 
 export const failureOf = ({ state: { id, status, error, next }, seen }) =>
   status === "failed" ? [{ kind: "failure", run: id, why: `${error.type}: ${error.message}`, next, seen: seen.resume }] : [];
 
-function parkedNeed({ state: { reason, divergence, budget, deadline, next }, why, blocker, compared }) {
-  const totals = Object.entries(budget.limit).map(([unit, limit]) => [unit, numeric(limit), numeric(budget.spent[unit] ?? 0)]);
-  const spent = totals.filter(([, limit, used]) => used >= limit);
+function parkedNeed({ state, why, blocker, compared }) {
+  const { id, reason, divergence, next } = state;
+  if (blocker && id.startsWith(`${blocker}/`)) return { kind: "inherited", reason, owner: blocker };
   if (blocker) return { kind: "blocked", why, blocker };
   if (divergence) return { kind: "divergence", ...divergence, compared, why };
-  if (reason === "budget" && spent.length) return { kind: "budget", spent };
-  return reason === "deadline" && deadline ? { kind: "deadline", deadline } : { kind: "parked", why, next };
+  return limitReached(reason, state) ?? { kind: "parked", why, next };
 }
+
+function limitReached(reason, { budget, deadline }) {
+  const totals = Object.entries(budget.limit).map(([unit, limit]) => [unit, numeric(limit), numeric(budget.spent[unit] ?? 0)]);
+  const spent = totals.filter(([, limit, used]) => used >= limit);
+  if (reason === "budget" && spent.length) return { kind: "budget", spent };
+  return reason === "deadline" && deadline ? { kind: "deadline", deadline } : null;
+}
+
+const boards = new WeakMap();
 
 export function showNeeds(parent, needs, { named } = {}) {
-  const before = [...parent.children];
-  sync(parent, needs, needKey, (need) => drawNeed(need, named));
-  if (before.some((card, place) => card !== parent.children[place])) settle(parent);
+  if (!boards.has(parent)) boards.set(parent, board(parent, named));
+  boards.get(parent)(needs);
 }
 
-function drawNeed(need, named) {
-  const send = (verb, body) => post(`${runPath(need.run)}/${verb}`, body, need.seen);
-  const [title, ...content] = CARDS[need.kind](need, send);
-  const halted = need.halted && h("p.muted", `The run is ${need.halted}, and an answer does not change that.`);
-  const source = named && h("a.mono", { href: linkTo(need.run) }, need.run);
-  return h(`article.card.need.${need.kind}`, { "aria-label": title }, h("header", h("h3", title), source), content, halted);
-}
+/** Keeps the cards in `parent`, below a notice for each that has gone without this page's answer. */
+function board(parent, named) {
+  const attempts = new Map(), answers = new Map();
+  const source = ({ run }) => named && h("a.mono", { href: linkTo(run) }, run);
+  let needs = [], notices = [];
 
-function jsonField(label, placeholder, required = false) {
-  const input = h("input.mono", { placeholder, required, spellcheck: "false", autocapitalize: "off" });
-  function value() {
-    try {
-      return parse(input.value.trim() || "null");
-    } catch {
-      throw new Error('That is not JSON. Put text in double quotes, as in "sent".');
-    }
+  function draw() {
+    const before = [...parent.children], cards = needs.map(({ seq, ...need }) => need);
+    sync(parent, [...notices, ...cards], (item) => item.key ?? needKey(item), (item) => (item.key ? drawNotice(item, source(item), () => dismiss(item.key)) : drawCard(item)));
+    if (before.some((card, place) => card !== parent.children[place])) settle(parent);
   }
-  return [field(label, input), value];
+
+  function drawCard(need) {
+    function send(verb, body, { run, seen } = need) {
+      const attempt = post(`${runPath(run)}/${verb}`, body, seen);
+      attempts.set(needVersion(need), attempt);
+      answers.set(needKey(need), body?.done);
+      return attempt;
+    }
+    // An answer that only the worker could refuse comes back, to be corrected.
+    return drawNeed({ ...need, initial: need.misfit ? answers.get(needKey(need)) : undefined }, send, source(need));
+  }
+
+  function dismiss(key) {
+    notices = notices.filter((notice) => notice.key !== key);
+    draw();
+  }
+
+  async function explain(need) {
+    const key = needVersion(need), notice = await noticeFor(need, attempts.get(key));
+    attempts.delete(key);
+    if (!notice) return;
+    let others = 0;
+    notices = [{ ...notice, key }, ...notices.filter((one) => one.key !== key)].filter((one) => one.refused || ++others <= MOST_NOTICES);
+    draw();
+    if (notice.refused) parent.firstChild.scrollIntoView({ block: "center" }); // Its card may have been far down.
+  }
+
+  return (now) => {
+    const staying = new Set(now.map(needVersion));
+    needs.filter((need) => !staying.has(needVersion(need))).forEach(explain);
+    needs = now;
+    draw();
+  };
 }
+
+function drawNeed(need, send, source) {
+  const [title, ...content] = CARDS[need.kind](need, send);
+  const misfit = need.misfit && h("p.problem", `The last answer was not taken: ${need.misfit}`);
+  const halted = need.halted && h("p.muted", `The run is ${need.halted}, and an answer does not change that.`);
+  return h(`article.card.need.${need.kind === "signal" ? "signal" : ""}`, { "aria-label": title }, h("header", h("h3", title), source), content, misfit, halted);
+}
+
+/** The fields for who decides and why. The browser remembers the name, for every card. */
+function signature(why = "Comment (optional)") {
+  const name = h("input.by", { value: localStorage.getItem(NAME), autocomplete: "name", oninput: remember }), comment = h("input");
+  function remember() {
+    localStorage.setItem(NAME, name.value);
+    for (const other of document.querySelectorAll("input.by")) if (other !== name) other.value = name.value;
+  }
+  const read = () => ({ by: name.value.trim() || null, comment: comment.value.trim() || null });
+  return { element: h(".pair", field("Your name (optional)", name), field(why, comment)), read };
+}
+
+const buttons = (...all) => h(".buttons", all);
+
+const verdicts = (act, approve, mainKind) => [button(mainKind, "Grant", act(() => approve(false))), button("", "Deny", act(() => approve(true)))];
 
 function approval({ call, text, until }, send) {
+  const signed = signature(), approve = (deny) => send("approve", { call, deny, ...signed.read() });
   return [
     "Approval",
     h("p.question", text),
     until && h("p.muted", `From ${when(until)} it counts as denied.`),
-    actions((act) => [
-      button("primary", "Grant", act(() => send("approve", { call }))),
-      button("", "Deny", act(() => send("approve", { call, deny: true }))),
-    ]),
+    actions((act) => h(".form", signed.element, buttons(verdicts(act, approve, "primary")))), // No form: Enter must not grant.
   ];
 }
 
-function question({ call, text, isText }, send) {
-  const answer = h("textarea", { rows: 2, required: true });
-  const [input, value] = isText ? [field("Your answer", answer), () => answer.value] : jsonField("Your answer, as JSON", "250", true);
-  const reply = () => send("resolve", { call, done: value() });
-  const form = (act) => h("form", { onsubmit: act(reply) }, input, h("button.primary", "Send"));
-  return ["Question", h("p.question", text), actions(form)];
+function question({ call, text, schema, signal, until, initial }, send) {
+  const answer = schemaForm(schema, "Your answer", initial), signed = signature();
+  const reply = () => send("resolve", { call, done: answer.read(), ...signed.read() });
+  const approve = (deny) => send("approve", { call, deny, ...signed.read() });
+  function form(act) {
+    // A LangGraph interrupt takes anything, and often means yes or no. Those must not replace what is typed.
+    const shortcuts = takesAnything(schema) && !signal ? verdicts(act, approve, "") : [];
+    const oninput = () => shortcuts.forEach((shortcut) => (shortcut.disabled = !answer.isBlank()));
+    oninput();
+    return h("form.form", { onsubmit: act(reply), oninput }, answer.element, signed.element, buttons(h("button.primary", "Send"), shortcuts));
+  }
+  return ["Question", h("p.question", text), until && h("p.muted", `It times out on ${when(until)}.`), actions(form)];
 }
 
-function signal({ signal }, send) {
-  const [input, value] = jsonField("Value, as JSON", "null");
+function signal({ signal, schema }, send) {
+  const input = schemaForm(schema, takesAnything(schema) ? "Value (optional)" : "Value");
+  const value = () => (takesAnything(schema) && input.isBlank() ? null : input.read());
   const key = crypto.getRandomValues(new Uint32Array(4)).join("-"); // A second press sends no second signal.
   const deliver = () => send(`signals/${encodeURIComponent(signal)}`, { value: value(), key });
-  return ["Waiting for a signal", h("p", h("code", signal)), actions((act) => [input, button("", "Send it", act(deliver))])];
+  return ["Waiting for a signal", h("p", h("code", signal)), actions((act) => h(".form", input.element, buttons(button("", "Send it", act(deliver)))))];
 }
 
-function doubt({ call, effect, sent, halted }, send) {
-  const [input, value] = jsonField("If it happened: its result, as JSON", "null");
-  const happened = effect.status === "unstored";
+function doubt(need, send) {
+  const { effect, sent } = need, happened = effect.status === "unstored";
   const advice = happened
-    ? " happened, but it has no result that can be stored. Give it one."
-    : " may or may not have happened. Look for its key at the receiver, then say which.";
+    ? [h("code", effect.name), " happened, but it has no result that can be stored. Give it one."]
+    : [h("strong", "First find out whether ", h("code", effect.name), " happened."), " Look for its key or its arguments at the receiver. If it did happen, running it again would do it twice."];
   return [
     "Effect in doubt",
-    h("p", h("code", effect.name), advice),
+    h("p", advice),
     facts([["Key", h("code.whole", effect.key)], ["Arguments", block(effect.arguments)], ["Begun", [sent.length > 1 && `${sent.length} times, last on `, when(sent.at(-1))]]]),
-    actions((act) => [
-      input,
-      button("primary", "It happened", act(() => send("resolve", { call, done: value() }))),
-      !happened && halted !== "cancelled" && button("", "It did not: run it", act(() => send("resolve", { call, retry: true }))),
-      !happened && button("", "It did not: fail it", act(() => send("resolve", { call, fail: true }))),
-    ]),
+    actions((act) => (happened ? itHappened(need, send, act) : findings(need, send, act))),
   ];
+}
+
+/** Offers no verdict until a person has said what they found. */
+function findings(need, send, act) {
+  const next = h("");
+  const finding = (label, form) => h("label.check", h("input", { type: "radio", name: needKey(need), onchange: () => fill(next, form(need, send, act)) }), label);
+  return h(".form", h("fieldset.group", h("legend", "What did you find?"), finding("It happened", itHappened), finding("It did not happen", itDidNot)), next);
+}
+
+function itHappened({ call, schema, initial }, send, act) {
+  const result = schemaForm(schema, "Its result", initial), signed = signature();
+  const record = () => send("resolve", { call, done: result.read(), ...signed.read() });
+  return h(".form", result.element, signed.element, buttons(button("primary", "Record it as done", act(record))));
+}
+
+/** After either verdict the effect can be sent again, so each needs a reason in writing. */
+function itDidNot({ call, halted }, send, act) {
+  const signed = signature("How do you know?");
+  function decide(verdict) {
+    if (!signed.read().comment) throw new Error("Say how you know that it did not happen. If it did, it may now be done twice.");
+    return send("resolve", { call, [verdict]: true, ...signed.read() });
+  }
+  const again = halted !== "cancelled" && button("", "Run it again", act(() => decide("retry")));
+  return h(".form", signed.element, buttons(again, button("", "Fail it", act(() => decide("fail")))));
 }
 
 /** One call's text, with the words marked that lie between what both begin and end with. */
@@ -133,8 +217,12 @@ function divergence({ recorded, asked, compared, why }, send) {
 }
 
 function budget({ spent }, send) {
-  const totals = spent.map(([unit, , used]) => [unit, h("input", { type: "number", min: 0, step: "any", required: true, value: 2 * used || 1 })]);
-  const raise = () => send("resume", { budget: Object.fromEntries(totals.map(([unit, input]) => [unit, input.valueAsNumber])) });
+  const totals = spent.map(([unit, , used]) => [unit, h("input", { type: "number", min: 0, step: "any", required: true, value: 2 * used || 1 }), used]);
+  function total([unit, input, used]) {
+    if (input.valueAsNumber > used) return [unit, input.valueAsNumber];
+    throw new Error(`A budget is a total, so it must be more than the ${amount(unit, used)} already spent.`);
+  }
+  const raise = () => send("resume", { budget: Object.fromEntries(totals.map(total)) });
   const inputs = totals.map(([unit, input]) => field(`New total, in ${unit}`, input));
   return [
     "Budget reached",
@@ -150,6 +238,29 @@ function deadline({ deadline }, send) {
   return ["Deadline passed", h("p", `It was due by ${when(deadline)}.`), actions(form)];
 }
 
+/** A limit that an ancestor owns. That run may be done, or busy, and so have no card of its own. */
+function inherited({ reason, owner }, send) {
+  const body = h(".form"), look = () => get(`${runPath(owner)}/timeline`, { limit: 0 });
+  const terms = ({ state }) => JSON.stringify([state.budget.limit, state.deadline, isStopped(state) && state.status]);
+  function draw(shown, ...said) {
+    // A busy owner's mark changes all the time, so what counts is whether its limits or its stop have.
+    async function lift(verb, limits) {
+      const now = await look();
+      if (terms(now) !== terms(shown)) return draw(now, problem(new Error(`${owner} has changed since you saw it, so nothing was done.`)));
+      await send(verb, limits, { run: owner, seen: now.seen.resume });
+    }
+    const limit = limitReached(reason, shown.state);
+    const content = limit ? CARDS[limit.kind](limit, lift) : parked({ why: "That has been raised since." }, send);
+    fill(body, content.slice(1), limit && isStopped(shown.state) && h("p.muted", `${owner} is ${shown.state.status}, and is resumed too.`), said);
+  }
+  const load = () => look().then(draw, (error) => fill(body, problem(error), buttons(button("", "Try again", load))));
+  load();
+  const whose = h("p", `The ${reason} is that of `, h("a", { href: linkTo(owner) }, owner), ", and covers all of its descendants.");
+  return [reason === "budget" ? "Budget reached" : "Deadline passed", whose, body];
+}
+
+const isStopped = ({ status }) => ["paused", "failed"].includes(status);
+
 const parked = ({ why, next }, send) => [
   "Parked",
   h("p", why),
@@ -163,4 +274,4 @@ const blocked = ({ why, blocker }) => ["Parked", h("p", why, " ", h("a", { href:
 
 const unreadable = ({ why }) => ["Cannot be read", h("p", why)];
 
-const CARDS = { approval, question, signal, doubt, divergence, budget, deadline, parked, failure, blocked, unreadable };
+const CARDS = { approval, question, signal, doubt, divergence, budget, deadline, inherited, parked, failure, blocked, unreadable };

@@ -28,8 +28,8 @@ export function offerFork(id, checkpoint) {
     title: `Fork at checkpoint ${number(checkpoint)}`,
     about: "A new run goes on from there, with a copy of the whole ledger, its descendants' too. This run stays as it is.",
     verb: "Fork",
-    fields: () => field("The new run's ID", name),
-    carryOut: async () => (await post(`${runPath(id)}/fork`, { checkpoint, id: name.value })).id,
+    fields: ({ fork_warning }) => [fork_warning && h("p.card.notice.warn", { role: "note" }, fork_warning), field("The new run's ID", name)],
+    carryOut: async (seen) => (await post(`${runPath(id)}/fork`, { checkpoint, id: name.value }, seen)).id,
   });
 }
 
@@ -41,9 +41,8 @@ async function offer(id, checkpoint, { title, about, verb, fields, carryOut }) {
     dialog.close();
   }
   try {
-    const { seen } = await get(`${runPath(id)}/timeline`, { limit: 0 }); // First, so that the preview is no older.
-    const preview = await post(`${runPath(id)}/rewind`, { checkpoint, undo: true, dry_run: true });
-    const controls = (act) => [close(), button("primary", verb, act(() => confirm(seen.rewind)))];
+    const preview = await get(`${runPath(id)}/preview`, { checkpoint });
+    const controls = (act) => [close(), button("primary", verb, act(() => confirm(preview.seen)))];
     fill(body, drawPreview(preview, verb), fields(preview), actions(controls));
   } catch (error) {
     fill(body, problem(error), close());
