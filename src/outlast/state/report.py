@@ -156,13 +156,17 @@ class Report:
             return ["resume", self.id, "--accept"]
         if status == "paused" or reason in ("crash_loop", "store"):
             return ["resume", self.id]
-        for doubted in self.history.doubts() or self._doubts_that_failed_it():
+        for doubted in self.doubts():
             # No verdict is offered for a doubt, since a pasted --retry might pay twice.
             verdict = ["--done", "JSON"] if doubted.status == "unstored" else []
             return ["resolve", self.id, call_id(doubted.call.number), *verdict]
         return (
             self._answer_to_wait() or self.child_fix if status in ("running", "waiting") else None
         )
+
+    def doubts(self) -> list[LedgerEntry]:
+        """The effects that a person must settle before the run can go on."""
+        return self.history.doubts() or self._doubts_that_failed_it()
 
     def _doubts_that_failed_it(self) -> list[LedgerEntry]:
         """The effects whose `InDoubt` ended the run. Until resolved, they would end it again."""

@@ -90,6 +90,16 @@ async def wires(order: str) -> int:
     return await wire(order)
 
 
+@outlast.effect(timeout=0.2, in_doubt="raise")
+async def telex() -> None:
+    await asyncio.Event().wait()
+
+
+@outlast.task
+async def telexes() -> None:
+    await telex()
+
+
 @outlast.task
 async def delegates(order: str, stays: bool = False) -> None:
     """Spawns a child, and does not wait for it."""

@@ -248,6 +248,20 @@ def test_a_doubt_is_given_only_a_result_that_fits(page, server, visit):
     assert (result(server, "seen"), len(payments(server, "seen"))) == (77, 1)
 
 
+def test_a_doubt_that_failed_its_run_can_be_settled(page, server, visit):
+    start(server, "telexes", "raised")
+    server.wait_for("raised", "failed")
+    visit("inbox")
+    doubt = card(page, "Effect in doubt", "raised")
+    doubt.get_by_label("It happened").check()
+    button(doubt, "Record it as done").click()
+    expect(doubt).to_have_count(0)
+
+    button(card(page, "Failed", "raised"), "Resume").click()
+
+    server.wait_for("raised", "done")
+
+
 def test_no_single_click_sends_an_effect_in_doubt_again(page, server, visit):
     start(server, "wires", "lost", {"order": "lost"})
     visit("runs/lost")

@@ -34,6 +34,7 @@ class Doubt(BaseModel, defer_build=True):
     effect: Effect
     sent: list[datetime]
     """Each time at which the effect's body began."""
+    result_schema: dict[str, Any] | None
 
 
 class Timeline(Rows, defer_build=True):
@@ -98,6 +99,8 @@ def _timeline(store: Store, run: RunRow, report: Report, window: Window) -> Time
     page = RowReader(store, run, pending).page(window)
     cancelling = history.cancelling and history.status not in ("done", "failed", "cancelled")
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
+    doubts = [_doubt(report, effect) for effect in report.doubts()]
+    subjects = *pending, *(one.effect.call for one in doubts), *signals, "resume", "rewind"
     compared = history.parked.compared if history.parked else None
     return Timeline(
         state=state,
@@ -108,11 +111,9 @@ def _timeline(store: Store, run: RunRow, report: Report, window: Window) -> Time
             for call, text, schema in questions(history)
         ],
         blocker=_blocker(report),
-        doubts=[_doubt(report, effect) for effect in history.doubts()],
+        doubts=doubts,
         compared=[as_json(thaw(arguments)) for arguments in compared] if compared else None,
-        seen={
-            subject: history.mark(subject) for subject in (*pending, *signals, "resume", "rewind")
-        },
+        seen={subject: history.mark(subject) for subject in subjects},
         calls=len(history.calls),
         requested=["cancel"] if cancelling else _requested(store, run),
         **dict(page),
@@ -129,4 +130,5 @@ def _blocker(report: Report) -> str | None:
 def _doubt(report: Report, effect: LedgerEntry) -> Doubt:
     intents = (entry for entry in report.history.entries if isinstance(entry, Intent))
     sent = [moment(entry.time) for entry in intents if entry.key == effect.key]
-    return Doubt(effect=report.effect(effect), sent=sent)
+    schema = report.history.schema_for(effect.call)
+    return Doubt(effect=report.effect(effect), sent=sent, result_schema=schema)

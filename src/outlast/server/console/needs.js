@@ -20,7 +20,7 @@ export function needsOf(timeline) {
     const { wake_at, signal } = pending.get(call) ?? {};
     return { kind: is_approval ? "approval" : "question", ...takes(call), text, signal, until: wake_at, seen: seen[call] };
   });
-  const doubts = timeline.doubts.map(({ effect, sent }) => ({ kind: "doubt", ...takes(effect.call), effect, sent, seen: seen[effect.call] }));
+  const doubts = timeline.doubts.map(({ effect, sent, result_schema }) => ({ kind: "doubt", ...takes(effect.call), schema: result_schema, effect, sent, seen: seen[effect.call] }));
   const signals = state.pending
     .filter(({ call, signal }) => signal && state.status === "waiting" && !asked.some((need) => need.call === call))
     .map(({ call, signal }) => ({ kind: "signal", ...takes(call), signal, seen: seen[`signal ${signal}`] }));
