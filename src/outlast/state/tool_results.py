@@ -65,4 +65,6 @@ def _text(outcome: Result | Failure) -> str:
     if isinstance(outcome, Failure):
         return f"{outcome.error.type}: {outcome.error.message}"
     result = as_json(thaw(outcome.value))
+    if isinstance(result, dict) and result.get("kind") == "tool_return":
+        result = result.get("result", result)  # Pydantic AI wraps an unmarked tool's result.
     return result if isinstance(result, str) else as_json_text(result)
