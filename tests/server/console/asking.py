@@ -55,6 +55,11 @@ async def asks(kinds: list[str]) -> list:
     return [one.model_dump(mode="json") if isinstance(one, BaseModel) else one for one in answers]
 
 
+@outlast.task
+async def listens() -> str:
+    return (await outlast.receive("moved", Address)).street
+
+
 class Limit(TypedDict):
     answer: object
 

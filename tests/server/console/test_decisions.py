@@ -208,6 +208,15 @@ def test_an_answer_that_the_server_or_the_worker_refuses_can_be_corrected(page, 
     assert result(server, "even") == [{"number": 4}]
 
 
+def test_a_typed_signal_has_a_form_too(page, server, visit):
+    start(server, "listens", "ear")
+    visit("runs/ear")
+    box(page, "Street").fill("2 Quay")
+    button(page, "Send it").click()
+
+    assert result(server, "ear") == "2 Quay"
+
+
 def test_an_interrupt_gets_what_was_typed_or_a_grant_or_a_denial(page, server, visit):
     pytest.importorskip("langgraph")
     cases = [
@@ -300,6 +309,19 @@ def test_a_childs_card_raises_the_budget_of_a_parent_that_does_not_wait(
 
     expect(card(page, "Approval", f"{id}/child")).to_be_visible()
     assert server.wait_for(id, status)["budget"]["limit"] == {"usd": 5}
+
+
+def test_a_childs_card_extends_the_deadline_of_a_parent_that_is_done(page, server, visit):
+    start(server, "delegates", "due", {"order": "due"}, budget={"usd": 0.01})
+    server.wait_for("due", "done")
+    server.wait_for("due/child", "parked")
+    limits = {"budget": {"usd": 5}, "deadline": "2001-01-01T00:00:00Z"}
+    server.http.post(route("due", "resume"), json=limits).raise_for_status()
+    visit("inbox")
+
+    button(card(page, "Deadline passed", "due/child"), "Extend and resume").click()
+
+    expect(card(page, "Approval", "due/child")).to_be_visible()
 
 
 def test_a_divergence_shows_both_calls_and_can_be_accepted(page, server, visit):
