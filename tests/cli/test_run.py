@@ -16,7 +16,8 @@ def test_stdout_holds_the_result_alone(outlast):
     invoice = {"invoice": {"due": "2030-01-31", "cents": 21}}
     result = outlast.in_a_process(f"run app.py:doubled --id a --input '{json.dumps(invoice)}'")
     assert result.json == {"due": "2030-01-31", "cents": 42}
-    assert "from print\nfrom a child\n" in result.err
+    # A line of progress may come between the two.
+    assert result.err.index("from print") < result.err.index("from a child\n")
 
 
 def test_a_finished_run_prints_its_stored_result(outlast):

@@ -15,4 +15,9 @@ async def report() -> None:
     pass
 
 
+@outlast.task
+async def asks() -> None:
+    await outlast.approval("Go on?")
+
+
 outlast.schedule(report(), id="leap day", cron="0 3 29 2 *", timezone="Europe/Oslo")

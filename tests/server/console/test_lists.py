@@ -51,6 +51,17 @@ def test_a_list_leads_back_to_each_newer_page(page, server):
     expect(page.get_by_role("link", name="Newer runs")).to_have_count(0)
 
 
+def test_the_inbox_leads_back_too(page, server):
+    for number in range(21):
+        start(server, "asks", f"asks-{number}")
+    server.wait_until(lambda: server.http.get("/v1/server").json()["need_person"] == 21)
+    page.goto(link(server, "inbox"))
+
+    for name, cards in ("Older", 1), ("Newer", 20):
+        page.get_by_role("link", name=f"{name} requests").click()
+        expect(page.get_by_role("article")).to_have_count(cards)
+
+
 def test_a_schedule_is_paused_and_triggered(page, server):
     page.goto(link(server, "schedules"))
     card = page.get_by_role("article", name="leap day")
