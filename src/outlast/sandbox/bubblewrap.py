@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -28,10 +29,8 @@ class Bubblewrap(Backend):
         if (program := shutil.which("bwrap")) is None:
             raise FileNotFoundError("bwrap is not installed")
         # In files, since commands can read process 1's arguments and these name the host's paths.
-        with (
-            open(os.memfd_create("info"), "rb") as info,
-            open(os.memfd_create("args"), "w+b") as args,
-        ):
+        # Not `os.memfd_create`, which conda's builds of Python lack.
+        with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as args:
             args.writelines(os.fsencode(option) + b"\0" for option in self._options())
             args.seek(0)
             self._info = info.fileno()
