@@ -29,3 +29,14 @@ def test_a_paused_run_exits_3_until_it_is_resumed(outlast):
     outlast("run app.py:edit --id r").refused("paused", "outlast resume r", code=3)
     outlast("resume r")
     assert outlast("run app.py:edit --id r").json == "edited"
+
+
+def test_a_dry_run_warns_of_any_run_that_can_go_on_and_makes_no_fork(outlast):
+    outlast("run app.py:mail --id r --detach")
+    assert "both can pay" in outlast("fork r 0 --id copy --dry-run").err
+
+    outlast("run app.py:mail --id r")
+    foreseen = outlast("fork r 0 --id copy --dry-run")
+
+    assert ("send" in foreseen.out, foreseen.err) == (True, "")
+    assert outlast("show copy").code != 0

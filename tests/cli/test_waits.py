@@ -27,7 +27,7 @@ def test_off_a_terminal_the_printed_command_answers_an_approval(outlast):
     assert finished(run).json == "denied"
 
 
-def test_a_fork_warns_that_both_can_pay_only_while_an_approval_is_open(outlast):
+def test_a_fork_warns_that_both_can_pay_until_the_run_has_ended(outlast):
     run = outlast.start("run waits.py:order --id a")
     read_until(run.stderr, "--deny): ")
     command = read_until(run.stderr, "\n")

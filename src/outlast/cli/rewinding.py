@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from outlast.state.task_state import TaskState
 
 Checkpoint = Annotated[int, Argument(metavar="N", help="The checkpoint to go on from.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Only say what it would do.")]
 
 
 def rewind(
@@ -27,7 +28,7 @@ def rewind(
     undo: Annotated[
         bool, Option("--undo", help="Have the next worker run the effects' undo hooks first.")
     ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what it would do.")] = False,
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Take a run's calls and files back to a checkpoint."""
@@ -78,14 +79,29 @@ def fork(
     id: RunId,
     checkpoint: Checkpoint,
     new_id: Annotated[str, text_flag("--id", "RUN", "The new run's ID.")],
+    dry_run: DryRun = False,
     json: Json = False,
 ) -> None:
     """Start an independent run from one of this run's checkpoints."""
 
-    async def apply(run: "RunService") -> "TaskState":
-        warning, forked = await run.fork_warning(), await run.fork(checkpoint, new_id)
-        if warning:
-            output.tell(f"Warning: {warning}", logging.WARNING)
-        return await forked.state()
+    async def look(run: "RunService") -> "Rewind":
+        changes = await run.preview(checkpoint)
+        _warn(changes.fork_warning)
+        return changes
 
-    report_status(with_run(settings, id, apply), json)
+    async def apply(run: "RunService") -> "TaskState":
+        _warn(await run.fork_warning())
+        return await (await run.fork(checkpoint, new_id)).state()
+
+    if not dry_run:
+        report_status(with_run(settings, id, apply), json)
+    elif json:
+        output.show_json(with_run(settings, id, look))
+    else:
+        heading = f"A fork at checkpoint {checkpoint} would differ from the run in this."
+        output.show(_rewind_text(heading, with_run(settings, id, look)))
+
+
+def _warn(warning: str | None) -> None:
+    if warning:
+        output.tell(f"Warning: {warning}", logging.WARNING)

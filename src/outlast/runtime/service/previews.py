@@ -1,5 +1,7 @@
 """What a person is shown before a rewind or a fork, and the check that it still holds."""
 
+from itertools import chain
+
 from outlast._text import brief
 from outlast.runtime.client.view import RunView
 from outlast.runtime.declaring.definition import digest
@@ -44,20 +46,25 @@ def refuse_if_stale(view: RunView, checkpoint: int, seen: str) -> None:
 
 
 def fork_warning(store: Store, now: Report) -> str | None:
-    """A warning if the run or a descendant awaits a person, whom a fork may ask as well."""
-    family = [
-        (now.id, now.history),
-        *((one.id, one.history) for one in descendants.own(store, now.id)),
-    ]
-    for id, history in family:
-        for question in questions(history):
-            awaited = "an approval" if question.is_approval else "an answer"
-            return (
-                f"Run {id!r} still awaits {awaited}: {brief(question.text, 300)} Neither "
-                f"{now.id!r} nor its fork knows of the other's later effects, so if both go "
-                "ahead, both can pay. Let only one go on, and cancel the other."
-            )
-    return None
+    """A warning if the run or a descendant can still go on, and so do what a fork does as well."""
+    family = {now.id: now.history} | {one.id: one.history for one in descendants.own(store, now.id)}
+    awaiting = (
+        f"Run {id!r} still awaits {'an approval' if question.is_approval else 'an answer'}: "
+        f"{brief(question.text, 300)}"
+        for id, history in family.items()
+        for question in questions(history)
+    )
+    unfinished = (
+        f"Run {id!r} can still go on."
+        for id, history in family.items()
+        if history.status not in ("done", "cancelled")
+    )
+    if not (cause := next(chain(awaiting, unfinished), None)):
+        return None
+    return (
+        f"{cause} Neither {now.id!r} nor its fork knows of the other's later effects, so if both "
+        "go ahead, both can pay. Let only one go on, and cancel the other."
+    )
 
 
 def _look(view: RunView, checkpoint: int) -> tuple[Report, Rewind, str]:
