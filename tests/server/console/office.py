@@ -16,7 +16,7 @@ async def report() -> None:
 
 
 @outlast.task
-async def asks() -> None:
+async def consults() -> None:
     await outlast.approval("Go on?")
 
 

@@ -4,9 +4,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.server.console.driving import APP, chromium, diverge, grant, killed_in, link, start
+from tests.server.console.driving import chromium, diverge, grant, killed_in, link, start
 from tests.server.process import Served, route
 
+APP = Path(__file__).with_name("showroom.py")
 PAGES = {
     "runs": "",
     "inbox": "inbox",
@@ -16,7 +17,13 @@ PAGES = {
     "files": "runs/order-B02?at=9&tab=Files",
     "children": "runs/audit-december",
     "rewind": "runs/order-A17?at=3",
+    "failure": "runs/invoices-may%2F2",
+    "form": "runs/parcel-902",
+    "schedules": "schedules",
+    "limits": "limits",
 }
+WHOLE = ("inbox", "children", "failure", "form")
+UNFOLDED = {"files": ("shop", "cart.py"), "failure": ("Traceback",)}
 SCREENS = {"light": (1360, 1000), "dark": (1360, 1000), "phone": (390, 844)}
 
 
@@ -38,28 +45,37 @@ def set_the_scene(server):
     settle(server.start(), "D09", usd=0.2)
     start(server, "audit", "audit-december", {"orders": ["E31"]})
     start(server, "count", "nightly-sync", {"calls": 1200})
+    start(server, "invoices", "invoices-may")
+    start(server, "asks", "parcel-902", {"kinds": ["parcel"]})
+    for number in range(3):
+        start(server, "ticket", f"ticket-{number}", {"customer": "north"})
+    server.http.post("/v1/schedules/leap day/trigger").raise_for_status()
     diverge(server, "parcel-881")
 
 
+def pose(page, name):
+    if name == "rewind":
+        page.get_by_role("button", name="Rewind…").click()
+    for summary in UNFOLDED.get(name, ()):
+        page.locator("summary", has_text=summary).first.click()
+    page.wait_for_timeout(2000)  # The page polls, so the network is never idle.
+
+
 def main(directory):
-    with tempfile.TemporaryDirectory() as home, Served(home, APP) as server, chromium() as browser:
-        set_the_scene(server)
-        for screen, (width, height) in SCREENS.items():
-            scheme, size = (
-                "dark" if screen == "dark" else "light",
-                {"width": width, "height": height},
-            )
-            for name, place in PAGES.items():
-                page = browser.new_page(viewport=size, color_scheme=scheme)
-                page.goto(link(server, place))
-                if name == "rewind":
-                    page.get_by_role("button", name="Rewind…").click()
-                for summary in ("shop", "cart.py") if name == "files" else ():
-                    page.locator("summary", has_text=summary).click()
-                page.wait_for_timeout(1000)  # The page polls, so the network is never idle.
-                whole = name in ("inbox", "children")
-                page.screenshot(path=directory / f"{screen}-{name}.png", full_page=whole)
-                page.close()
+    with tempfile.TemporaryDirectory() as home, chromium() as browser:
+        server = Served(home, APP)
+        server.environment["PYTHONPATH"] = str(Path(__file__).parents[3])
+        with server:
+            set_the_scene(server)
+            for screen, (width, height) in SCREENS.items():
+                scheme = "dark" if screen == "dark" else "light"
+                size = {"width": width, "height": height}
+                for name, place in PAGES.items():
+                    with browser.new_page(viewport=size, color_scheme=scheme) as page:
+                        page.goto(link(server, place))
+                        pose(page, name)
+                        path = directory / f"{screen}-{name}.png"
+                        page.screenshot(path=path, full_page=name in WHOLE)
 
 
 if __name__ == "__main__":

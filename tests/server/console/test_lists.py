@@ -53,7 +53,7 @@ def test_a_list_leads_back_to_each_newer_page(page, server):
 
 def test_the_inbox_leads_back_too(page, server):
     for number in range(21):
-        start(server, "asks", f"asks-{number}")
+        start(server, "consults", f"asks-{number}")
     server.wait_until(lambda: server.http.get("/v1/server").json()["need_person"] == 21)
     page.goto(link(server, "inbox"))
 
