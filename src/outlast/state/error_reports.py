@@ -3,22 +3,47 @@
 from collections.abc import Iterator, Sequence
 
 from outlast.state import task_state as public
-from outlast.state.entries import Failed, Failure, Record, Retrying, call_id
+from outlast.state.entries import (
+    Doubted,
+    Entry,
+    ErrorSummary,
+    Failed,
+    Failure,
+    Intent,
+    Record,
+    Retrying,
+    call_id,
+)
 from outlast.state.failure import traceback_in
 from outlast.state.history import History
 
 
 def error_in(entry: Failed | Failure | Retrying, history: History) -> public.Error:
     """The error of one of this history's entries."""
-    error = public.Error(type=entry.error.type, message=entry.error.message)
-    if traceback := traceback_in(entry):
-        error.traceback, error.location = traceback.text, traceback.location
+    error = _with_traceback(entry.error, entry)
     if origin := _innermost_failure(entry, history):
         call = history.every_call[origin.call]
         error.call = public.CallPreview(
             call=call_id(call.number), name=call.name, arguments=call.preview
         )
         error.checkpoint, error.child = origin.checkpoint, origin.child
+    return error
+
+
+def error_behind_doubt(key: str, history: History) -> public.Error | None:
+    """The latest error of the effect with this key since it was last sent. A crash leaves none."""
+    for entry in reversed(history.entries):
+        if isinstance(entry, Intent) and entry.key == key:
+            break
+        if isinstance(entry, Doubted | Failure) and entry.key == key and entry.error:
+            return _with_traceback(entry.error, entry)
+    return None
+
+
+def _with_traceback(summary: ErrorSummary, entry: Entry) -> public.Error:
+    error = public.Error(type=summary.type, message=summary.message)
+    if traceback := traceback_in(entry):
+        error.traceback, error.location = traceback.text, traceback.location
     return error
 
 

@@ -105,6 +105,18 @@ async def telexes() -> None:
     await telex()
 
 
+@outlast.effect
+async def fax(order: str) -> None:
+    with open("bank", "a") as bank:
+        print(order, outlast.idempotency_key(), file=bank)
+    raise ConnectionResetError("<b>The line went dead.")
+
+
+@outlast.task
+async def faxes(order: str) -> None:
+    await fax(order)
+
+
 @outlast.task
 async def delegates(order: str, stays: bool = False) -> None:
     """Spawns a child, and does not wait for it."""

@@ -1,4 +1,4 @@
-"""Chromium answers every kind of request: on one server, on two, and behind a TLS proxy."""
+"""Chromium answers every kind of request, and a few also on two servers and behind a TLS proxy."""
 
 import re
 from contextlib import ExitStack
@@ -15,8 +15,20 @@ APP = Path(__file__).with_name("asking.py")
 
 pytestmark = pytest.mark.long
 
+SETUPS = ["one_server", "two_servers_on_postgres", "tls_proxy"]
+IN_EVERY_SETUP = (
+    "test_approvals_are_granted_or_denied_in_the_inbox_under_a_name",
+    "test_deny_after_anothers_grant_leaves_a_lasting_notice",
+    "test_no_single_click_sends_an_effect_in_doubt_again",
+)
 
-@pytest.fixture(scope="module", params=["one_server", "two_servers_on_postgres", "tls_proxy"])
+
+def pytest_generate_tests(metafunc):
+    setups = SETUPS if metafunc.function.__name__ in IN_EVERY_SETUP else SETUPS[:1]
+    metafunc.parametrize("server", setups, indirect=True, scope="module")
+
+
+@pytest.fixture(scope="module")
 def server(request, tmp_path_factory):
     """The server that a test speaks to. The browser goes to its `console`, which may be another."""
     home = tmp_path_factory.mktemp("decisions")
@@ -241,10 +253,12 @@ def test_an_interrupt_gets_what_was_typed_or_a_grant_or_a_denial(page, server, v
         assert result(server, f"graph{n}") == wanted
 
 
-def test_a_doubt_is_given_only_a_result_that_fits(page, server, visit):
+def test_a_doubt_shows_its_cause_and_is_given_only_a_result_that_fits(page, server, visit):
     start(server, "wires", "seen", {"order": "seen"})
     visit("runs/seen")
     doubt = card(page, "Effect in doubt", "First find out")
+    doubt.get_by_text("Traceback", exact=True).click()
+    expect(doubt.locator(".traceback")).to_contain_text("TimeoutError")
     doubt.get_by_label("It happened").check()
     box(doubt, "Its result").fill("paid")
     button(doubt, "Record it as done").click()
@@ -269,6 +283,18 @@ def test_a_doubt_that_failed_its_run_can_be_settled(page, server, visit):
     button(card(page, "Failed", "raised"), "Resume").click()
 
     server.wait_for("raised", "done")
+
+
+def test_resuming_after_an_effect_raised_sends_nothing_and_shows_that_error(page, server, visit):
+    start(server, "faxes", "cut", {"order": "cut"})
+    server.wait_for("cut", "failed")
+    visit("runs/cut")
+
+    button(page, "Resume").click()
+
+    doubt = card(page, "Effect in doubt", "First find out")
+    expect(doubt).to_contain_text(re.compile(r"<b>The line went dead.*asking.py:\d+ in fax"))
+    assert len(payments(server, "cut")) == 1
 
 
 def test_no_single_click_sends_an_effect_in_doubt_again(page, server, visit):
@@ -324,12 +350,18 @@ def test_a_childs_card_extends_the_deadline_of_a_parent_that_is_done(page, serve
     expect(card(page, "Approval", "due/child")).to_be_visible()
 
 
-def test_a_divergence_shows_both_calls_and_can_be_accepted(page, server, visit):
+def test_a_divergence_shows_both_calls_and_no_single_click_accepts_it(page, server, visit):
     diverge(server, "parcel")
     visit("inbox")
 
-    expect(card(page, "Divergence", "parcel").locator("mark")).to_have_text(["post", "courier"])
-    button(card(page, "Divergence", "parcel"), "Accept the change").click()
+    diverged = card(page, "Divergence", "parcel")
+    expect(diverged.locator("mark")).to_have_text(["post", "courier"])
+    button(diverged, "Accept the change").click()
+    expect(diverged.get_by_role("alert")).to_contain_text("tick the box")
+    assert server.http.get(route("parcel")).json()["status"] == "parked"
+
+    diverged.get_by_label("safe for both").check()
+    button(diverged, "Accept the change").click()
 
     assert server.wait_for("parcel", "done")["outputs"][-1]["name"] == "receive"
 

@@ -140,3 +140,13 @@ def test_a_command_that_has_ended_shows_its_exit_code_and_last_line(page, server
     start(server, "check", "check")
     page.goto(link(server, "runs/check"))
     expect(row(page, 1).locator(".detail")).to_have_text("Exit 3: broken")
+
+
+def test_counts_that_continue_with_has_begun_again_say_so(page, server):
+    start(server, "shifts", "shifts", {"left": 2})
+    server.wait_for("shifts", "done")
+    page.goto(link(server, "runs/shifts"))
+
+    expect(page.locator(".is-continued")).to_have_count(2)
+    expect(page.locator(".figures")).to_contain_text("1 call since it started afresh")
+    expect(page.locator(".figures")).to_contain_text("never interrupted since it started afresh")

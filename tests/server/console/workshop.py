@@ -52,3 +52,10 @@ async def build() -> None:
 @outlast.task
 async def check() -> None:
     await outlast.shell("echo one; echo broken >&2; exit 3")
+
+
+@outlast.task
+async def shifts(left: int) -> None:
+    await part(left)
+    if left:
+        await outlast.continue_with(shifts(left - 1))

@@ -16,10 +16,11 @@ from outlast.state.entries import (
     Intent,
     call_id,
 )
+from outlast.state.error_reports import error_behind_doubt
 from outlast.state.ledger import LedgerEntry
 from outlast.state.questions import questions
 from outlast.state.report import Report, moment
-from outlast.state.task_state import Effect, TaskState
+from outlast.state.task_state import Effect, Error, TaskState
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 
@@ -35,6 +36,8 @@ class Doubt(BaseModel, defer_build=True):
     sent: list[datetime]
     """Each time at which the effect's body began."""
     result_schema: dict[str, Any] | None
+    error: Error | None
+    """What left it in doubt, such as a timeout or an error of its `reconcile`."""
 
 
 class Timeline(Rows, defer_build=True):
@@ -131,4 +134,5 @@ def _doubt(report: Report, effect: LedgerEntry) -> Doubt:
     intents = (entry for entry in report.history.entries if isinstance(entry, Intent))
     sent = [moment(entry.time) for entry in intents if entry.key == effect.key]
     schema = report.history.schema_for(effect.call)
-    return Doubt(effect=report.effect(effect), sent=sent, result_schema=schema)
+    error = error_behind_doubt(effect.key, report.history)
+    return Doubt(effect=report.effect(effect), sent=sent, result_schema=schema, error=error)

@@ -126,7 +126,7 @@ async function changes(id, at) {
     call?.retried.length > 0 && section("Earlier attempts", call.retried.map((error) => drawError(id, error, call.call))),
     fields.length > 0 && section("Task state", facts(fields.map(([name, { after }]) => [words(name), block(after)]))),
   ].flat().filter(Boolean);
-  return parts.length ? parts : empty("No new result, file or effect", "The timeline says how its call ended.");
+  return parts.length ? parts : empty("No new result, file or effect", "The timeline says what happened here.");
 }
 
 /** A diff is refused once its files are pruned. Results and effects never are. */

@@ -3,6 +3,7 @@
 import { get, numeric, post, runPath } from "./api.js";
 import { drawNotice, noticeFor } from "./decided.js";
 import { fill, h, settle, sync } from "./dom.js";
+import { drawError } from "./failure.js";
 import { schemaForm, takesAnything } from "./forms.js";
 import { actions, amount, block, button, facts, field, linkTo, problem, when } from "./parts.js";
 
@@ -20,7 +21,9 @@ export function needsOf(timeline) {
     const { wake_at, signal } = pending.get(call) ?? {};
     return { kind: is_approval ? "approval" : "question", ...takes(call), text, signal, until: wake_at, seen: seen[call] };
   });
-  const doubts = timeline.doubts.map(({ effect, sent, result_schema }) => ({ kind: "doubt", ...takes(effect.call), schema: result_schema, effect, sent, seen: seen[effect.call] }));
+  const doubts = timeline.doubts.map(({ effect, sent, error, result_schema: schema }) => {
+    return { kind: "doubt", ...takes(effect.call), schema, effect, sent, error, seen: seen[effect.call] };
+  });
   const signals = state.pending
     .filter(({ call, signal }) => signal && state.status === "waiting" && !asked.some((need) => need.call === call))
     .map(({ call, signal }) => ({ kind: "signal", ...takes(call), signal, seen: seen[`signal ${signal}`] }));
@@ -155,7 +158,7 @@ function signal({ signal, schema }, send) {
 }
 
 function doubt(need, send) {
-  const { effect, sent } = need, happened = effect.status === "unstored";
+  const { run, call, effect, sent, error } = need, happened = effect.status === "unstored";
   const advice = happened
     ? [h("code", effect.name), " happened, but it has no result that can be stored. Give it one."]
     : [h("strong", "First find out whether ", h("code", effect.name), " happened."), " Look for its key or its arguments at the receiver. If it did happen, running it again would do it twice."];
@@ -163,6 +166,7 @@ function doubt(need, send) {
     "Effect in doubt",
     h("p", advice),
     facts([["Key", h("code.whole", effect.key)], ["Arguments", block(effect.arguments)], ["Begun", [sent.length > 1 && `${sent.length} times, last on `, when(sent.at(-1))]]]),
+    error && drawError(run, error, call),
     actions((act) => (happened ? itHappened(need, send, act) : findings(need, send, act))),
   ];
 }
@@ -203,16 +207,20 @@ function against(text, other) {
 
 function divergence({ recorded, asked, compared, why }, send) {
   const [was, now] = [recorded, asked].map((call, n) => `${call.name}(${compared ? JSON.stringify(compared[n], null, 2) : call.arguments})`);
+  // If both calls pay, accepting pays twice, so one click must not do it.
+  const checked = h("input", { type: "checkbox" });
+  function accept() {
+    if (!checked.checked) throw new Error("First check that the new call repeats nothing that must happen only once, and tick the box.");
+    return send("resume", { accept: true });
+  }
+  const controls = (act) => buttons(button("", "Accept the change", act(accept)), button("", "The old code is back: resume", act(() => send("resume"))));
   return [
     "Divergence",
     h("p", why),
     h("p", "If you accept, the new call runs as well."),
     h(".pair", h("", h("h4", "Recorded"), against(was, now)), h("", h("h4", "Asked for now"), against(now, was))),
     was === now && h("p.muted", "They differ in a part that is not stored, or in where the task makes them."),
-    actions((act) => [
-      button("", "Accept the change", act(() => send("resume", { accept: true }))),
-      button("", "The old code is back: resume", act(() => send("resume"))),
-    ]),
+    actions((act) => h(".form", h("label.check", checked, "It is safe for both calls to happen"), controls(act))),
   ];
 }
 

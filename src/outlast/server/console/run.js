@@ -117,20 +117,22 @@ const drawNotice = ({ failure, tone, title, text }) =>
   failure ? drawFailure(failure) : h(`.card.notice.${tone}`, h("h3", title), text != null && block(text));
 
 function figuresOf({ state, calls }) {
-  const { checkpoint, recoveries, workspace, budget, current_step, values, status } = state;
+  const { checkpoint, recoveries, workspace, budget, current_step, values, status, generation } = state;
   const redone = recoveries.reduce((sum, recovery) => sum + recovery.redone_s, 0);
   const now = status === "running" && (typeof values.phase === "string" ? values.phase : current_step);
-  return { checkpoint, calls, now, recoveries: recoveries.length, redone, workspace, budget };
+  return { checkpoint, calls, now, recoveries: recoveries.length, redone, workspace, budget, afresh: generation > 0 };
 }
 
 const figure = (name, value, detail) => h(".figure", h("dt", name), h("dd", h("strong", value), h(".muted", detail)));
 
-const drawFigures = ({ checkpoint, calls, now, recoveries, redone, workspace, budget }) =>
-  h("dl.card.figures",
-    figure("Checkpoint", number(checkpoint), now ? `now: ${now}` : plural(calls, "call")),
-    figure("Recoveries", number(recoveries), recoveries ? `${duration(redone)} of work redone` : "never interrupted"),
+function drawFigures({ checkpoint, calls, now, recoveries, redone, workspace, budget, afresh }) {
+  const since = afresh && " since it started afresh"; // `continue_with` begins both counts again.
+  return h("dl.card.figures",
+    figure("Checkpoint", number(checkpoint), now ? `now: ${now}` : [plural(calls, "call"), since]),
+    figure("Recoveries", number(recoveries), [recoveries ? `${duration(redone)} of work redone` : "never interrupted", since]),
     figure("Files", number(workspace.files), bytes(workspace.bytes)),
     unitsOf(budget).map((unit) => spending(unit, numeric(budget.spent[unit] ?? 0), numeric(budget.limit[unit]))));
+}
 
 /** Every unit that is limited or was charged, with dollars first. */
 const unitsOf = ({ limit, spent }) => Object.keys({ ...limit, ...spent }).sort((a, b) => (b === "usd") - (a === "usd") || a.localeCompare(b));
