@@ -46,6 +46,8 @@ def redactions_in_headers(headers: Mapping[str, str]) -> Redactions:
             found |= _wherever_found(*(cookie.partition("=")[2].strip() for cookie in cookies))
         elif is_credential(name):
             found |= _wherever_found(value.rpartition(" ")[2])  # as in "Bearer TOKEN"
+            if not value.isprintable():  # A client refuses such a header, and quotes all of it.
+                found |= _wherever_found(value)
     return found
 
 
@@ -55,7 +57,8 @@ def redactions_of_secrets(secrets: Iterable[bytes]) -> Redactions:
 
 
 def _wherever_found(*secrets: str) -> Redactions:
-    spellings = [*secrets, *map(unquote, secrets)]
+    escaped = (repr(secret)[1:-1] for secret in secrets)
+    spellings = [*secrets, *map(unquote, secrets), *escaped]
     return {text: REDACTED for text in spellings if len(text) >= _SHORTEST_SECRET}
 
 
