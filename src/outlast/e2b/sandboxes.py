@@ -70,7 +70,7 @@ class Sandboxes:
         With `wake`, a paused sandbox is resumed if it was created to be.
         """
         pause, give_up_at = POLL_S[0], asyncio.get_running_loop().time() + FIND_S
-        while not (session := self._sessions.get(id)):
+        while not (session := self._sessions.get(id)) or session.is_restarting:
             if (row := await self.row(id)) is None:
                 raise not_running()
             if row.status in PAUSED:

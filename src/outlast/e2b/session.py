@@ -85,6 +85,11 @@ class Session:
         if self._spec.pause_at_timeout:
             await self._run.pause(keep_memory=self._spec.keep_memory_at_timeout)
 
+    @property
+    def is_restarting(self) -> bool:
+        """Its sandbox has ended or is about to, and `live` will start another."""
+        return self.sandbox.ran_out_of_memory or self.sandbox.ended.done()
+
     async def _save_if_changed(self) -> None:
         was_busy, self._was_busy = self._was_busy, False
         activity = await to_thread(self.sandbox.request, "activity")
