@@ -369,6 +369,10 @@ class Places:
 
         return self._write(apply)
 
+    def may_need_sweeping(self) -> bool:
+        """Whether anything waits in a line, or a call has a place."""
+        return bool(self._database.read("has_waiters_or_calls"))
+
     def holders_with_held_descendants(self) -> dict[tuple[str, str], list[str]]:
         """For each allowance that may be deadlocked, the IDs of its holders, newest first."""
         found: dict[tuple[str, str], list[str]] = {}

@@ -15,7 +15,7 @@ from tests.store.tools import record_queries, wait_for_calls
 from tests.support.worker import wait_until
 
 
-@outlast.task
+@outlast.task(limit=outlast.Limit("naps", concurrency=10))
 async def nap():
     await outlast.sleep(3600)
     return "awake"

@@ -9,6 +9,7 @@ from outlast.runtime.declaring.limit import declared_limits
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.worker.deadlocks import Deadlocks
 from outlast.store.changes import ChangePoller
+from outlast.store.liveness import Beat
 from outlast.store.store import Store
 
 SWEEP_S = 0.5
@@ -24,6 +25,9 @@ class Lines:
         self._changes, self._looked_at = ChangePoller(store.database), -math.inf
         self._swept_at = -math.inf
         self._sweep: Future[None] | None = None
+        self._changes_since_sweep = ChangePoller(store.database)
+        self._gone: frozenset[Beat] = frozenset()
+        self._keep_sweeping = False
         self._deadlocks = Deadlocks(store)
         self.has_calls_in_line = False
 
@@ -57,5 +61,14 @@ class Lines:
         if now > self._swept_at + SWEEP_S and (self._sweep is None or self._sweep.done()):
             self._swept_at = now
             if declared_limits():
-                self._sweep = self._store.places.sweep(self._store.liveness.gone())
-                self._deadlocks.break_all()
+                self._sweep_unless_idle(is_busy=bool(executions))
+
+    def _sweep_unless_idle(self, *, is_busy: bool) -> None:
+        """An idle worker makes no query while no line is in use."""
+        places, gone = self._store.places, self._store.liveness.gone()
+        has_changed = self._changes_since_sweep.changed() or gone != self._gone
+        if has_changed or is_busy or self._keep_sweeping:
+            self._gone, self._keep_sweeping = gone, True  # Also if one of these reads fails.
+            self._sweep = places.sweep(gone)
+            self._deadlocks.break_all()
+            self._keep_sweeping = is_busy or places.may_need_sweeping()

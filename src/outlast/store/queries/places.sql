@@ -157,6 +157,9 @@ SELECT places.id, worker, beat, token = substr(ticket, 1, length(token))
 FROM places CROSS JOIN runs LEFT JOIN workers ON workers.id = runs.worker
 WHERE state = 'holds' AND call <> '' AND runs.key = places.run
 
+-- name: has_waiters_or_calls
+SELECT 1 FROM places WHERE state <> 'holds' OR call <> '' LIMIT 1
+
 -- name: has_undated_calls
 SELECT 1 FROM places WHERE due_at = 0 AND call <> '' LIMIT 1
 
