@@ -13,6 +13,7 @@ from outlast.state.sandbox import SandboxOptions, ServiceSpec
 from outlast.state.snapshot import Snapshot
 
 Status = Literal["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"]
+ENDED: tuple[Status, ...] = ("done", "failed", "cancelled")
 Reason = Literal["in_doubt", "diverged", "crash_loop", "budget", "deadline", "store"]
 Cause = Literal["crash", "lease_expired", "drain"]
 Verdict = Literal["done", "retry", "fail", "interrupt", "deadlock"]

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from outlast.runtime.requests.reports import summary
 from outlast.runtime.requests.schedules import MOST_OWED, Overlap, Schedule, run_id
 from outlast.runtime.settings import Settings
+from outlast.state.entries import ENDED
 from outlast.state.errors import BlobsDropped, UsageError
 from outlast.state.report import moment
 from outlast.state.task_state import RunSummary
@@ -115,7 +116,7 @@ class Ticks:
 
     def _unfinished(self, progress: Progress) -> list[str]:
         runs = filter(None, map(self._store.run, progress.runs))
-        return [run.id for run in runs if run.status not in ("done", "failed", "cancelled")]
+        return [run.id for run in runs if run.status not in ENDED]
 
     def _find(self, id: str) -> StoredSchedule:
         if stored := self._store.schedules.in_force().get(id):

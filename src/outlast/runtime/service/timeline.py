@@ -13,6 +13,7 @@ from outlast.runtime.service.latest_history import latest_history
 from outlast.runtime.service.timeline_rows import RowReader, Rows, Window
 from outlast.state.data import as_json, thaw
 from outlast.state.entries import (
+    ENDED,
     Intent,
     call_id,
 )
@@ -100,7 +101,7 @@ def _timeline(store: Store, run: RunRow, report: Report, window: Window) -> Time
     history, state = report.history, report.task_state(outputs=False, effects=False)
     pending = {call.call: call.status for call in state.pending}
     page = RowReader(store, run, pending).page(window)
-    cancelling = history.cancelling and history.status not in ("done", "failed", "cancelled")
+    cancelling = history.cancelling and history.status not in ENDED
     signals = [f"signal {call.signal}" for call in state.pending if call.signal]
     doubts = [_doubt(report, effect) for effect in report.doubts()]
     subjects = *pending, *(one.effect.call for one in doubts), *signals, "resume", "rewind"

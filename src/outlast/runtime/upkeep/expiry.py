@@ -6,12 +6,11 @@ from contextlib import suppress
 
 from outlast._text import count
 from outlast.runtime.upkeep.progress import ProgressMeter
+from outlast.state.entries import ENDED
 from outlast.state.errors import StoreDamaged
 from outlast.state.sandbox import SNAPSHOT_TASK
 from outlast.store.rows import RunRow
 from outlast.store.upkeep import Upkeep
-
-ENDED = ("done", "failed", "cancelled")
 
 log = logging.getLogger("outlast")
 
