@@ -1,0 +1,1 @@
+"""Measures what recovery is worth: long engineering tasks, killed more and more often."""
