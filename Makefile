@@ -10,7 +10,7 @@ export PATH := $(PATH):$(CURDIR)/.servers/bin
 # Otherwise each process that a target starts would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup servers demo fleet-demo lint smoke bench bench-core bench-setup soak
+.PHONY: setup servers demo fleet-demo lint smoke bench bench-core bench-setup horizon soak
 .PHONY: test test-long test-both test-soak test-uvloop test-newest
 .NOTPARALLEL:
 
@@ -95,6 +95,11 @@ bench: bench-core
 	$(BIN)/python -m benchmarks.saver
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.console
+
+# Long engineering tasks, killed more and more often. QUICK=1 runs one; MODEL=NAME uses a real model.
+horizon: $(READY)
+	$(INSTALL) bubblewrap
+	$(BIN)/python -m benchmarks.horizon $(if $(QUICK),--quick) $(if $(MODEL),--model '$(MODEL)')
 
 # Every test, a million simulated faults, a long task under random stops, a fleet under chaos,
 # then drills at every boundary. Power cuts and the chaos need root.
