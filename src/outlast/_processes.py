@@ -28,7 +28,8 @@ def process_tree(pid: int, *, session: int | None = None) -> Iterator[int]:
         pid = waiting.pop()
         with suppress(OSError):
             if session is None or os.getsid(pid) == session:
-                waiting += _children(pid)
+                with suppress(OSError):  # One that has just gone is news too: it had children.
+                    waiting += _children(pid)
                 yield pid
 
 

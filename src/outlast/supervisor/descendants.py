@@ -4,12 +4,13 @@ import errno
 import os
 import signal
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from outlast._processes import process_tree, read
 
-STILL = b"TtZX"
-"""The states of a thread that is stopped or gone."""
+DEAD, STILL = b"ZX", b"TtZX"
+"""The states of a thread that has ended, and of one that has ended or is stopped."""
 FREEZE_S = 60.0
 POLL_S = 0.0001
 
@@ -22,7 +23,7 @@ def freeze(stopped: list[int]) -> None:
     """
     deadline = time.monotonic() + FREEZE_S
     # A process that was still running may have forked, or have sent SIGCONT to another.
-    while running := [pid for pid in _below(os.getpid()) if not _is_still(pid)]:
+    while running := _find_unless(_is_still, os.getpid()):
         for pid in running:
             if not send(pid, signal.SIGSTOP) and not _is_still(pid):
                 raise OSError(errno.EPERM, f"Process {pid} belongs to another user")
@@ -40,14 +41,20 @@ def thaw(stopped: list[int]) -> None:
         send(stopped.pop(), signal.SIGCONT)
 
 
-def signal_all(root: int, number: int) -> bool:
-    """Signals the living descendants of `root`. Returns whether there were any that it could."""
-    sent = [send(pid, number) for pid in _below(root) if _states(pid).strip(b"ZX")]
-    return any(sent)
+def signal_all(root: int, number: int) -> None:
+    for pid in _below(root):
+        send(pid, number)
 
 
 def kill_all(root: int) -> None:
-    while signal_all(root, signal.SIGKILL):
+    """Returns when no descendant of `root` is alive, but for those that it may not signal."""
+
+    def is_beyond_killing(pid: int) -> bool:
+        return not _states(pid).strip(DEAD) or not send(pid, 0)
+
+    while living := _find_unless(is_beyond_killing, root):
+        for pid in living:
+            send(pid, signal.SIGKILL)
         time.sleep(POLL_S)
 
 
@@ -57,6 +64,20 @@ def send(pid: int, number: int) -> bool:
     except (ProcessLookupError, PermissionError):
         return False
     return True
+
+
+def _find_unless(is_settled: Callable[[int], bool], root: int) -> list[int]:
+    """Some descendants that are not settled. The list is empty only if there are none.
+
+    A process that ends during a walk hands its children to an ancestor that the walk has passed.
+    So only a further walk that finds nobody new shows that none was missed.
+    """
+    settled: set[int] = set()
+    while new := [pid for pid in _below(root) if pid not in settled]:
+        if unsettled := [pid for pid in new if not is_settled(pid)]:
+            return unsettled
+        settled.update(new)
+    return []
 
 
 def _below(root: int) -> list[int]:
