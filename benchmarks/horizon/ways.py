@@ -86,7 +86,7 @@ def save_at_pauses(job: Job) -> str:
         if _turns(messages) % job.interval or _turns(messages) == _turns(saved):
             return
         began = time.perf_counter()
-        state.write_bytes(pickle.dumps((messages, machine.services.specs())))
+        state.write_bytes(pickle.dumps(([*messages], machine.services.specs())))
         machine.services.freeze()
         _save(archive, pack)
         machine.services.thaw()
