@@ -37,9 +37,11 @@ class _Forward(BaseHTTPRequestHandler):
         with contextlib.suppress(ConnectionError):  # the client may have been killed
             status, reply = _exchange(self.server.upstream, "POST", self.path, request)
             if status == 200:
-                self.server.answered[json.loads(reply)["id"]] = messages
+                first_event = reply.partition(b"\n")[0].removeprefix(b"data: ")
+                self.server.answered[json.loads(first_event)["id"]] = messages
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            kind = "text/event-stream" if status == 200 else "application/json"
+            self.send_header("Content-Type", kind)
             self.end_headers()
             self.wfile.write(reply)
 
