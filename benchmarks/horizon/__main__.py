@@ -4,6 +4,7 @@ docs/horizon.md has the method.
 """
 
 import argparse
+import multiprocessing
 import statistics
 import sys
 import time
@@ -29,23 +30,19 @@ PACKAGES = Path(".horizon/packages")
 
 def main() -> None:
     options, began = _parse(), time.monotonic()
+    multiprocessing.set_forkserver_preload(["benchmarks.horizon.preload"])
     trials = [
         Trial(task, untouched_workspace(task, PACKAGES.resolve()), "outlast", seed=options.seed)
         for task in map(tasks.load, options.tasks)
     ]
     rehearsals = _verify(trials)
     if options.verify:
-        _require_finished(_run(trials))
+        _stop_at_faults(_run(trials))
         return
     if options.model:
         trials = [replace(trial, model=options.model) for trial in trials]
     unkilled = _run(trials) if options.model else _time_with_no_kill(trials)
-    killed = _run(
-        replace(trial, way=way, every=every, interval=_interval(way, every, rehearsal))
-        for every in options.every
-        for trial, rehearsal in zip(trials, rehearsals, strict=True)
-        for way in options.ways
-    )
+    killed = _sweep(trials, rehearsals, options.ways, options.every)
     results = report.Results(options.model, options.seed, rehearsals, unkilled, killed)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "results.json").write_text(results.as_json())
@@ -53,7 +50,7 @@ def main() -> None:
     print(f"\n{report.tables(results)}")
     print(f"That took {(time.monotonic() - began) / 60:.1f} minutes. The rest is in {options.out}")
     if not options.model:
-        _require_no_surprise(killed)
+        _stop_at_faults(killed)
 
 
 def _parse() -> argparse.Namespace:
@@ -86,7 +83,7 @@ def _verify(trials: list[Trial]) -> list[Result]:
     for trial in trials:
         if titles := passing_untouched(trial.task, trial.source):
             sys.exit(f"{trial.task.name}: these checks pass with no work done: {titles}")
-    return _require_finished(_run(replace(trial, way="pause", interval=5) for trial in trials))
+    return _stop_at_faults(_run(replace(trial, way="pause", interval=5) for trial in trials))
 
 
 def _time_with_no_kill(trials: list[Trial]) -> list[Result]:
@@ -95,7 +92,7 @@ def _time_with_no_kill(trials: list[Trial]) -> list[Result]:
     for trial in trials:
         slow = replace(trial, seconds_a_turn=SECONDS_A_TURN)
         results += _run([replace(slow, way="restart"), slow])
-    return _require_finished(results)
+    return _stop_at_faults(results)
 
 
 def _interval(way: str, every: int, rehearsal: Result) -> int | None:
@@ -113,21 +110,26 @@ def _run(trials: Iterable[Trial]) -> list[Result]:
     return results
 
 
-def _require_finished(results: list[Result]) -> list[Result]:
-    _stop_for([result for result in results if not result.finished])
+def _sweep(
+    trials: list[Trial], rehearsals: list[Result], ways: list[str], rates: list[int]
+) -> list[Result]:
+    """A way that has finished no task at one rate is not tried at the higher ones."""
+    results = []
+    for every in rates:
+        latest = _run(
+            replace(trial, way=way, every=every, interval=_interval(way, every, rehearsal))
+            for trial, rehearsal in zip(trials, rehearsals, strict=True)
+            for way in ways
+        )
+        ways = [way for way in ways if any(each.finished for each in latest if each.way == way)]
+        results += latest
     return results
 
 
-def _require_no_surprise(results: list[Result]) -> None:
-    """The scripted model may run out of turns. Any other failure is a fault, of ours."""
-    ended = [result for result in results if result.answer or result.error]
-    _stop_for([result for result in ended if not result.finished])
-
-
-def _stop_for(failures: list[Result]) -> None:
-    if failures:
-        reasons = (f"{report.line(each)}\n{each.error or each.answer}" for each in failures)
-        sys.exit("\nThe reference solution failed:\n\n" + "\n\n".join(reasons))
+def _stop_at_faults(results: list[Result]) -> list[Result]:
+    if faults := [f"{report.line(each)}\n{each.fault()}" for each in results if each.fault()]:
+        sys.exit("\nThe reference solution failed:\n\n" + "\n\n".join(faults))
+    return results
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 import math
 import multiprocessing
+import os
+import signal
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from multiprocessing.connection import Connection
@@ -26,7 +28,6 @@ _SILENCE_S = 900
 """A worker that says nothing for this long is stuck, or waits for an answer that nobody gives."""
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(["benchmarks.horizon.preload"])
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,18 @@ class Result:
     @property
     def finished(self) -> bool:
         return self.answer is not None and self.passed == self.checks
+
+    def fault(self) -> str | None:
+        """What went wrong, with the scripted model, that the kills and the caps do not explain."""
+        if self.error not in (None, ways.CRASH_LOOP):
+            return self.error
+        if self.answer is not None and not self.finished:
+            return f"Check {self.passed + 1} fails after the answer: {self.answer}"
+        if self.way == "outlast" and self.effects_repeated:
+            return "An effect was repeated."
+        if self.way == "outlast" and self.turns_redone > self.attempts:
+            return "A kill cost more than one turn."
+        return None
 
 
 def run_trial(trial: Trial) -> Result:
@@ -120,6 +133,8 @@ class _Referee:
             self._result.attempts += 1
         finally:
             worker.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(worker.pid, signal.SIGKILL)
             worker.join()
             ours.close()
 

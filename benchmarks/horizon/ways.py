@@ -21,6 +21,7 @@ from outlast.agent import coding_agent
 from outlast.sandbox import Stop
 
 RUN_ID = "job"
+CRASH_LOOP = "parked, after five kills with no new checkpoint"
 SLOW_PAUSE_S = 4
 """A pause of these small workspaces is nearly free. "slow-pause" has the best interval for a
 machine that takes this long to save."""
@@ -102,7 +103,13 @@ def use_outlast(job: Job) -> str:
         outlast.effect(outside.publish, idempotent=True, workspace=True),
     ]
     agent = coding_agent(outside.MeteredModel(job.model), tools)
-    return outlast.run(agent(goal=job.goal), id=RUN_ID, store=job.storage, source=job.source)
+    with outlast.sync.connect(job.storage) as client:
+        try:
+            return client.run(agent(goal=job.goal), id=RUN_ID, source=job.source)
+        except outlast.RunParked:
+            if client.get(RUN_ID).state().reason == "crash_loop":
+                outside.tell("error", CRASH_LOOP)
+            raise
 
 
 WAYS: dict[str, Callable[[Job], str]] = {
@@ -116,6 +123,7 @@ WAYS: dict[str, Callable[[Job], str]] = {
 
 def attempt(way: str, job: Job, referee: Connection) -> None:
     """What a worker process runs."""
+    os.setpgid(0, 0)  # so that a kill also reaches a `tar` that it has started
     for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
         del os.environ[name]
     os.environ.update(job.env, PYDANTIC_AI_NO_BANNER="1", PYDANTIC_AI_NO_VERSION_CHECK="1")
