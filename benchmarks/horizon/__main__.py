@@ -39,10 +39,9 @@ def main() -> None:
     if options.verify:
         _stop_at_faults(_run(trials))
         return
-    if options.model:
-        trials = [replace(trial, model=options.model) for trial in trials]
-    unkilled = _run(trials) if options.model else _time_with_no_kill(trials)
-    killed = _sweep(trials, rehearsals, options.ways, options.every)
+    capped = [replace(trial, model=options.model, max_turns=options.max_turns) for trial in trials]
+    unkilled = _run(capped) if options.model else _time_with_no_kill(trials)
+    killed = _sweep(capped, rehearsals, options.ways, options.every)
     results = report.Results(options.model, options.seed, rehearsals, unkilled, killed)
     options.out.mkdir(parents=True, exist_ok=True)
     (options.out / "results.json").write_text(results.as_json())
@@ -62,6 +61,7 @@ def _parse() -> argparse.Namespace:
     add("--tasks", nargs="+", choices=tasks.NAMES)
     add("--ways", nargs="+", choices=WAYS)
     add("--every", nargs="+", type=_positive, metavar="TURNS", help="mean turns between kills")
+    add("--max-turns", type=_positive, help="for a trial; by default 3 times its solution's")
     add("--seed", type=int, default=0)
     add("--out", type=Path, default=Path(".horizon"))
     options = parser.parse_args()

@@ -32,8 +32,11 @@ def seeded_kills(seed: str, every: int | None) -> Iterator[Kill | None]:
 def best_interval(every: int, pause_s: float, turn_s: float) -> int:
     """The number of turns between pauses at which pausing and redoing take the least time."""
 
-    def seconds_lost_a_turn(interval: int) -> float:
-        turns_redone_a_kill = (interval + 1) / 2
-        return pause_s / interval + turns_redone_a_kill * turn_s / every
+    if every == 1:
+        return 1
 
-    return min(range(1, 1000), key=seconds_lost_a_turn)
+    def seconds_a_turn(interval: int) -> float:
+        turns_played = every * ((1 - 1 / every) ** -interval - 1)  # until that many in a row last
+        return (pause_s + turns_played * turn_s) / interval
+
+    return min(range(1, 500), key=seconds_a_turn)

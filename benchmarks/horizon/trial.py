@@ -21,7 +21,7 @@ from benchmarks.horizon.scripted_model import ScriptedModel
 from benchmarks.horizon.task import SURROUNDINGS, Task
 from tests.support.model_server import OPENAI, ModelServer
 
-MAX_ATTEMPTS = 60
+MAX_ATTEMPTS = 100
 MAX_TURNS = 3
 """As a multiple of the reference solution's."""
 _SILENCE_S = 900
@@ -42,6 +42,7 @@ class Trial:
     model: str | None = None
     """None is the scripted one."""
     seconds_a_turn: float = 0
+    max_turns: int | None = None
 
 
 @dataclass
@@ -96,13 +97,19 @@ def run_trial(trial: Trial) -> Result:
             storage=folder / "storage",
             interval=trial.interval,
         )
-        for kill in islice(seeded_kills(f"{trial.seed} {task.name}", trial.every), MAX_ATTEMPTS):
-            ways.lose_disk(job)
-            referee.watch_attempt(job, kill)
+        kills = seeded_kills(f"{trial.seed} {task.name}", trial.every)
+        longest, most_turns = folder / "longest", 0
+        for kill in islice(kills, MAX_ATTEMPTS):
+            ways.empty(job.disk)
+            turns = referee.watch_attempt(job, kill)
             if referee.is_over:
                 break
+            if turns > most_turns and trial.way in ways.LOSE_FILES:
+                most_turns = turns
+                ways.empty(longest)
+                job.disk.replace(longest)
         ways.collect_files(trial.way, job)
-        return referee.score(job.disk)
+        return referee.score([disk for disk in (job.disk, longest) if disk.exists()])
 
 
 class _Referee:
@@ -110,6 +117,7 @@ class _Referee:
 
     def __init__(self, trial: Trial) -> None:
         self._task, self._way = trial.task, trial.way
+        self._max_turns = trial.max_turns or MAX_TURNS * len(trial.task.solution)
         checks = len(trial.task.checklist)
         self._result = Result(trial.task.name, trial.way, trial.every, trial.interval, checks)
         self._replies: Counter[str] = Counter()
@@ -119,10 +127,11 @@ class _Referee:
     def is_over(self) -> bool:
         result = self._result
         has_ended = result.answer is not None or result.error is not None
-        return has_ended or result.turns >= MAX_TURNS * len(self._task.solution)
+        return has_ended or result.turns >= self._max_turns
 
-    def watch_attempt(self, job: ways.Job, kill: Kill | None) -> None:
-        ours, theirs = _processes.Pipe()
+    def watch_attempt(self, job: ways.Job, kill: Kill | None) -> int:
+        """Returns how many turns it had."""
+        (ours, theirs), turns_before = _processes.Pipe(), self._result.turns
         worker = _processes.Process(target=ways.attempt, args=(self._way, job, theirs))
         worker.start()
         began = time.perf_counter()
@@ -137,6 +146,7 @@ class _Referee:
                 os.killpg(worker.pid, signal.SIGKILL)
             worker.join()
             ours.close()
+        return self._result.turns - turns_before
 
     def _listen(self, worker: Connection, kill: Kill | None) -> None:
         """Returns when the worker has ended, or is to be killed."""
@@ -175,10 +185,11 @@ class _Referee:
             case "error", text:
                 result.error = text
 
-    def score(self, disk: Path) -> Result:
+    def score(self, disks: list[Path]) -> Result:
+        """The checklist counts on the best of these."""
         result, effects = self._result, self._effects.values()
         needed = Counter(call_text(turn.tool, turn.arguments) for turn in self._task.solution)
         result.turns_redone = (self._replies - (needed | Counter(set(self._replies)))).total()
         result.effects_repeated = len(effects) - len(set(effects))
-        result.passed = checks_passed(self._task, disk, effects)
+        result.passed = max(checks_passed(self._task, disk, effects) for disk in disks)
         return result

@@ -46,7 +46,7 @@ def start_again(job: Job) -> str:
 
 
 def keep_transcript(job: Job) -> str:
-    """Saves every message, as a framework's checkpointer does. Tells the model what it has lost."""
+    """Saves the conversation, as a checkpointer does, and tells the model what it has lost."""
     transcript = job.storage / "transcript.json"
     saved = ModelMessagesTypeAdapter.validate_json(_read(transcript) or "[]")
     is_untold = bool(saved)
@@ -62,7 +62,8 @@ def keep_transcript(job: Job) -> str:
         save(messages)
 
     def after_reply(messages: Messages) -> None:
-        if messages[-1].tool_calls:  # An answer is about files that a later attempt would lack.
+        # Such a call is sent again with its key. Any other reply is about files that may be lost.
+        if any(call.tool_name in ("comment", "publish") for call in messages[-1].tool_calls):
             save(messages)
 
     hooks = Hooks(before_request, after_reply)
@@ -119,6 +120,8 @@ WAYS: dict[str, Callable[[Job], str]] = {
     "slow-pause": save_at_pauses,
     "outlast": use_outlast,
 }
+LOSE_FILES = "restart", "transcript"
+"""With these ways an earlier attempt may have got further than the last."""
 
 
 def attempt(way: str, job: Job, referee: Connection) -> None:
@@ -134,17 +137,17 @@ def attempt(way: str, job: Job, referee: Connection) -> None:
         outside.tell("error", f"{type(error).__name__}: {error}")
 
 
-def lose_disk(job: Job) -> None:
-    if job.disk.exists():
-        subprocess.run(["chmod", "-R", "u+rwX", job.disk], check=True)
-        shutil.rmtree(job.disk)
-    job.disk.mkdir()
+def empty(disk: Path) -> None:
+    if disk.exists():
+        subprocess.run(["chmod", "-R", "u+rwX", disk], check=True)
+        shutil.rmtree(disk)
+    disk.mkdir()
 
 
 def collect_files(way: str, job: Job) -> None:
     """Leaves the job's files in the disk's `workspace`. Outlast's come from its store."""
     if way == "outlast":
-        lose_disk(job)
+        empty(job.disk)
         with outlast.sync.connect(job.storage) as client:
             client.get(RUN_ID).files(job.disk / "workspace")
 

@@ -77,12 +77,18 @@ def test_each_way_redoes_what_it_has_lost(play, way, kill, turns_redone, effects
 
 
 @pytest.mark.long
-def test_a_way_that_never_gets_to_the_end_stops_at_the_cap_with_its_progress(play):
-    result = play(
-        "restart", itertools.repeat(Kill(5, 0)), replace(SMALL, solution=SMALL.solution[:5])
-    )
+def test_a_way_that_never_gets_to_the_end_stops_at_the_cap_with_its_best_progress(play):
+    kills = itertools.chain([Kill(5, 0)], itertools.repeat(Kill(2, 0)))
+    result = play("restart", kills, replace(SMALL, solution=SMALL.solution[:5]))
 
     assert (result.finished, result.turns, result.passed, result.fault()) == (False, 15, 2, None)
+
+
+@pytest.mark.long
+def test_with_the_transcript_a_command_that_was_cut_off_waits_for_the_changes_before_it(play):
+    task = replace(SMALL, solution=[t.change("mkdir once"), *SMALL.solution])
+
+    assert play("transcript", [Kill(1, delay_s=0.002)], task).finished
 
 
 @pytest.mark.long
@@ -116,9 +122,9 @@ def test_a_seed_gives_the_same_kills_at_the_rate_asked_for():
     assert sum(kill.turn for kill in first) / len(first) == pytest.approx(20, rel=0.05)
 
 
-def test_the_best_interval_is_that_of_youngs_formula():
-    assert best_interval(every=50, pause_s=4, turn_s=1) == (2 * 50 * 4) ** 0.5
-    assert best_interval(every=2, pause_s=0.01, turn_s=1) == 1
+def test_the_best_interval_is_youngs_for_rare_kills_and_shorter_for_frequent_ones():
+    assert best_interval(5000, pause_s=4, turn_s=1) == pytest.approx((2 * 5000 * 4) ** 0.5, abs=4)
+    assert best_interval(2, pause_s=4, turn_s=1) == 2
 
 
 @pytest.mark.parametrize("name", tasks.NAMES)
@@ -139,6 +145,6 @@ def test_the_report_sums_the_tasks_up():
         [cell.strip() for cell in line.split("|")[1:-1]] for line in tables(results).split("\n")
     ]
 
-    assert ["10 turns", "Outlast", "1 of 2", "75%", "2.00 M", "7", "0", "0"] in rows
+    assert ["10 turns", "Outlast", "1 of 2", "75%", "2.0 M, unfinished", "7", "0", "0"] in rows
     assert ["all", "50.0 s", "51.0 s", "2.0%"] in rows
     assert "Outlast" in ElementTree.fromstring(chart(results)).itertext()
