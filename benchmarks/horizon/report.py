@@ -105,7 +105,7 @@ def _cells(row: Row) -> list[str]:
         TITLES[row.way] + (f", every {intervals}" if intervals else ""),
         f"{row.finished} of {row.tasks}",
         f"{row.progress:.0%}",
-        f"{row.tokens / 1e6:.1f} M" + (", unfinished" if row.finished < row.tasks else ""),
+        f"{row.tokens / 1e6:.2f} M" + (", unfinished" if row.finished < row.tasks else ""),
         *map(str, (row.turns_redone, row.commands, row.effects_repeated)),
     ]
 

@@ -18,6 +18,15 @@ def use(world, *calls):
     return world.results
 
 
+def test_a_long_note_is_refused_though_no_schema_has_a_length_that_llama_cpp_rejects(world):
+    [refusal] = use(world, Call("rewind", checkpoint=1, note="x" * 4001))
+    tools = str(world.server.requests[0].body["tools"])
+
+    assert "at most 4000 characters" in refusal
+    assert "What you tried" in tools
+    assert "maxLength" not in tools
+
+
 FORMS = {
     "lf": lambda text: text.encode(),
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),

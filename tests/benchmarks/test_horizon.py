@@ -145,6 +145,6 @@ def test_the_report_sums_the_tasks_up():
         [cell.strip() for cell in line.split("|")[1:-1]] for line in tables(results).split("\n")
     ]
 
-    assert ["10 turns", "Outlast", "1 of 2", "75%", "2.0 M, unfinished", "7", "0", "0"] in rows
+    assert ["10 turns", "Outlast", "1 of 2", "75%", "2.00 M, unfinished", "7", "0", "0"] in rows
     assert ["all", "50.0 s", "51.0 s", "2.0%"] in rows
     assert "Outlast" in ElementTree.fromstring(chart(results)).itertext()

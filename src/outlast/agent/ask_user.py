@@ -1,18 +1,14 @@
 """The agent's tool for questions. Its docstring is written for the model."""
 
-from typing import Annotated
-
-from pydantic import Field
 from pydantic_ai import RunContext, Tool
 
 import outlast
 from outlast.agent import messages
 from outlast.agent.boundaries import Boundaries
+from outlast.agent.text import Note
 
 
-async def ask_user(
-    ctx: RunContext[Boundaries], question: Annotated[str, Field(min_length=1, max_length=4_000)]
-) -> str:
+async def ask_user(ctx: RunContext[Boundaries], question: Note) -> str:
     """Ask your user a question, and wait for their next message. That may take days.
 
     Args:

@@ -1,11 +1,9 @@
 """The agent's rewind tool. Its docstring is written for the model."""
 
-from typing import Annotated
-
-from pydantic import Field
 from pydantic_ai import ModelRetry, RunContext, Tool
 
 from outlast.agent.boundaries import Boundaries
+from outlast.agent.text import Note
 from outlast.integrations.pydantic_ai.refusals import record_refusal
 from outlast.runtime import integration
 from outlast.state.errors import UsageError
@@ -14,11 +12,7 @@ _MAX_REWINDS = 3  # to one checkpoint
 _LISTED = 20
 
 
-async def rewind(
-    ctx: RunContext[Boundaries],
-    checkpoint: int,
-    note: Annotated[str, Field(min_length=1, max_length=4_000)],
-) -> str:
+async def rewind(ctx: RunContext[Boundaries], checkpoint: int, note: Note) -> str:
     """Abandon a bad path: take the files and this conversation back to an earlier checkpoint.
 
     You go on from there with nothing but your note. What was done outside the workspace stays
