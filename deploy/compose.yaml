@@ -1,4 +1,4 @@
-# Three workers and their database, on one machine. See docs/deploying.md.
+# Three workers and their database, on one machine. See docs/how-to/deploying.md.
 name: outlast
 
 services:

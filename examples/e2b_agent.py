@@ -1,6 +1,6 @@
 """The tools of a data agent, written for E2B. Nothing here knows of outlast.
 
-docs/e2b.md has the server's command, and the variables that send this program there.
+docs/how-to/e2b.md has the server's command, and the variables that send this program there.
 """
 
 from e2b_code_interpreter import Sandbox

@@ -1,6 +1,6 @@
 """Runs the benchmark, prints its tables, and writes results.json and chart.svg.
 
-docs/horizon.md has the method.
+docs/explanation/horizon.md has the method.
 """
 
 import argparse

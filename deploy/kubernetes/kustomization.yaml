@@ -1,4 +1,4 @@
-# Workers with disposable disks. The Secret `outlast` is yours to make: see docs/deploying.md.
+# Workers with disposable disks. The Secret `outlast` is yours to make: see docs/how-to/deploying.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: outlast

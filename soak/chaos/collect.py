@@ -1,4 +1,4 @@
-"""Reads the tables with plain SQL, by the format in docs/storage.md, and reads the tapes."""
+"""Reads the tables with plain SQL, by docs/reference/storage.md, and reads the tapes."""
 
 import json
 import shutil

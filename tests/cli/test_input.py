@@ -131,7 +131,7 @@ def test_help_loads_neither_the_runtime_nor_its_libraries():
 
 @pytest.mark.parametrize("verb", [verb.__name__.rstrip("_") for verb in VERBS])
 def test_every_verb_that_reports_takes_json_and_has_its_flags_in_the_docs(outlast, verb):
-    docs = (Path(__file__).parents[2] / "docs/cli.md").read_text()
+    docs = (Path(__file__).parents[2] / "docs/reference/cli.md").read_text()
     lines = outlast(f"{verb} --help").out.splitlines()
     flags = [line.split()[0] for line in lines if line.startswith("  --")]
     assert ("--json" in flags) == (verb not in ("worker", "serve"))

@@ -11,7 +11,7 @@ import pytest
 from outlast import TaskState
 from tests.cli.terminal import finished, read_until
 
-SCHEMA = Path(__file__).parents[2] / "docs/task-state.schema.json"
+SCHEMA = Path(__file__).parents[2] / "docs/reference/task-state.schema.json"
 AWKWARD = "\x1b[2J\x9b\r\0\ud800\u202e [bold]é[/bold]"
 
 

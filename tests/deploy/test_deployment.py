@@ -19,7 +19,7 @@ from tests.support.worker import wait_until
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
-KUBERNETES = ["1.33", "1.37"]  # The oldest that docs/deploying.md allows, and a recent one.
+KUBERNETES = ["1.33", "1.37"]  # The oldest that docs/how-to/deploying.md allows, and a recent one.
 RELEASE_SECONDS = 5  # What a worker may take to exit once its grace has run out.
 WORKLOADS = {"kubernetes": "Deployment", "kubernetes-volume": "StatefulSet"}
 
@@ -167,7 +167,9 @@ def test_outlast_knows_every_variable():
     def variables(paths):
         return {name for path in paths for name in re.findall(r"OUTLAST_\w+", path.read_text())}
 
-    used = variables([DEPLOY / "Dockerfile", *DEPLOY.rglob("*.yaml"), ROOT / "docs/deploying.md"])
+    used = variables(
+        [DEPLOY / "Dockerfile", *DEPLOY.rglob("*.yaml"), ROOT / "docs/how-to/deploying.md"]
+    )
     assert "OUTLAST_STORE" in used
     assert used <= variables((ROOT / "src").rglob("*.py"))
 

@@ -1,4 +1,4 @@
-"""docs/log.md has a row for every kind of line."""
+"""docs/reference/log.md has a row for every kind of line."""
 
 import re
 from dataclasses import MISSING, fields
@@ -7,7 +7,9 @@ from pathlib import Path
 from outlast.state import entries, log_lines
 
 ROOT = Path(__file__).parents[2]
-FIRST_CELLS = re.findall(r"^\| (`.+?) \|", (ROOT / "docs/log.md").read_text(), re.MULTILINE)
+FIRST_CELLS = re.findall(
+    r"^\| (`.+?) \|", (ROOT / "docs/reference/log.md").read_text(), re.MULTILINE
+)
 DOCUMENTED = set(re.findall(r"`(.+?)`", " ".join(FIRST_CELLS)))
 
 

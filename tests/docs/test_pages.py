@@ -71,7 +71,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_index_lists_every_page():
     listed = {target for target, _ in links("docs/README.md")}
-    assert set(ROOT.glob("docs/*.md")) - listed == {ROOT / "docs/README.md"}
+    assert set(ROOT.glob("docs/**/*.md")) - listed == {ROOT / "docs/README.md"}
 
 
 def public_functions():
@@ -84,7 +84,9 @@ def public_functions():
 
 
 def test_the_reference_has_every_public_name():
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose("docs/python.md")))))
+    words = set(
+        re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", prose("docs/reference/python.md"))))
+    )
     names = {
         *(name for module in (outlast, outlast.sync, outlast.testing) for name in module.__all__),
         *outlast.TaskState.model_fields,
@@ -97,7 +99,7 @@ def test_the_reference_has_every_public_name():
 def test_the_reference_has_every_argument_in_order():
     shown = {
         (name, *re.findall(r"(?:^|, )\**(\w+)", arguments))
-        for name, arguments in re.findall(r"(\w+)\(([^`]*)\)`", prose("docs/python.md"))
+        for name, arguments in re.findall(r"(\w+)\(([^`]*)\)`", prose("docs/reference/python.md"))
     }
     real = {
         (name, *(each for each in inspect.signature(function).parameters if each != "self"))

@@ -18,7 +18,9 @@ from tests.support.model_server import OPENAI, Call, ModelServer, Reply, replies
 from tests.support.world import World, needs_sandbox
 
 WALKED_THROUGH = {"docs/tutorial.md"}
-NOT_RUN = {"docs/operations.md"}  # It sets the process's tracer, with an exporter that we lack.
+NOT_RUN = {
+    "docs/how-to/operations.md"
+}  # It sets the process's tracer, with an exporter that we lack.
 DONE = Reply("Done.")
 
 
@@ -143,12 +145,12 @@ def test_the_sample_crash_test_passes(page, tmp_path, monkeypatch):
         sample.test_a_payment_cut_off_by_a_crash_is_made_once(world)
 
 
-@runs("docs/python.md")
+@runs("docs/reference/python.md")
 def test_the_references_assertions_hold(page):
     asyncio.run(page.execute().main())
 
 
-@runs("docs/schedules.md")
+@runs("docs/how-to/schedules.md")
 def test_the_nightly_report_runs_once_a_day(page):
     page.execute()
     with ScratchClient() as client:
@@ -156,7 +158,7 @@ def test_the_nightly_report_runs_once_a_day(page):
         assert len(client.list("done", labels={"schedule": "nightly"})) in (7, 8)
 
 
-@runs("docs/events.md")
+@runs("docs/how-to/events.md")
 def test_the_handler_posts_when_a_run_fails(page):
     @outlast.task
     async def broken() -> None:
@@ -171,7 +173,7 @@ def test_the_handler_posts_when_a_run_fails(page):
     assert posted == ["r is failed: outlast resume r"]
 
 
-@runs("docs/long-runs.md")
+@runs("docs/how-to/long-runs.md")
 def test_the_survey_gathers_and_the_monitor_counts_failures(page, monkeypatch):
     @outlast.task
     async def research(topic: str) -> str:
@@ -194,7 +196,7 @@ def test_the_survey_gathers_and_the_monitor_counts_failures(page, monkeypatch):
         assert client.get("monitor").state().input["failures"] == 2
 
 
-@runs("docs/rewinding.md")
+@runs("docs/how-to/rewinding.md")
 def test_a_rewind_undoes_the_charge(page):
     receipts = []
 
@@ -217,7 +219,7 @@ def test_a_rewind_undoes_the_charge(page):
     assert receipts == ["receipt for A17"]
 
 
-@runs("docs/changing-code.md")
+@runs("docs/how-to/changing-code.md")
 def test_the_patched_conversation_texts_only_for_new_turns(page):
     sent = []
 
@@ -254,13 +256,13 @@ def test_the_patched_conversation_texts_only_for_new_turns(page):
     assert page.conversation.name == "conversation-2"
 
 
-@runs("docs/drill.md")
+@runs("docs/how-to/drill.md")
 def test_the_drills_sample_passes_its_drill(page):
     page.execute().test_settle_recovers()
 
 
 @pytest.mark.long
-@runs("docs/agent.md")
+@runs("docs/how-to/agent.md")
 def test_the_agent_uses_the_added_tools(page, model):
     opened = []
 
@@ -274,7 +276,7 @@ def test_the_agent_uses_the_added_tools(page, model):
     assert opened == ["First", "Second"]
 
 
-@runs("docs/no-framework.md")
+@runs("docs/how-to/no-framework.md")
 def test_a_hand_written_model_step_is_recorded(page, model):
     import openai
 
@@ -283,7 +285,7 @@ def test_a_hand_written_model_step_is_recorded(page, model):
     assert finish_call(page.ask, [{"role": "user", "content": "Hello"}]) == ["ask"]
 
 
-@runs("docs/mcp.md")
+@runs("docs/how-to/mcp.md")
 def test_an_mcp_tool_is_recorded_under_its_servers_name(page):
     from mcp import Client
     from mcp.server import MCPServer
@@ -296,7 +298,7 @@ def test_an_mcp_tool_is_recorded_under_its_servers_name(page):
 
 
 @needs_sandbox
-@runs("docs/pydantic-ai.md")
+@runs("docs/how-to/pydantic-ai.md")
 def test_the_pydantic_ai_agents_are_recorded(page, model):
     from pydantic_ai import Agent
 
@@ -315,7 +317,7 @@ def test_the_pydantic_ai_agents_are_recorded(page, model):
     assert model.requests[-1].results == ["42\n"]
 
 
-@runs("docs/langgraph.md")
+@runs("docs/how-to/langgraph.md")
 def test_the_langgraph_agents_are_recorded(page, model):
     from langchain.chat_models import init_chat_model
     from langchain.tools import tool
@@ -344,7 +346,7 @@ def test_the_langgraph_agents_are_recorded(page, model):
     assert (result, calls[1]) == ("refunded", "refund")
 
 
-@runs("docs/langgraph-saver.md")
+@runs("docs/how-to/langgraph-saver.md")
 def test_the_saver_keeps_a_thread(page):
     from langgraph.graph import MessagesState, StateGraph
 
@@ -355,7 +357,7 @@ def test_the_saver_keeps_a_thread(page):
     assert state.values["messages"][0].text == "Hello"
 
 
-@runs("docs/deep-agents.md")
+@runs("docs/how-to/deep-agents.md")
 def test_the_deep_agent_asks_before_it_publishes(page, model):
     def publish(title: str) -> str:
         """Publishes a report."""
@@ -367,7 +369,7 @@ def test_the_deep_agent_asks_before_it_publishes(page, model):
     assert calls.index("approval") < calls.index("publish")
 
 
-@runs("docs/openai-agents.md")
+@runs("docs/how-to/openai-agents.md")
 def test_the_openai_agent_asks_before_it_refunds(page, model):
     class Bank:
         async def refund(self, order, key):
@@ -386,18 +388,18 @@ def test_the_openai_agent_asks_before_it_refunds(page, model):
 
 
 @needs_sandbox
-@runs("docs/sandbox.md")
+@runs("docs/reference/sandbox.md")
 def test_a_command_reaches_the_pages_service(page):
     assert '"GET / HTTP/1.1" 200' in outlast.run(page.execute().preview())
 
 
-@runs("docs/testing.md")
+@runs("docs/how-to/testing.md")
 def test_the_scratch_clients_example_passes(page, capsys):
     page.execute().test_a_refund_is_paid_once_it_is_approved()
     assert capsys.readouterr().out == "Paid 20\n"
 
 
-@runs("docs/limits.md")
+@runs("docs/how-to/limits.md")
 def test_the_limited_ticket_is_answered(page):
     page.execute()
 

@@ -52,7 +52,7 @@ def rows(kept, query):
 
 def documented(heading):
     """The names in the first column of that section's table."""
-    page = (HERE.parents[1] / "docs/storage.md").read_text()
+    page = (HERE.parents[1] / "docs/reference/storage.md").read_text()
     section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
     return set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|(.*?)\|", section, re.M))))
 

@@ -1,4 +1,4 @@
-"""Changes a program's code while its run is live, in the ways that docs/changing-code.md lists."""
+"""Changes a program's code while its run is live, as docs/how-to/changing-code.md describes."""
 
 import itertools
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Random tasks, as data. Each keeps to what docs/python.md allows, so its replay must not diverge.
+"""Random tasks, as data. Each keeps to the documented rules, so its replay must not diverge.
 
 To add a construct, give it a class here, a maker in `Generator`, and a case in `application.py`.
 """

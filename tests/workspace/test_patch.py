@@ -25,7 +25,7 @@ def patched(bench, before, after):
     return as_git_sees(original)
 
 
-# Some later seeds make the two changes that `git apply` cannot: see docs/workspaces.md.
+# Some later seeds make the two changes that `git apply` cannot: see docs/reference/workspaces.md.
 @pytest.mark.long
 @pytest.mark.parametrize("seed", seeds(60, in_ci=15))
 def test_git_applies_the_patch_for_random_edits(bench, seed):

@@ -1,6 +1,6 @@
 """The entries of a run's journal, one class for each kind.
 
-`stored_entries.py` maps them to and from their stored form, which docs/storage.md describes.
+`stored_entries.py` maps them to and from their stored form: see docs/reference/storage.md.
 """
 
 import re

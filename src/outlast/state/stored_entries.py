@@ -1,6 +1,6 @@
 """Maps entries to and from their stored form: a kind, a call's number and packed `meta`.
 
-The store's rows and archives both use this form, which docs/storage.md describes. A field is
+The store's rows and archives both use this form: see docs/reference/storage.md. A field is
 stored under its own name unless `_KEYS` says otherwise, and is left out while it has its default.
 """
 

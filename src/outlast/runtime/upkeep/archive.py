@@ -1,4 +1,4 @@
-"""An archive's records, and its limits. docs/maintenance.md describes the format."""
+"""An archive's records, and its limits. docs/how-to/maintenance.md describes the format."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO
