@@ -150,6 +150,19 @@ def test_the_references_assertions_hold(page):
     asyncio.run(page.execute().main())
 
 
+@runs("docs/how-to/effects.md")
+def test_each_effect_whose_reply_is_lost_is_sent_once(page):
+    job = page.execute().fulfil("A17")
+    with outlast.sync.connect() as client:
+        with pytest.raises(outlast.RunParked):
+            client.run(job, id="order-A17")
+        run = client.get("order-A17")
+        (doubt,) = run.state().pending
+        run.resolve(doubt.call, done="ship: ok")
+        assert client.run(job, id="order-A17") == ["charge: ok", "mail: ok", "ship: ok"]
+    assert list(page.received.values()) == ["charge", "mail", "ship"]
+
+
 @runs("docs/how-to/schedules.md")
 def test_the_nightly_report_runs_once_a_day(page):
     page.execute()
