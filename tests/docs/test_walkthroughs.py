@@ -13,6 +13,11 @@ TESTED_ELSEWHERE = (
     "python3 -m venv",  # tests/cli/test_packaging.py
     "pip install",
     "outlast demo",  # tests/cli/test_demo.py
+    "make demo",
+    "make test",
+    "export OUTLAST_TOKEN",  # tests/e2b
+    "outlast serve --e2b",
+    "export E2B_",
     "export ANTHROPIC_API_KEY",  # The scripted model has its own.
     "outlast worker app.py --store postgresql:",  # tests/fleet
 )
