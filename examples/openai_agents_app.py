@@ -5,7 +5,7 @@
         --input '{"complaint": "Order A17 never came."}'
 
 It waits before the refund, and prints the `outlast approve` command. Kill it at any moment and
-repeat the command: no reply is paid for twice, and there is one refund.
+repeat the command: no saved reply is bought again, and there is one refund.
 """
 
 import os

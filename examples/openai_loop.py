@@ -5,7 +5,7 @@
         --input '{"complaint": "Order A17 never came."}'
 
 It has parallel tool calls, a sub-agent and an approval. Kill it at any moment and repeat the
-command: no reply is paid for twice, and there is one refund.
+command: no saved reply is bought again, and there is one refund.
 """
 
 import asyncio

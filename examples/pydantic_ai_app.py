@@ -4,7 +4,7 @@
     outlast run examples/pydantic_ai_app.py:settle --id A17 --input '{"request": "Refund A17."}'
 
 It waits before a refund, and `outlast show A17` gives the command that approves it. Kill it at any
-point and repeat the command: no reply is paid for twice, and no order is refunded twice.
+point and repeat the command: no saved reply is bought again, and no order is refunded twice.
 """
 
 import os
