@@ -2,6 +2,8 @@ import asyncio
 import json
 import signal
 import socket
+import subprocess
+import sys
 import threading
 from contextlib import closing
 from http.client import HTTPConnection
@@ -60,6 +62,17 @@ def test_a_worker_is_alive_but_not_ready_while_its_app_loads(outlast):
     assert worker.get("/other")[0] == 404
     Path("go").touch()
     assert worker.until(200)["store_up"] == 1
+
+
+def test_a_workers_port_is_served_without_loading_fastapi():
+    script = (
+        "import sys; from outlast.cli.worker import _serving_endpoints\n"
+        "with _serving_endpoints('127.0.0.1', 0): print(*sys.modules)"
+    )
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+    assert "uvicorn" in loaded
+    assert "fastapi" not in loaded
 
 
 @pytest.mark.long

@@ -4,9 +4,9 @@ import os
 import re
 import secrets
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache, partial
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 from urllib.parse import quote
 
@@ -17,15 +17,15 @@ from outlast.cli.options import App, text_flag
 from outlast.cli.worker import Concurrency, run_worker
 from outlast.runtime.settings import Settings
 from outlast.server.kept_token import kept_token
+from outlast.server.listener import address, bind
 from outlast.server.templates import Templates
 from outlast.state.errors import UsageError
 
 if TYPE_CHECKING:
     from starlette.types import ASGIApp
 
-    from outlast.runtime.service import Service
     from outlast.runtime.service.endpoints import Endpoints
-    from outlast.server.serving import Extension
+    from outlast.server.probes import Probes
 
 PORT = 7878
 SHORTEST_TOKEN = 8
@@ -66,60 +66,64 @@ def serve(
             f"--e2b needs a key and an image. Type: export {TOKEN}=e2b_$(openssl rand -hex 20); "
             "outlast serve --e2b --template base=python:3.12"
         )
-    made = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
+    candidate = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
 
     @cache
     def token() -> str:
-        """Only once the store is open, which has to make its own directory."""
-        return given or kept_token(settings.workdir, made)
+        """Call this only once the store is open, since the store must make its own directory."""
+        return given or kept_token(settings.workdir, candidate)
+
+    @asynccontextmanager
+    async def open_app(probes: "Probes", own_address: str) -> AsyncIterator["ASGIApp"]:
+        """The server's app, with a connection of its own to the store."""
+        from outlast.runtime.service import defined_tasks, open_service
+        from outlast.server.app import make_app
+        from outlast.server.guard import Access
+
+        with_sandboxes = _import_sandbox_service() if e2b else None
+        tasks = {task.name: task for task in defined_tasks()}
+        async with open_service(settings) as service:
+            access = Access(token(), read_token, host, names or ())
+            api = make_app(service, tasks, templates, access, probes)
+            if with_sandboxes is None:
+                yield api
+            else:
+                async with with_sandboxes(service, api, templates, token(), own_address) as both:
+                    yield both
 
     @contextmanager
     def serve_http() -> Iterator["Endpoints"]:
-        from outlast.cli.endpoints import address, bind
-        from outlast.runtime.service import defined_tasks
         from outlast.runtime.service.endpoints import Endpoints
-        from outlast.server.app import make_app
-        from outlast.server.guard import Access
         from outlast.server.serving import serving
 
         os.environ.pop(MADE_TOKEN, None)  # The reloader has its copy, and no step needs one.
-        tasks, endpoints = {task.name: task for task in defined_tasks()}, Endpoints()
+        endpoints = Endpoints()
         probes = endpoints.without_worker() if no_worker else endpoints.routes
-
-        def app(service: "Service") -> "ASGIApp":
-            access = Access(token(), read_token, host, names or ())
-            return make_app(service, tasks, templates, access, probes)
-
         with bind(host, port) as listener:
             bound = listener.getsockname()[1]
-            url, extension = f"http://{address(_reachable(host), bound)}/", None
-            if e2b:
-                extension = _sandbox_service(templates, made, _own_address(host, bound))
-            with serving(settings, listener, app, extension):
+            url = f"http://{address(_reachable(host), bound)}"
+            handing_on_s = settings.grace if e2b else 0  # Sandboxes are drained as runs are.
+            with serving(listener, open_app(probes, _own_address(host, bound)), handing_on_s):
                 if e2b:
-                    output.tell(
-                        f"For E2B's SDKs: E2B_API_URL={url[:-1]} E2B_SANDBOX_URL={url[:-1]}"
-                    )
-                output.tell(_link(url, show, None if given else token()))
+                    output.tell(f"For E2B's SDKs: E2B_API_URL={url} E2B_SANDBOX_URL={url}")
+                output.tell(_link(f"{url}/", show, None if given else token()))
                 yield endpoints
 
     run_worker(settings, app, concurrency, serve_http, load_first=True, execute=not no_worker)
 
 
-def _sandbox_service(templates: Templates, key: str, address: str) -> "Extension":
+def _import_sandbox_service() -> Callable[..., AbstractAsyncContextManager["ASGIApp"]]:
     try:
         from outlast.e2b.app import sandbox_service
     except ModuleNotFoundError as error:
         raise UsageError(
             f"--e2b needs {error.name}. Install it: pip install 'outlast[e2b]'"
         ) from None
-    return partial(sandbox_service, templates=templates, key=key, address=address)
+    return sandbox_service
 
 
 def _own_address(host: str, port: int) -> str:
     """Where the store's other servers reach this one."""
-    from outlast.cli.endpoints import address
-
     name = os.environ.get(OWN_HOST) or (socket.gethostname() if host != _reachable(host) else host)
     return address(name, port)
 

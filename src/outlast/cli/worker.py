@@ -1,8 +1,8 @@
 """The `worker` verb, and the worker process that `serve` shares with it."""
 
 import logging
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -91,9 +91,21 @@ def _endpoints_if_asked(
         if host is not None:
             raise UsageError("--host says where --port listens. Add --port, or leave out --host.")
         return nullcontext()
-    from outlast.cli.endpoints import serving_endpoints
+    return _serving_endpoints(host or "127.0.0.1", port)
 
-    return serving_endpoints(host or "127.0.0.1", port)
+
+@contextmanager
+def _serving_endpoints(host: str, port: int) -> Iterator["Endpoints"]:
+    from outlast.runtime.service.endpoints import Endpoints
+    from outlast.server.listener import address, bind
+    from outlast.server.probes import probes_app
+    from outlast.server.serving import serving
+
+    endpoints = Endpoints()
+    with bind(host, port) as listener, serving(listener, nullcontext(probes_app(endpoints.routes))):
+        url = f"http://{address(host, listener.getsockname()[1])}"
+        output.tell(f"Serving {', '.join(endpoints.routes)} at {url}")
+        yield endpoints
 
 
 def _announce(settings: Settings, registry: "TaskRegistry") -> None:

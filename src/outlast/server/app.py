@@ -1,24 +1,23 @@
 """Builds the ASGI application from the routes, the console and the guard."""
 
 import asyncio
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI, Response, Security
+from fastapi import FastAPI, Security
 from fastapi.responses import FileResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
 from outlast.runtime.service import Service, Task
-from outlast.runtime.service.endpoints import Reply
 from outlast.server import control_routes, read_routes, schedule_routes
 from outlast.server.bodies import Refusal
 from outlast.server.dependencies import READS_AT_ONCE
 from outlast.server.guard import Access, Guard
+from outlast.server.probes import Probes, probe_routes
 from outlast.server.replies import add_error_handlers
 from outlast.server.templates import Templates
 
@@ -31,8 +30,6 @@ ROUTERS = (
     schedule_routes.router,
 )
 """In the order of matching. An ID may hold slashes, so the more specific paths come first."""
-
-Probes = Mapping[str, Callable[[], Reply]]
 
 
 def make_app(
@@ -62,15 +59,9 @@ def make_app(
             dependencies=[Security(HTTPBearer(auto_error=False))],  # The guard checks it.
             responses={"4XX": {"model": Refusal}, "5XX": {"model": Refusal}},
         )
-    for path, probe in probes.items():
-        app.router.add_route(path, partial(_probe_response, probe), include_in_schema=False)
+    app.router.routes += probe_routes(probes)
     app.router.add_route(
         "/", lambda _: FileResponse(CONSOLE / "index.html"), include_in_schema=False
     )
     app.mount("/console", StaticFiles(directory=CONSOLE))
     return Guard(app, access)
-
-
-def _probe_response(probe: Callable[[], Reply], _request: object) -> Response:
-    reply = probe()
-    return Response(reply.body, reply.status, media_type=reply.content_type)

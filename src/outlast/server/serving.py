@@ -1,23 +1,17 @@
-"""Runs the server on a thread and an event loop of its own, which no step can hold up."""
+"""Runs uvicorn on a thread and an event loop of its own, which no step can hold up."""
 
 import asyncio
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
+from contextlib import AbstractAsyncContextManager, contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
 
-from outlast.runtime.service import Service, open_service
-from outlast.runtime.settings import Settings
-
 SHUTDOWN_GRACE_S = 0.5
 """How long a request may go on once the server is to stop."""
-
-Extension = Callable[[Service, ASGIApp], AbstractAsyncContextManager[ASGIApp]]
-"""Wraps the app in another, which has runs of its own to hand on at the end."""
 
 
 class _Server(uvicorn.Server):
@@ -33,19 +27,16 @@ class _Server(uvicorn.Server):
 
 @contextmanager
 def serving(
-    settings: Settings,
-    listener: socket.socket,
-    make_app: Callable[[Service], ASGIApp],
-    extend: Extension | None = None,
+    listener: socket.socket, open_app: AbstractAsyncContextManager[ASGIApp], closing_s: float = 0
 ) -> Iterator[None]:
-    """Serves HTTP on the socket until the block ends, with its own connection to the store."""
+    """Serves HTTP on the socket until the block ends.
+
+    `open_app` is entered and left on the server's event loop. Leaving it may take `closing_s`.
+    """
     made = Future[uvicorn.Server]()
 
     async def serve() -> None:
-        async with open_service(settings) as service, AsyncExitStack() as extension:
-            app = make_app(service)
-            if extend:
-                app = await extension.enter_async_context(extend(service, app))
+        async with open_app as app:
             config = uvicorn.Config(
                 app,
                 lifespan="off",
@@ -55,6 +46,7 @@ def serving(
                 server_header=False,
                 proxy_headers=False,
             )
+            config.load()  # Its imports must be over before the user's app changes `sys.path`.
             made.set_result(server := _Server(config))
             await server.serve([listener])
 
@@ -73,4 +65,4 @@ def serving(
         yield
     finally:
         server.should_exit = True
-        thread.join(4 * SHUTDOWN_GRACE_S + (settings.grace if extend else 0))
+        thread.join(4 * SHUTDOWN_GRACE_S + closing_s)
