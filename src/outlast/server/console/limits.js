@@ -1,20 +1,21 @@
 // The limits, how full each is, and what waits for it.
 
-import { get, poll } from "./api.js";
-import { h, show, sync } from "./dom.js";
-import { ago, chip, empty, facts, linkTo, number, plural, problem } from "./parts.js";
+import { get } from "./api.js";
+import { cardsPage } from "./cards_page.js";
+import { h } from "./dom.js";
+import { ago, chip, facts, linkTo, number, plural } from "./parts.js";
 
-export function limitsPage(signal) {
-  const cards = h(".cards"), foot = h("");
-  const withAges = (limit) => ({ ...limit, waiters: limit.waiters.map((waiter) => ({ ...waiter, since: ago(waiter.since) })) });
-  async function look() {
-    const limits = await get("limits");
-    sync(cards, limits.map(withAges), (limit) => limit.name, drawLimit);
-    show(foot, !limits.length, () => empty("No limits", "Declare one with ", h("code", "outlast.Limit"), ", and start a worker."));
-  }
-  poll(signal, 1000, look, (error) => error.status && show(foot, { message: error.message }, problem));
-  return { element: h(".narrow", h(".heading", h("h1", "Limits")), cards, foot) };
-}
+export const limitsPage = (signal) =>
+  cardsPage(signal, {
+    title: "Limits",
+    declaredWith: "outlast.Limit",
+    read: async () => (await get("limits")).map(withAges),
+    keyOf: (limit) => limit.name,
+    draw: drawLimit,
+  });
+
+/** With each age in words, a card is drawn again when those words change. */
+const withAges = (limit) => ({ ...limit, waiters: limit.waiters.map((waiter) => ({ ...waiter, since: ago(waiter.since) })) });
 
 function drawLimit({ name, concurrency, rate, per, key, holding, starts, waiting, waiters }) {
   // The counts are over all values of the key, so "3 of 1" would mislead.

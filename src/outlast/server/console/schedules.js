@@ -1,19 +1,18 @@
 // The schedules that workers have declared, with their last run and next time.
 
-import { get, poll, post } from "./api.js";
-import { h, show, sync } from "./dom.js";
-import { actions, button, chip, empty, facts, linkTo, listOf, modal, number, plural, problem, statusOf, when } from "./parts.js";
+import { get, post } from "./api.js";
+import { cardsPage } from "./cards_page.js";
+import { h } from "./dom.js";
+import { actions, button, chip, facts, linkTo, listOf, modal, number, plural, statusOf, when } from "./parts.js";
 
-export function schedulesPage(signal) {
-  const cards = h(".cards"), foot = h("");
-  async function look() {
-    const schedules = await get("schedules");
-    sync(cards, schedules, (schedule) => schedule.id, drawSchedule);
-    show(foot, !schedules.length, () => empty("No schedules", "Declare one with ", h("code", "outlast.schedule"), ", and start a worker."));
-  }
-  poll(signal, 1000, look, (error) => error.status && show(foot, { message: error.message }, problem));
-  return { element: h(".narrow", h(".heading", h("h1", "Schedules")), cards, foot) };
-}
+export const schedulesPage = (signal) =>
+  cardsPage(signal, {
+    title: "Schedules",
+    declaredWith: "outlast.schedule",
+    read: () => get("schedules"),
+    keyOf: (schedule) => schedule.id,
+    draw: drawSchedule,
+  });
 
 const steer = (id, verb) => post(`schedules/${encodeURIComponent(id)}/${verb}`);
 
