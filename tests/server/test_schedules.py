@@ -50,6 +50,18 @@ def test_a_schedule_is_paused_triggered_and_resumed(served, cli):
     assert served.http.post("/v1/schedules/other/resume", json={}).status_code == 400
 
 
+def test_a_trigger_that_repeats_its_key_replies_with_the_same_run(served):
+    def trigger(key):
+        return served.http.post("/v1/schedules/reports/leap/trigger", json={"key": key})
+
+    ids = [trigger(key).json()["last_run"]["id"] for key in ("one", "two", "one")]
+
+    assert ids == ["reports/leap@one", "reports/leap@two", "reports/leap@one"]
+    assert trigger("2032-02-29T02:00:00Z").status_code == 422  # That is a tick's name.
+    for id in ids:
+        served.wait_for(id, "done")
+
+
 def test_runs_are_found_by_label_and_by_their_need_for_attention(served, cli):
     for id, more in {"a": {"input": {"fails": True}}, "b": {"start_at": 3600}}.items():
         body = {"task": "report", "id": id, "labels": {"team": "x", "who": id}, **more}

@@ -77,6 +77,12 @@ class Fork(_Request):
     id: str
 
 
+class Trigger(_Request):
+    key: str | None = Field(
+        None, pattern=r"^[A-Za-z0-9_-]{1,64}$", description="A repeated key starts no second run."
+    )
+
+
 class Page(BaseModel):
     runs: list[RunSummary]
     next: int | None = Field(description="The `before` that gives the next page.")

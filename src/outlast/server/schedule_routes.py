@@ -1,10 +1,12 @@
 """The routes that list and steer schedules. Those that steer reply with the schedule afterwards."""
 
+from typing import Annotated
 from urllib.parse import unquote
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Body
 
 from outlast.runtime.service import ScheduleSummary
+from outlast.server import bodies
 from outlast.server.dependencies import READ_SLOT, CurrentService
 from outlast.server.replies import Json
 
@@ -30,6 +32,10 @@ async def resume_schedule(service: CurrentService, id: str) -> Json:
 
 
 @router.post("/schedules/{id:path}/trigger", response_model=ScheduleSummary)
-async def trigger_schedule(service: CurrentService, id: str) -> Json:
+async def trigger_schedule(
+    service: CurrentService, id: str, body: Annotated[bodies.Trigger | None, Body()] = None
+) -> Json:
     """Queues a run now, which is the reply's `last_run`."""
+    if body and body.key:
+        return Json(await service.trigger_schedule_once(unquote(id), body.key))
     return Json(await service.trigger_schedule(unquote(id)))

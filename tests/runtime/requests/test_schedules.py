@@ -1,5 +1,6 @@
 """Schedules, on a clock that stands still until the test moves it."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -116,6 +117,17 @@ def test_each_trigger_is_a_run_which_a_tick_does_not_overlap(app):
     assert app.after(1) == [0, 0]
     with pytest.raises(outlast.UsageError, match="outlast schedules"):
         app.client.trigger_schedule("other")
+
+
+@pytest.mark.stores
+def test_triggers_with_one_key_share_one_run_which_a_tick_does_not_overlap(app):
+    app.deploy(every=HOUR)
+    with ThreadPoolExecutor(4) as pool:
+        replies = [*pool.map(lambda key: app.ticks.trigger_once("s", key), "aaaaba")]
+
+    assert [reply.last_run.id for reply in replies] == [f"s@{key}" for key in "aaaaba"]
+    app.end_last()
+    assert app.after(1) == [0, 0]
 
 
 @pytest.mark.stores

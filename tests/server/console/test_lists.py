@@ -81,6 +81,26 @@ def test_a_schedule_is_paused_and_triggered(page, server):
     expect(page.locator("td.status")).to_have_text(["done"])
 
 
+def test_run_now_starts_one_run_though_its_reply_is_lost_and_it_is_pressed_again(page, server):
+    def lose_the_reply(request):
+        request.fetch()
+        request.abort()
+
+    def runs():
+        return server.http.get("/v1/runs", params={"label": "schedule=leap day"}).json()["runs"]
+
+    before, dialog = len(runs()), page.get_by_role("dialog")
+    page.goto(link(server, "schedules"))
+    page.route("**/trigger", lose_the_reply, times=1)
+    button(page.get_by_role("article", name="leap day"), "Run now…").click()
+    button(dialog, "Run now").click()
+    expect(dialog.get_by_role("alert")).to_contain_text("may or may not have reached it")
+    button(dialog, "Run now").click()
+
+    expect(page.get_by_role("heading", level=1)).to_have_text(runs()[0]["id"])
+    assert len(runs()) == before + 1
+
+
 def test_a_limit_lists_what_waits_for_it_until_there_is_room(page, server):
     start(server, "ticket", "holder", {"customer": "a"})
     server.wait_for("holder", "waiting")

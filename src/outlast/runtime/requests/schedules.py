@@ -56,12 +56,13 @@ class Schedule(NamedTuple):
         return cls(**declaration.data)._replace(timing=Timing(*declaration.data["timing"]))
 
     def run_for(
-        self, tick: float, store: Store, settings: Settings
+        self, tick: float, store: Store, settings: Settings, id: str | None = None
     ) -> tuple[NewRun, Staged | None]:
+        """Builds the tick's run, which is named after the tick unless an `id` is given."""
         stored = base64.b64decode(self.meta), base64.b64decode(self.input)
         created = cast(Created, from_stored(0, 0, Created.kind, self.task, None, None, *stored))
         options = self.options | {"labels": _labels(self.id, tick, self.options)}
-        return new_run(store, settings, run_id(self.id, tick), created, options)
+        return new_run(store, settings, id or run_id(self.id, tick), created, options)
 
 
 def schedule(

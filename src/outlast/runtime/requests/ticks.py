@@ -11,6 +11,7 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
+from outlast.runtime.requests.creation import checked_id
 from outlast.runtime.requests.reports import summary
 from outlast.runtime.requests.schedules import MOST_OWED, Overlap, Schedule, run_id
 from outlast.runtime.settings import Settings
@@ -92,6 +93,19 @@ class Ticks:
 
         self._change(id, triggered)
 
+    def trigger_once(self, id: str, key: str) -> ScheduleSummary:
+        """Like `trigger`, unless this key has its run already. That run is the `last_run`."""
+        new_id = checked_id(f"{id}@{key}")
+        while True:
+            # The schedule is read first, so a rival's commit is either seen here or fails ours.
+            stored = self._find(id)
+            if run := self._store.run(new_id):
+                last = summary(self._store, run)
+                return self._summary(stored).model_copy(update={"last_run": last})
+            progress = _progress(stored)
+            progress = progress._replace(runs=self._unfinished(progress))
+            self._commit(stored, progress, [self._store.now()], new_id)
+
     def summaries(self) -> list[ScheduleSummary]:
         return [*map(self._summary, self._store.schedules.in_force().values())]
 
@@ -132,9 +146,15 @@ class Ticks:
             if self._commit(stored, *change(_progress(stored))):
                 return
 
-    def _commit(self, stored: StoredSchedule, progress: Progress, ticks: Sequence[float]) -> bool:
+    def _commit(
+        self,
+        stored: StoredSchedule,
+        progress: Progress,
+        ticks: Sequence[float],
+        new_id: str | None = None,
+    ) -> bool:
         schedule = Schedule.of(stored.declaration)
-        runs = [schedule.run_for(tick, self._store, self._settings) for tick in ticks]
+        runs = [schedule.run_for(tick, self._store, self._settings, new_id) for tick in ticks]
         progress = progress._replace(runs=[*progress.runs, *(run.id for run, _ in runs[-1:])])
         try:
             return self._store.schedules.move(stored, progress, runs).result()

@@ -16,6 +16,7 @@ from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.reports import summary
+from outlast.runtime.requests.ticks import ScheduleSummary, Ticks
 from outlast.runtime.service.executions import is_draining
 from outlast.runtime.service.limits import limit_states
 from outlast.runtime.service.run_service import RunService
@@ -80,6 +81,10 @@ class Service(Client):
         if endpoints:
             endpoints.watch(self._worker, registry)
         await self._work(registry, concurrency, on_ready)
+
+    async def trigger_schedule_once(self, id: str, key: str) -> ScheduleSummary:
+        """Like `trigger_schedule`, but a key has only one run, which is the result's `last_run`."""
+        return await to_thread(Ticks(self._store, self.settings).trigger_once, id, key)
 
     async def import_archive(self, file: Place, progress: Progress | None) -> Archived:
         """Like `import_`, but returns all that was imported."""

@@ -62,6 +62,9 @@ const timely = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
 
 export const get = async (path, params) => parse(await (await request(path, params, timely())).text());
 
+/** A key for one action. The server acts once on a key, however often the action is sent. */
+export const newKey = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+
 /** With `seen`, the server refuses if what the person was shown has changed. */
 export async function post(path, body = {}, seen = "") {
   const headers = { "Content-Type": "application/json", "If-Match": seen };

@@ -1,6 +1,6 @@
 // What a run needs from a person, each as a card with the means to answer.
 
-import { get, numeric, post, runPath } from "./api.js";
+import { get, newKey, numeric, post, runPath } from "./api.js";
 import { drawNotice, noticeFor } from "./decided.js";
 import { fill, h, settle, sync } from "./dom.js";
 import { drawError } from "./failure.js";
@@ -152,7 +152,7 @@ function question({ call, text, schema, signal, until, initial }, send) {
 function signal({ signal, schema }, send) {
   const input = schemaForm(schema, takesAnything(schema) ? "Value (optional)" : "Value");
   const value = () => (takesAnything(schema) && input.isBlank() ? null : input.read());
-  const key = crypto.getRandomValues(new Uint32Array(4)).join("-"); // A second press sends no second signal.
+  const key = newKey(); // A second press sends no second signal.
   const deliver = () => send(`signals/${encodeURIComponent(signal)}`, { value: value(), key });
   return ["Waiting for a signal", h("p", h("code", signal)), actions((act) => h(".form", input.element, buttons(button("", "Send it", act(deliver)))))];
 }

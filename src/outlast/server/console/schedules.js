@@ -1,6 +1,6 @@
 // The schedules that workers have declared, with their last run and next time.
 
-import { get, post } from "./api.js";
+import { get, newKey, post } from "./api.js";
 import { cardsPage } from "./cards_page.js";
 import { h } from "./dom.js";
 import { actions, button, chip, facts, linkTo, listOf, modal, number, plural, statusOf, when } from "./parts.js";
@@ -14,7 +14,7 @@ export const schedulesPage = (signal) =>
     draw: drawSchedule,
   });
 
-const steer = (id, verb) => post(`schedules/${encodeURIComponent(id)}/${verb}`);
+const steer = (id, verb, body) => post(`schedules/${encodeURIComponent(id)}/${verb}`, body);
 
 function drawSchedule({ id, task, cron, every, timezone, paused, queued, last_run: last, next_at: next }) {
   const controls = actions((act) => [
@@ -34,8 +34,9 @@ function drawSchedule({ id, task, cron, every, timezone, paused, queued, last_ru
 }
 
 function confirmTrigger(id, task) {
+  const key = newKey(); // A second press, after a lost reply, starts no second run.
   const trigger = async () => {
-    const { last_run: run } = await steer(id, "trigger");
+    const { last_run: run } = await steer(id, "trigger", { key });
     dialog.close();
     location.assign(linkTo(run.id));
   };
