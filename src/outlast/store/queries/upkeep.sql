@@ -86,11 +86,11 @@ FROM journal JOIN runs ON runs.key = journal.run
 WHERE run > :after AND run <= :last AND kind IN ('continued', 'rewound') AND kind = 'rewound'
 
 -- name: drop_run
+-- The trigger `free_places` deletes its rows in `places`.
 DELETE FROM journal WHERE run = :run;
 DELETE FROM inbox WHERE run = :run;
 DELETE FROM labels WHERE run = :run;
 DELETE FROM spending WHERE run = :run;
-{leave_all_places};
 DELETE FROM runs WHERE key = :run
 
 -- name: results_of_call

@@ -1,25 +1,62 @@
+-- All that release 0.2.0 adds to format 1. PostgreSQL's script has the same sections.
+
+
+-- 1. Heartbeats, and processes of 0.1.0 that are still running
+
 -- A random number that every heartbeat replaces. Other workers time how long it stays the same.
 ALTER TABLE workers ADD COLUMN beat INTEGER;
 UPDATE workers SET beat = 0;
 
--- Workers of format 1 that are still running are fenced out. They write no beat, so this refuses
--- their heartbeats and claims; and without their tokens, their commits are refused too.
+-- A worker of 0.1.0 writes no beat, so this trigger refuses its heartbeats and its claims.
 CREATE TRIGGER refuse_old_workers BEFORE INSERT ON workers WHEN new.beat IS NULL BEGIN
     SELECT RAISE(ABORT, 'a newer release of outlast has upgraded it, so upgrade this worker');
 END;
 
+-- Every commit must show the token of its lease, so this refuses such a worker's commits.
 UPDATE runs SET token = NULL WHERE token IS NOT NULL;
+
+
+-- 2. Finding and listing runs
 
 -- The names of the signals that would change the run's row, one a line. NULL if they are not known.
 ALTER TABLE runs ADD COLUMN awaited_signals TEXT;
 UPDATE runs SET awaited_signals = ''
 WHERE status IN ('queued', 'paused', 'parked', 'failed') AND NOT needs_person;
 
--- Finds the unread signals that a `continued` entry refers to.
-CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';
-
 -- The lasting error that stopped a run, when the store would not take the entry that parks it.
 ALTER TABLE runs ADD COLUMN refusal TEXT;
+
+ALTER TABLE runs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX runs_by_priority ON runs (task, priority, wake_at)
+WHERE wake_at IS NOT NULL AND worker IS NULL;
+
+-- A run's labels: as JSON to show them, and each as NAME=VALUE to find its runs.
+ALTER TABLE runs ADD COLUMN labels TEXT;
+
+CREATE TABLE labels (
+    label TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    PRIMARY KEY (label, run)
+) STRICT, WITHOUT ROWID;
+
+CREATE INDEX labels_by_run ON labels (run);
+
+-- Every run meets the condition. It keeps the queue's queries, which do not state it, from choosing
+-- this index and walking all of a task's finished runs.
+CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
+
+-- The run has failed, and `result()` has raised that in its parent.
+ALTER TABLE runs ADD COLUMN parent_knows INTEGER NOT NULL DEFAULT 0;
+
+CREATE INDEX runs_failed ON runs (key) WHERE status = 'failed';
+CREATE INDEX runs_by_attention ON runs (key)
+WHERE (needs_person OR (status = 'failed' AND NOT parent_knows));
+
+
+-- 3. Reading part of a journal
+
+-- Finds the unread signals that a `continued` entry refers to.
+CREATE INDEX journal_by_signal_name ON journal (run, name, seq) WHERE kind = 'signal';
 
 -- Finds the effects that a generation or a child inherits.
 CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited';
@@ -28,6 +65,9 @@ CREATE INDEX journal_by_heir ON journal (run, name, seq) WHERE kind = 'inherited
 CREATE INDEX journal_by_call ON journal (run, call) WHERE call <> seq AND kind <> 'event';
 CREATE INDEX journal_by_stop ON journal (run, seq)
 WHERE kind IN ('queued', 'paused', 'parked', 'failed');
+
+
+-- 4. Facts and threads
 
 -- A CRC-32 of the row's content. NULL in the rows that format 1 wrote.
 ALTER TABLE facts ADD COLUMN checksum INTEGER;
@@ -61,6 +101,9 @@ END;
 -- Finds the thread of a pin that a journal names.
 CREATE INDEX thread_layers_by_id ON thread_layers (id);
 
+
+-- 5. Sandboxes
+
 -- How much isolation a run's commands need, and a worker can give. See `state/sandbox.py`.
 ALTER TABLE runs ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE offers ADD COLUMN isolation INTEGER NOT NULL DEFAULT 0;
@@ -75,27 +118,8 @@ CREATE TABLE images (
 -- Where a server takes the requests for the sandboxes that it holds, as HOST:PORT.
 ALTER TABLE offers ADD COLUMN address TEXT;
 
--- A run's labels: as JSON to show them, and each as NAME=VALUE to find its runs.
-ALTER TABLE runs ADD COLUMN labels TEXT;
 
-CREATE TABLE labels (
-    label TEXT NOT NULL,
-    run INTEGER NOT NULL,
-    PRIMARY KEY (label, run)
-) STRICT, WITHOUT ROWID;
-
-CREATE INDEX labels_by_run ON labels (run);
-
--- Every run meets the condition. It keeps the queue's queries, which do not state it, from choosing
--- this index and walking all of a task's finished runs.
-CREATE INDEX runs_by_task ON runs (task, key) WHERE created_at >= 0;
-
--- The run has failed, and `result()` has raised that in its parent.
-ALTER TABLE runs ADD COLUMN parent_knows INTEGER NOT NULL DEFAULT 0;
-
-CREATE INDEX runs_failed ON runs (key) WHERE status = 'failed';
-CREATE INDEX runs_by_attention ON runs (key)
-WHERE (needs_person OR (status = 'failed' AND NOT parent_knows));
+-- 6. Declarations, schedules and events
 
 -- Each set of declarations that a worker has ever registered, in the order first seen.
 -- See `store/declarations.py`.
@@ -135,9 +159,9 @@ CREATE TABLE events (
     handler TEXT NOT NULL,
     data TEXT NOT NULL
 ) STRICT;
-ALTER TABLE runs ADD COLUMN priority INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX runs_by_priority ON runs (task, priority, wake_at)
-WHERE wake_at IS NOT NULL AND worker IS NULL;
+
+
+-- 7. Limits
 
 -- Who holds a place under a limit, and who waits for one. See `store/places.py`.
 CREATE TABLE places (
@@ -174,6 +198,11 @@ WHEN old.state <> 'waits' OR old.due_at IS NOT NULL BEGIN
           AND state || '' = 'waits' AND due_at IS NULL
         ORDER BY priority DESC, since, run LIMIT 1
     );
+END;
+
+-- This is a trigger so that it also works when a client of 0.1.0 removes the run.
+CREATE TRIGGER free_places AFTER DELETE ON runs BEGIN
+    DELETE FROM places WHERE run = old.key;
 END;
 
 -- The starts that a rate counts, each `until` it leaves the window.
