@@ -17,5 +17,9 @@ def environment() -> dict[str, str]:
         archive = subprocess.check_output(["git", "archive", COMMIT, "src"], cwd=ROOT)
         with tempfile.TemporaryDirectory(dir=FOLDER) as draft:
             subprocess.run(["tar", "-x"], input=archive, cwd=draft, check=True)
-            Path(draft, "src").rename(source)
+            try:
+                Path(draft, "src").rename(source)
+            except OSError:
+                if not source.exists():  # If it does, another process was quicker.
+                    raise
     return {"PYTHONPATH": str(source)}

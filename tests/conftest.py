@@ -121,6 +121,8 @@ REPEATS = (
     "*test_file_and_shell_tools_are_workspace_calls?deep_blocking?",
     "*test_runs_open_and_resume?export-*-frameworks?",
     "*test_runs_open_and_resume?export-*-statuses?",
+    "*test_a_step_that_outlasts_the_takeover_changes_nothing?postgres?",
+    "*test_an_effect_that_nothing_can_reconcile_parks_its_run?postgres?",
     "*test_a_call_cut_off_is_not_repeated_and_later_turns_work?memory-deep_awaiting?",
     "*test_a_call_cut_off_is_not_repeated_and_later_turns_work?-deep_awaiting?",
     "*test_a_persons_note_reaches_the_next_request_once_from_any_checkpoint?[124]?",

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from outlast.state.errors import StoreAway, StoreError
+from outlast.state.errors import StoreAway, StoreBusy, StoreError
 from outlast.state.url import DatabaseURL
 from outlast.store.database import Row, Topic, known_format
 from outlast.store.postgres import pgvector
@@ -124,8 +124,12 @@ class Postgres:
 
     def _migrate(self) -> None:
         scripts = migrations("postgres")
-        if self._version(self.read) == len(scripts):
-            return
+        while self._version(self.read) < len(scripts):
+            # The server may abort the migration to end a deadlock with an older process.
+            with suppress(StoreBusy):
+                self._apply_missing(scripts)
+
+    def _apply_missing(self, scripts: list[str]) -> None:
         with self.transaction(slow=True) as message:
             message.write("lock_migrations")
             # Making a schema takes a right that an administrator may have kept, and used for us.

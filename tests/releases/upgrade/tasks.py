@@ -1,0 +1,67 @@
+"""Tasks that workers of 0.1.0 and of this release both execute."""
+
+import os
+from pathlib import Path
+
+import outlast
+from tests.support.outside import here, reach_async
+
+if "OLD_WORKER_HOLDS_AT" in os.environ:
+    here.enter(Path.cwd(), 0, None, os.environ["OLD_WORKER_HOLDS_AT"])
+
+
+@outlast.effect
+async def pay(order: str) -> str:
+    receipt = here.bank.pay(order)
+    await reach_async(f"paid {order}")
+    return receipt
+
+
+async def look_up(order: str) -> str:
+    if receipt := here.bank.find(outlast.idempotency_key()):
+        return receipt
+    raise outlast.NotDone
+
+
+@outlast.effect(reconcile=look_up)
+async def pay_traceably(order: str) -> str:
+    receipt = here.bank.pay(order, key=outlast.idempotency_key())
+    await reach_async(f"paid {order}")
+    return receipt
+
+
+@outlast.step(workspace=True)
+async def sign() -> int:
+    await reach_async("signing")
+    with open(outlast.workspace() / "signatures", "a") as file:
+        print(here.worker, file=file)
+    return here.worker
+
+
+@outlast.task
+async def settle() -> int:
+    """Gives the number of the worker that signed."""
+    await pay("deposit")
+    signer = await sign()
+    await pay_traceably("fee")
+    await pay("balance")
+    return signer
+
+
+@outlast.task
+async def pay_until_upgraded() -> int:
+    """Commits as fast as it can under 0.1.0. Gives the count of its payments."""
+    payments = 0
+    while await is_first_release():
+        await pay_traceably(f"order {(payments := payments + 1)}")
+    return payments
+
+
+@outlast.step
+async def is_first_release() -> bool:
+    return not hasattr(outlast, "Limit")
+
+
+@outlast.task
+async def listen() -> str:
+    return await outlast.receive("word")
