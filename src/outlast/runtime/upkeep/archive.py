@@ -15,7 +15,10 @@ from outlast.state.stored_entries import from_stored, packed_meta
 from outlast.store.staging import MAX_BLOB
 from outlast.workspace.lists import has_shape
 
-MAGIC = b"outlast archive 1\n"
+MAGIC = b"outlast archive 2\n"
+"""The number rises with the store's format. Release 0.1.0 ignores the entries that it does not
+know, so it must refuse the archives that may hold them."""
+READABLE_MAGICS = (b"outlast archive 1\n", MAGIC)
 RUN, ENTRY, BLOB, END = b"R", b"E", b"B", b"Z"
 THREAD, LAYER, NOTE, PIECE, FACT, WHOLE_STORE = b"T", b"L", b"N", b"P", b"F", b"S"
 HEAD = 5
@@ -95,9 +98,9 @@ class Writer:
 
 def records(file: BinaryIO) -> Iterator[tuple[bytes, bytes]]:
     """Each record's kind and body. The hash is checked last, so trust none until then."""
-    if file.read(len(MAGIC)) != MAGIC:
+    if (magic := file.read(len(MAGIC))) not in READABLE_MAGICS:
         raise BadArchive("it is not an archive that this release of outlast reads")
-    hash = blake3(MAGIC)
+    hash = blake3(magic)
     while True:
         head = _read(file, HEAD)
         kind, length = head[:1], int.from_bytes(head[1:], "big")

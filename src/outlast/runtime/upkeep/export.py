@@ -144,4 +144,4 @@ def _is_replaceable(path: Path) -> bool:
     if path.is_symlink() or not path.is_file():
         return False
     with path.open("rb") as file:
-        return file.read(len(archive.MAGIC)) in (b"", archive.MAGIC)
+        return file.read(len(archive.MAGIC)) in (b"", *archive.READABLE_MAGICS)
