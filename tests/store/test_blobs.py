@@ -112,7 +112,7 @@ def test_a_frame_cannot_expand_without_limit(open_store):
     store, data = open_store(), bytes(MAX_BLOB + 1)
     row = {"digest": digest_of(data), "pack": None, "start": None, "length": 1}
     with store.database.transaction() as transaction:
-        transaction.write("add_blob", **row, frame=zstandard.compress(data))
+        transaction.write_many("add_blob", [row | {"frame": zstandard.compress(data)}])
 
     with pytest.raises(StoreDamaged):
         read(store, [data])

@@ -4,19 +4,20 @@ from contextlib import closing
 
 import apsw
 
-from outlast.store.sql import PARAMETER, queries
+from outlast.store.sql import queries
+from outlast.store.sqlite.transaction import statement
 
 
 def test_only_the_listing_of_a_task_walks_its_runs(store, store_location):
     with closing(apsw.Connection(str(store_location / "store.db"))) as database:
 
-        def plan(text):
-            unknown = dict.fromkeys(PARAMETER.findall(text))
-            return str([*database.execute(f"EXPLAIN QUERY PLAN {text}", unknown)])
+        def plan(name):
+            unknown = dict.fromkeys(queries("sqlite")[name].fields())
+            return str([*database.execute(f"EXPLAIN QUERY PLAN {statement(name)}", unknown)])
 
         plans = {
-            name: plan(text)
-            for name, text in queries("sqlite").items()
+            name: plan(name)
+            for name, (text, _) in queries("sqlite").items()
             if text.startswith("SELECT") and " runs" in text and ";" not in text
         }
     assert [name for name in plans if "runs_by_task" in plans[name]] == ["page_by_task"]

@@ -14,7 +14,7 @@ from outlast.state.request import Request
 from outlast.state.url import DatabaseURL
 from outlast.store.facts import FactChange
 from outlast.store.postgres import Postgres as Database
-from outlast.store.postgres import messages
+from outlast.store.postgres import messages, schema
 from outlast.store.postgres.connections import Server
 from outlast.store.rows import Commit
 from tests.store.tools import BULK, HOSTILE, add, claim, commit, keep, names, one_batch, send
@@ -146,6 +146,10 @@ def test_ten_processes_migrate_at_once(store_location, open_store):
         process.join()
     assert [process.exitcode for process in processes] == [0] * 10
     assert open_store().runs() == []
+
+
+def test_check_expects_all_that_the_migrations_make(store):
+    assert sorted(store.database.read("schema")) == sorted(schema.EXPECTED)
 
 
 def test_a_store_from_a_newer_release_is_refused(store, sql, open_store):

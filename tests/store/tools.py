@@ -15,7 +15,7 @@ BULK = [random.Random(seed).randbytes(100_000) for seed in range(4)]
 HOSTILE = {
     "quotes": """it's "so"'); SELECT 1; -- $$ {a,b}""",
     "backslashes": "\\' \\x41 \\\\ \\",
-    "placeholders": "%s %b %(id)s 100% :id :now $1 ?",
+    "placeholders": "%s %b %(id)s 100% :id :now $1 ? {id} {rows} {",
     "longest": "".join(map(chr, random.Random(0).choices(range(0x20000, 0x2A000), k=512))),
 }
 

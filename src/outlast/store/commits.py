@@ -41,7 +41,7 @@ def commit_all(
         transaction.append_entries(rows, lost)
         for commit in commits:
             if not commit.entries:
-                transaction.require("hold", [_end_of(commit) | {"now": now}], lost)
+                transaction.require("hold", lost, **_end_of(commit), now=now)
         for commit in commits:
             _write_alongside(transaction, commit, now)
         for run, entry in entries:

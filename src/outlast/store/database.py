@@ -28,14 +28,15 @@ class Transaction(Protocol):
 
     def write(self, query: str, /, **params: Any) -> None: ...
 
-    def write_many(self, query: str, rows: Sequence[Params]) -> None: ...
+    def write_many(self, query: str, rows: Sequence[Params]) -> None:
+        """Runs the query for each row: in one statement, if it names its columns (see `sql.py`)."""
 
-    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
-        """Unless the query gives a row for each of these, the transaction is refused."""
+    def require(self, query: str, refusal: OutlastError, /, **params: Any) -> None:
+        """Refuses the transaction unless the query gives a row."""
 
     def append_entries(self, rows: Sequence[Params], refusal: OutlastError) -> None:
-        """Adds rows to the journal, and moves their runs on. Unless each run's have the `token`
-        of its lease, and begin at its next `seq`, the transaction is refused.
+        """Adds rows to the journal, and moves their runs on. Refuses the transaction unless each
+        run's rows have the `token` of its lease, and begin at its next `seq`.
         """
 
     def read_at_commit(self, query: str, /, **params: Any) -> list[Row]:

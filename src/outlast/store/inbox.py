@@ -108,7 +108,7 @@ def _append_unawaited(transaction: Transaction, run: RunRow, signal: Signal) -> 
     for seq, awaited in transaction.execute("unheld_run", run=run.key):
         if signal.name not in awaited.split("\n"):
             signal.seq = seq + 1
-            transaction.write("append", **to_row(run.key, signal))
+            transaction.write_many("append", [to_row(run.key, signal)])
             transaction.write("advance_unheld", run=run.key, seq=signal.seq, now=signal.time)
             return True
     return False

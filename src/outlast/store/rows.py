@@ -126,7 +126,7 @@ class NewRun(NamedTuple):
             self.image.commit(transaction)
         for (key,) in added:
             created.seq, created.time, created.checkpoint = 1, now, 0
-            transaction.write("append", **to_row(key, created))
+            transaction.write_many("append", [to_row(key, created)])
             account(transaction, [(key, created)])
             index_new_run(transaction, key, created)
             if self.inherited:

@@ -1,37 +1,59 @@
-"""Reads the SQL that ships beside this module."""
+"""Reads the SQL that ships beside this module.
 
-import re
+A file of queries gives each a name, and fills it in as `str.format` does:
+
+    -- name: add_label       Begins a query. Any other line that starts with `--` is a comment.
+    {run}                    A parameter.
+    {@in_runs}               The text of the query so named, which may be the dialect's own.
+    -- columns: label run    The query takes many rows in one statement, each with these values.
+    {rows}                   Those rows, in a place where SQL allows `VALUES`.
+
+Each dialect decides what takes the place of a parameter and of `{rows}`. Nothing parses the SQL.
+"""
+
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
-from typing import Literal
+from string import Formatter
+from typing import Literal, NamedTuple
 
 HERE = Path(__file__).parent
-
-PARAMETER = re.compile(r":([a-z_]+)")
-INCLUDE = re.compile(r"\{([a-z_]+)\}")
-"""Stands for the text of the query so named."""
-VALUES = re.compile(r"VALUES\s*\(([^()]*)\)")
-"""A query that has this takes many rows in one statement. All of its parameters are in here."""
 
 Dialect = Literal["sqlite", "postgres"]
 
 
+class Query(NamedTuple):
+    text: str
+    columns: tuple[str, ...] = ()
+    """The names of a row's values, if the query takes many rows in one statement."""
+
+    def fields(self) -> list[str]:
+        """The names that the text has in braces, each once."""
+        return [*dict.fromkeys(name for _, name, _, _ in Formatter().parse(self.text) if name)]
+
+
 @cache
-def queries(dialect: Dialect) -> dict[str, str]:
-    """Loads the shared queries in `queries/` and the dialect's own, by their `-- name:` lines."""
-    found: dict[str, str] = {}
-    for path in (*sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"):
-        _, *parts = re.split(r"^-- name: (\w+)\n", path.read_text("utf-8"), flags=re.MULTILINE)
-        found.update(zip(parts[::2], map(_bare, parts[1::2]), strict=True))
+def queries(dialect: Dialect) -> dict[str, Query]:
+    """Loads the shared queries in `queries/`, and the dialect's own."""
+    paths = *sorted((HERE / "queries").glob("*.sql")), HERE / dialect / "queries.sql"
+    found = {name: query for path in paths for name, query in _queries_in(path)}
 
-    def expanded(text: str) -> str:
-        return INCLUDE.sub(lambda use: expanded(found[use[1]]), text)
+    def expanded(query: Query) -> Query:
+        texts = {
+            field: expanded(found[field[1:]]).text if field.startswith("@") else f"{{{field}}}"
+            for field in query.fields()
+        }
+        return query._replace(text=query.text.format_map(texts))
 
-    return {name: expanded(text) for name, text in found.items()}
+    return {name: expanded(query) for name, query in found.items()}
 
 
-def _bare(query: str) -> str:
-    return re.sub(r"--.*", "", query).strip().removesuffix(";")
+def _queries_in(path: Path) -> Iterator[tuple[str, Query]]:
+    for section in path.read_text("utf-8").split("-- name: ")[1:]:
+        name, *lines = section.splitlines()
+        text = "\n".join(line for line in lines if not line.startswith("--"))
+        headers = (line.split()[2:] for line in lines if line.startswith("-- columns: "))
+        yield name, Query(text.strip(), tuple(next(headers, ())))
 
 
 @cache

@@ -125,11 +125,11 @@ class Staged:
             "`outlast gc` dropped files that were about to be committed. Repeat the command."
         )
         for pack in self._own_packs():
-            transaction.require("pack_is_kept", [{"pack": pack}], dropped)
+            transaction.require("pack_is_kept", dropped, pack=pack)
         for digest in self._relied_on:
-            transaction.require("store_has_snapshot", [{"digest": digest}], dropped)
+            transaction.require("store_has_snapshot", dropped, digest=digest)
         if found := self._found:
-            transaction.require("has_blobs", [{"digests": [*found], "count": len(found)}], dropped)
+            transaction.require("has_blobs", dropped, digests=[*found], count=len(found))
         transaction.write_many("drop_blob", [{"digest": digest} for digest in self._mended])
 
     def _rows(self) -> Iterator[BlobRow]:
@@ -152,7 +152,7 @@ def commit_files(
                 "The files of that checkpoint have been pruned by `outlast gc --keep`. "
                 "Repeat the command with a later checkpoint."
             )
-            transaction.require("store_has_snapshot", [{"digest": digest}], pruned)
+            transaction.require("store_has_snapshot", pruned, digest=digest)
     # In order, so that two workers that add the same blobs do not deadlock.
     rows = sorted((row for staged in stages for row in staged._rows()), key=lambda row: row.digest)
     transaction.write_many("add_blob", [row._asdict() for row in rows])

@@ -125,8 +125,8 @@ class Threads:
 
         def apply(transaction: Transaction) -> None:
             assert thread.head is not None
-            at = {"thread": thread.key, "epoch": thread.epoch}
-            transaction.require("lock_thread_at", [at], ThreadMoved("The thread has moved on."))
+            moved = ThreadMoved("The thread has moved on.")
+            transaction.require("lock_thread_at", moved, thread=thread.key, epoch=thread.epoch)
             add_notes(transaction, thread.key, thread.head, notes, pieces)
 
         return self._writer.submit(apply)

@@ -1,6 +1,5 @@
 """A store in the schema `outlast` of a PostgreSQL database."""
 
-import re
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Any
 from outlast.state.errors import StoreAway, StoreBusy, StoreError
 from outlast.state.url import DatabaseURL
 from outlast.store.database import Row, Topic, known_format
-from outlast.store.postgres import pgvector
+from outlast.store.postgres import pgvector, schema
 from outlast.store.postgres.connections import Server
 from outlast.store.postgres.listener import Listener
 from outlast.store.postgres.messages import Message
@@ -18,7 +17,6 @@ from outlast.store.postgres.pack_table import PackTable
 from outlast.store.sql import migrations
 
 READERS = 4
-_CREATE = re.compile(r"^CREATE (?:[A-Z]+ )?(TABLE|INDEX|FUNCTION|TRIGGER) (\w+)", re.MULTILINE)
 
 
 class Postgres:
@@ -94,11 +92,7 @@ class Postgres:
 
     def problems(self) -> list[str]:
         """What the schema lacks. PostgreSQL itself reports a damaged page, when that is read."""
-        found = {name for (name,) in self.read("schema")}
-        made = _CREATE.findall("\n".join(migrations("postgres")))
-        return [
-            f"Its {kind.lower()} {name} is missing." for kind, name in made if name not in found
-        ]
+        return schema.differences(self.read("schema"))
 
     def size(self) -> int:
         return int(self.read("size")[0][0])

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 
 import psycopg
+from psycopg.sql import SQL, Identifier
 
 from outlast.state.errors import StoreError
 from outlast.store.database import Topic
@@ -39,7 +40,7 @@ class Listener:
 
     def _listen(self, connection: Connection) -> None:
         for channel, topic in CHANNELS.items():
-            connection.execute(f"LISTEN {channel}".encode())
+            connection.execute(SQL("LISTEN {}").format(Identifier(channel)))
             self._heard[topic] += 1  # Anything may have happened while nobody listened.
         self.is_listening = True
         try:
@@ -54,5 +55,5 @@ def _is_pooled(connection: Connection) -> bool:
     """Whether the connection goes through a pooler, which accepts LISTEN but gives the
     notifications to other clients.
     """
-    [(backend,)] = connection.execute(queries("postgres")["backend"].encode()).fetchall()
+    [(backend,)] = connection.execute(queries("postgres")["backend"].text.encode()).fetchall()
     return bool(backend != connection.info.backend_pid)

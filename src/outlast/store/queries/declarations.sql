@@ -1,17 +1,17 @@
 -- name: add_declared_set
-INSERT INTO declared_sets (digest, content) VALUES (:digest, :content)
+INSERT INTO declared_sets (digest, content) VALUES ({digest}, {content})
 ON CONFLICT (digest) DO NOTHING
 
 -- name: add_declarer
 DELETE FROM declarers WHERE worker NOT IN (SELECT id FROM workers);
-INSERT INTO declarers (worker, digest) VALUES (:worker, :digest) ON CONFLICT DO NOTHING
+INSERT INTO declarers (worker, digest) VALUES ({worker}, {digest}) ON CONFLICT DO NOTHING
 
 -- name: drop_declarer
-DELETE FROM declarers WHERE worker = :worker AND digest = :digest
+DELETE FROM declarers WHERE worker = {worker} AND digest = {digest}
 
 -- name: declared_sets
 -- Each set that governs or has workers, once for each worker, newest first.
-SELECT declared_sets.digest, content, governs, worker, seen_at + lease >= :now
+SELECT declared_sets.digest, content, governs, worker, seen_at + lease >= {now}
 FROM declared_sets
 LEFT JOIN declarers ON declarers.digest = declared_sets.digest
 LEFT JOIN workers ON workers.id = declarers.worker
@@ -22,18 +22,18 @@ ORDER BY key DESC
 UPDATE declared_sets SET governs = false WHERE governs
 
 -- name: let_set_govern
-UPDATE declared_sets SET governs = true WHERE digest = :digest
+UPDATE declared_sets SET governs = true WHERE digest = {digest}
 
 -- name: declarations
 SELECT kind, name, data FROM declarations
 
 -- name: declarations_of
-SELECT name, data FROM declarations WHERE kind = :kind ORDER BY name
+SELECT name, data FROM declarations WHERE kind = {kind} ORDER BY name
 
 -- name: put_declaration
 INSERT INTO declarations (kind, name, data, since, changed_at)
-VALUES (:kind, :name, :data, :now, :now)
+VALUES ({kind}, {name}, {data}, {now}, {now})
 ON CONFLICT (kind, name) DO UPDATE SET data = excluded.data, changed_at = excluded.changed_at
 
 -- name: drop_declaration
-DELETE FROM declarations WHERE kind = :kind AND name = :name
+DELETE FROM declarations WHERE kind = {kind} AND name = {name}

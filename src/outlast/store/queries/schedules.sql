@@ -7,10 +7,10 @@ ORDER BY name
 -- name: move_schedule
 -- Gives a row only if neither the progress nor the declaration has changed since they were read.
 INSERT INTO schedules (id, version, progress)
-SELECT name, :version + 1, :progress FROM declarations
-WHERE kind = 'schedule' AND name = :id AND data = :data
+SELECT name, {version} + 1, {progress} FROM declarations
+WHERE kind = 'schedule' AND name = {id} AND data = {data}
 ON CONFLICT (id) DO UPDATE SET version = excluded.version, progress = excluded.progress
-WHERE schedules.version = :version
+WHERE schedules.version = {version}
 RETURNING 1
 
 -- name: forget_removed_schedules

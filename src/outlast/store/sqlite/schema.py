@@ -5,7 +5,8 @@ from contextlib import closing
 import apsw
 
 from outlast.store.database import Row
-from outlast.store.sql import migrations, queries
+from outlast.store.sql import migrations
+from outlast.store.sqlite.transaction import statement
 
 
 def differences(found: list[Row]) -> list[str]:
@@ -13,7 +14,7 @@ def differences(found: list[Row]) -> list[str]:
     with closing(apsw.Connection(":memory:")) as model:
         for script in migrations("sqlite"):
             model.execute(script)
-        expected = _definitions(model.execute(queries("sqlite")["schema"]).fetchall())
+        expected = _definitions(model.execute(statement("schema")).fetchall())
     actual = _definitions(found)
     return [
         f"Its {what} {'has been changed' if what in actual else 'is missing'}."

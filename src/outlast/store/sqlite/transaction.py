@@ -1,8 +1,8 @@
 """Runs named queries on one connection."""
 
 import json
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from itertools import chain
 from operator import itemgetter
 from typing import Any
@@ -11,7 +11,7 @@ import apsw
 
 from outlast.state.errors import OutlastError
 from outlast.store.database import Params, Row
-from outlast.store.sql import PARAMETER, VALUES, queries
+from outlast.store.sql import queries
 
 MOST_ROWS = 64
 """In one statement. Each count is a statement of its own to prepare, and to keep."""
@@ -22,24 +22,31 @@ STALE_LEASE = "out of date"
 class Transaction:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
-        self._queries = queries("sqlite")
 
     def execute(self, query: str, /, **params: Any) -> list[Row]:
-        return self._connection.execute(self._queries[query], _bound(params)).fetchall()
+        return self._connection.execute(statement(query), _bound(params)).fetchall()
 
     def write(self, query: str, /, **params: Any) -> None:
         self.execute(query, **params)
 
     def write_many(self, query: str, rows: Sequence[Params]) -> None:
-        self._for_each(self._queries[query], rows)
+        """Every statement lets go of the GIL, so this makes as few as the query allows."""
+        if not (columns := queries("sqlite")[query].columns):
+            for row in rows:
+                self.write(query, **row)
+            return
+        for start in range(0, len(rows), MOST_ROWS):
+            some = rows[start : start + MOST_ROWS]
+            values = [*chain.from_iterable(map(itemgetter(*columns), some))]
+            self._connection.execute(_statement_for_rows(query, len(some)), values).fetchall()
 
-    def require(self, query: str, rows: Sequence[Params], refusal: OutlastError) -> None:
-        if self._for_each(self._queries[query], rows) != len(rows):
+    def require(self, query: str, refusal: OutlastError, /, **params: Any) -> None:
+        if not self.execute(query, **params):
             raise refusal
 
     def append_entries(self, rows: Sequence[Params], refusal: OutlastError) -> None:
         try:
-            self._for_each(self._queries["append_entries"], rows)
+            self.write_many("append_entries", rows)
         except apsw.ConstraintError as error:
             if str(error).endswith(STALE_LEASE):
                 raise refusal from None
@@ -48,32 +55,20 @@ class Transaction:
     def read_at_commit(self, query: str, /, **params: Any) -> list[Row]:
         return self.execute(query, **params)
 
-    def _for_each(self, text: str, rows: Sequence[Params]) -> int:
-        """Gives the count of rows returned. Every statement lets go of the GIL, so few are best."""
-        execute = self._connection.execute
-        if not _repeated(text, 1):
-            return sum([len(execute(text, _bound(row)).fetchall()) for row in rows])
-        found = 0
-        for start in range(0, len(rows), MOST_ROWS):
-            some = rows[start : start + MOST_ROWS]
-            repeated = _repeated(text, len(some))
-            assert repeated
-            statement, values_of = repeated
-            found += len(
-                execute(statement, [*chain.from_iterable(map(values_of, some))]).fetchall()
-            )
-        return found
+
+@cache
+def statement(name: str) -> str:
+    """The query's text, with SQLite's named parameters."""
+    query = queries("sqlite")[name]
+    return query.text.format_map({field: f":{field}" for field in query.fields()})
 
 
 @lru_cache(maxsize=1024)
-def _repeated(text: str, times: int) -> tuple[str, Callable[[Params], Row]] | None:
-    """The query with its `VALUES` so many times, and what takes a row's values in their order."""
-    values = VALUES.search(text)
-    if not values or len(names := PARAMETER.findall(values[1])) < 2:
-        return None
-    row = f"({PARAMETER.sub('?', values[1])})"
-    statement = f"{text[: values.start()]}VALUES {','.join([row] * times)}{text[values.end() :]}"
-    return statement, itemgetter(*names)
+def _statement_for_rows(name: str, count: int) -> str:
+    """The text of a query that has `{rows}`, with a positional parameter for each value."""
+    query = queries("sqlite")[name]
+    row = f"({','.join('?' * len(query.columns))})"
+    return query.text.format(rows=f"VALUES {','.join([row] * count)}")
 
 
 def _bound(params: Params) -> Params:
