@@ -1,10 +1,9 @@
 """What a store needs from SQLite or PostgreSQL. Everything above this is written once."""
 
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 from outlast.state.errors import OutlastError, StoreError
 from outlast.store.background import BackgroundThreads
@@ -96,54 +95,6 @@ class Database(Protocol):
         """Fails every query that is waiting for an answer, for a process that must exit now."""
 
     def close(self) -> None: ...
-
-
-class Closeable(Protocol):
-    def close(self) -> None: ...
-
-
-C = TypeVar("C", bound=Closeable)
-
-
-class Pool(Generic[C]):
-    """Keeps connections between uses, and closes any whose user raised an error."""
-
-    def __init__(self, connect: Callable[[], C], is_sound: Callable[[C], bool] = bool) -> None:
-        self._connect, self._is_sound = connect, is_sound
-        self._idle: list[C] = []
-        self._lock = threading.Lock()
-        self._closed = False
-
-    @contextmanager
-    def connection(self) -> Iterator[C]:
-        connection = self._take()
-        try:
-            yield connection
-        except BaseException:
-            connection.close()
-            raise
-        with self._lock:
-            if self._closed:
-                connection.close()
-            else:
-                self._idle.append(connection)
-
-    def _take(self) -> C:
-        with self._lock:
-            while self._idle:
-                if self._is_sound(connection := self._idle.pop()):
-                    return connection
-                connection.close()
-        return self._connect()
-
-    def clear(self) -> None:
-        with self._lock:
-            while self._idle:
-                self._idle.pop().close()
-
-    def close(self) -> None:
-        self._closed = True
-        self.clear()
 
 
 def known_format(store: object, version: int, latest: int) -> int:

@@ -58,7 +58,7 @@ class Postgres:
 
     @contextmanager
     def transaction(self, *, slow: bool = False) -> Iterator[Message]:
-        # The pool closes a connection whose user raised, and that rolls it back.
+        # If the user raises, the pool rolls the transaction back.
         with self._server.message("begin_slow" if slow else "begin") as message:
             yield message
             message.commit()

@@ -1,7 +1,6 @@
 """Connections to a PostgreSQL server, its outages and its clock."""
 
 import os
-import select
 import socket
 import threading
 import time
@@ -13,17 +12,15 @@ from weakref import WeakSet
 
 import psycopg
 from psycopg import errors
-from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 
 from outlast.state.errors import OutlastError, StoreAway, StoreError
 from outlast.state.url import DatabaseURL
 from outlast.store.background import BackgroundThreads
-from outlast.store.database import Pool, Row
+from outlast.store.database import Row
 from outlast.store.postgres import failures
 from outlast.store.postgres.messages import Message
-
-Connection = psycopg.Connection[Row]
+from outlast.store.postgres.pool import Connection, Pool
 
 RETRY_S = 0.25
 REFUSED = "OL001"
@@ -45,23 +42,6 @@ REQUIRED = {
 }
 
 
-class _Session:
-    """A connection with its cursor and its quoting, which are costly to set up for each message."""
-
-    def __init__(self, connection: Connection) -> None:
-        self.connection, self.cursor = connection, connection.cursor()
-        self.quote = Transformer(connection).as_literal
-
-    def is_quiet(self) -> bool:
-        """False if the idle connection has data to read, which means that it is being closed."""
-        poll = select.poll()
-        poll.register(self.connection, select.POLLIN)
-        return not poll.poll(0)
-
-    def close(self) -> None:
-        self.connection.close()
-
-
 class Server:
     """Sends messages over pooled connections, and turns the server's errors into outlast's."""
 
@@ -69,11 +49,11 @@ class Server:
         self.url = url
         self.closing = threading.Event()
         self.background = BackgroundThreads()
-        self._pool = Pool(lambda: _Session(self.connect()), _Session.is_quiet)
         self._lock = threading.Lock()
         self._away: StoreAway | None = None
         self._connections = WeakSet[Connection]()
         self._offset = time.time() - time.monotonic()
+        self._pool = Pool(self.connect)
 
     def now(self) -> float:
         """The database's time. This machine's own clock may be wrong, or may jump."""
@@ -84,9 +64,9 @@ class Server:
         """While the server is unreachable this fails at once, and a thread tries to reconnect."""
         if away := self._away:
             raise type(away)(*away.args)
-        with self._pool.connection() as session:
-            send = partial(self._send, session, opening != "enter", [])
-            yield Message(session.quote, send, opening)
+        with self._pool.connection() as connection:
+            send = partial(self._send, connection, opening != "enter", [])
+            yield Message(connection.quote, send, opening)
 
     def connect(self) -> Connection:
         try:
@@ -94,7 +74,7 @@ class Server:
         except (psycopg.Error, UnicodeError):
             raise self.url.malformed() from None  # libpq's own words would repeat the password.
         try:
-            connection = psycopg.connect(**options)
+            connection = Connection.connect(**options)
         except psycopg.Error as error:
             failure = failures.from_connecting(self.url, error)
             if isinstance(failure, StoreAway):
@@ -124,7 +104,7 @@ class Server:
 
     def _send(
         self,
-        session: _Session,
+        connection: Connection,
         commits: bool,
         sent: list[float],
         text: bytes,
@@ -133,7 +113,7 @@ class Server:
     ) -> list[list[Row]]:
         sent.append(time.monotonic())
         try:
-            cursor = session.cursor.execute(text)
+            cursor = connection.own_cursor.execute(text)
             if len(sent) == 1:  # It starts with the query `enter`, after BEGIN if it commits.
                 [(now, fsync, *_)] = cursor.set_result(int(commits)).fetchall()
                 self._set_clock(now, sent[0])
@@ -143,7 +123,7 @@ class Server:
             return [[] if result.rownumber is None else result.fetchall() for result in results]
         except psycopg.Error as error:
             # Without its cause, which may quote the statement and so a user's data.
-            raise self._explained(error, session.connection, refusals) from None
+            raise self._explained(error, connection, refusals) from None
 
     def _set_clock(self, now: float, sent_at: float) -> None:
         """Corrects the clock by a time that the server read between `sent_at` and now."""
@@ -163,7 +143,7 @@ class Server:
         if error.sqlstate == REFUSED:
             return refusals[int(error.diag.message_detail or 0)]
         if connection.broken or isinstance(error, errors.ReadOnlySqlTransaction):
-            self._pool.clear()  # The others have most likely met the same fate.
+            self._pool.clear()  # The others most likely have the same fault.
         classify = failures.unreachable if connection.broken else failures.from_statement
         return classify(self.url, error)
 

@@ -8,7 +8,8 @@ from psycopg.sql import SQL, Identifier
 
 from outlast.state.errors import StoreError
 from outlast.store.database import Topic
-from outlast.store.postgres.connections import RETRY_S, Connection, Server
+from outlast.store.postgres.connections import RETRY_S, Server
+from outlast.store.postgres.pool import Connection
 from outlast.store.sql import queries
 
 POLL_S = 0.05

@@ -13,12 +13,13 @@ import apsw
 
 from outlast.state.errors import StoreDamaged, StoreError
 from outlast.store.background import BackgroundThreads
-from outlast.store.database import Pool, Row, Topic, known_format
+from outlast.store.database import Row, Topic, known_format
 from outlast.store.pack_storage.directory import Directory
 from outlast.store.sql import migrations
 from outlast.store.sqlite import schema
 from outlast.store.sqlite.failures import explained
 from outlast.store.sqlite.mounts import refuse_shared_filesystem
+from outlast.store.sqlite.pool import Pool
 from outlast.store.sqlite.transaction import Transaction
 
 FILE_NAME = "store.db"
