@@ -3,6 +3,7 @@
 import pytest
 
 from outlast.store.declarations import Declaration, DeclaredSet
+from outlast.store.upkeep import Upkeep
 
 pytestmark = pytest.mark.stores
 
@@ -51,3 +52,24 @@ def test_apps_that_share_no_task_keep_their_own(store):
     register(store, "shop", version("sell", till=1))
     register(store, "desk", version("answer", phone=2))
     assert rates(store) == {"till": 1, "phone": 2}
+
+
+def test_gc_drops_unused_sets_but_an_old_worker_that_restarts_still_does_not_win(store):
+    def with_content():
+        return {name for kind, name, *_ in store.database.read("sets_and_declarations") if not kind}
+
+    old, draining, new = (version("t", api=rate) for rate in (1, 2, 3))
+    workerless = version("answer", phone=4)
+    for worker, declared in ("old", old), ("draining", draining), ("new", new), ("w", workerless):
+        register(store, worker, declared)
+    store.declarations.withdraw("old", old).result()
+    store.declarations.withdraw("w", workerless).result()
+
+    Upkeep(store, lambda: None).forget_undeclared()
+    assert with_content() == {draining.digest, new.digest, workerless.digest}
+
+    register(store, "old again", old)
+    assert rates(store) == {"api": 3, "phone": 4}
+    store.declarations.withdraw("draining", draining).result()
+    store.declarations.withdraw("new", new).result()
+    assert rates(store) == {"api": 1, "phone": 4}

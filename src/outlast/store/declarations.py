@@ -4,6 +4,9 @@ Each worker registers one set: its app's declarations, and the names of its app'
 are versions of one app if they share a task. Of the versions that have a live worker, the one that
 the store saw last for the first time governs. With no live worker, the last to govern stays.
 
+An old version may come back at any time, and must not then be taken for a new one. So the store
+keeps each set's digest for good, and `gc` drops only the content of a set that is not in use.
+
 The table `declarations` holds what is in force, so any transaction can read it without this logic.
 """
 
@@ -46,12 +49,16 @@ class DeclaredSet(NamedTuple):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.text.encode()).hexdigest()
+        return digest_of_text(self.text)
 
     @classmethod
     def parse(cls, text: str) -> "DeclaredSet":
         tasks, declarations = json.loads(text)
         return cls(frozenset(tasks), tuple(Declaration(*one) for one in declarations))
+
+
+def digest_of_text(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
 
 
 class Declarations:

@@ -124,10 +124,15 @@ class Upkeep:
             transaction.write("forget_images")
 
     def forget_undeclared(self) -> None:
-        """Drops the progress of schedules, and the events of handlers, that no app has any more."""
+        """Drops what only an app's earlier versions had: the progress of schedules, the events of
+        handlers, and the declarations themselves.
+        """
         with self.transaction() as transaction:
             transaction.write("forget_removed_schedules")
             transaction.write("forget_unwanted_events")
+        with self._database.transaction(slow=True) as transaction:
+            transaction.write("lock_declarations")
+            transaction.write("empty_unused_sets")
 
     def drop_blobs(self, digests: Sequence[bytes], live: Callable[[], Container[bytes]]) -> int:
         """Drops the blobs that are not `live`, which is called while nothing else can commit."""

@@ -57,8 +57,7 @@ class Vectors:
         for space, known in self._database.read("vector_spaces", namespace=namespace, model=model):
             if known == sample or sum(map(mul, _numbers(known), _numbers(sample))) >= SAME_MODEL:
                 return int(space)
-        digest = hashlib.sha256(f"{namespace}\0{model}\0".encode() + sample).digest()
-        space = int.from_bytes(digest[:7])
+        space = space_id(namespace, model, sample)
         with self._database.transaction() as transaction:
             transaction.write(
                 "add_vector_space", space=space, namespace=namespace, model=model, sample=sample
@@ -91,6 +90,11 @@ class Vectors:
             for _, namespace, key, vector, checksum in rows:
                 if zlib.crc32(vector if isinstance(vector, bytes) else _pack(vector)) != checksum:
                     yield namespace, key
+
+
+def space_id(namespace: str, model: str, sample: bytes) -> int:
+    digest = hashlib.sha256(f"{namespace}\0{model}\0".encode() + sample).digest()
+    return int.from_bytes(digest[:7])
 
 
 def unit_vector(numbers: Sequence[float]) -> bytes:

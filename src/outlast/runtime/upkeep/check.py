@@ -9,6 +9,7 @@ from outlast.state.entries import MemorySaved, snapshot_of
 from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.store.blobs import Blobs
+from outlast.store.consistency import faults_of_run, faults_of_store
 from outlast.store.rows import RunRow, damaged
 from outlast.store.store import Store
 from outlast.store.thread_copies import verify
@@ -53,6 +54,7 @@ class _Check:
             self._other_blobs()
             self._threads()
             self._facts()
+            self._other_tables()
         except StoreDamaged as error:
             self._note(None, str(error))
         problems = [Problem(run=run, message=message) for run, message in self._problems]
@@ -75,7 +77,9 @@ class _Check:
 
     def _journal(self, run: RunRow) -> dict[bytes, int]:
         """Checks each entry. Gives the snapshots that are kept, each with its first checkpoint."""
-        latest = History(self._store.history(run)).snapshot
+        history = History(self._store.history(run))
+        for fault in faults_of_run(self._store.database, run, history.created):
+            self._note(fault.run, fault.message)
         roots, kept, checkpoint = set(self._upkeep.roots(run.key)), dict[bytes, int](), 0
         for entry in self._upkeep.journal(run):
             thaw(entry.value)
@@ -88,7 +92,7 @@ class _Check:
             self._meter.advance()
         for request in self._store.inbox.requests(run):
             thaw(request.value)
-        if latest and latest.digest not in roots:
+        if history.snapshot and history.snapshot.digest not in roots:
             raise damaged(run.id, "its latest snapshot is not marked as kept")
         return kept
 
@@ -132,6 +136,11 @@ class _Check:
             self._note(
                 None, f"The vector of {key!r} in memory({namespace!r}) is damaged. Put it again."
             )
+
+    def _other_tables(self) -> None:
+        self._meter.begin("Reading limits, schedules and events")
+        for fault in faults_of_store(self._store.database):
+            self._note(fault.run, fault.message)
 
     def _size_of(self, digest: bytes) -> int:
         if isinstance(outcome := self._outcome(digest), str):

@@ -1,6 +1,13 @@
 -- name: add_declared_set
 INSERT INTO declared_sets (digest, content) VALUES ({digest}, {content})
-ON CONFLICT (digest) DO NOTHING
+ON CONFLICT (digest) DO UPDATE SET content = excluded.content
+
+-- name: set_is_in_use
+(governs OR digest IN (SELECT digest FROM declarers))
+
+-- name: empty_unused_sets
+-- The row stays, since its key is all that says that the set is older than another.
+UPDATE declared_sets SET content = '' WHERE content <> '' AND NOT {@set_is_in_use}
 
 -- name: add_declarer
 DELETE FROM declarers WHERE worker NOT IN (SELECT id FROM workers);
