@@ -14,7 +14,7 @@ from outlast.state.run_events import RunEvent
 from outlast.store.declarations import Declaration, DeclaredSet
 from outlast.store.events import RaisedEvent, handler_declaration
 from outlast.store.images import StoredImage
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from outlast.store.schedules import Progress
 
 pytestmark = pytest.mark.stores

@@ -66,7 +66,7 @@ MAX_CRASHES = 5
 
 
 class History:
-    """The fold of a journal. The same entries give the same state, in any process.
+    """A run's state, made by applying its entries in order. It is the same in any process.
 
     A rewind leaves entries behind. Those still count for the ledger, spending, limits and
     signals sent, but no longer for calls or files.
@@ -293,7 +293,7 @@ class History:
         return any(call.held and not call.accepted for call in self.open)
 
     def mark(self, subject: str) -> str:
-        """The mark of a call's ID, of `signal NAME`, or of the verb `resume` or `rewind`."""
+        """The mark (see `marks.py`) of a call's ID, of `signal NAME`, `resume` or `rewind`."""
         seq = self.status_entry.seq if subject == "resume" else self._marks.changed_at(subject)
         return f"{self.uid}.{self.epoch}.{seq}"
 
@@ -515,7 +515,7 @@ class History:
             self._forget(entry.forget)
         header = entry.header
         call = self._new_call(entry, header, present) if header else self.every_call[entry.call]
-        self._apply_to_world(entry, call, present)
+        self._apply_lasting_part(entry, call, present)
         if present and not call.left_behind:
             self._apply_to_call(entry, call)
             self._index(call)
@@ -543,8 +543,8 @@ class History:
                     del self.expected[scope]
                 return
 
-    def _apply_to_world(self, entry: CallEntry, call: Call, present: bool) -> None:
-        """Applies what no rewind takes back."""
+    def _apply_lasting_part(self, entry: CallEntry, call: Call, present: bool) -> None:
+        """Applies what no rewind takes back, such as the entry's effect and its spending."""
         if entry.key is not None:
             self.ledger.apply(entry.key, entry, call, present=present)
         if entry.schema is not None:
@@ -574,6 +574,7 @@ class History:
                 self._advance(call, entry)
 
     def _advance(self, call: Call, entry: CallEntry) -> None:
+        """Applies an entry that shows the call as still open."""
         self._reopen(call)
         call.cleared, call.accepted, call.in_flight, call.asks = True, False, False, False
         call.held = entry if isinstance(entry, Held) else None

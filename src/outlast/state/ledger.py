@@ -122,6 +122,7 @@ class Ledger:
             self.entries |= self._later.popitem()[1]
 
     def _assign(self, effect: LedgerEntry, call: Call) -> None:
+        """Makes this call the one that the effect belongs to."""
         effect.call, call.key = call, effect.key
         effect.within = next(filter(None, map(self._of_any_generation, call.ancestors())), None)
 
@@ -184,6 +185,7 @@ class Ledger:
                 yield call, call.result
 
     def of(self, call: Call | None) -> LedgerEntry | None:
+        """The effect that a call has made or taken over, if it is among `entries`."""
         return self.entries.get(call.key) if call and call.key else None
 
     def _of_any_generation(self, call: Call) -> LedgerEntry | None:

@@ -29,11 +29,11 @@ from outlast.state.ledger import LedgerEntry
 from outlast.state.questions import Question, questions
 from outlast.state.sandbox import OUTPUT
 
-_DOUBTS = (
+_IN_DOUBT = (
     "may or may not have happened. Find out which, then resolve it with --done JSON if it did, "
-    "and --retry or --fail if it did not",
-    "happened, but it has no result that fits its annotation. Give it one with --done JSON",
+    "and --retry or --fail if it did not"
 )
+_UNSTORED = "happened, but it has no result that fits its annotation. Give it one with --done JSON"
 
 _UNORDERED = (
     "Its calls cannot be matched with their records, because asyncio.as_completed starts its "
@@ -241,7 +241,7 @@ class Report:
                 "accept the change."
             )
         for effect in self.history.doubts() if reason == "in_doubt" else ():
-            doubt = _DOUBTS[effect.status == "unstored"]
+            doubt = _UNSTORED if effect.status == "unstored" else _IN_DOUBT
             return f"{effect.call.name}({effect.call.preview}) {doubt}."
         if reason == "crash_loop":
             return f"Its worker died {MAX_CRASHES} times with no new checkpoint. Find the cause."

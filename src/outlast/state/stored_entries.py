@@ -188,17 +188,17 @@ def _read_path(data: list[Any]) -> tuple[str, ...]:
 
 
 _PLAIN_FIELDS = {
-    str: "accept_in_past cause change child command effect effect_name fork_of key made_by "
-    "message missed parent preview reason reopens_on signal_key type uid undoes verdict within "
-    "worker",
+    str: "accept_in_past cause change child command effect effect_name fork_of key limit "
+    "made_by message missed parent preview reason reopens_on signal_key type uid undoes verdict "
+    "within worker",
     str | None: "by comment goal note",
     str | bool: "undo",
     bytes: "digest",
     bytes | None: "arguments",
-    bool: "answer by_cancel by_person has_copies in_past may_act network reopened unordered",
-    int: "attempt base epoch format from_checkpoint request to to_seq",
+    bool: "answer by_cancel by_person has_copies in_past may_act network reopened silent unordered",
+    int: "attempt base epoch format from_checkpoint priority request to to_seq",
     int | None: "of",
-    int | float: "after ago at deadline seen_at",
+    int | float: "after ago at deadline seen_at start_at",
     int | float | None: "wake_at",
     list: "accept compared constraints ended_by forget unasked void",
     list | None: "fix",
@@ -211,8 +211,6 @@ _FORMS = {
     "error": _as_map(ErrorSummary),
     "expects": _as_list(Expected),
     "labels": _Form(dict, _read_labels),
-    "limit": _Form(str),
-    "priority": _Form(int),
     "path": _Form(list, _read_path),
     "place": _Form(list, tuple),
     "recovery": _as_map(Recovery),
@@ -223,9 +221,7 @@ _FORMS = {
         lambda specs: [spec._asdict() for spec in specs],
     ),
     "signal": _as_list(SignalRef),
-    "silent": _Form(bool),
     "snapshot": _as_list(Snapshot),
-    "start_at": _Form(int | float),
     "wait": _Form(dict, lambda data: WaitFor(**data), _write_wait),
 }
 

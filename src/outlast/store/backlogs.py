@@ -7,7 +7,8 @@ from operator import attrgetter
 
 from outlast.state.entries import Continued, Signal, SignalRange
 from outlast.store.database import Database
-from outlast.store.rows import RunRow, damaged, from_row
+from outlast.store.rows import RunRow
+from outlast.store.entry_rows import damaged, from_row
 
 MOST_RUNS = 8
 """How many runs' backlogs are kept in memory."""
@@ -16,7 +17,7 @@ _SEQ = attrgetter("seq")
 
 
 class Backlogs:
-    """Keeps the latest that it has read, since a run's next generation needs most of them again."""
+    """Caches a few runs' unread signals, since a run's next generation needs most of them again."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

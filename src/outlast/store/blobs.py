@@ -18,7 +18,9 @@ from outlast.store.staging import MAX_BLOB, MAX_INLINE, PACK_SIZE, Staged, diges
 __all__ = ["MAX_BLOB", "MAX_INLINE", "PACK_SIZE", "Blobs", "Staged", "digest_of"]
 
 MAX_READ = 256 << 10
-MANY = 32
+"""The most bytes that one read takes from a pack for several blobs."""
+MIN_FOR_THREADS = 32
+"""From this many blobs, two threads decompress them."""
 
 
 class Blobs:
@@ -83,11 +85,11 @@ class Blobs:
         frames = {digest: frame or b"" for digest, pack, _, _, frame in rows if pack is None}
         if packed := [row for row in rows if row[1] is not None]:
             self.packs.prefetch({row[1] for row in packed})
-        for run in _neighbours(packed):
-            _, pack, first, _, _ = run[0]
-            with suppress(StoreDamaged):  # `get` knows whether it has only moved.
-                data = self.packs.read(pack, first, _bounded(run[-1][2] + run[-1][3] - first))
-                frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in run}
+        for group in _neighbours(packed):
+            _, pack, first, _, _ = group[0]
+            with suppress(StoreDamaged):  # Below, `get` tells damage from a move by `gc`.
+                data = self.packs.read(pack, first, _bounded(group[-1][2] + group[-1][3] - first))
+                frames |= {d: data[at - first : at - first + size] for d, _, at, size, _ in group}
         found = _all_verified(frames)
         return {digest: found.get(digest) or self.get(digest) for digest in wanted}
 
@@ -98,22 +100,22 @@ def _bounded(length: int) -> int:
 
 def _neighbours(rows: list[Row]) -> Iterator[list[Row]]:
     """Groups rows of `find_blobs` that lie close enough in a pack to share one read."""
-    run: list[Row] = []
+    group: list[Row] = []
     for row in rows:
         _, pack, start, length, _ = row
-        if run and (pack != run[0][1] or start + length - run[0][2] > MAX_READ):
-            yield run
-            run = []
-        run.append(row)
-    if run:
-        yield run
+        if group and (pack != group[0][1] or start + length - group[0][2] > MAX_READ):
+            yield group
+            group = []
+        group.append(row)
+    if group:
+        yield group
 
 
 def _all_verified(frames: dict[bytes, bytes]) -> Mapping[bytes, bytes | None]:
     """Decompresses and verifies frames, on two cores if there are many. Damaged ones give None."""
     with suppress(zstandard.ZstdError, ValueError):
         sizes = map(zstandard.frame_content_size, frames.values())
-        if len(frames) >= MANY and all(0 < size <= MAX_BLOB for size in sizes):
+        if len(frames) >= MIN_FOR_THREADS and all(0 < size <= MAX_BLOB for size in sizes):
             unpack = zstandard.ZstdDecompressor().multi_decompress_to_buffer
             buffers = unpack([*frames.values()], threads=2)
             found = {digest: buffers[place].tobytes() for place, digest in enumerate(frames)}

@@ -16,7 +16,8 @@ from outlast.store.families import (
 )
 from outlast.store.liveness import extend
 from outlast.store.places import leave_places
-from outlast.store.rows import Commit, to_row
+from outlast.store.rows import Commit
+from outlast.store.entry_rows import to_row
 from outlast.store.staging import commit_files
 from outlast.store.thread_layers import rewind_threads
 

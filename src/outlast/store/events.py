@@ -13,7 +13,7 @@ from outlast.state.json_text import as_json_text
 from outlast.state.run_events import RunEvent
 from outlast.store.database import Database, Transaction
 from outlast.store.declarations import Declaration, DeclaredSet
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from outlast.store.writer import Writer
 
 PAGE = 100

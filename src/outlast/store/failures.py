@@ -28,7 +28,7 @@ _LASTING = {
 
 
 class Patience:
-    """Times the failures in a row of one request, or of one loop."""
+    """Decides when one request, or one loop, has been failing for too long."""
 
     def __init__(self) -> None:
         self._since: float | None = None

@@ -17,7 +17,7 @@ MAGIC = b"outlast pack 1\n"
 NAME = re.compile(r"[0-9a-f]{32}")
 HEADER = 32 + 4
 """Before each frame: its blob's digest, and its length."""
-AT_ONCE = 4
+PARALLEL_FETCHES = 4
 
 
 class Packs:
@@ -66,7 +66,7 @@ class Packs:
         """Fetches these packs into the cache in parallel. Damage is reported by the later read."""
         if self._placement.storage().directory is None:
             wanted = [name for name in names if NAME.fullmatch(name) and not self._cache.has(name)]
-            with ThreadPoolExecutor(AT_ONCE) as pool, suppress(StoreDamaged):
+            with ThreadPoolExecutor(PARALLEL_FETCHES) as pool, suppress(StoreDamaged):
                 list(pool.map(self._fetch, wanted))
 
     def _fetch(self, name: str) -> None:

@@ -10,7 +10,9 @@ from outlast.store.pack_storage import PackStorage
 from outlast.store.pack_storage.directory import Directory
 
 MARK = "outlast.store"
+"""A file in the store's folder, which shows that a process has reached the right one."""
 IN_THE_STORE = ""
+"""In place of a folder, for a store that keeps its packs itself."""
 
 
 class Placement:
@@ -61,7 +63,7 @@ class Placement:
         if folder:
             _storage_at(folder).put(MARK, b"The packs of an outlast store. Do not change them.\n")
         with self._database.transaction(slow=True) as transaction:
-            transaction.write("settle", name="blobs", value=folder)
+            transaction.write("add_setting", name="blobs", value=folder)
         if folder and self._chosen() != folder:
             with suppress(StoreError):
                 _storage_at(folder).delete(MARK)

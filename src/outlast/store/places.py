@@ -50,7 +50,7 @@ class Ask(NamedTuple):
     call: str
     """The call's address in hex, or `THE_RUN`."""
     ticket: str
-    """Names this wait and the attempt after it. It begins with the lease's token."""
+    """The ID of this wait and of the attempt after it. It begins with the lease's token."""
     needs: Sequence[Need]
     since: float
     governed: bool
@@ -119,7 +119,7 @@ class _Allowance:
         return openings(need, self.holders, self.starts, expiries, now)
 
     def call(self, transaction: Transaction, line: list[_Waiter], times: list[float]) -> None:
-        """Calls each waiter for its time."""
+        """Tells each waiter to ask again at the time that has its position in `times`."""
         for waiter, at in zip(line, times, strict=False):
             if waiter.state == "waits" and (waiter.due_at is None or waiter.due_at > at):
                 transaction.write("call_waiter", id=waiter.id, due_at=at)
@@ -144,15 +144,15 @@ class _Decision:
             kept = self._clear_own_rows()
             allowances = [one for one in allowances if (one.need.name, one.need.key) not in kept]
         lines = [allowance.line(transaction, now) for allowance in allowances]
-        places = [self._place_in(line) for line in lines]
+        positions = [self._position_in(line) for line in lines]
         full = (
             number
-            for number, (one, place) in enumerate(zip(allowances, places, strict=True))
-            if place >= min(free_now(one.need, one.holders, one.starts), MOST_OPENINGS)
+            for number, (one, position) in enumerate(zip(allowances, positions, strict=True))
+            if position >= min(free_now(one.need, one.holders, one.starts), MOST_OPENINGS)
         )
         if (blocker := next(full, None)) is None:
             return self._admit(allowances, lines)
-        return self._hold(allowances, lines, places, blocker)
+        return self._hold(allowances, lines, positions, blocker)
 
     def _clear_own_rows(self) -> set[tuple[str, str]]:
         """Drops the asker's rows, but for the places that its run has already. Returns those."""
@@ -171,13 +171,14 @@ class _Decision:
                 transaction.write("drop_place_quietly", id=id)
         return kept
 
-    def _place_in(self, line: list[_Waiter]) -> int:
+    def _position_in(self, line: list[_Waiter]) -> int:
         """How many are ahead of the asker."""
         ask = self._ask
         mine = -ask.priority, self._since, ask.lease.run.key
         return 0 if ask.urgent else sum((-w.priority, w.since, w.run) < mine for w in line)
 
     def _admit(self, allowances: list[_Allowance], lines: list[list[_Waiter]]) -> Admission:
+        """Takes a place and counts a start where needed, and calls waiters to any room left."""
         transaction, ask, now = self._transaction, self._ask, self._now
         has_place = False
         for allowance, line in zip(allowances, lines, strict=True):
@@ -202,18 +203,19 @@ class _Decision:
         self,
         allowances: list[_Allowance],
         lines: list[list[_Waiter]],
-        places: list[int],
+        positions: list[int],
         blocker: int,
     ) -> Admission:
+        """Puts the asker in the line of the allowance with the index `blocker`."""
         transaction, ask, due_at = self._transaction, self._ask, None
         for number, (allowance, line) in enumerate(zip(allowances, lines, strict=True)):
-            need, place = allowance.need, places[number]
+            need, position = allowance.need, positions[number]
             times = allowance.openings(transaction, ask.ticket, self._now)
             if number == blocker:
-                due_at = times.pop(place) if place < len(times) else None
+                due_at = times.pop(position) if position < len(times) else None
                 self._add(need, "waits", due_at)
             elif number < blocker and ask.call == THE_RUN and need.key:
-                del times[place]
+                del times[position]
                 self._add(need, "passed")
             allowance.call(transaction, line, times)
         if ask.call == THE_RUN:
@@ -238,7 +240,7 @@ def _asker(ask: Ask) -> dict[str, Any]:
 
 
 def leave_places(transaction: Transaction, commit: Commit) -> None:
-    """Gives up what a commit leaves: its calls' places, and all that its new status ends."""
+    """Frees the places that a commit's calls give up, and those that its new status ends."""
     run, kinds = commit.lease.run.key, {type(entry) for entry in commit.entries}
     has_ended, has_stopped = kinds & {Done, Failed, Cancelled}, kinds & {Paused, Parked}
     if not (commit.left_places or has_ended or has_stopped or commit.still_in_line is not None):
@@ -304,6 +306,7 @@ class Places:
         return self._write(apply)
 
     def _move_lines(self, transaction: Transaction, lines: Collection[Row]) -> None:
+        """Calls as many waiters as there is room for, in each line with such a name and key."""
         now = self._now()
         for name, key in lines:
             for row in transaction.execute("first_waiter", name=name, key=key):

@@ -1,36 +1,15 @@
-"""What passes into and out of a store, and how a journal entry is laid out as a row."""
+"""What passes into and out of a store: a run's row, its lease and its commits."""
 
-import json
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from outlast.state.allowances import Need
-from outlast.state.entries import (
-    ANSWER,
-    Cause,
-    Created,
-    Entry,
-    FirstEntry,
-    Inherited,
-    Reason,
-    Signal,
-    Status,
-    StatusEntry,
-    call_of,
-    snapshot_of,
-)
-from outlast.state.errors import StoreDamaged
+from outlast.state.entries import ANSWER, Cause, Entry, Reason, Status, StatusEntry
 from outlast.state.history import History
-from outlast.state.labels import as_pairs
 from outlast.state.questions import awaits_answer, needs_person
-from outlast.state.stored_entries import MalformedEntry, from_stored, packed_meta
 from outlast.store.blobs import Staged
-from outlast.store.database import Row, Transaction
-from outlast.store.families import account
-from outlast.store.images import StoredImage
+from outlast.store.database import Transaction
 
 MOST_AWAITED_SIGNALS = 100
 """A run's row lists no more names than this, so that its size has a bound."""
@@ -106,62 +85,6 @@ class AttachedWrite(Protocol):
     def commit(self, transaction: Transaction, now: float) -> None: ...
 
 
-class NewRun(NamedTuple):
-    id: str
-    created: Created
-    inherited: Sequence[Inherited] = ()
-    """The effects of the child that this one stands for, in the run that was forked."""
-    image: StoredImage | None = None
-    needs: Sequence[Need] = ()
-    """Its task's allowances. It joins the first one's line at once, out of every worker's way."""
-
-    def commit(self, transaction: Transaction, now: float) -> None:
-        """Adds the run at checkpoint 0, unless its ID is taken."""
-        created, isolation = self.created, self.created.sandbox.isolation
-        about = {"task": created.name, "parent": created.parent, "isolation": isolation}
-        added = transaction.execute(
-            "add_run", id=self.id, now=now, priority=created.priority, **about
-        )
-        if self.image:
-            self.image.commit(transaction)
-        for (key,) in added:
-            created.seq, created.time, created.checkpoint = 1, now, 0
-            transaction.write_many("append", [to_row(key, created)])
-            account(transaction, [(key, created)])
-            index_new_run(transaction, key, created)
-            if self.inherited:
-                extend_new_journal(transaction, key, created.seq, self.inherited, 0, now)
-            for need in self.needs[:1]:
-                rank = {"priority": created.priority, "is_child": created.parent is not None}
-                transaction.write("lock_places")
-                transaction.write("queue_new_run", run=key, now=now, **rank, **need._asdict())
-
-
-def index_new_run(transaction: Transaction, run: int, first: FirstEntry) -> None:
-    """Copies a run's labels and its time to start from its first entry to where they are sought."""
-    if first.labels:
-        transaction.write("set_labels", run=run, labels=json.dumps(first.labels))
-        pairs = as_pairs(first.labels)
-        transaction.write_many("add_label", [{"run": run, "label": pair} for pair in pairs])
-    if first.start_at:
-        transaction.write("put_off_start", run=run, start_at=first.start_at)
-
-
-def extend_new_journal(
-    transaction: Transaction,
-    run: int,
-    after: int,
-    entries: Sequence[Entry],
-    checkpoint: int,
-    now: float,
-) -> None:
-    """Numbers entries and appends them, in the transaction that adds their run."""
-    for seq, entry in enumerate(entries, after + 1):
-        entry.seq, entry.time = seq, now
-    transaction.write_many("append", [to_row(run, entry) for entry in entries])
-    transaction.write("set_end", run=run, seq=entries[-1].seq, checkpoint=checkpoint, now=now)
-
-
 class RunStatusRow(NamedTuple):
     """What a run's row repeats from its history, for listing and claiming."""
 
@@ -223,7 +146,8 @@ class Commit:
     wants_limits: bool = False
     """The commit's result is then the run's `Limits` as of this commit, and not None."""
     cuts: list[tuple[int, int, int, int]] | None = None
-    """The points at which it would have been sent, had no other commit been on its way."""
+    """Where the commit can be split: the numbers of its entries, stages, attached writes and
+    answers each time that it would have been sent, had no other commit been on its way."""
 
     def mark_cut(self) -> None:
         if self.cuts is None:
@@ -233,7 +157,7 @@ class Commit:
         )
 
     def parts(self) -> Iterator["Commit"]:
-        """Its smallest pieces that may commit alone, up to the first change of the run's status."""
+        """The smallest pieces that may commit alone, up to the first change of the run's status."""
         self.mark_cut()
         for start, end in pairwise(dict.fromkeys([(0, 0, 0, 0), *(self.cuts or ())])):
             entries, staged, attached, answers = map(slice, start, end)
@@ -256,48 +180,3 @@ class Commit:
         for staged in self.staged:
             size += staged.size
         return size
-
-
-def to_row(run: int, entry: Entry, token: str | None = None) -> dict[str, Any]:
-    """Lays an entry out as a row of `journal`, with the lease's token to check."""
-    meta, call, snapshot = packed_meta(entry), call_of(entry), snapshot_of(entry)
-    head = entry.seq, entry.kind, entry.name, call, entry.checkpoint
-    return {
-        "token": token,
-        "run": run,
-        "seq": entry.seq,
-        "time": entry.time,
-        "kind": entry.kind,
-        "name": entry.name,
-        "call": call,
-        "checkpoint": entry.checkpoint,
-        "snapshot": snapshot.digest if snapshot else None,
-        "signal_key": entry.signal_key if isinstance(entry, Signal) else None,
-        "checksum": _checksum(head, meta, entry.value),
-        "meta": meta,
-        "value": entry.value,
-    }
-
-
-def from_row(run_id: str, row: Row) -> Entry:
-    """Rebuilds an entry from its row, or raises `StoreDamaged`."""
-    seq, time, kind, name, call, checkpoint, checksum, meta, value = row
-    if checksum != _checksum((seq, kind, name, call, checkpoint), meta, value):
-        raise damaged(run_id, f"entry {seq} is not what was written")
-    try:
-        return from_stored(seq, time, kind, name, call, checkpoint, meta, value)
-    except MalformedEntry as error:
-        raise damaged(run_id, str(error)) from error
-
-
-def damaged(run_id: str, how: str) -> StoreDamaged:
-    return StoreDamaged(
-        f"The journal of run {run_id!r} is damaged: {how}. Restore the store from a backup, "
-        "or see how far the damage reaches: outlast check"
-    )
-
-
-def _checksum(head: tuple[object, ...], meta: bytes, value: bytes | None) -> int:
-    seq, kind, name, call, checkpoint = head
-    text = f"{seq} {kind} {name} {call} {checkpoint}"
-    return zlib.crc32(value or b"", zlib.crc32(text.encode() + meta))

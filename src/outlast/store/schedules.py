@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from outlast.store.database import Database, Transaction
 from outlast.store.declarations import Declaration
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from outlast.store.staging import Staged, commit_files
 from outlast.store.writer import Writer
 

@@ -13,8 +13,10 @@ from outlast.store.packs import Packs
 MAX_BLOB = 4 << 20
 """Writers stay far below this. It bounds what a forged row can make a reader allocate."""
 MAX_INLINE = 256 << 10
+"""New blobs that come to no more than this go in their rows, and not in a pack."""
 PACK_SIZE = 16 << 20
 CHECK_BLOBS, CHECK_BYTES = 500, 4 << 20
+"""How much is gathered for one query that asks which blobs the store has already."""
 
 
 def digest_of(data: bytes) -> bytes:
@@ -40,12 +42,17 @@ class Staged:
         """With `verify`, a blob that is stored already is read, and replaced if it is damaged."""
         self._database, self._packs, self._verify = database, packs, verify
         self._unchecked: dict[bytes, tuple[bytes, bytes | None]] = {}
-        self._placed: dict[bytes, BlobRow] = {}
-        self._frames: dict[bytes, bytes] = {}
+        """The blobs that have yet to be looked for in the store."""
         self._found: set[bytes] = set()
+        """Those that the store has already."""
+        self._frames: dict[bytes, bytes] = {}
+        """The new ones that are in memory, compressed."""
+        self._placed: dict[bytes, BlobRow] = {}
+        """The new ones that have been written to a pack."""
         self._mended: set[bytes] = set()
+        """The new ones that replace a damaged copy."""
         self._relied_on: set[bytes] = set()
-        self._unchecked_bytes = self._held = 0
+        self._unchecked_bytes = self._frame_bytes = 0
         self.again: Callable[[], Staged] | None = None
         """Stages the same content afresh, for when a commit raises `BlobsDropped`."""
 
@@ -60,7 +67,7 @@ class Staged:
         return digest
 
     def rely_on(self, snapshot: bytes) -> None:
-        """These blobs name parts of that snapshot, so some run must still keep it at the commit."""
+        """Makes the commit require that a run keeps this snapshot, whose blobs these name."""
         self._relied_on.add(snapshot)
 
     def finish(self) -> None:
@@ -75,7 +82,7 @@ class Staged:
         for digest, (data, frame) in unchecked.items():
             if digest not in self._found:
                 self._frames[digest] = frame = frame or ZSTD.compress(data)
-                self._held += len(frame)
+                self._frame_bytes += len(frame)
                 self._spill(above=PACK_SIZE)
 
     def _is_sound(self, digest: bytes) -> bool:
@@ -97,16 +104,16 @@ class Staged:
     @property
     def size(self) -> int:
         """Roughly how many bytes these blobs add to a transaction."""
-        return self._held + 100 * (len(self._placed) + len(self._found))
+        return self._frame_bytes + 100 * (len(self._placed) + len(self._found))
 
     def _spill(self, *, above: int) -> None:
         """Moves the frames in memory to a pack, if they come to more bytes than `above`."""
-        if self._held <= above:
+        if self._frame_bytes <= above:
             return
         pack, starts = self._packs.write(self._frames)
         for (digest, frame), start in zip(self._frames.items(), starts, strict=True):
             self._placed[digest] = BlobRow(digest, pack, start, len(frame), None)
-        self._frames, self._held = {}, 0
+        self._frames, self._frame_bytes = {}, 0
 
     def discard(self) -> None:
         """Frees the packs. Only for blobs that are known never to have been committed."""

@@ -30,18 +30,9 @@ from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
 from outlast.store.reader import Reader
 from outlast.store.receipt import Receipt
-from outlast.store.rows import (
-    Commit,
-    Filter,
-    Interruption,
-    Lease,
-    NewRun,
-    RunRow,
-    damaged,
-    extend_new_journal,
-    from_row,
-    index_new_run,
-)
+from outlast.store.rows import Commit, Filter, Interruption, Lease, RunRow
+from outlast.store.new_runs import NewRun, extend_new_journal, index_new_run
+from outlast.store.entry_rows import damaged, from_row
 from outlast.store.schedules import Schedules
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads
@@ -97,6 +88,7 @@ class Store:
         self.writer = Writer(self.database)
         # Where transactions can overlap, no heartbeat waits behind a large commit.
         self._heartbeat_writer = self.writer if directory else Writer(self.database)
+        # The lambdas look `_commit` and `now` up at each call, since tests replace them.
         self._commits = WriteKind(lambda commits: self._commit(commits), self._confirm)
         self.inbox = Inbox(self.database, self.writer)
         self.queue = Queue(
@@ -144,8 +136,8 @@ class Store:
     def count_needing_attention(self) -> int:
         return int(self.database.read("count_needing_attention")[0][0])
 
-    def count_needy(self) -> int:
-        return int(self.database.read("count_needy")[0][0])
+    def count_needing_person(self) -> int:
+        return int(self.database.read("count_needing_person")[0][0])
 
     def entries(self, run: RunRow, after: int, limit: int = 2**62) -> list[Entry]:
         rows = self.database.read("entries", run=run.key, after=after, limit=limit)
@@ -183,6 +175,7 @@ class Store:
         return [from_row(run.id, row) for row in rows]
 
     def _base(self, run: RunRow, until: int) -> int:
+        """The `seq` from which a history must be read, as its last rewind or generation says."""
         for row in self.database.read("turning_point", run=run.key, until=until):
             entry = from_row(run.id, row)
             return entry.base if isinstance(entry, Rewound) else entry.seq
@@ -216,7 +209,7 @@ class Store:
         return bool(run.lease_expired) or self.is_claimable(run)
 
     def check_workers(self) -> Future[None]:
-        """Times the silence of workers, for a process that sends no heartbeats."""
+        """Reads the workers' beats, for a process that has no heartbeat of its own to do that."""
         return self._with_beats(lambda _: None)
 
     def create(self, run: NewRun, staged: Staged | None = None) -> Future[None]:
@@ -324,7 +317,7 @@ class Store:
         return self._with_beats(apply)
 
     def _with_beats(self, apply: Callable[[Transaction], T]) -> Future[T]:
-        """Submits a write that also reads every worker's beat, and counts once it has committed."""
+        """Submits a write that also reads all beats, which `liveness` is given after the commit."""
         began_at, observed = time.monotonic(), Receipt[T]()
 
         def apply_and_read(transaction: Transaction) -> tuple[T, list[Row]]:

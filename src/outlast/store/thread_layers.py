@@ -59,7 +59,9 @@ class Layer(NamedTuple):
     id: int
     parent: int | None
     last: int = ALL
+    """Of its parent's notes, the layer shows only those up to this key."""
     cut: int = ALL
+    """And only those up to this position."""
     run: int | None = None
     visit: int | None = None
     """The pin that it stands on, if it shows a run's writes."""
@@ -121,6 +123,7 @@ class RunNotes(NamedTuple):
     thread: int
     layer: Layer
     first: bool
+    """These are the execution's first notes, so its layer has yet to be added."""
     notes: Sequence[Note]
     pieces: Sequence[Piece]
     backdated: Sequence[tuple[str, str, int]]

@@ -13,8 +13,10 @@ from outlast.store.database import Row, Transaction
 from outlast.store.facts import FactChange
 from outlast.store.families import account, note_failures_received, tell_parent
 from outlast.store.packs import damaged, size_with
-from outlast.store.rows import RunRow, RunStatusRow, from_row, index_new_run, to_row
-from outlast.store.rows import damaged as damaged_journal
+from outlast.store.rows import RunRow, RunStatusRow
+from outlast.store.entry_rows import from_row, to_row
+from outlast.store.new_runs import index_new_run
+from outlast.store.entry_rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
 from outlast.store.thread_copies import ThreadCopy, add_thread
@@ -77,7 +79,7 @@ class Upkeep:
         return int(self._database.read("last_run_key")[0][0])
 
     def roots_unchanged_since(self, before: float, last: int) -> Iterator[str]:
-        """The IDs of such runs with no parent, newest first, from the key `last`."""
+        """The IDs of the runs with no parent and no change since, newest first, from a key."""
         bounds = {"before": before, "limit": PAGE}
         while rows := self._database.read("roots_unchanged_since", last=last, **bounds):
             last = rows[-1][0] - 1
@@ -116,7 +118,7 @@ class Upkeep:
             return len(transaction.execute("prune", run=run, keep=min(keep, 1 << 62)))
 
     def prune_images(self) -> None:
-        """Lets go of the memory images, and the notes of unpacked images, that no run can use."""
+        """Lets go of the saved memory, and the records of unpacked images, that no run can use."""
         for (run,) in self._database.read("runs_with_memory"):
             with self.transaction() as transaction:
                 transaction.write("prune_memory", run=run)
@@ -186,7 +188,7 @@ class Upkeep:
         meanwhile.
         """
         for run in self.family(id):
-            self._wait_until_sure(run)
+            self._wait_until_worker_is_judged(run)
         with self.transaction() as transaction:
             locked: list[int] = []
             family = self.family(id)
@@ -201,7 +203,7 @@ class Upkeep:
                 transaction.write("drop_run", run=run.key)
         return family
 
-    def _wait_until_sure(self, run: RunRow) -> None:
+    def _wait_until_worker_is_judged(self, run: RunRow) -> None:
         """If the run's worker only seems to have gone, waits for its next beat, or for a lease."""
         store = self.store
         latest: RunRow | None = run

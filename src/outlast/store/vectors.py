@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from operator import mul
 from typing import Any, NamedTuple
 
-from outlast.store.database import Database, Transaction
+from outlast.store.database import Database, Row, Transaction
 
 SAME_MODEL = 0.98
 """The least similarity of two vectors that one model gives for one text. They do vary a little."""
@@ -64,7 +64,7 @@ class Vectors:
             )
         return space
 
-    def lacking(self, namespace: str, space: int, limit: int) -> list[tuple[Any, ...]]:
+    def lacking(self, namespace: str, space: int, limit: int) -> list[Row]:
         """Some of the namespace's facts that have no vector in this space."""
         return self._database.read("facts_to_embed", namespace=namespace, space=space, limit=limit)
 
@@ -75,7 +75,7 @@ class Vectors:
             with self._database.transaction() as transaction:
                 embedding.keep(transaction, namespace, key, value)
 
-    def nearest(self, query: Embedding, limit: int) -> list[tuple[Any, ...]]:
+    def nearest(self, query: Embedding, limit: int) -> list[Row]:
         """The facts nearest to the query, each followed by its cosine distance."""
         self.enable()
         rows = self._database.read_vectors("nearest_facts", **query.params(), limit=limit)

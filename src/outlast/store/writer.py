@@ -142,7 +142,7 @@ class Writer:
         try:
             self._commit_until_closed()
         except BaseException as error:
-            self._database.background.report(error)  # First, so that the refused can learn why.
+            self._database.background.report(error)  # First, so that refused writers can see why.
         finally:  # Even if this thread dies, nobody is left waiting for it.
             self._stopped = True
             _refuse_as_closed(self._taken)
@@ -181,7 +181,7 @@ class Writer:
         try:
             results = batch[0].kind.commit([write.item for write in batch])
         except Exception as error:
-            if len(batch) > 1 and not _meets_every_write(error):
+            if len(batch) > 1 and not _would_fail_each_write(error):
                 return self._commit_apart(batch)
             return (
                 self._fail(batch, error) if is_transient(error) else self._refuse(batch[0], error)
@@ -219,8 +219,8 @@ class Writer:
         return held
 
 
-def _meets_every_write(error: Exception) -> bool:
-    """Apart, each half would wait for the same lock again: a minute, for 64 behind one lock."""
+def _would_fail_each_write(error: Exception) -> bool:
+    """Whether splitting the batch is useless: each half would only wait for the same lock again."""
     return isinstance(error, StoreAway | StoreBusy) and not isinstance(error, StoreMaybeAway)
 
 

@@ -2,7 +2,7 @@
 
 import outlast
 from outlast.store.events import Events, RaisedEvent
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from tests.support import worker_main
 from tests.support.outside import reach, reach_async
 

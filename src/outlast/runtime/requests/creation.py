@@ -22,7 +22,8 @@ from outlast.state.labels import checked_labels
 from outlast.state.sandbox import Ram, SandboxOptions
 from outlast.state.values import Encoded
 from outlast.store.images import StoredImage
-from outlast.store.rows import NewRun, RunRow
+from outlast.store.new_runs import NewRun
+from outlast.store.rows import RunRow
 from outlast.store.staging import Staged
 from outlast.store.store import Store
 from outlast.workspace import capture_source

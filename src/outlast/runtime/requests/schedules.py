@@ -24,7 +24,7 @@ from outlast.state.errors import UsageError
 from outlast.state.labels import checked_labels
 from outlast.state.stored_entries import from_stored, packed_meta
 from outlast.store.declarations import Declaration
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from outlast.store.schedules import KIND
 from outlast.store.staging import Staged
 from outlast.store.store import Store

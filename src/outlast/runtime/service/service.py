@@ -126,7 +126,7 @@ class Service(Client):
 
     async def count_needing_person(self) -> int:
         """How many runs are parked, or are waiting for a person's answer."""
-        return await to_thread(self._store.count_needy)
+        return await to_thread(self._store.count_needing_person)
 
 
 @asynccontextmanager

@@ -21,7 +21,7 @@ from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.state.log_lines import log_line
 from outlast.state.report import Report
-from outlast.store.rows import to_row
+from outlast.store.entry_rows import to_row
 from outlast.store.staging import Staged
 from outlast.store.store import Store
 from outlast.store.upkeep import ImportedRun, Upkeep

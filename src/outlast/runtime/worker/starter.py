@@ -18,7 +18,7 @@ from outlast.state.errors import is_transient
 from outlast.store.changes import ChangePoller
 from outlast.store.declarations import DeclaredSet
 from outlast.store.events import WaitingEvent, handlers_in
-from outlast.store.rows import NewRun
+from outlast.store.new_runs import NewRun
 from outlast.store.schedules import KIND as SCHEDULE
 from outlast.store.schedules import StoredSchedule
 

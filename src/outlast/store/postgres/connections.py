@@ -24,13 +24,14 @@ from outlast.store.postgres.pool import Connection, Pool
 
 RETRY_S = 0.25
 REFUSED = "OL001"
+"""The SQLSTATE that the function `refuse` raises, with the number of a refusal as its detail."""
 TRUST_SYNC = "OUTLAST_TRUST_SYNC"
 
 DEFAULTS = {
     "fallback_application_name": "outlast",
     "target_session_attrs": "read-write",
     "connect_timeout": 10,
-    # A server that has been cut off sends no word of it. These notice well within a lease.
+    # A server that is cut off closes no connection. These detect that well within a lease.
     "tcp_user_timeout": 3000,
     "keepalives_idle": 1,
     "keepalives_interval": 1,
@@ -111,6 +112,7 @@ class Server:
         refusals: Sequence[OutlastError],
         wanted: Sequence[int],
     ) -> list[list[Row]]:
+        """Sends one message of a transaction. `sent` has the times of those before it."""
         sent.append(time.monotonic())
         try:
             cursor = connection.own_cursor.execute(text)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from outlast.store.database import Database
 
-AT_ONCE = 2
+PARALLEL_TRANSFERS = 2
 """A pack's transfer holds a connection for long, and quick queries need the others."""
 
 
@@ -14,7 +14,7 @@ class PackTable:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._turns = threading.Semaphore(AT_ONCE)
+        self._turns = threading.Semaphore(PARALLEL_TRANSFERS)
 
     def __str__(self) -> str:
         return "the database"

@@ -12,7 +12,7 @@ SELECT 1 WHERE NOT EXISTS (SELECT 1 FROM dropped_packs WHERE name = {pack})
 -- name: setting
 SELECT value FROM settings WHERE name = {name}
 
--- name: settle
+-- name: add_setting
 INSERT INTO settings (name, value) VALUES ({name}, {value}) ON CONFLICT (name) DO NOTHING
 
 -- name: image

@@ -82,5 +82,5 @@ GROUP BY task
 -- name: count_parked
 SELECT reason, count(*) FROM runs WHERE status = 'parked' GROUP BY reason
 
--- name: count_needy
+-- name: count_needing_person
 SELECT count(*) FROM runs WHERE needs_person

@@ -1,4 +1,4 @@
-"""A store in one file: its settings and its migrations."""
+"""A store in one SQLite file."""
 
 import fcntl
 import os
@@ -25,7 +25,7 @@ from outlast.store.sqlite.transaction import Transaction
 FILE_NAME = "store.db"
 UPKEEP_LOCK = "upkeep.lock"
 BUSY_TIMEOUT_MS = 10_000
-STATEMENTS = 300
+CACHED_STATEMENTS = 300
 READERS = 8
 """How many reads run at once. Each needs a connection, and the pool keeps it open."""
 MAX_REST_S = 0.15
@@ -40,7 +40,7 @@ class SQLite:
     def __init__(self, directory: Path) -> None:
         self.directory = self._directory = directory
         self.background = BackgroundThreads()
-        # Apart, since a commit empties the page cache of every connection but its own.
+        # Writers keep their own, since a commit empties every other connection's page cache.
         self._readers, self._writers = Pool(self._connect), Pool(self._connect)
         self._vector_readers = Pool(self._connect_with_vectors)
         self._reading = threading.Semaphore(READERS)
@@ -105,9 +105,8 @@ class SQLite:
             locked = _try_lock(descriptor, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
             yield (lambda: None) if locked else None
         finally:
-            fcntl.flock(
-                descriptor, fcntl.LOCK_UN
-            )  # A child forked meanwhile shares the descriptor.
+            # Closing is not enough, since a child forked meanwhile shares the descriptor.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     def pack_storage(self) -> Directory:
@@ -148,7 +147,7 @@ class SQLite:
 
     def _connect(self) -> apsw.Connection:
         connection = apsw.Connection(
-            str(self._directory / FILE_NAME), statementcachesize=STATEMENTS
+            str(self._directory / FILE_NAME), statementcachesize=CACHED_STATEMENTS
         )
         connection.set_busy_timeout(BUSY_TIMEOUT_MS)
         connection.execute("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON")
