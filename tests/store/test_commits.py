@@ -8,8 +8,8 @@ from outlast.state.entries import CallHeader, Created, Event, Result
 from outlast.state.errors import LeaseLost
 from outlast.state.limits import Limits
 from outlast.state.request import Request
-from outlast.store.rows import Commit
 from outlast.store.new_runs import NewRun
+from outlast.store.rows import Commit
 from outlast.store.sqlite.transaction import MOST_ROWS
 from tests.store.tools import add, claim, one_batch, record_queries, send
 

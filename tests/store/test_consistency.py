@@ -46,7 +46,7 @@ FAULTS = {
 def store(open_store):
     """A sound store with a row in each of those tables."""
     store = open_store()
-    created = Created(name="task", value=freeze({}), labels={"customer": "acme"}, priority=5)
+    created = Created(name="task", value=freeze({}), uid="u", labels={"customer": "acme"})
     image, need = StoredImage(b"key", b"snapshot", {"PATH": "/bin"}), Need("api", "", 1, None, 1)
     store.create(NewRun("held", created, image=image, needs=[need])).result()
 

@@ -10,9 +10,9 @@ from outlast.state.entries import Created, Intent, Spent
 from outlast.state.errors import LeaseLost, StoreAway, StoreDamaged, StoreFull
 from outlast.state.request import Request
 from outlast.store.facts import FactChange
+from outlast.store.new_runs import NewRun
 from outlast.store.queue import Offer
 from outlast.store.rows import Commit, RunStatusRow
-from outlast.store.new_runs import NewRun
 from tests.store.tools import HOSTILE, add, claim, commit, names, one_batch, send
 from tests.support.worker import wait_until
 

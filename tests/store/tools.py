@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from unittest import mock
 
 from outlast.state.entries import Created, Event
+from outlast.store.new_runs import NewRun
 from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit
-from outlast.store.new_runs import NewRun
 from tests.support.worker import wait_until
 
 BULK = [random.Random(seed).randbytes(100_000) for seed in range(4)]

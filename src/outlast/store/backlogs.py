@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from outlast.state.entries import Continued, Signal, SignalRange
 from outlast.store.database import Database
-from outlast.store.rows import RunRow
 from outlast.store.entry_rows import damaged, from_row
+from outlast.store.rows import RunRow
 
 MOST_RUNS = 8
 """How many runs' backlogs are kept in memory."""

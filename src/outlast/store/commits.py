@@ -7,6 +7,7 @@ from outlast.state.entries import Intent, Rewound
 from outlast.state.errors import LeaseLost
 from outlast.state.limits import Limits
 from outlast.store.database import Database, Row, Transaction
+from outlast.store.entry_rows import to_row
 from outlast.store.families import (
     NO_LIMITS,
     account,
@@ -17,7 +18,6 @@ from outlast.store.families import (
 from outlast.store.liveness import extend
 from outlast.store.places import leave_places
 from outlast.store.rows import Commit
-from outlast.store.entry_rows import to_row
 from outlast.store.staging import commit_files
 from outlast.store.thread_layers import rewind_threads
 

@@ -7,8 +7,8 @@ from outlast.state.data import pack, unpack
 from outlast.state.entries import Signal
 from outlast.state.request import Request
 from outlast.store.database import Database, Transaction
-from outlast.store.rows import RunRow
 from outlast.store.entry_rows import damaged, to_row
+from outlast.store.rows import RunRow
 from outlast.store.writer import Writer
 
 

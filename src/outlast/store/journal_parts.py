@@ -4,8 +4,8 @@ from typing import Any
 
 from outlast.state.entries import Entry, Event
 from outlast.store.database import Database
-from outlast.store.rows import RunRow
 from outlast.store.entry_rows import from_row
+from outlast.store.rows import RunRow
 
 
 class JournalParts:

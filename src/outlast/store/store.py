@@ -18,6 +18,7 @@ from outlast.store.changes import RunWatcher
 from outlast.store.commits import commit_all, confirm
 from outlast.store.database import Database, Row, Transaction
 from outlast.store.declarations import Declarations
+from outlast.store.entry_rows import damaged, from_row
 from outlast.store.events import Events
 from outlast.store.facts import Facts
 from outlast.store.families import Families
@@ -25,14 +26,13 @@ from outlast.store.images import Images
 from outlast.store.inbox import Inbox
 from outlast.store.listing import page_of_runs
 from outlast.store.liveness import Liveness, renew
+from outlast.store.new_runs import NewRun, extend_new_journal, index_new_run
 from outlast.store.places import Places
 from outlast.store.presence import Presence, on_this_boot
 from outlast.store.queue import Queue
 from outlast.store.reader import Reader
 from outlast.store.receipt import Receipt
 from outlast.store.rows import Commit, Filter, Interruption, Lease, RunRow
-from outlast.store.new_runs import NewRun, extend_new_journal, index_new_run
-from outlast.store.entry_rows import damaged, from_row
 from outlast.store.schedules import Schedules
 from outlast.store.staging import commit_files
 from outlast.store.threads import Threads

@@ -10,13 +10,13 @@ from outlast.state.entries import Created, Entry, FirstEntry, Rewound
 from outlast.state.errors import UsageError
 from outlast.state.history import History
 from outlast.store.database import Row, Transaction
+from outlast.store.entry_rows import damaged as damaged_journal
+from outlast.store.entry_rows import from_row, to_row
 from outlast.store.facts import FactChange
 from outlast.store.families import account, note_failures_received, tell_parent
+from outlast.store.new_runs import index_new_run
 from outlast.store.packs import damaged, size_with
 from outlast.store.rows import RunRow, RunStatusRow
-from outlast.store.entry_rows import from_row, to_row
-from outlast.store.new_runs import index_new_run
-from outlast.store.entry_rows import damaged as damaged_journal
 from outlast.store.staging import Staged
 from outlast.store.store import Store
 from outlast.store.thread_copies import ThreadCopy, add_thread

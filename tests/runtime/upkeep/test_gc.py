@@ -10,9 +10,9 @@ import outlast
 from outlast.state.entries import Created
 from outlast.state.errors import BlobsDropped, StoreDamaged, UsageError
 from outlast.state.snapshot import Snapshot
+from outlast.store.new_runs import NewRun
 from outlast.store.pack_storage import directory
 from outlast.store.packs import Packs
-from outlast.store.new_runs import NewRun
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 from outlast.workspace.content import read_bytes

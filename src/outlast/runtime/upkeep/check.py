@@ -10,8 +10,8 @@ from outlast.state.errors import StoreDamaged
 from outlast.state.history import History
 from outlast.store.blobs import Blobs
 from outlast.store.consistency import faults_of_run, faults_of_store
-from outlast.store.rows import RunRow
 from outlast.store.entry_rows import damaged
+from outlast.store.rows import RunRow
 from outlast.store.store import Store
 from outlast.store.thread_copies import verify
 from outlast.store.upkeep import Upkeep

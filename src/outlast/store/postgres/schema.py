@@ -33,4 +33,6 @@ EXPECTED = [(kind, name) for kind, names in _NAMES.items() for name in names.spl
 
 def differences(found: list[Row]) -> list[str]:
     """What the rows of the query `schema` lack."""
-    return [f"Its {kind} {name} is missing." for kind, name in EXPECTED if (kind, name) not in found]
+    return [
+        f"Its {kind} {name} is missing." for kind, name in EXPECTED if (kind, name) not in found
+    ]

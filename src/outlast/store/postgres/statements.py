@@ -58,9 +58,9 @@ def _fields(query: str) -> list[str]:
 
 @cache
 def _template(query: str) -> bytes:
-    """The query with psycopg's placeholders, to be filled as its client-side cursor fills them.
+    """The query with a `%(name)s` for each field.
 
-    That cursor itself is not used, since it has one query a message, and uploads nothing.
+    It is composed once and then filled, since composing it for each commit takes twice as long.
     """
     text = SQL(queries("postgres")[query].text.replace("%", "%%"))
     return text.format(**{name: Placeholder(name) for name in _fields(query)}).as_bytes()
