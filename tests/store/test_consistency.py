@@ -92,6 +92,10 @@ def test_the_advice_mends_a_run(store, sql, store_location, tmp_path):
         run.resume()
         assert problems(store) == []
 
+        sql("INSERT INTO labels VALUES ('a=b', 99)")
+        client.gc()
+        assert problems(store) == []
+
         sql("DELETE FROM labels; UPDATE runs SET priority = 1")
         run.export(tmp_path / "archive")
         run.rm()

@@ -44,7 +44,7 @@ def faults_of_run(database: Database, run: RunRow, first: FirstEntry) -> Iterato
 
 def faults_of_store(database: Database) -> Iterator[Fault]:
     for (table,) in database.read("tables_with_rows_of_no_run"):
-        yield Fault(f"The table {table} has rows of a run that is missing. {_RESTORE}")
+        yield Fault(f"The table {table} has rows of a run that is missing. Run: outlast gc")
     for find in _limits, _declarations, _schedules, _events, _images, _vector_spaces:
         yield from find(database)
 

@@ -136,6 +136,12 @@ class Upkeep:
             transaction.write("lock_declarations")
             transaction.write("empty_unused_sets")
 
+    def forget_rows_of_no_run(self) -> None:
+        """Drops labels and places whose run has gone. A client of 0.1.0 leaves a run's labels."""
+        with self.transaction() as transaction:
+            transaction.write("lock_places")
+            transaction.write("forget_rows_of_no_run")
+
     def drop_blobs(self, digests: Sequence[bytes], live: Callable[[], Container[bytes]]) -> int:
         """Drops the blobs that are not `live`, which is called while nothing else can commit."""
         with self.transaction() as transaction:

@@ -47,6 +47,7 @@ def collect(
         _tidy_packs(upkeep, meter)
         upkeep.forget_dead_workers()
         upkeep.forget_undeclared()
+        upkeep.forget_rows_of_no_run()
         meter.begin("Shrinking the database")
         while store.database.shrink():
             meter.advance()

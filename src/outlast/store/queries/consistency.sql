@@ -4,9 +4,9 @@
 SELECT label FROM labels WHERE run = {run}
 
 -- name: tables_with_rows_of_no_run
-SELECT 'labels' WHERE EXISTS (SELECT 1 FROM labels WHERE run NOT IN (SELECT key FROM runs))
-UNION ALL
-SELECT 'places' WHERE EXISTS (SELECT 1 FROM places WHERE run NOT IN (SELECT key FROM runs))
+SELECT 'labels' FROM labels WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.key = labels.run)
+UNION
+SELECT 'places' FROM places WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.key = places.run)
 
 -- name: stray_places
 -- The sweep frees the place of a call, but nothing else frees that of a run.

@@ -96,6 +96,10 @@ DELETE FROM labels WHERE run = {run};
 DELETE FROM spending WHERE run = {run};
 DELETE FROM runs WHERE key = {run}
 
+-- name: forget_rows_of_no_run
+DELETE FROM labels WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.key = labels.run);
+DELETE FROM places WHERE NOT EXISTS (SELECT 1 FROM runs WHERE runs.key = places.run)
+
 -- name: results_of_call
 SELECT value FROM journal WHERE run = {run} AND name = {name} AND kind = 'result'
 
