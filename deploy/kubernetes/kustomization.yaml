@@ -22,3 +22,4 @@ configMapGenerator:
       - AWS_REGION=us-east-1
       - OUTLAST_GRACE=25
       - OUTLAST_MEMORY=2G
+      - OUTLAST_SANDBOX=bubblewrap # Or gvisor, for code that you do not trust.
