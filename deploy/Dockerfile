@@ -8,10 +8,12 @@ ENV UV_PROJECT_ENVIRONMENT=/venv
 RUN uv sync --locked --extra e2b --no-dev --no-editable --compile-bytecode --no-python-downloads
 
 FROM python:3.11-slim-trixie
-# bubblewrap and runsc (gVisor) are the sandboxes; Debian 12's runsc is too old. skopeo and umoci
-# unpack a run's image. A run with no image gets its programs from here: add what your agents need.
+# bubblewrap and runsc (gVisor) are the sandboxes. Debian 12's own runsc is too old.
+# skopeo, umoci, bzip2 and xz-utils unpack a run's image.
+# A run with no image gets its programs from here: add what your agents need.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap git runsc skopeo tini umoci \
+    && apt-get install --yes --no-install-recommends \
+        bubblewrap bzip2 git runsc skopeo tini umoci xz-utils \
     && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --user-group --create-home outlast \
     && install -d -o outlast -g outlast /var/lib/outlast /var/lib/outlast-blobs

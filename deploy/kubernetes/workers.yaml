@@ -81,6 +81,8 @@ spec:
           volumeMounts:
             - {name: work, mountPath: /var/lib/outlast}
             - {name: tmp, mountPath: /tmp}
+            - {name: var-tmp, mountPath: /var/tmp} # skopeo unpacks archives here.
       volumes:
         - {name: work, emptyDir: {}}
         - {name: tmp, emptyDir: {}}
+        - {name: var-tmp, emptyDir: {}}

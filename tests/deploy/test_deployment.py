@@ -193,12 +193,13 @@ def test_the_scaler_watches_the_workers(variant):
 
 
 @each_variant
-def test_a_pod_can_write_its_workdir(variant):
+def test_a_pod_can_write_its_workdir_and_temporary_files(variant):
     claims = workload(variant)["spec"].get("volumeClaimTemplates", [])
     claimed = [claim["metadata"]["name"] for claim in claims]
     mounts = {mount["mountPath"]: mount["name"] for mount in container(variant)["volumeMounts"]}
     volumes = [volume["name"] for volume in pod(variant)["volumes"]]
     assert sorted(mounts.values()) == sorted(volumes + claimed)
+    assert {"/tmp", "/var/tmp"} <= mounts.keys()
     work = mounts[os.path.dirname(image_environment()["OUTLAST_WORKDIR"])]
     assert (work in claimed) == (variant == "kubernetes-volume")
     user = pod(variant)["securityContext"]
@@ -263,7 +264,7 @@ def test_sandbox_servers_give_each_other_their_pods_addresses():
 def test_the_image_installs_what_sandboxes_and_the_sandbox_service_need():
     (apt,) = (line.split() for line in instructions("RUN") if "apt-get install" in line)
     needed = {PACKAGES[name].debian for name in ("bubblewrap", "gvisor", "skopeo", "umoci")}
-    assert needed <= set(apt)
+    assert needed | {"bzip2", "xz-utils"} <= set(apt)  # tar runs those two as programs.
     (uv,) = (line.split() for line in instructions("RUN") if line.startswith("uv sync"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert "connectrpc" in str(project["optional-dependencies"][flag(uv, "--extra")])
@@ -313,7 +314,6 @@ def test_compose_and_kubernetes_start_the_same_sandbox_service():
     assert service["environment"]["OUTLAST_SANDBOX"] == settings(E2B)["OUTLAST_SANDBOX"]
 
 
-@pytest.mark.long
 def test_the_sandbox_services_command_serves_the_sdk(tmp_path, monkeypatch):
     require(settings(E2B)["OUTLAST_SANDBOX"])
     name = flag(container(E2B)["args"], "--template").partition("=")[0]
