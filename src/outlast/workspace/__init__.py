@@ -1,4 +1,10 @@
-"""Snapshots of a run's files: capture, restore and comparison."""
+"""Snapshots of a run's files: capture, restore and comparison.
+
+Start at `working_copy.py`. It keeps a `Mirror`, a tree in memory of the files on disk. `scan.py`
+updates the mirror from the disk, and `capture.py` turns the mirror into a snapshot. In the other
+direction, `align.py` compares the mirror with a snapshot, and `restore.py` rewrites what differs.
+The stored format is in `tree.py`, `lists.py` and `content.py`.
+"""
 
 from outlast.workspace.capture import Capture
 from outlast.workspace.changes import Change, changes

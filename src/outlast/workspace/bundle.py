@@ -21,12 +21,12 @@ from outlast.workspace.git import GitFailed, ask_git
 from outlast.workspace.tree import TreeEntry, read_directory, top_directories
 
 _COMMIT = re.compile(rb"[0-9a-f]{40}|[0-9a-f]{64}")
-_OBJECT_STORE = re.compile(rb"objects|borrowed-\d+")  # See `repositories.py` for the second.
+_OBJECT_STORE = re.compile(rb"objects|borrowed-\d+")  # `repositories.py` makes `borrowed-N`.
 _OBJECT_FOLDER = re.compile(rb"[0-9a-f]{2}|pack")
 _OBJECT_FILE = re.compile(rb"[0-9a-f]{38}|[0-9a-f]{62}|[\w-]+\.(pack|idx)")
 _SHA256 = "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
-_LONGEST_TEXT = 256 << 20
-_LONGEST_CHAIN = 5  # of symbolic refs, as in git
+_MAX_TEXT_SIZE = 256 << 20
+_MAX_SYMBOLIC_REFS = 5  # As in git.
 _INSTEAD = "For the change in its files, use --patch."
 
 
@@ -39,7 +39,7 @@ class _Repository:
     def head(self) -> str | None:
         """The commit that is checked out, if there is one."""
         value = self.text(b"HEAD").strip()
-        for _ in range(_LONGEST_CHAIN):
+        for _ in range(_MAX_SYMBOLIC_REFS):
             if value.startswith(b"ref:"):
                 value = self._ref(value.removeprefix(b"ref:").strip())
         return value.decode() if _COMMIT.fullmatch(value) else None
@@ -52,7 +52,7 @@ class _Repository:
 
     def text(self, path: bytes) -> bytes:
         entry = self.find(*path.split(b"/"))
-        if entry and stat.S_ISREG(entry.mode) and entry.size <= _LONGEST_TEXT:
+        if entry and stat.S_ISREG(entry.mode) and entry.size <= _MAX_TEXT_SIZE:
             return b"".join(read_bytes(self._blobs, entry))
         return b""
 
@@ -83,7 +83,7 @@ class _Repository:
 
 
 def head_moved(blobs: Blobs, before: Snapshot | None, after: Snapshot | None) -> bool:
-    """Whether the later snapshot has a commit checked out, and the earlier has not that one."""
+    """Whether `after` has a commit checked out that differs from the one in `before`."""
     return _Repository(blobs, after).head() not in (None, _Repository(blobs, before).head())
 
 

@@ -27,7 +27,7 @@ class Capture(NamedTuple):
 def build(staged: Staged, mirror: Mirror, root: TreeEntry | None = None) -> Capture:
     """Stage the content of each invalidated node of a freshly scanned mirror.
 
-    `root` is an image's, for a mirror that has none of its own.
+    `root` is the root directory of an image, for a run's first snapshot.
     """
     tops = {HOME: empty_directory(HOME), ROOT: root, WORKSPACE: empty_directory(WORKSPACE)}
     tops |= {name: stage_top(staged, mirror, name) for name in mirror.tops}
@@ -38,6 +38,7 @@ def build(staged: Staged, mirror: Mirror, root: TreeEntry | None = None) -> Capt
 
 
 def stage_top(staged: Staged, mirror: Mirror, name: bytes) -> TreeEntry:
+    """Stage one of the mirror's top directories, and return its entry."""
     top, path = mirror.root.children.get(name), mirror.tops[name]
     if not (top and top.is_directory):
         code = errno.ENOTDIR if top else errno.ENOENT

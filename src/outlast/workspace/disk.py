@@ -11,7 +11,7 @@ from outlast.state.errors import WorkspaceError
 
 
 class DiskFull(WorkspaceError):
-    """The files have no room on their disk for now."""
+    """The disk or the quota is full. The operation may succeed once space is freed."""
 
 
 def inode(status: os.stat_result) -> tuple[int, int]:

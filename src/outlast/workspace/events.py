@@ -106,7 +106,7 @@ class ChangeWatcher:
                     self._inotify.rm_watch(watch)
 
     def has_events(self) -> bool:
-        """True also if it cannot tell."""
+        """Whether any event is waiting. A closed watcher cannot tell, and so returns True."""
         if not (inotify := self._inotify):
             return True
         (poll := select.poll()).register(inotify.fileno(), select.POLLIN)

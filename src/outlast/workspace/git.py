@@ -1,4 +1,4 @@
-"""Asks git about a directory of the user's, without running what its repository names."""
+"""Runs git in a directory of the user's, without running any program that its repository names."""
 
 import os
 import subprocess

@@ -33,26 +33,31 @@ TRANSPORT = re.compile(
 )
 LOOKS_LIKE_A_PATH = re.compile(r"^[./~]|\.(tar(\.\w+)?|tgz)$")
 EMPTIED = (b"dev", b"proc", b"sys")
-"""A sandbox mounts its own over these."""
+"""The directories whose contents are not stored, since a sandbox mounts its own over them."""
 ELF, ELF_MACHINE = b"\x7fELF", slice(18, 20)
 MAX_LINKS = 40
 SETTLED_NS = 2 * 10**9
-"""A file that has changed since then may change again, and keep its status."""
+"""A file that changed more recently than this could change again and keep the same status."""
 
 
 class Image(NamedTuple):
+    """An image whose files have been staged, with its environment variables."""
+
     key: bytes | None
-    """Changes whenever the image does. None if that cannot be told."""
+    """Identifies this version of the image in the store. None if it cannot be identified."""
     root: TreeEntry
     env: dict[str, str]
 
 
 class _Refused(Exception):
-    """The message is the cause, and what to do."""
+    """The image cannot be used. The message gives the cause, and what to do."""
 
 
 def stage_image(name: str, staged: Staged, images: Images, workdir: Path) -> Image:
-    """`name` is a directory, a tar file, or a reference as skopeo spells it."""
+    """Stage an image's files, unless the store has them already.
+
+    `name` is a directory, a tar file, or a reference in skopeo's syntax.
+    """
     try:
         with as_workspace_error(f"read the image {name}"):
             key, unpack = _identify(name)
@@ -63,9 +68,8 @@ def stage_image(name: str, staged: Staged, images: Images, workdir: Path) -> Ima
             with _scratch_directory(workdir) as scratch:
                 directory, env = unpack(scratch)
                 _check_shell(directory)
-                return Image(
-                    key, _capture(directory, staged, directory.is_relative_to(scratch)), env
-                )
+                is_ours = directory.is_relative_to(scratch)
+                return Image(key, _capture(directory, staged, is_ours), env)
     except _Refused as why:
         raise UsageError(f"Cannot use the image {name}: {why}") from None
 
@@ -75,6 +79,7 @@ Unpack = Callable[[Path], tuple[Path, dict[str, str]]]
 
 
 def _identify(name: str) -> tuple[bytes | None, Unpack]:
+    """Return an image's key, and the function that unpacks the image."""
     if os.path.isdir(path := Path(os.path.expanduser(name))):
         if (path / "oci-layout").exists():
             raise _Refused(f"it is an OCI layout, and not a root. Name it as oci:{name}:TAG")
@@ -84,20 +89,19 @@ def _identify(name: str) -> tuple[bytes | None, Unpack]:
     if LOOKS_LIKE_A_PATH.search(name) and not TRANSPORT.match(name):
         raise _Refused("there is no such file or directory. Correct the path.")
     reference = name if TRANSPORT.match(name) else f"docker://{name}"
-    manifest = _run("skopeo", "inspect", "--raw", "--", reference)
+    manifest = _run_program("skopeo", "inspect", "--raw", "--", reference)
     key = hashlib.sha256(os.uname().machine.encode() + manifest).digest()
     return key, lambda scratch: _unpack_reference(reference, scratch)
 
 
 def _digest_of_statuses(top: Path) -> bytes | None:
-    digest, settled = (
-        hashlib.sha256(os.fsencode(f"{os.uname().nodename} {top.resolve()}")),
-        time.time_ns(),
-    )
+    """Hash the status of every file in a tree. Return None if any file has only just changed."""
+    digest = hashlib.sha256(os.fsencode(f"{os.uname().nodename} {top.resolve()}"))
+    too_recent = time.time_ns() - SETTLED_NS
     waiting = [(os.fsencode(top), os.stat(top))]
     while waiting:
         path, status = waiting.pop()
-        if status.st_ctime_ns > settled - SETTLED_NS:
+        if status.st_ctime_ns > too_recent:
             return None
         digest.update(repr(status_of(status)).encode())
         for name in sorted(_names(os.fsencode(top), path)) if stat.S_ISDIR(status.st_mode) else ():
@@ -124,13 +128,13 @@ def _unpack_tar(archive: Path, root: Path) -> Path:
     root.mkdir()
     devices = [f"--exclude={prefix}dev/*" for prefix in ("", "./", "/")]
     options = "--same-permissions", "--no-same-owner", "--force-local", "--anchored", *devices
-    _run("tar", "--extract", f"--file={archive}", f"--directory={root}", *options)
+    _run_program("tar", "--extract", f"--file={archive}", f"--directory={root}", *options)
     return root
 
 
 def _unpack_reference(reference: str, scratch: Path) -> tuple[Path, dict[str, str]]:
     layout = scratch / "layout"
-    _run("skopeo", "copy", "--", reference, f"oci:{layout}:image")
+    _run_program("skopeo", "copy", "--", reference, f"oci:{layout}:image")
 
     def blob(descriptor: dict[str, Any]) -> Path:
         return layout.joinpath("blobs", *descriptor["digest"].split(":"))
@@ -141,13 +145,15 @@ def _unpack_reference(reference: str, scratch: Path) -> tuple[Path, dict[str, st
     _check_platform(config)
     for layer in manifest["layers"]:
         _checked_names(blob(layer))
-    _run("umoci", "raw", "unpack", "--rootless", "--image", f"{layout}:image", f"{scratch}/root")
+    _run_program(
+        "umoci", "raw", "unpack", "--rootless", "--image", f"{layout}:image", f"{scratch}/root"
+    )
     variables = (config.get("config") or {}).get("Env") or ()
     return scratch / "root", dict(pair.split("=", 1) for pair in variables if "=" in pair)
 
 
 def _checked_names(archive: Path) -> set[str]:
-    """Reads a tar file through, and refuses it if any path in it leads outside its root."""
+    """Return the names in a tar file. Refuse a file that is damaged, or leads outside its root."""
     try:
         with tarfile.open(archive) as tar:
             members = tar.getmembers()
@@ -158,7 +164,7 @@ def _checked_names(archive: Path) -> set[str]:
             "Make it again."
         ) from None
     for member in members:
-        for path in (member.name, *[member.linkname] * member.islnk()):
+        for path in (member.name, member.linkname) if member.islnk() else (member.name,):
             if ".." in PurePosixPath(os.path.normpath(path.lstrip("/"))).parts:
                 raise _Refused(f"it names {path!r}, which is outside its root. Use another image.")
     return {os.path.normpath(member.name) for member in members}
@@ -182,7 +188,7 @@ def _check_shell(root: Path) -> None:
 
 
 def _resolve(root: Path, path: str) -> Path | None:
-    """Finds a file as a process with this root would."""
+    """Return the file that `path` names, following symlinks as if `root` were `/`."""
     found, names, links = root, path.split("/"), 0
     while names and links < MAX_LINKS:
         if (name := names.pop(0)) == "..":
@@ -195,7 +201,7 @@ def _resolve(root: Path, path: str) -> Path | None:
     return found if not names and found.is_file() else None
 
 
-def _run(program: str, *arguments: str) -> bytes:
+def _run_program(program: str, *arguments: str) -> bytes:
     if not shutil.which(program):
         raise _Refused(f"{program} is not installed. Install it: sudo apt install {program}")
     done = subprocess.run([program, *arguments], stdin=subprocess.DEVNULL, capture_output=True)

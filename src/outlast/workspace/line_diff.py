@@ -12,9 +12,9 @@ MAX_STEPS = 10_000_000
 
 
 class LineDiff(SequenceMatcher[Line]):
-    """difflib's comparison, which alone can take hours on a long file with many changes.
+    """difflib's comparison with a bound. Unbounded, it can take hours on a long, much changed file.
 
-    Past `MAX_STEPS` it matches only the two ends of what is left. The result is still a true
+    After `MAX_STEPS`, only common prefixes and suffixes are matched. The result is still a correct
     difference, though not the shortest.
     """
 
@@ -30,7 +30,7 @@ class LineDiff(SequenceMatcher[Line]):
     ) -> Match:
         old, new = self._old, self._new
         ahi, bhi = len(old) if ahi is None else ahi, len(new) if bhi is None else bhi
-        # The ends come first, since they cost little and are often nearly all.
+        # Try a common prefix or suffix first: it is cheap, and often covers most of the file.
         lengths = range(min(ahi - alo, bhi - blo))
         if size := next((n for n in lengths if old[alo + n] != new[blo + n]), len(lengths)):
             return Match(alo, blo, size)

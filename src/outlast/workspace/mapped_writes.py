@@ -38,11 +38,11 @@ class HeldFiles(NamedTuple):
 
 
 class Writers:
-    """The processes that may write below a directory between two scans.
+    """Finds the processes outside sandboxes that may write below a directory between two scans.
 
     These are the worker, its descendants in its session, and any later process that was using the
     directory when a scan first saw it, such as a daemon. Reading every process at every scan would
-    be too slow. Commands are gone before any scan, and a service's sandbox says what it holds.
+    be too slow. Commands have ended before any scan, and a service's sandbox reports its own files.
     """
 
     def __init__(self, directory: Path) -> None:
@@ -51,9 +51,11 @@ class Writers:
         self._followed: set[int] = set()
 
     def held_files(self, *, mappable: bool) -> HeldFiles:
-        """List what they hold. The `mappable` files are left out unless they are asked for."""
+        """List the files that these processes hold. `mappable` ones are listed only on request."""
         alive = processes.all_processes()
-        self._followed = (self._followed & alive) | set(filter(self._is_user, alive - self._seen))
+        self._followed = (self._followed & alive) | set(
+            filter(self._uses_directory, alive - self._seen)
+        )
         self._seen = alive
         held = HeldFiles([], [])
         for pid in self._followed.union(processes.process_tree(os.getpid(), session=os.getsid(0))):
@@ -63,7 +65,7 @@ class Writers:
             held.mapped.extend(processes.shared_maps(pid))
         return held
 
-    def _is_user(self, pid: int) -> bool:
+    def _uses_directory(self, pid: int) -> bool:
         return processes.sees_our_paths(pid) and (
             processes.current_directory(pid).startswith(self._directory)
             or any(processes.mappable_files(pid, self._directory))

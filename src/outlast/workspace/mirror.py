@@ -16,11 +16,11 @@ from outlast.workspace.tree import KINDS, MAX_DEPTH
 MAX_PATH = 3072
 """Leaves room, in the 4,096 bytes that Linux allows, for the directory that a tree is in."""
 SMALL_FILE, ENTRIES_PER_FILE = 16 << 10, 16
-"""The bytes, or the entries of a stored list, that take as long to read as a file to open."""
+"""Reading this many bytes, or this many stored entries, costs as much as opening one file."""
 
 
 class Mirror:
-    """The nodes of a workspace, and perhaps a home directory, as they were last scanned.
+    """The nodes of a workspace, and perhaps a home and a root, as they were last scanned.
 
     `tops` maps the names of those top directories to their paths. If outlast made them, they are
     `owned`, and a mode that denies access may be changed for a moment. `names` lists a directory.
@@ -37,11 +37,12 @@ class Mirror:
         self.root = Node(b"", None, (stat.S_IFDIR | 0o700, 0, 0, 0, 0, 0, 0))
         self.events: ChangeWatcher | None = None
         self.trusts_status = True
-        """Whether a file that is not mapped now, nor was at the last scan, changes its status when
-        it is written. Otherwise only an unbroken watch shows that a file is unchanged."""
+        """Whether a write always changes a file's status, unless the file is mapped now or was at
+        the last scan. If False, only an unbroken watch shows that a file is unchanged.
+        """
         self.count = 0
         self.unindexed = 0
-        """The reading that the index on disk would not spare a new worker, in small files."""
+        """How much a new worker would have to read despite the saved index, in small files."""
         self.skipped: dict[Node, str] = {}
         """The nodes that a snapshot cannot hold, each with the reason."""
         self.racy: set[Node] = set()

@@ -57,7 +57,7 @@ class Node:
     ) -> None:
         self.name, self.parent, self.status = name, parent, status
         self.content = content
-        """As in a `TreeEntry`. None if it must be read again, and then its ancestors' is too."""
+        """As in a `TreeEntry`. None if the node must be read again, as its ancestors then must."""
         self.link = b""
         self.children: dict[bytes, Node] = {} if stat.S_ISDIR(status[MODE]) else _NO_CHILDREN
         self.totals: tuple[int, int] | None = None

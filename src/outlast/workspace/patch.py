@@ -49,13 +49,13 @@ class FileHunks(NamedTuple):
     path: str
     text: str
     omitted: Literal["binary", "rest"] | None
-    """`binary` also stands for a file that is too large to compare."""
+    """What `text` lacks: the `rest` of a long patch, or all of a `binary` or very large file."""
 
 
 def readable_hunks(
     blobs: Blobs, before: Snapshot | None, after: Snapshot | None, files: int, size: int
 ) -> list[FileHunks]:
-    """Return the hunks of the patch's first `files`, each cut at `size` bytes to hide no other."""
+    """Return the hunks of the patch's first `files` files, each cut at `size` bytes."""
     found = []
     for path, old, new in islice(_files_to_patch(blobs, before, after), files):
         old_lines, new_lines = _lines(blobs, old), _lines(blobs, new)
@@ -71,7 +71,7 @@ def readable_hunks(
 def _files_to_patch(
     blobs: Blobs, before: Snapshot | None, after: Snapshot | None
 ) -> Iterator[Difference]:
-    """Yield the changes but for `.git`, what git cannot hold, and new files that git ignores."""
+    """Yield the changes, except in `.git`, to FIFOs, and to new files that git ignores."""
     ignored = Ignores(blobs, workspace_list(blobs, after))
     for path, *entries in differences(blobs, before, after):
         old, new = (None if entry and stat.S_ISFIFO(entry.mode) else entry for entry in entries)

@@ -1,8 +1,9 @@
 """Makes each repository in a copy of a source self-contained. Only the copy is changed.
 
-A `.git` can lead out of the source: in a linked worktree, in a submodule, by a symlink, or to
-borrowed objects. In the sandbox git could not follow it, and with no sandbox git would change the
-user's own repository. So the copy gets what it leads to. See `git help repository-layout`.
+A `.git` can point outside the source: in a linked worktree, in a submodule, by a symlink, or to
+borrowed objects. In the sandbox git could not follow such a pointer, and with no sandbox git would
+change the user's own repository. So whatever it points to is copied in. See `git help
+repository-layout`.
 """
 
 import os
@@ -23,7 +24,7 @@ from outlast.workspace.tree import KINDS
 SHARED = b"config hooks info lfs logs objects packed-refs refs rr-cache shallow svn".split()
 """What a linked worktree takes from its main repository."""
 MAIN_ONLY = b"logs/HEAD info/sparse-checkout refs/bisect refs/rewritten refs/worktree".split()
-"""The parts of those that belong to the main worktree alone."""
+"""The parts of `SHARED` that belong to the main worktree alone."""
 POINTERS = (b"commondir", b"gitdir", b"locked", b"modules", b"worktrees")
 """What ties a git directory to other checkouts. Each checkout in the copy gets its own."""
 CONVERSIONS = r"^(core\.(autocrlf|eol)|filter\.lfs\.(clean|smudge|process|required))$"
@@ -31,7 +32,7 @@ CONVERSIONS = r"^(core\.(autocrlf|eol)|filter\.lfs\.(clean|smudge|process|requir
 
 
 def make_self_contained(mirror: Mirror, put: Put, checkout: bytes) -> None:
-    """Put right the `.git` of `checkout` in a scanned mirror. Do outer checkouts first."""
+    """Rewrite the `.git` of `checkout` in a scanned mirror. Call it for outer checkouts first."""
     if (dot_git := mirror.find(checkout + b"/.git")) is None:
         return
     edit, directory = _Editor(mirror, put), _git_directory(checkout)
@@ -114,7 +115,7 @@ def _copy_alternates(edit: "_Editor", node: Node, objects: bytes) -> None:
 def _configure(
     edit: "_Editor", node: Node, checkout: bytes, place: bytes, directory: bytes, common: bytes
 ) -> None:
-    """Add settings around the repository's own, of which the last wins.
+    """Add settings before and after the repository's own. In git, the last value of a key wins.
 
     `place` is where the copy has the git directory, as a path in the source.
     """

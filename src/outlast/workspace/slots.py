@@ -49,6 +49,7 @@ def delete_free_slots(parent: Path) -> None:
 
 
 def lock_slot(directory: Path) -> Slot | None:
+    """Lock a slot. Return None if it is in use, is gone, or is not outlast's."""
     try:
         if not _is_slot(directory):
             return None
@@ -77,6 +78,7 @@ def _is_slot(directory: Path) -> bool:
 
 
 def delete_slot(slot: Slot) -> None:
+    """Delete a locked slot, and release its lock."""
     try:
         # The lock file goes last, so a deletion that is cut short can be finished later.
         for path in sorted(slot.directory.iterdir(), key=lambda path: path.name == LOCK):

@@ -81,7 +81,7 @@ def _git(directory: bytes, *arguments: str) -> bytes:
     try:
         return ask_git(directory, *arguments)
     except GitFailed as problem:
-        # Ignored files are where secrets are kept, so they are never copied for want of an answer.
+        # Ignored files often hold secrets, so stop here and do not copy everything.
         raise UsageError(
             f"Cannot ask git what it ignores in {display_path(directory)}: {problem}\n"
             "Put that right, or copy everything with --with-ignored."

@@ -42,13 +42,14 @@ class Tops(NamedTuple):
     home: TreeEntry
     workspace: TreeEntry
     root: TreeEntry | None = None
-    """The root that the run's commands have, if it has an image."""
+    """The root filesystem of the run's commands, if the run has an image."""
 
     def entries(self) -> list[TreeEntry]:
         return sorted(filter(None, self))
 
 
 def read_root(blobs: Blobs, digest: bytes) -> Tops:
+    """Read and check the list at the top of the snapshot that has this digest."""
     entries = read_directory(blobs, digest, depth=0)
     tops = {entry.name: entry for entry in entries if stat.S_ISDIR(entry.mode)}
     if len(tops) != len(entries) or tops.keys() - {ROOT} != {HOME, WORKSPACE}:

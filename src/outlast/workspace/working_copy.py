@@ -45,7 +45,7 @@ class WorkingCopy:
         self.home = slot.directory / HOME.decode()
         self.root: Path | None = None
         self.scratch = slot.directory / "outlast.scratch"
-        """A name on the same disk, for whoever holds the lock."""
+        """A path on the same disk, for temporary files of the lock's holder. It is not captured."""
         self.lock_fd = slot.lock_fd
         self.workdir = slot.directory.parents[1]
         self._directory = slot.directory
@@ -56,7 +56,8 @@ class WorkingCopy:
         self._mirror.trusts_status = mapped_writes_change_times(slot.directory)
         self._writers = Writers(slot.directory)
         self._must_walk = True
-        # Content in the mirror is not stored again, and gc spares only the latest snapshot.
+        # A capture does not store content that the mirror knows, and gc may free any content
+        # outside the committed snapshot. So unless this is true, a capture must `_align` first.
         self._only_committed_content = False
         # The journal may ask for a capture again from a thread of its own.
         self._lock = threading.Lock()
@@ -76,7 +77,7 @@ class WorkingCopy:
         with as_workspace_error(f"make a working copy in {workdir} (--workdir)"):
             copy = cls(take_slot(workdir.resolve() / uid), blobs, snapshot)
         try:
-            copy._name_tops()
+            copy._set_top_directories()
             if copy._mirror.trusts_status:
                 load_index(copy._mirror, copy._index)
             else:
@@ -141,7 +142,7 @@ class WorkingCopy:
                     self._restore()
 
     def may_have_changed(self) -> bool:
-        """Whether a capture might find a change, other than one through a map. This is quick."""
+        """A quick check of whether a capture might find a change. It misses writes via `mmap`."""
         return (
             self._mirror.events is None
             or self._mirror.events.has_events()
@@ -162,7 +163,8 @@ class WorkingCopy:
     def close(self, *, delete: bool = False, idle_limit: int = 0) -> None:
         """Release the lock. With `delete`, remove every copy of this run that is not in use.
 
-        Otherwise the copy stays, while the workdir's idle copies fit in `idle_limit`, unless 0.
+        Otherwise keep this copy, and delete the workdir's oldest idle copies until the rest fit in
+        `idle_limit` bytes. 0 is no limit.
         """
         with self._lock:
             size = sum(self._mirror.totals(top)[1] for top in self._mirror.root.children.values())
@@ -178,7 +180,7 @@ class WorkingCopy:
             elif idle_limit:
                 evict_idle(self.workdir, idle_limit, size)
 
-    def _name_tops(self) -> None:
+    def _set_top_directories(self) -> None:
         paths = {top.name: self._directory / top.name.decode() for top in self._tops()}
         self._mirror.tops = {name: os.fsencode(path) for name, path in paths.items()}
         self.root = paths.get(ROOT)
