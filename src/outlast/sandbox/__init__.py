@@ -1,7 +1,13 @@
-"""Runs commands and services in a working copy, apart from the rest of the machine.
+"""Runs commands and services in a working copy, isolated from the rest of the machine.
 
-`sandbox.py` is one live sandbox, and `backend.py` says what each way of isolating it provides.
-`host.py` starts sandboxes for one run. `commands.py` and `services.py` are what a run does in them.
+Follow a shell command through these files, in this order:
+
+1. `commands.py` takes a sandbox, starts the command, and collects its output. `services.py` does
+   the same for processes that live across calls.
+2. `host.py` decides what a run's sandboxes show, and starts them.
+3. `sandbox.py` is the worker's end of one live sandbox. It sends requests to the sandbox's process
+   1, which is `outlast.supervisor`.
+4. `backend.py` is the interface that `bubblewrap.py`, `gvisor.py` and `unisolated.py` implement.
 """
 
 from outlast.sandbox.commands import Commands, Stop

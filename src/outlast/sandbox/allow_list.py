@@ -18,7 +18,7 @@ NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class NotAllowed(Exception):
-    """The message says why, to the program that asked."""
+    """A connection is refused. The proxy sends the message to the program that asked."""
 
 
 class _Entry(NamedTuple):
@@ -38,32 +38,37 @@ class _Entry(NamedTuple):
 
 
 class AllowList:
-    """Raises `UsageError` for an entry that is not a host."""
+    """The parsed entries of `network=`. An entry that is not a host raises `UsageError`."""
 
     def __init__(self, entries: Iterable[str]) -> None:
         self._entries = [_parse(entry) for entry in entries]
 
-    def names(self, host: str, port: int) -> bool:
-        """Whether an entry that is no wildcard allows this."""
+    def allows_explicitly(self, host: str, port: int) -> bool:
+        """Whether an entry other than a wildcard allows this host and port."""
         return any(not entry.is_wildcard for entry in self._matching(host, port))
 
     def addresses(self, host: str, port: int) -> list[str]:
-        """The addresses to connect to. Use no other, since a name may lead elsewhere next time."""
+        """Resolves a host to the addresses that may be used, or raises `NotAllowed`.
+
+        Connect to these addresses and not to the name, since a second lookup may give others.
+        """
         if not self._matching(host, port):  # Before the lookup, which could carry data out.
             raise NotAllowed(f"{host}:{port} is not among the hosts that this command may reach")
         found = [
             str(info[4][0]) for info in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
         ]
-        if not self.names(host, port) and not (found := [*filter(_is_public, found)]):
+        if self.allows_explicitly(host, port):
+            return found
+        if not (public := [*filter(_is_public, found)]):
             raise NotAllowed(f"{host} is a private address, which no wildcard allows")
-        return found
+        return public
 
     def _matching(self, host: str, port: int) -> list[_Entry]:
-        return [entry for entry in self._entries if entry.matches(_normal(host), port)]
+        return [entry for entry in self._entries if entry.matches(_normalized(host), port)]
 
 
 def checked_network(network: bool | Sequence[str] | None) -> bool | list[str]:
-    """The argument `network` as it is recorded. An empty list is no network."""
+    """Checks the argument `network`, and returns it as it is recorded. `[]` becomes False."""
     if isinstance(network, str):
         raise UsageError(f"`network` is True, False or a list of hosts, as in [{network!r}].")
     if not isinstance(network, Iterable):
@@ -73,10 +78,9 @@ def checked_network(network: bool | Sequence[str] | None) -> bool | list[str]:
 
 
 def is_loopback(host: str) -> bool:
-    address = _as_address(host)
-    return (
-        address.is_loopback or address.is_unspecified if address else _normal(host) == "localhost"
-    )
+    if address := _as_address(host):
+        return address.is_loopback or address.is_unspecified
+    return _normalized(host) == "localhost"
 
 
 def _parse(text: str) -> _Entry:
@@ -84,7 +88,10 @@ def _parse(text: str) -> _Entry:
         if isinstance(text, str) and (not (found := ENTRY.fullmatch(text)) or "/" in text):
             return _Entry(ipaddress.ip_network(text), None)
         if found := ENTRY.fullmatch(text):
-            host, port = found["v6"] or _normal(found["host"]), found["port"] and int(found["port"])
+            host, port = (
+                found["v6"] or _normalized(found["host"]),
+                found["port"] and int(found["port"]),
+            )
             if port is None or 0 < int(port) < 65536:
                 if found["v6"] or _as_address(host):
                     return _Entry(ipaddress.ip_network(host), port or None)
@@ -96,7 +103,7 @@ def _parse(text: str) -> _Entry:
     )
 
 
-def _normal(host: str) -> str:
+def _normalized(host: str) -> str:
     return host.lower().removesuffix(".")
 
 

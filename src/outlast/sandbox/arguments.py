@@ -8,11 +8,11 @@ MAX_COMMAND = 1 << 20
 MAX_ARGUMENT = 120 << 10
 """Linux refuses a single argument or variable of 128 KiB."""
 SHELLS = "/bin/bash:/bin/sh"
-"""The supervisor takes the first that its sandbox has."""
+"""The shells to try. The supervisor runs the first one that exists in its sandbox."""
 
 
 def shell_argv(command: str) -> list[str]:
-    """A script that is too long for one argument is passed in several."""
+    """Returns the arguments that run a script. A script too long for one argument is split."""
     script = encoded(command, "A shell command", MAX_COMMAND)
     if len(script) <= MAX_ARGUMENT:
         return [SHELLS, "-c", "--", command]

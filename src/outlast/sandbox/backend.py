@@ -1,4 +1,4 @@
-"""What a sandbox is to show, and what each way of isolating one must provide."""
+"""The interface of a back end, and the plan from which a back end starts a sandbox."""
 
 import os
 import subprocess
@@ -16,13 +16,15 @@ WORKSPACE, HOME = "/workspace", "/home/outlast"
 
 
 class Mount(NamedTuple):
+    """Shows the host's path `source` at `target` in a sandbox. A symlink points to `source`."""
+
     kind: Literal["writable", "read-only", "symlink", "empty"]
     target: str
     source: str = ""
 
 
 class Plan(NamedTuple):
-    """A sandbox to start."""
+    """The files, the network and the limits of a sandbox that is about to start."""
 
     mounts: Sequence[Mount] = ()
     root: Path | None = None
@@ -30,9 +32,9 @@ class Plan(NamedTuple):
     host_network: bool = False
     limits: ResourceLimits = ResourceLimits()
     lock_fd: int | None = None
-    """The working copy's lock, which is to stay held while any of the sandbox is left."""
+    """The working copy's lock. The sandbox inherits it, and so holds it until the sandbox ends."""
     memory_image: Path | None = None
-    """A directory from `Backend.save_memory`, to go on from."""
+    """A directory that `Backend.save_memory` wrote, from which the processes are restored."""
 
 
 class Launch(NamedTuple):
@@ -51,18 +53,21 @@ class Backend:
     has_host_network: ClassVar[bool] = True
     """Whether a sandbox can share the worker's network."""
     can_pause: ClassVar[bool] = False
-    """Whether it can stop a whole sandbox. Otherwise the supervisor stops the other processes."""
+    """Whether the back end has `pause`. If not, the supervisor freezes processes with SIGSTOP."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
 
     def launch(self) -> AbstractContextManager[Launch]:
-        """Prepares the sandbox for the length of a block, on the thread that will start it."""
+        """Returns a context manager that gives the command to run, and cleans up afterwards.
+
+        Enter it on the thread that will run the command.
+        """
         raise NotImplementedError
 
     @staticmethod
     def explain(reason: str) -> str:
-        """The message for a sandbox that could not start, with its cure."""
+        """Returns the message for a sandbox that could not start, including how to fix that."""
         raise NotImplementedError
 
     def kill(self, process: subprocess.Popen[bytes]) -> None:
@@ -74,24 +79,27 @@ class Backend:
         return memory_left(self.plan.limits.memory, process.pid, SCRATCH if self.isolates else ())
 
     def max_processes(self) -> int:
-        """The limit for the supervisor to set, if the sandbox's processes are counted apart."""
+        """The `RLIMIT_NPROC` for the supervisor to set, or 0 for none.
+
+        Only a sandbox with its own kernel counts its processes separately from the user's others.
+        """
         return 0
 
     def pause(self, process: subprocess.Popen[bytes]) -> HeldFiles:
-        """Returns the files that the sandbox holds, by their paths in it."""
+        """Stops the whole sandbox. Returns the files that it holds open, by their paths inside."""
         raise NotImplementedError
 
     def resume(self) -> None:
         raise NotImplementedError
 
     def save_memory(self, directory: Path) -> None:
-        """Writes the memory of a paused sandbox, and leaves that as it is."""
+        """Writes a paused sandbox's memory into a directory. The sandbox stays paused."""
         raise NotImplementedError
 
     def inherited_fds(self) -> list[int]:
         return [] if self.plan.lock_fd is None else [self.plan.lock_fd]
 
 
-def last_words(text: bytes) -> str:
+def error_tail(text: bytes) -> str:
     """The end of a program's error output, for a message."""
     return os.fsdecode(text[-1000:]).strip()

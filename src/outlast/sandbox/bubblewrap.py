@@ -15,7 +15,7 @@ from outlast.sandbox.mounts import ROOT_CAPABILITIES
 
 # The supervisor is process 1, so the kernel reports its exit only once all the others are gone.
 ISOLATION = "--unshare-all --as-pid-1 --die-with-parent --new-session --cap-drop ALL"
-SCRATCH = f"--proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp --tmpfs {TOP}"
+OWN_MOUNTS = f"--proc /proc --dev /dev --tmpfs /tmp --tmpfs /var/tmp --tmpfs {TOP}"
 APPARMOR_PROFILE = "bwrap-userns-restrict"
 APPARMOR_ERRORS = ("setting up uid map: Permission denied", "loopback: Failed RTM_NEW")
 """What bubblewrap prints when it may make a user namespace, but has no capabilities in it."""
@@ -28,8 +28,8 @@ class Bubblewrap(Backend):
     def launch(self) -> Iterator[Launch]:
         if (program := shutil.which("bwrap")) is None:
             raise FileNotFoundError("bwrap is not installed")
-        # In files, since commands can read process 1's arguments and these name the host's paths.
-        # Not `os.memfd_create`, which conda's builds of Python lack.
+        # The options go in a file, because they name the host's paths and commands can read process
+        # 1's arguments. `os.memfd_create` would do, but conda's builds of Python lack it.
         with tempfile.TemporaryFile() as info, tempfile.TemporaryFile() as args:
             args.writelines(os.fsencode(option) + b"\0" for option in self._options())
             args.seek(0)
@@ -73,7 +73,7 @@ class Bubblewrap(Backend):
             yield from ("--unshare-user", "--uid", "0", "--gid", "0", "--bind", str(plan.root), "/")
             for capability in ROOT_CAPABILITIES:
                 yield from ("--cap-add", capability)
-        yield from SCRATCH.split()
+        yield from OWN_MOUNTS.split()
         for mount in (*interpreter.mounts, *plan.mounts):
             yield from _mount_options(mount)
         yield from ("--remount-ro", TOP, "--chdir", "/")

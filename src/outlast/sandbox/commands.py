@@ -1,4 +1,4 @@
-"""Runs shell commands, each alone in a sandbox that nothing has left a trace in."""
+"""Runs shell commands. Each command has a clean sandbox to itself."""
 
 import math
 import threading
@@ -20,18 +20,22 @@ from outlast.state.shell import ShellResult
 
 POLL_S = 0.02
 LOG_EVERY_S = 0.2
-"""A command that ends sooner has its output in its result alone."""
+"""How often a running command's output is logged. A quicker command logs nothing."""
 
 Stop = threading.Event
 """An event that another thread sets to kill a command, even one that has yet to start."""
 
 Ending = Literal["exited", "stopped", "timed_out"]
 Log = Callable[[str, str], None]
-"""Takes "stdout" or "stderr", and the text that has come there since the last time."""
+"""Takes "stdout" or "stderr", and the text that has arrived on that stream since the last call."""
 
 
 class Commands:
-    """A sandbox takes far longer to start than a command, so a clean one is kept for the next."""
+    """Runs one run's commands.
+
+    A sandbox takes far longer to start than a command. So if a command leaves its sandbox
+    unchanged, that sandbox is kept for the next command.
+    """
 
     def __init__(self, host: Host, services: Services) -> None:
         self._host, self._services = host, services
@@ -55,10 +59,9 @@ class Commands:
         sandbox, is_clean = self._take_sandbox(host_network), False
         try:
             process = self._start(sandbox, argv, network, variables)
-            result, is_clean = self._supervise(process, timeout, stop, log)
+            result, is_clean = self._run_to_end(process, timeout, stop, log)
         finally:
-            # On the host's network it has the resolver's files mounted, which may be replaced.
-            if is_clean and not (host_network and self._host.backend.isolates):
+            if is_clean and self._may_reuse(host_network):
                 self._idle.append(sandbox)
             else:
                 sandbox.close()
@@ -68,12 +71,17 @@ class Commands:
         while self._idle:
             self._idle.pop().close()
 
+    def _may_reuse(self, host_network: bool) -> bool:
+        """A sandbox on the host's network mounts the resolver's files, and those can go stale."""
+        return not (host_network and self._host.backend.isolates)
+
     def _take_sandbox(self, host_network: bool) -> Sandbox:
-        with suppress(IndexError):  # Commands may overlap, inside a step.
-            while not (host_network and self._host.backend.isolates):
-                if self._host.is_usable(sandbox := self._idle.pop()):
-                    return sandbox
-                sandbox.close()
+        if self._may_reuse(host_network):
+            # Commands inside one step can overlap, so only `pop` can tell that the list is empty.
+            with suppress(IndexError):
+                while not self._host.is_usable(sandbox := self._idle.pop()):
+                    sandbox.close()
+                return sandbox
         return self._host.open(host_network=host_network)
 
     def _start(
@@ -81,29 +89,30 @@ class Commands:
     ) -> Process:
         host = self._host
         try:
-            addresses = self._services.reach_from(sandbox)
+            addresses = self._services.expose_ports_to(sandbox)
             usual = host.environment(host.open_proxy(sandbox, network))
             return sandbox.start(argv, usual | addresses | variables, host.workspace)
         except OSError as error:
             raise SandboxError(host.backend.explain(str(error))) from error
 
-    def _supervise(
+    def _run_to_end(
         self, process: Process, timeout: float | None, stop: Stop, log: Log
     ) -> tuple[ShellResult, bool]:
+        """Returns the command's result, and whether its sandbox is clean enough to reuse."""
         sandbox, outputs = process.sandbox, (Output(), Output())
         reader = Reader(process, self._host.secrets, lambda n, data: outputs[n].add(data))
 
-        def log_news() -> None:
+        def log_new_output() -> None:
             for name, output in zip(("stdout", "stderr"), outputs, strict=True):
                 if text := output.take_for_log():
                     log(name, text)
 
         began = time.monotonic()
-        end = _wait(process, reader, timeout, stop, log_news)
+        end = _wait(process, reader, timeout, stop, log_new_output)
         is_clean = sandbox.finish(process) and not sandbox.ran_out_of_memory
         reader.read_to_end()
         if time.monotonic() - began >= LOG_EVERY_S:
-            log_news()
+            log_new_output()
         stdout, stderr = (output.text() for output in outputs)
         if sandbox.ran_out_of_memory:
             stderr += out_of_memory_notice("this command", self._host.limits.memory)

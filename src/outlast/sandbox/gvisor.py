@@ -7,14 +7,14 @@ import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from outlast._processes import OpenFile, mappable_files, process_tree, shared_maps
-from outlast.sandbox.backend import Backend, Launch, Mount, last_words
+from outlast.sandbox.backend import Backend, Launch, Mount, error_tail
 from outlast.sandbox.interpreter import TOP, in_a_sandbox
 from outlast.sandbox.memory import private_memory
 from outlast.sandbox.mounts import ROOT_CAPABILITIES
@@ -24,33 +24,36 @@ from outlast.workspace.mapped_writes import HeldFiles
 
 OLDEST_RELEASE = "20240729"
 ID = "outlast"
-"""Each sandbox has a state directory to itself, so one name serves all."""
+"""runsc's name for a sandbox. Each has its own state directory, so all can share one name."""
 FLAGS = (
     "--ignore-cgroups",
-    "--network=none",  # No other kind can be saved. Connections go through the supervisor.
+    "--network=none",  # No other kind of network can be saved. The supervisor relays instead.
     # With these three, every write reaches the host's file at once, where a capture finds it.
     "--overlay2=none",
     "--file-access=shared",
     "--dcache=0",
 )
 USER_NAMESPACE = ("unshare", "--user", "--map-root-user", "--mount")
-"""runsc's own `--rootless` cannot restore."""
+"""Lets runsc work without root. Its own `--rootless` mode cannot restore saved memory."""
 
 OWN_PROCESSES = 4
-"""runsc, its file server and its kernel come first. The rest stand for the sandbox's processes."""
+"""How many processes at the top of runsc's tree are gVisor's own, such as its file server and its
+kernel. Those below them are stubs for the sandbox's processes.
+"""
 FILE_SERVER_ROOT = b"/root"
+"""The path at which gVisor's file server sees the sandbox's root."""
 
 _first_cpus = itertools.count(os.getpid())
 
 
 class GVisor(Backend):
     name, has_host_network = "gvisor", False
-    can_pause = True  # SIGSTOP will not do: gVisor then hangs up on some process groups.
+    can_pause = True  # Under gVisor, SIGSTOP would get some process groups a SIGHUP.
 
     @contextmanager
     def launch(self) -> Iterator[Launch]:
-        program, _ = find_runsc()
-        _keep_to_cpus(self.plan.limits.cpus)
+        program = find_runsc()
+        _confine_to_cpus(self.plan.limits.cpus)
         # Not in the workdir, since the path of runsc's socket must be short.
         with tempfile.TemporaryDirectory(prefix="outlast-gvisor-") as bundle:
             self._runsc = [program, f"--root={bundle}/state", *FLAGS]
@@ -88,7 +91,7 @@ class GVisor(Backend):
         self._control("pause")
         pids = [*process_tree(process.pid)]
         writable = {file for pid in pids[:OWN_PROCESSES] for file in mappable_files(pid, b"/")}
-        # gVisor shares the map of every program too, but has those open only to read.
+        # gVisor also maps every running program as shared, but opens those files read-only.
         mapped = writable.intersection(file for pid in pids for file in shared_maps(pid))
         return HeldFiles(*([*map(_in_the_sandbox, files)] for files in (mapped, writable)))
 
@@ -105,13 +108,13 @@ class GVisor(Backend):
             [*self._runsc, *words, ID], capture_output=True, start_new_session=True
         )
         if done.returncode:
-            raise OSError(last_words(done.stderr))
+            raise OSError(error_tail(done.stderr))
 
     def _config(self, bundle: Path) -> dict[str, Any]:
         """The sandbox, as the OCI runtime specification describes one."""
         plan, interpreter = self.plan, in_a_sandbox()
         root = plan.root or _empty_root(bundle / "root", plan.mounts)
-        (nothing := bundle / "nothing").mkdir()
+        (empty := bundle / "nothing").mkdir()
         capabilities = ROOT_CAPABILITIES if plan.root else ()
         process = {
             "args": interpreter.argv,
@@ -124,12 +127,8 @@ class GVisor(Backend):
         mounts = [
             {"destination": "/proc", "type": "proc"},
             *({"destination": path, "type": "tmpfs", "options": ["mode=1777"]} for path in SCRATCH),
-            _bind(Mount("read-only", TOP, str(_mount_points(bundle / "top", interpreter.mounts)))),
-            *(
-                _bind(m, nothing)
-                for m in (*interpreter.mounts, *plan.mounts)
-                if m.kind != "symlink"
-            ),
+            _bind(Mount("read-only", TOP, str(_make_top(bundle / "top", interpreter.mounts)))),
+            *(_bind(m, empty) for m in (*interpreter.mounts, *plan.mounts) if m.kind != "symlink"),
         ]
         namespaces = [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount")]
         return {
@@ -142,14 +141,14 @@ class GVisor(Backend):
         }
 
 
-def find_runsc() -> tuple[str, str]:
-    """The path and the release of a usable runsc."""
+def find_runsc() -> str:
+    """Returns the path of runsc. Raises `OSError` if runsc is missing or too old."""
     if (program := shutil.which("runsc")) is None:
         raise FileNotFoundError("runsc is not installed")
     program = os.path.realpath(program)
     if (release := _release_of(program)) < OLDEST_RELEASE:
         raise OSError(f"{program} is release {release or 'unknown'}, which is too old")
-    return program, release
+    return program
 
 
 @cache
@@ -164,15 +163,19 @@ def _in_the_sandbox(file: OpenFile) -> OpenFile:
     return file._replace(path=file.path.removeprefix(FILE_SERVER_ROOT))
 
 
-def _keep_to_cpus(count: int) -> None:
-    """Confines this thread, and so the sandbox that it starts. A quota would need privileges."""
+def _confine_to_cpus(count: int) -> None:
+    """Limits this thread to `count` processors. The sandbox that it starts inherits the limit.
+
+    Sandboxes take the processors in turn. A CPU quota would need privileges.
+    """
     cpus = sorted(os.sched_getaffinity(0))
     if 0 < count < len(cpus):
         first = next(_first_cpus) * count
         os.sched_setaffinity(0, {cpus[(first + more) % len(cpus)] for more in range(count)})
 
 
-def _empty_root(root: Path, mounts: Any) -> Path:
+def _empty_root(root: Path, mounts: Sequence[Mount]) -> Path:
+    """Makes the root of a sandbox that has no image. It holds only the plan's symlinks."""
     root.mkdir()
     for mount in mounts:
         if mount.kind == "symlink":
@@ -181,18 +184,24 @@ def _empty_root(root: Path, mounts: Any) -> Path:
     return root
 
 
-def _mount_points(top: Path, mounts: list[Mount]) -> Path:
-    """Makes a directory to be `TOP`, so that runsc adds nothing for it to a run's own root."""
+def _make_top(top: Path, mounts: list[Mount]) -> Path:
+    """Makes the directory that is mounted at `TOP`, with a mount point for each mount in it.
+
+    Otherwise runsc would create those mount points in the run's own root, which is checkpointed.
+    """
     for mount in mounts:
-        (place := top / Path(mount.target).relative_to(TOP)).parent.mkdir(
-            parents=True, exist_ok=True
-        )
-        place.touch() if os.path.isfile(mount.source) else place.mkdir()
+        place = top / Path(mount.target).relative_to(TOP)
+        place.parent.mkdir(parents=True, exist_ok=True)
+        if os.path.isfile(mount.source):
+            place.touch()
+        else:
+            place.mkdir()
     return top
 
 
-def _bind(mount: Mount, nothing: Path | None = None) -> dict[str, Any]:
-    source = str(nothing) if mount.kind == "empty" else mount.source
+def _bind(mount: Mount, empty: Path | None = None) -> dict[str, Any]:
+    """Returns a mount in the OCI format. An "empty" mount shows the directory `empty`."""
+    source = str(empty) if mount.kind == "empty" else mount.source
     options = ["rbind", "rw" if mount.kind == "writable" else "ro"]
     return {"destination": mount.target, "type": "bind", "source": source, "options": options}
 

@@ -1,4 +1,4 @@
-"""Starts the sandboxes of one working copy, and says what their processes see."""
+"""Starts the sandboxes of one working copy, and decides what their processes can see."""
 
 import os
 import stat
@@ -32,7 +32,7 @@ Network = bool | Sequence[str]
 
 
 def sandbox_problem(name: str = "bubblewrap") -> str | None:
-    """Tries a back end. Returns None if it works here, or else the reason and the cure."""
+    """Tries a back end. Returns None if it works here, or else why not and how to fix that."""
     try:
         Sandbox(BACKENDS[name](Plan())).close()
     except SandboxError as error:
@@ -41,7 +41,11 @@ def sandbox_problem(name: str = "bubblewrap") -> str | None:
 
 
 class Host:
-    """`hide` lists the paths that no sandbox may show, and `image_env` is the image's variables."""
+    """Starts and tracks the sandboxes of one working copy.
+
+    `hide` lists the worker's paths that no sandbox may show. `image_env` has the image's variables.
+    `workspace` and `home` are the paths at which a sandbox shows those two directories.
+    """
 
     def __init__(
         self,
@@ -61,14 +65,15 @@ class Host:
             raise SandboxError("This run has an image, which needs a sandbox. Drop: --sandbox none")
         self.workspace = workspace if self.backend.isolates else str(copy.path)
         self._home = home if self.backend.isolates else str(copy.home)
-        self._places = {self._home: copy.home, self.workspace: copy.path}
+        self._directories = {self._home: copy.home, self.workspace: copy.path}
+        """The worker's path of each writable directory, by its path inside a sandbox."""
         self._live: dict[Sandbox, list[tuple[int, int]]] = {}
         """Each sandbox, with the inodes of the directories that it has mounted."""
         self._lock = threading.RLock()
         self._is_closed = False
 
     def open(self, *, host_network: bool = False, memory_image: Path | None = None) -> Sandbox:
-        with self._lock, self._others_still():
+        with self._lock, self._others_frozen():
             if self._is_closed:
                 raise SandboxError("The run is leaving this worker, so no sandbox may start.")
             try:
@@ -81,27 +86,24 @@ class Host:
         return sandbox
 
     def is_usable(self, sandbox: Sandbox) -> bool:
-        """Whether it is alive, and no step has replaced a directory that it has mounted."""
+        """Whether a sandbox is alive, and no step has replaced a directory that it has mounted."""
         try:
             return not sandbox.ended.done() and self._live[sandbox] == self._prepare_directories()
         except OSError:
             return False
 
     def close(self) -> None:
-        """Kills every sandbox, for good."""
+        """Kills every sandbox, and refuses to start any more."""
         self._is_closed = True
         with self._lock:
             for sandbox in self._live:
                 sandbox.close()
 
     def shares_network(self, network: Network) -> bool:
-        """Whether a process that asks for this network is to have the worker's own."""
+        """Whether a process with this `network=` runs on the worker's own network."""
         if self.backend.isolates:
-            return (
-                bool(network)
-                and not isinstance(network, Sequence)
-                and self.backend.has_host_network
-            )
+            wants_all = bool(network) and not isinstance(network, Sequence)
+            return wants_all and self.backend.has_host_network
         if isinstance(network, Sequence):
             raise UsageError(
                 "A list of hosts cannot be enforced under --sandbox none. Use a sandbox, or "
@@ -110,17 +112,18 @@ class Host:
         return True
 
     def open_proxy(self, sandbox: Sandbox, network: Network, port: int = 0) -> int:
-        """Gives a sandbox the network, unless it shares the worker's. Returns the port, or 0.
+        """Serves the HTTP proxy on a sandbox's loopback. Returns its port, or 0 if none is needed.
 
-        `port` is for a restored sandbox, which is listening there already.
+        Pass `port` for a restored sandbox, whose supervisor is already listening there.
         """
         if not network or sandbox.plan.host_network:
             return 0
         allowed = AllowList(network if isinstance(network, Sequence) else ["*"])
         handler = partial(proxy.serve, allowed, sandbox.connect)
-        if port:
-            sandbox.handle(port, handler)
-        return port or sandbox.listen(0, handler)
+        if not port:
+            return sandbox.listen(0, handler)
+        sandbox.handle(port, handler)
+        return port
 
     def environment(self, proxy_port: int = 0) -> dict[str, str]:
         """The variables that every process gets."""
@@ -134,37 +137,38 @@ class Host:
         return ENV | env | (proxy.variables(proxy_port) if proxy_port else {})
 
     def freeze(self, sandboxes: Sequence[Sandbox]) -> HeldFiles:
-        """Stops their processes. Returns the files that those hold, by the worker's paths."""
+        """Freezes the sandboxes. Returns the files that they hold open, by the worker's paths."""
         held = HeldFiles([], [])
         for sandbox in sandboxes:
             for ours, theirs in zip(held, sandbox.freeze(), strict=True):
-                ours.extend(map(self._on_the_worker, theirs))
+                ours.extend(map(self._with_workers_path, theirs))
         return held
 
-    def _on_the_worker(self, file: OpenFile) -> OpenFile:
-        for inside, outside in [*self._places.items(), ("", self._copy.root or "")]:
-            if file.path.startswith(os.fsencode(inside) + b"/"):
-                return file._replace(
-                    path=os.fsencode(outside) + file.path[len(os.fsencode(inside)) :]
-                )
+    def _with_workers_path(self, file: OpenFile) -> OpenFile:
+        for inside, outside in [*self._directories.items(), ("", self._copy.root or "")]:
+            if file.path.startswith((prefix := os.fsencode(inside)) + b"/"):
+                return file._replace(path=os.fsencode(outside) + file.path.removeprefix(prefix))
         return file
 
     def _plan(self, host_network: bool) -> Plan:
         root = self._copy.root
         shown = [
-            Mount("writable", inside, str(outside)) for inside, outside in self._places.items()
+            Mount("writable", inside, str(outside)) for inside, outside in self._directories.items()
         ]
         if root:
             shown += mounts.host_resolver() if host_network else ()
             mounts.make_mount_points(root, shown)
-            mounts.name_loopback(root)
+            mounts.ensure_hosts_file(root)
         elif self.backend.isolates:
             shown = [*mounts.host_system(self._hide, host_network=host_network), *shown]
         return Plan(shown, root, host_network, self.limits, self._copy.lock_fd)
 
     @contextmanager
-    def _others_still(self) -> Iterator[None]:
-        """Keeps running processes from changing a root's mount points while those are used."""
+    def _others_frozen(self) -> Iterator[None]:
+        """Freezes the other sandboxes that share the run's root, for the length of a block.
+
+        Their processes could otherwise replace a mount point while a new sandbox is mounting on it.
+        """
         others = [other for other in self._live if self._copy.root and not other.is_frozen]
         try:
             self.freeze(others)
@@ -174,13 +178,16 @@ class Host:
                 other.thaw()
 
     def _prepare_directories(self) -> list[tuple[int, int]]:
-        return [_make_enterable(path) for path in (*self._places.values(), self._copy.root) if path]
+        """Makes sure that a sandbox can enter each writable directory. Returns their inodes."""
+        return [
+            _make_enterable(path) for path in (*self._directories.values(), self._copy.root) if path
+        ]
 
 
 def _make_enterable(directory: Path) -> tuple[int, int]:
-    """Undoes what an earlier command did to `directory` that would keep the next one out of it.
+    """Recreates a directory that a command removed, or restores its permission to enter.
 
-    The mode decides even under a worker that is root, since the sandbox has no capabilities.
+    The mode matters even if the worker is root, since a sandbox has no capabilities.
     """
     if not os.path.lexists(directory):
         directory.mkdir()

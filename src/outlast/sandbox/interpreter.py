@@ -15,11 +15,12 @@ from blake3 import blake3
 from outlast.sandbox.backend import Mount
 
 TOP = "/.outlast"
-"""Holds all that outlast adds to a sandbox, read-only."""
+"""The read-only directory that holds everything that outlast adds to a sandbox."""
 PACKAGE = Path(__file__).parents[1]
-EXTENSIONS = ("_ctypes", "_json", "_socket", "_struct", "array", "fcntl", "math", "resource")
-EXTENSIONS += ("select", "termios")  # type: ignore[assignment]
+EXTENSIONS = "_ctypes _json _socket _struct array fcntl math resource select termios"
+"""The compiled modules that the supervisor imports. Their libraries must be mounted too."""
 LIBRARY = re.compile(r"^\s+(?:(\S+) => )?(/.+) \(0x", re.MULTILINE)
+"""Matches a line of `ldd`'s output: a library's name, if it has one, and its path."""
 START = "import sys; sys.path.append(sys.argv[2]); from outlast.supervisor.main import main; main()"
 
 
@@ -32,13 +33,17 @@ class Interpreter(NamedTuple):
 
 
 def on_the_host() -> Interpreter:
+    """For a supervisor that is not isolated, and so sees the worker's files."""
     argv = [sys.executable, "-I", "-S", "-X", "utf8", "-c", START]
     return Interpreter([*argv, str(os.getpid()), str(PACKAGE.parent)], dict(os.environ), [])
 
 
 @cache
 def in_a_sandbox() -> Interpreter:
-    """No word of its command is `python`, which commands often give to `pkill -f`."""
+    """For an isolated supervisor, which finds Python and its libraries mounted under `TOP`.
+
+    The command line avoids the word `python`, because commands often run `pkill -f python`.
+    """
     program, library = os.path.realpath(sys.executable), Path(sysconfig.get_path("stdlib"))
     inner_library = f"{TOP}/home/{sys.platlibdir}/{library.name}"
     mounts = [
@@ -59,7 +64,7 @@ def in_a_sandbox() -> Interpreter:
 
 @cache
 def fingerprint() -> bytes:
-    """A digest of the code that a supervisor runs. Its saved memory fits only the same."""
+    """A digest of the code that a supervisor runs. Saved memory needs the same code to restore."""
     digest = blake3()
     sources = [*sorted(PACKAGE.glob("supervisor/*.py")), PACKAGE / "_processes.py"]
     mounted = (Path(mount.source) for mount in in_a_sandbox().mounts)
@@ -69,12 +74,14 @@ def fingerprint() -> bytes:
 
 
 def _extension_files() -> list[str]:
-    files = (getattr(importlib.import_module(name), "__file__", None) for name in EXTENSIONS)
+    files = (
+        getattr(importlib.import_module(name), "__file__", None) for name in EXTENSIONS.split()
+    )
     return [*filter(None, files)]
 
 
 def _shared_libraries(program: str) -> dict[str, str]:
-    """The paths of the loader and the libraries that the supervisor needs, by the names it uses."""
+    """The paths of the loader and the libraries that the supervisor needs, by their names."""
     listing = subprocess.run(
         ["/usr/bin/ldd", program, *_extension_files()], capture_output=True, text=True
     )

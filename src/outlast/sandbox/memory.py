@@ -1,7 +1,8 @@
 """Measures the memory that a sandbox holds, over all its processes.
 
-A resource limit would bind each process alone, count memory that is only reserved, and leave a
-command to fail in some way of its own. A control group needs privileges.
+The worker measures because the kernel's limits do not fit. `setrlimit` applies to each process
+separately, counts memory that is only reserved, and makes each program fail in a different way. A
+control group needs privileges.
 """
 
 import os
@@ -22,7 +23,7 @@ def memory_left(limit: int, top: int, scratch: Sequence[str]) -> int:
     Files count too if they are in `scratch`, the sandbox's directories that are held in memory.
     """
     _, *pids = list(process_tree(top)) or [top]
-    # Not through the first, which is the supervisor: it keeps its root from other processes.
+    # Look through the last process, since the first is the supervisor, whose root is hidden.
     room = limit - sum(_used(f"/proc/{pid}/root{path}") for pid in pids[-1:] for path in scratch)
     if (left := room - sum(_total(RESIDENT, read(pid, "status")) for pid in pids)) >= 0:
         return left

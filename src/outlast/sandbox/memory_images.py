@@ -1,9 +1,11 @@
 """Stores the memory images that a back end writes, so that each adds only the pages that are new.
 
-A stored image is a snapshot with two files, so `gc` and `check` treat it as any other. The pieces
-of `pages` are chunks, each with pages that were new in some image. `layout` says, for each file of
-the image, which runs of those pages make it up. Chunks that are cut by content would not do:
-processes change a few bytes in many places.
+A stored image is a snapshot with two files, so `gc` and `check` need no special case. The file
+`pages` is a list of chunks. Each chunk holds pages that were new in some image. The file `layout`
+says which ranges of those pages make up each file of the image.
+
+Ordinary content-defined chunks would share little, since processes change a few bytes in many
+places.
 """
 
 import os
@@ -30,18 +32,21 @@ from outlast.workspace.tree import (
     top_directories,
 )
 
-PAGE, PAGES_A_CHUNK = 4096, 256
+PAGE, PAGES_PER_CHUNK = 4096, 256
 ZEROS = bytes(PAGE)
-LEAST_USE = 0.25
-"""A chunk with a smaller share of its pages in use is not used again, so that `gc` can free it."""
+MIN_SHARE_IN_USE = 0.25
+"""A chunk with less of its pages in use is left out of the next image, so that `gc` can free it."""
 
 
 class _Chunk:
+    """A blob of whole pages. Its digest and size are set once it is full."""
+
     def __init__(self, digest: bytes = b"", pages: int = 0) -> None:
         self.digest, self.pages = digest, pages
 
 
 Place = tuple[_Chunk, int]
+"""Where a page is stored: its chunk, and its position there."""
 
 
 class _File(NamedTuple):
@@ -49,20 +54,21 @@ class _File(NamedTuple):
     size: int
     checksum: bytes
     runs: list[list[int]]
-    """Each is a chunk's number, a first page and a count. Chunk -1 is all zeros."""
+    """Ranges of pages, each as a chunk's number, a first page and a count. Chunk -1 is zeros."""
 
 
 class MemoryImages:
-    """The images of one execution. It knows where the pages of the latest one are stored."""
+    """Saves and restores the images of one execution, and remembers the latest image's pages."""
 
     def __init__(self, blobs: Blobs) -> None:
         self._blobs = blobs
         self._latest: Snapshot | None = None
-        # By Python's hash, which is quick and keeps the GIL. A collision fails a file's checksum.
+        # Keyed by Python's `hash` of the page, which is quick. If two pages collide, the file's
+        # checksum is wrong on restore, and the image is not used.
         self._places: dict[int, Place] = {}
 
     def stage(self, directory: Path) -> tuple[Snapshot, Staged]:
-        """The directory must stay until the commit is durable. Then call `committed`."""
+        """Stages the image in a directory. Keep the directory until you have called `committed`."""
         with self._blobs.stage() as staged:
             if self._latest:
                 staged.rely_on(self._latest.digest)
@@ -72,10 +78,11 @@ class MemoryImages:
         return snapshot, staged
 
     def committed(self, image: Snapshot) -> None:
+        """Notes that a staged image is durable, so that the next image may share its pages."""
         self._latest = image
 
     def write(self, image: Snapshot, directory: Path) -> None:
-        """Writes an image's files into a directory. Raises `ValueError` if they come out wrong."""
+        """Writes an image's files into a directory. Raises `ValueError` for a wrong checksum."""
         top = top_directories(self._blobs, image).workspace
         layout, pages = read_directory(self._blobs, top.content, depth=1)
         chunks = [_Chunk(d, size // PAGE) for d, size in read_list(self._blobs, pages.content)]
@@ -98,7 +105,7 @@ class MemoryImages:
 
 
 class _Packer:
-    """Lays out one image."""
+    """Stages one image: stores its new pages, and lists where each of its pages is."""
 
     def __init__(self, staged: Staged, known: dict[int, Place]) -> None:
         self._staged, self._known = staged, known
@@ -109,7 +116,7 @@ class _Packer:
     def add(self, path: Path) -> _File:
         runs: list[list[int]] = []
         with path.open("rb") as file:
-            for block in iter(partial(file.read, PAGE * PAGES_A_CHUNK), b""):
+            for block in iter(partial(file.read, PAGE * PAGES_PER_CHUNK), b""):
                 for page in _pages(block):
                     number, slot = (-1, 0) if page == ZEROS else self._place(page)
                     last = runs[-1] if runs else (-2, 0, 0)
@@ -122,7 +129,7 @@ class _Packer:
     def finish(self, files: list[_File]) -> Snapshot:
         self._close_chunk()
         put, layout = self._staged.put, msgpack.packb(files)
-        # The hole makes it a large file, whose content is a list, however few the pages are.
+        # Only a large file is stored as a list of pieces. The hole makes `pages` large enough.
         pieces = [
             *((chunk.digest, chunk.pages * PAGE) for chunk in self._numbers),
             (HOLE, 2 * BLOCK),
@@ -137,24 +144,22 @@ class _Packer:
 
     def places_worth_keeping(self) -> dict[int, Place]:
         used = Counter(chunk for chunk, _ in self._places.values())
-        kept = {chunk for chunk, count in used.items() if count >= LEAST_USE * chunk.pages}
+        kept = {chunk for chunk, count in used.items() if count >= MIN_SHARE_IN_USE * chunk.pages}
         return {key: place for key, place in self._places.items() if place[0] in kept}
 
     def _place(self, page: bytes) -> tuple[int, int]:
         if (place := self._places.get(key := hash(page)) or self._known.get(key)) is None:
             place = self._filling, len(self._new_pages)
             self._new_pages.append(page)
-            if len(self._new_pages) == PAGES_A_CHUNK:
+            if len(self._new_pages) == PAGES_PER_CHUNK:
                 self._close_chunk()
         chunk, slot = self._places[key] = place
         return self._numbers.setdefault(chunk, len(self._numbers)), slot
 
     def _close_chunk(self) -> None:
         if pages := self._new_pages:
-            self._filling.digest, self._filling.pages = (
-                self._staged.put(b"".join(pages)),
-                len(pages),
-            )
+            self._filling.digest = self._staged.put(b"".join(pages))
+            self._filling.pages = len(pages)
             self._filling, self._new_pages = _Chunk(), []
 
 

@@ -21,9 +21,9 @@ ROOT_CAPABILITIES = (
     "CAP_NET_BIND_SERVICE",
     "CAP_SETFCAP",
 )
-"""What root may do in an image. None of these lets it past a mount, or into the supervisor."""
+"""What root may do in an image. None of these can change a mount, or trace the supervisor."""
 KERNEL_PLACES = ("/proc", "/sys", "/dev", "/tmp", "/var/tmp", TOP)
-"""The mount points of a back end's own."""
+"""Where a back end mounts its own filesystems, whatever the plan says."""
 
 
 def host_system(hide: Sequence[Path], *, host_network: bool) -> list[Mount]:
@@ -34,17 +34,17 @@ def host_system(hide: Sequence[Path], *, host_network: bool) -> list[Mount]:
         else Mount("read-only", path, path)
         for path in filter(os.path.lexists, SYSTEM)
     ]
-    return [*mounts, *_covers(hide), *(_resolver_links() if host_network else ())]
+    return [*mounts, *_mounts_that_hide(hide), *(_resolver_links() if host_network else ())]
 
 
 def host_resolver() -> list[Mount]:
-    """The files with which an image on the host's network finds names as the host does."""
+    """Mounts the host's resolver files in an image, for a sandbox on the host's network."""
     files = filter(os.path.exists, RESOLVER_FILES)
     return [Mount("read-only", file, os.path.realpath(file)) for file in files]
 
 
 def visible_path() -> str:
-    """A command's `PATH` without an image: the worker's directories that it sees, and the usual."""
+    """`PATH` for a run with no image: the visible parts of the worker's, then the usual ones."""
     visible = [entry for entry in os.get_exec_path() if _is_in_system(Path(entry))]
     return ":".join(dict.fromkeys([*visible, *PATH]))
 
@@ -52,7 +52,7 @@ def visible_path() -> str:
 def make_mount_points(root: Path, mounts: Iterable[Mount]) -> None:
     """Gives a writable root a plain directory or file for each mount.
 
-    Commands choose what is there, and a back end would follow their symlinks on the host.
+    A command may have put a symlink there, which the back end would follow on the host.
     """
     places = {mount.target: os.path.isfile(mount.source) for mount in mounts}
     for target, is_file in (dict.fromkeys(KERNEL_PLACES, False) | places).items():
@@ -69,44 +69,44 @@ def adopt_directory(root: Path, place: str, directory: Path) -> None:
             path.rename(directory / path.name)
 
 
-def name_loopback(root: Path) -> None:
-    """Writes `/etc/hosts` if it is empty, as it is in the images that Docker fills it in for."""
+def ensure_hosts_file(root: Path) -> None:
+    """Writes `/etc/hosts` if it is empty or missing. Images expect Docker to fill it in."""
     hosts = _make_plain(_make_plain(root / "etc", is_file=False) / "hosts", is_file=True)
     if not hosts.stat().st_size:
         hosts.write_text("127.0.0.1 localhost\n::1 localhost\n")
 
 
 def _make_plain(path: Path, *, is_file: bool) -> Path:
+    """Makes `path` a regular file or a directory, and replaces anything else that is there."""
     if os.path.lexists(path):
         mode = path.lstat().st_mode
         if stat.S_ISREG(mode) if is_file else stat.S_ISDIR(mode):
             grant_access(os.fsencode(path), mode, 0 if is_file else stat.S_IRWXU)
             return path
         remove(os.fsencode(path))
-    path.touch() if is_file else path.mkdir()
+    if is_file:
+        path.touch()
+    else:
+        path.mkdir()
     return path
 
 
-def _covers(hide: Sequence[Path]) -> Iterator[Mount]:
-    """Covers the private paths inside the system directories. Any other is never mounted."""
+def _mounts_that_hide(hide: Sequence[Path]) -> Iterator[Mount]:
+    """Hides the private paths that lie in system directories. No others are visible anyway."""
     secrets = [Path("/etc", name) for name in SECRETS]
     paths = {Path(os.path.realpath(path)) for path in (*hide, *secrets)}
     # Some service accounts have a directory of programs for a home.
     if (home := os.path.realpath(os.path.expanduser("~"))) not in PATH:
         paths.add(Path(home))
-    paths = {path for path in paths if _is_in_system(path) and _is_open_to_us(path)}
+    paths = {path for path in paths if _is_in_system(path) and _worker_can_open(path)}
     for path in sorted(paths):
         if paths.isdisjoint(path.parents):
-            is_directory = path.is_dir()
-            yield (
-                Mount("empty", str(path))
-                if is_directory
-                else Mount("read-only", str(path), os.devnull)
-            )
+            place = str(path)
+            yield Mount("empty", place) if path.is_dir() else Mount("read-only", place, os.devnull)
 
 
-def _is_open_to_us(path: Path) -> bool:
-    """What the worker cannot open needs no cover, and gVisor could not give it one."""
+def _worker_can_open(path: Path) -> bool:
+    """A path that the worker cannot open needs no hiding, and gVisor could not mount over it."""
     return os.access(path, os.R_OK) or (os.path.isdir(path) and os.access(path, os.X_OK))
 
 

@@ -13,11 +13,14 @@ MAX_OUTPUT = 8 << 20
 """The bytes kept of each stream. Of a longer stream, the start and the end are kept."""
 HALF = MAX_OUTPUT // 2
 MAX_LOGGED = 1 << 20
-"""The bytes of a command's output that go to the log while it runs."""
+"""How many bytes of each stream go to the log while a command runs."""
 
 
 class Reader:
-    """Gives what a process writes to `receive`, with `STDOUT` or `STDERR`."""
+    """Reads a process's output, and passes it to `receive` with the secrets masked.
+
+    The first argument of `receive` is `STDOUT` or `STDERR`.
+    """
 
     def __init__(
         self, process: Process, secrets: Secrets, receive: Callable[[int, bytes], None]
@@ -64,7 +67,7 @@ class Output:
         self._size += len(data)
 
     def take_for_log(self) -> str:
-        """The text that has come since the last call, up to `MAX_LOGGED` in all."""
+        """Returns the text that has arrived since the last call, up to `MAX_LOGGED` in all."""
         start, self._logged = self._logged, min(self._size, MAX_LOGGED)
         text = self._decoder.decode(self._start[start : self._logged])
         if start < self._logged == MAX_LOGGED:

@@ -12,11 +12,13 @@ from outlast.sandbox.relay import relay
 
 CONNECT_S = 30.0
 HEAD_S = 60.0
+"""How long a client may be silent while it sends a request's head."""
 OWN_HEADERS = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization")
+"""The headers that are for the proxy, or that the proxy writes itself."""
 
 
 def variables(port: int) -> dict[str, str]:
-    """What tells programs to use the proxy that has this port on their loopback."""
+    """The environment variables that tell programs to use the proxy on this loopback port."""
     names = "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"
     return dict.fromkeys(names, f"http://127.0.0.1:{port}")
 
@@ -24,10 +26,10 @@ def variables(port: int) -> dict[str, str]:
 def serve(
     allowed: AllowList, own_loopback: Callable[[int], socket.socket], client: socket.socket
 ) -> None:
-    """Answers one connection, which leads to one host.
+    """Serves one connection from the sandbox, by relaying it to one host.
 
-    Programs also send it their requests for `localhost`. Unless the list names that, it is the
-    sandbox's own, which `own_loopback` connects to.
+    Programs also send their requests for `localhost` to the proxy. Those go to the sandbox's own
+    loopback, through `own_loopback`, unless the allow-list explicitly names that address.
     """
     try:
         request, rest = _read_head(client)
@@ -64,7 +66,7 @@ def _read_head(client: socket.socket) -> tuple[h11.Request, bytes]:
 def _connect(
     allowed: AllowList, own_loopback: Callable[[int], socket.socket], host: str, port: int
 ) -> socket.socket:
-    if is_loopback(host) and not allowed.names(host, port):
+    if is_loopback(host) and not allowed.allows_explicitly(host, port):
         try:
             return own_loopback(port)
         except OSError:
@@ -86,7 +88,10 @@ def _connect(
 
 
 def _head_for_server(request: h11.Request, url: SplitResult) -> bytes:
-    """The server is told to close, since the client's next request may be for another host."""
+    """Rewrites a proxy request's head as an ordinary request's.
+
+    The head asks the server to close, since the client's next request may be for another host.
+    """
     headers = [pair for pair in request.headers.raw_items() if pair[0].lower() not in OWN_HEADERS]
     upgrades = any(name.lower() == b"upgrade" for name, _ in headers)
     headers.insert(0, (b"Host", url.netloc.rpartition("@")[2].encode()))

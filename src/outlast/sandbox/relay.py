@@ -1,4 +1,4 @@
-"""Joins connections on the worker: to each other, and to a port in a sandbox."""
+"""Relays connections on the worker, such as from a local port to a port in a sandbox."""
 
 import socket
 import threading

@@ -1,8 +1,11 @@
-"""One live sandbox, as the worker sees it: its processes, its ports, and the means to freeze it.
+"""The worker's end of one live sandbox: its processes, files and ports, and freezing it.
 
-A thread of its own starts the supervisor and serves the channel until the sandbox ends. The kernel
-kills the sandbox if that thread dies. Nothing that comes over the channel is trusted, since the
-sandbox's root may have changed the supervisor.
+Each sandbox has a thread, which starts the supervisor and serves the channel until the sandbox
+ends. The kernel kills the sandbox if that thread dies. Only that thread touches the channel. Other
+threads queue work for it with `_post`, and wait on a future for the reply.
+
+Nothing that comes over the channel is trusted, since root in the sandbox may have changed the
+supervisor.
 """
 
 import fcntl
@@ -19,10 +22,10 @@ from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from outlast._processes import OpenFile
-from outlast.sandbox.backend import Backend, Launch, last_words
+from outlast.sandbox.backend import Backend, Launch, error_tail
 from outlast.state.errors import SandboxError
 from outlast.supervisor.channel import CHUNK, WINDOW, Channel, ChannelClosed, Message, new_id
 from outlast.supervisor.jobs import STDERR, STDIN, STDOUT
@@ -31,10 +34,29 @@ from outlast.workspace.mapped_writes import HeldFiles
 ANSWER_S, EXIT_S = 120.0, 5.0
 """How long the supervisor has to answer a request, and to exit, before it is killed."""
 MEMORY_POLL_S = 0.05, 1.0
+"""The shortest and the longest time between two measurements of memory."""
 FASTEST_GROWTH = 8 << 30
-"""Bytes a second. A sandbox that is far below its limit is measured less often."""
+"""How fast memory is assumed to grow at most, in bytes a second. A sandbox that is far below its
+limit is therefore measured less often.
+"""
 MAX_STREAMS = 512
+"""With more streams open than this, a sandbox's new outgoing connections are closed at once."""
 KILLED = 137
+"""The exit code that a shell reports after SIGKILL."""
+
+
+class _StreamSpec(NamedTuple):
+    """One stream of a process, and the directions in which the process uses it."""
+
+    offset: int
+    sends: bool
+    receives: bool
+
+
+_OUTPUT = _StreamSpec(STDOUT, sends=True, receives=False)
+_ERRORS = _StreamSpec(STDERR, sends=True, receives=False)
+_INPUT = _StreamSpec(STDIN, sends=False, receives=True)
+_TERMINAL = _StreamSpec(STDOUT, sends=True, receives=True)
 
 
 class SandboxEnded(OSError):
@@ -43,15 +65,16 @@ class SandboxEnded(OSError):
 
 @dataclass(eq=False)
 class Process:
-    """A job in a sandbox. Its streams are sockets, which their user must close."""
+    """A job in a sandbox (see `supervisor.jobs`). The caller must close its streams."""
 
     sandbox: "Sandbox"
     id: int
     note: Any = None
+    """JSON data of the caller's, which comes back with the process after a restore."""
     pid: int = 0
-    """As the sandbox numbers it."""
+    """The process's ID inside the sandbox."""
     streams: dict[int, socket.socket] = field(default_factory=dict)
-    """By `STDOUT`, `STDERR` and `STDIN`. A terminal is the first alone, in both directions."""
+    """Keyed by `STDOUT`, `STDERR` and `STDIN`. A terminal has only `STDOUT`, in both directions."""
     exit: Future[int] = field(default_factory=Future)
 
     def signal(self, number: int) -> None:
@@ -59,7 +82,7 @@ class Process:
             self.sandbox.request("signal", id=self.id, number=number)
 
     def drain(self) -> None:
-        """For one that has exited: ends its output, and leaves its children running."""
+        """Ends the output of a process that has exited. Its children keep running."""
         with suppress(SandboxEnded):
             self.sandbox.request("drain", id=self.id)
 
@@ -68,28 +91,35 @@ class Process:
 
 
 class Sandbox:
-    """Starts a sandbox, or raises `SandboxError`. Any thread may use it, and each method blocks."""
+    """A live sandbox. Any thread may use it, and each method blocks.
+
+    The constructor starts the sandbox, or raises `SandboxError`.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend, self.plan = backend, backend.plan
         self.ended = Future[None]()
         """Set once no process of the sandbox is left."""
         self.ran_out_of_memory = False
+        self.restored: list[Process] = []
+        """The processes that were restored from the plan's memory image."""
         self._held: HeldFiles | None = None
-        """Set while it is frozen."""
+        """The files that the sandbox's processes hold open. None unless the sandbox is frozen."""
         self._replies: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._processes: dict[int, Process] = {}
         self._handlers: dict[int, Callable[[socket.socket], None]] = {}
-        self._posted: deque[Callable[[], None]] = deque()
+        self._posted: deque[Callable[[], object]] = deque()
         self._wakeup, self._waker = socket.socketpair()
         self._lock, self._is_open = threading.Lock(), True
         self._kill_at = self._measure_at = float("inf")
         self._why_it_ended = ""
-        threading.Thread(target=self._live, name="outlast-sandbox", daemon=True).start()
+        threading.Thread(target=self._thread_main, name="outlast-sandbox", daemon=True).start()
         try:
-            self.restored = self._take_over() if self.plan.memory_image else self._configure()
-            """The processes that came back from a memory image."""
+            if self.plan.memory_image:
+                self._reattach_processes()
+            else:
+                self._configure()
         except OSError as error:
             self.close()
             reason = self._why_it_ended or str(error)
@@ -110,35 +140,41 @@ class Sandbox:
         uid: int = 0,
         taken_pids: Sequence[int] = (),
     ) -> Process:
-        """See `supervisor.jobs.start`. `terminal` is a size, in rows and columns."""
+        """Starts a job, as `supervisor.jobs.start` describes. `terminal` is (rows, columns)."""
         process = Process(self, new_id(), note)
-        pipes = [(STDOUT, True, False), (STDERR, True, False), *[(STDIN, False, True)] * stdin]
-        streams = [(STDOUT, True, True)] if terminal else pipes
+        pipes = [_OUTPUT, _ERRORS, _INPUT] if stdin else [_OUTPUT, _ERRORS]
+        streams = [_TERMINAL] if terminal else pipes
         job = {"argv": argv, "env": env, "cwd": cwd, "stdin": stdin, "terminal": terminal}
         more = {"lasting": lasting, "note": note, "uid": uid, "taken_pids": taken_pids}
-        process.pid = self._begin("start", process, streams, **job, **more)
+        process.pid = self._request_with_streams("start", process, streams, **job, **more)
         return process
 
-    def _begin(
-        self, op: str, process: Process, streams: Iterable[Sequence[Any]], **arguments: Any
+    def _request_with_streams(
+        self, op: str, process: Process, streams: Iterable[_StreamSpec], **arguments: Any
     ) -> Any:
+        """Sends a request that opens a process's streams, and closes them again if it fails."""
         try:
-            return self.request(op, self._prepare(process, streams), id=process.id, **arguments)
+            return self.request(
+                op, self._make_streams(process, streams), id=process.id, **arguments
+            )
         except OSError:
-            self._discard(process.id + offset for offset in process.streams)
+            self._detach_streams(process.id + offset for offset in process.streams)
             self._post(lambda: self._processes.pop(process.id, None))
             for stream in process.streams.values():
                 stream.close()
             raise
 
     def finish(self, process: Process) -> bool:
-        """Kills every process, and ends this one's output. Returns whether no trace is left."""
+        """Kills every process in the sandbox, and ends the output of `process`.
+
+        Returns whether the sandbox is unchanged, and so can be reused.
+        """
         with suppress(SandboxEnded):
             return bool(self.request("finish", self._handlers.clear, EXIT_S, id=process.id))
         return False
 
-    def _prepare(self, process: Process, streams: Iterable[Sequence[Any]]) -> Callable[[], None]:
-        """Makes a process's sockets. Returns what attaches them, on the sandbox's thread."""
+    def _make_streams(self, process: Process, streams: Iterable[_StreamSpec]) -> Callable[[], None]:
+        """Makes a process's sockets. Returns a function that attaches them to the channel."""
         ends = []
         for offset, sends, receives in streams:
             process.streams[offset], ours = socket.socketpair()
@@ -155,9 +191,9 @@ class Sandbox:
     # Files.
 
     def read_file(self, path: str) -> Iterator[bytes]:
-        """Opens a file at once, and returns its bytes. Either may raise `OSError`."""
+        """Opens a file now, and returns an iterator of its bytes. Both may raise `OSError`."""
         transfer = Process(self, new_id())
-        self._begin("open", transfer, [(STDOUT, True, False)], path=path, to_write=False)
+        self._request_with_streams("open", transfer, [_OUTPUT], path=path, to_write=False)
 
         def chunks() -> Iterator[bytes]:
             with transfer.streams[STDOUT] as stream:
@@ -167,9 +203,9 @@ class Sandbox:
         return chunks()
 
     def write_file(self, path: str, chunks: Iterable[bytes], size: int = 0) -> None:
-        """With their total `size`, a file that has no room for the chunks is left as it was."""
+        """Writes a file. If the disk has no room for `size` bytes, the file is left unchanged."""
         transfer = Process(self, new_id())
-        self._begin("open", transfer, [(STDIN, False, True)], path=path, to_write=True, size=size)
+        self._request_with_streams("open", transfer, [_INPUT], path=path, to_write=True, size=size)
         with transfer.streams[STDIN] as stream, suppress(BrokenPipeError, ConnectionResetError):
             for data in chunks:
                 stream.sendall(data)
@@ -188,15 +224,16 @@ class Sandbox:
         try:
             self.request("connect", lambda: self._channel.attach(id, ours), id=id, port=port)
         except OSError:
-            self._discard([id])
+            self._detach_streams([id])
             theirs.close()
             raise
         return theirs
 
     def listen(self, port: int, handler: Callable[[socket.socket], None]) -> int:
-        """Listens on the sandbox's loopback, on any free port if that is 0, and returns the port.
+        """Listens on a port of the sandbox's loopback, and returns the port. 0 picks a free one.
 
-        Each connection is given to `handler` on a thread of its own, and is closed after.
+        Each connection is passed to `handler` on a new thread, and is closed when `handler`
+        returns.
         """
         if port not in self._handlers:
             port = int(self.request("listen", port=port))
@@ -204,7 +241,7 @@ class Sandbox:
         return port
 
     def handle(self, port: int, handler: Callable[[socket.socket], None]) -> None:
-        """As `listen`, for a port that a restored sandbox has open already."""
+        """Like `listen`, for a port on which a restored sandbox is already listening."""
         self._handlers[port] = handler
 
     def stop_listening(self, port: int) -> None:
@@ -215,9 +252,10 @@ class Sandbox:
     # Freezing, and saving memory.
 
     def freeze(self) -> HeldFiles:
-        """Stops every process between two system calls. The paths are the sandbox's.
+        """Stops every process between two system calls, and holds all requests until `thaw`.
 
-        Requests wait until `thaw`. The channel is at rest, so saved memory has no half of a frame.
+        Returns the files that the processes hold open, by their paths in the sandbox. The channel
+        is idle while frozen, so saved memory never contains half of a frame.
         """
         if self._held is None:
             can_pause, self._held = self.backend.can_pause, HeldFiles([], [])
@@ -250,32 +288,28 @@ class Sandbox:
         try:
             return self.backend.pause(self._supervisor)
         except OSError:
-            self.close()  # Nothing else would keep it from writing.
+            self.close()  # A sandbox that cannot be paused must not go on writing.
             return HeldFiles([], [])
 
     def _release(self) -> None:
+        """Ends a freeze of the channel, so that the held requests are sent."""
         if self.is_frozen:
             self._held = None
-            self._post(
-                lambda: self._channel.release({"op": "thaw", "reply": None, "arguments": {}})
-            )
+            self._send_ahead("thaw")
 
-    def _configure(self) -> list[Process]:
+    def _configure(self) -> None:
         limit = self.backend.max_processes()
         self.request("configure", as_root=bool(self.plan.root), max_processes=limit)
-        return []
 
-    def _take_over(self) -> list[Process]:
-        processes = []
+    def _reattach_processes(self) -> None:
         for job in self.request("restored"):
-            processes.append(process := Process(self, job["id"], job["note"], job["pid"]))
-            self.request("reattach", self._prepare(process, job["streams"]), id=process.id)
-        return processes
+            self.restored.append(process := Process(self, job["id"], job["note"], job["pid"]))
+            streams = map(_StreamSpec._make, job["streams"])
+            self.request("reattach", self._make_streams(process, streams), id=process.id)
 
     def close(self) -> None:
         """Kills every process, and waits until they are gone."""
-        # A frozen supervisor is told first, so that it thaws nothing.
-        self._post(lambda: self._channel.release({"op": "exit", "reply": None, "arguments": {}}))
+        self._send_ahead("exit")  # A frozen supervisor must exit without thawing anything.
         self._post(partial(self._kill_in, 0 if self.backend.can_pause else EXIT_S))
         self.ended.result()
 
@@ -289,10 +323,14 @@ class Sandbox:
         /,
         **arguments: Any,
     ) -> Any:
-        """Asks the supervisor. `then` runs on the sandbox's thread, right after that is sent."""
+        """Calls the supervisor's method `do_{op}`, and returns its result or raises its error.
+
+        `then` runs on the sandbox's thread, right after the request is sent. If no reply comes
+        within `timeout`, the sandbox is killed.
+        """
         reply = self._send(op, arguments, then)
         while not futures.wait([reply], timeout).done:
-            if op == "freeze" or not self.is_frozen:
+            if op == "freeze" or not self.is_frozen:  # A frozen supervisor is meant to be silent.
                 self._why_it_ended = "its supervisor did not answer"
                 self._post(partial(self._kill_in, 0))
         return reply.result()
@@ -317,20 +355,26 @@ class Sandbox:
             self._fail_replies()
         return reply
 
-    def _discard(self, streams: Iterable[int]) -> None:
+    def _send_ahead(self, op: str) -> None:
+        """Sends a request before those that a freeze has held back, and expects no reply."""
+        self._post(lambda: self._channel.release({"op": op, "reply": None, "arguments": {}}))
+
+    def _detach_streams(self, streams: Iterable[int]) -> None:
         for id in streams:
             self._post(partial(lambda id: self._channel.detach(id), id))
 
     def _post(self, work: Callable[[], object]) -> bool:
+        """Queues work for the sandbox's thread. Returns False if that thread has ended."""
         with self._lock:
             if self._is_open:
-                self._posted.append(work)  # type: ignore[arg-type]
+                self._posted.append(work)
                 self._waker.send(b"!")
             return self._is_open
 
     # The sandbox's thread.
 
-    def _live(self) -> None:
+    def _thread_main(self) -> None:
+        """Runs the sandbox until it ends, and then wakes everything that waits for it."""
         try:
             with ExitStack() as cleanup:
                 launch = cleanup.enter_context(self.backend.launch())
@@ -367,12 +411,13 @@ class Sandbox:
             self._end(process)
 
     def _end(self, process: subprocess.Popen[bytes]) -> None:
+        """Kills the supervisor if it is still there, and keeps its stderr as the reason."""
         if process.poll() is None:
             self.backend.kill(process)
             process.wait()
         assert process.stderr
         os.set_blocking(process.stderr.fileno(), False)
-        self._why_it_ended = self._why_it_ended or last_words(process.stderr.read() or b"")
+        self._why_it_ended = self._why_it_ended or error_tail(process.stderr.read() or b"")
         for id in [*self._channel.streams]:
             self._channel.detach(id)
 
@@ -390,7 +435,7 @@ class Sandbox:
             return
         if (left := self.backend.memory_left(self._supervisor)) < 0:
             self.ran_out_of_memory = True
-            # Its last output may still come, but its scratch directories must go too.
+            # Let the last output arrive, then end the sandbox to free its scratch directories.
             self._send("kill_all", {})
             self._kill_in(0.25)
         else:
@@ -414,7 +459,7 @@ class Sandbox:
         theirs, ours = socket.socketpair()
         self._channel.attach(id, ours)
         if handler and len(self._channel.streams) <= MAX_STREAMS:
-            threading.Thread(target=_handle, args=(handler, theirs), daemon=True).start()
+            threading.Thread(target=_handle_connection, args=(handler, theirs), daemon=True).start()
         else:
             theirs.close()
 
@@ -434,7 +479,7 @@ def _spawn(launch: Launch) -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         bufsize=0,
-        start_new_session=True,  # Ctrl-C is for the worker, which decides what becomes of this.
+        start_new_session=True,  # Ctrl-C must reach only the worker, which then drains.
     )
     for pipe in filter(None, (process.stdin, process.stdout)):
         with suppress(OSError, AttributeError):  # A larger pipe is only faster.
@@ -442,6 +487,6 @@ def _spawn(launch: Launch) -> subprocess.Popen[bytes]:
     return process
 
 
-def _handle(handler: Callable[[socket.socket], None], connection: socket.socket) -> None:
+def _handle_connection(handler: Callable[[socket.socket], None], connection: socket.socket) -> None:
     with connection, suppress(OSError):
         handler(connection)

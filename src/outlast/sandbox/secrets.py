@@ -9,19 +9,20 @@ from outlast.sandbox.arguments import MAX_ARGUMENT, encoded
 from outlast.state.errors import UsageError
 
 MASK = b"**********"
-"""As pydantic shows a secret."""
+"""The same text that pydantic shows for a secret."""
 
 Environment = Mapping[str, str | SecretStr]
 
 
 class Secrets:
-    """All that an execution has been given. Each is masked in the output of every later command."""
+    """Every secret that an execution has seen. Each is masked in all later output."""
 
     def __init__(self) -> None:
         self.values: tuple[bytes, ...] = ()
         """Longest first, since one may begin with another."""
 
     def note(self, env: Environment) -> None:
+        """Remembers the `SecretStr` values of an environment."""
         for value in env.values():
             if isinstance(value, SecretStr):
                 # A token that was read from a file often ends in a newline, which is not printed.
@@ -70,7 +71,7 @@ class Masker:
 
 
 def _start_of_partial(text: bytes, secret: bytes) -> int:
-    """Where the longest end of `text` starts that more data could make into the secret."""
+    """Where the longest suffix of `text` that is an incomplete `secret` starts, or its length."""
     at = max(0, len(text) - len(secret) + 1)
     while (at := text.find(secret[:1], at)) >= 0:
         if secret.startswith(text[at:]):

@@ -1,8 +1,11 @@
-"""Carries messages and any number of byte streams over one pair of pipes. Both ends use this.
+"""Carries messages and any number of byte streams over one pair of pipes.
 
-A frame is a kind, a stream's ID, a length and that many bytes. Each end attaches a file to a
-stream, and what it reads there is written to the other end's file. A sender needs credit from the
-receiver, so a slow stream holds up no other, and no buffer grows without bound.
+The worker and the supervisor each have a `Channel`. A frame is a kind, a stream's ID, a length and
+that many bytes. Each end attaches a file to a stream, and what one end reads from its file is
+written to the other end's file.
+
+An end may send only as many bytes as the receiver has given it credit for. So a slow stream holds
+up no other, and no buffer grows without bound.
 """
 
 import errno
@@ -18,9 +21,10 @@ from typing import Any
 
 HEADER = struct.Struct("!BQI")
 MESSAGE, DATA, CREDIT, END, STOP = range(5)
-"""END: the sender has no more data. STOP: the sender can take no more."""
+"""The kinds of frame. END says that no more data will come, and STOP that no more is wanted."""
 
 CHUNK, WINDOW, MAX_FRAME = 256 << 10, 1 << 20, 16 << 20
+"""In bytes: the most to read at once, the most credit that a stream has, and the largest frame."""
 
 Message = dict[str, Any]
 File = FileIO | socket.socket
@@ -31,7 +35,7 @@ class ChannelClosed(Exception):
 
 
 def new_id() -> int:
-    """An ID for a stream, which the next three numbers may share.
+    """Returns an ID for a stream. The next three numbers are free for the same job's streams.
 
     IDs are random because a restored sandbox has streams that another worker numbered.
     """
@@ -39,20 +43,23 @@ def new_id() -> int:
 
 
 class Stream:
+    """One end of a stream. `reads` and `writes` say whether its file is still read and written."""
+
     def __init__(self, id: int, file: File, reads: bool, writes: bool) -> None:
         self.id, self.file, self.reads, self.writes = id, file, reads, writes
         self.credit = 0
+        """How many more bytes this end may send."""
         self.unwritten = bytearray()
         self.has_ended = False
         """The other end has sent all of its data."""
         self.draining = False
-        """The file counts as ended once it has nothing to read."""
+        """If set, the stream ends as soon as its file has nothing to read."""
         self.errno = 0
         self.on_close: Callable[[], None] | None = None
 
 
 class Channel:
-    """One end of a channel. It is for one thread, which calls `step` in a loop."""
+    """One end of a channel. Only one thread may use it, and that thread calls `step` in a loop."""
 
     def __init__(self, incoming: int, outgoing: int, on_message: Callable[[Message], None]) -> None:
         self._incoming, self._outgoing, self._on_message = incoming, outgoing, on_message
@@ -65,14 +72,14 @@ class Channel:
         """Other descriptors for `step` to wait on, each with what to call when it is readable."""
 
     def send(self, message: Message) -> None:
-        """Raises `OSError` for one so large that the other end would close the channel."""
+        """Queues a message. Raises `OSError` if the message is larger than the other end takes."""
         if len(data := json.dumps(message).encode()) > MAX_FRAME:
             limit = f"A sandbox's request or answer is limited to {MAX_FRAME >> 20} MiB"
             raise OSError(errno.E2BIG, f"{limit}. Ask for less at a time")
         self._send_frame(MESSAGE, 0, data)
 
     def attach(self, id: int, file: File, *, reads: bool = True, writes: bool = True) -> None:
-        """Joins a file to a stream. The message that makes the other end attach must go first."""
+        """Joins a file to a stream. First send the message that makes the other end attach."""
         os.set_blocking(file.fileno(), False)
         self.streams[id] = Stream(id, file, reads, writes)
         self.give_credit(id)
@@ -82,7 +89,7 @@ class Channel:
             self._send_frame(CREDIT, id, WINDOW.to_bytes(4))
 
     def detach(self, id: int) -> None:
-        """Closes a stream's file, without a word to the other end."""
+        """Closes a stream's file, without telling the other end."""
         if stream := self.streams.pop(id, None):
             _shut_down(stream.file, socket.SHUT_RDWR)
             stream.file.close()
@@ -90,10 +97,11 @@ class Channel:
                 stream.on_close()
 
     def hold(self) -> None:
-        """Keeps back all that is sent from now on, so that the pipe ends with a whole frame."""
+        """Holds back everything sent from now on, so that the pipe ends with a whole frame."""
         self._held = bytearray()
 
     def release(self, first: Message) -> None:
+        """Ends any `hold`: sends `first`, and then what was held back."""
         held, self._held = self._held, None
         self.send(first)
         self._unsent += held or b""

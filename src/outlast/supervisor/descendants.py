@@ -1,4 +1,4 @@
-"""Freezes, thaws and kills all the processes below one."""
+"""Freezes, thaws and kills all the descendants of a process."""
 
 import errno
 import os
@@ -9,27 +9,27 @@ from contextlib import suppress
 
 from outlast._processes import process_tree, read
 
-DEAD, STILL = b"ZX", b"TtZX"
-"""The states of a thread that has ended, and of one that has ended or is stopped."""
+DEAD, STOPPED = b"ZX", b"TtZX"
+"""The letters in /proc for a thread that has ended, and for one that has ended or is stopped."""
 FREEZE_S = 60.0
 POLL_S = 0.0001
 
 
 def freeze(stopped: list[int]) -> None:
-    """Stops every descendant between two of its system calls. Adds them to `stopped`.
+    """Stops every descendant between two of its system calls, and adds each to `stopped`.
 
-    Parents stop first and go on last, so that no shell sees its job stop. A process that was
-    stopped already is left out, and so stays that way.
+    Parents are stopped first and continued last, so that no shell sees its job stop. A process that
+    was already stopped is not added, and so stays stopped after `thaw`.
     """
     deadline = time.monotonic() + FREEZE_S
     # A process that was still running may have forked, or have sent SIGCONT to another.
-    while running := _find_unless(_is_still, os.getpid()):
+    while running := _find_unsettled(_is_stopped, os.getpid()):
         for pid in running:
-            if not send(pid, signal.SIGSTOP) and not _is_still(pid):
+            if not send(pid, signal.SIGSTOP) and not _is_stopped(pid):
                 raise OSError(errno.EPERM, f"Process {pid} belongs to another user")
             stopped.append(pid)
             pause = POLL_S
-            while not _is_still(pid):
+            while not _is_stopped(pid):
                 if time.monotonic() > deadline:
                     raise OSError(errno.EBUSY, f"Process {pid} did not stop in {FREEZE_S:g} s")
                 time.sleep(pause)
@@ -42,23 +42,24 @@ def thaw(stopped: list[int]) -> None:
 
 
 def signal_all(root: int, number: int) -> None:
-    for pid in _below(root):
+    for pid in below(root):
         send(pid, number)
 
 
 def kill_all(root: int) -> None:
-    """Returns when no descendant of `root` is alive, but for those that it may not signal."""
+    """Kills every descendant of `root` that this process may signal, and waits until they die."""
 
-    def is_beyond_killing(pid: int) -> bool:
+    def is_dead_or_protected(pid: int) -> bool:
         return not _states(pid).strip(DEAD) or not send(pid, 0)
 
-    while living := _find_unless(is_beyond_killing, root):
+    while living := _find_unsettled(is_dead_or_protected, root):
         for pid in living:
             send(pid, signal.SIGKILL)
         time.sleep(POLL_S)
 
 
 def send(pid: int, number: int) -> bool:
+    """Sends a signal. Returns False if the process is gone, or belongs to another user."""
     try:
         os.kill(pid, number)
     except (ProcessLookupError, PermissionError):
@@ -66,26 +67,27 @@ def send(pid: int, number: int) -> bool:
     return True
 
 
-def _find_unless(is_settled: Callable[[int], bool], root: int) -> list[int]:
-    """Some descendants that are not settled. The list is empty only if there are none.
+def _find_unsettled(is_settled: Callable[[int], bool], root: int) -> list[int]:
+    """Returns some descendants for which `is_settled` is false, or [] only if there are none.
 
-    A process that ends during a walk hands its children to an ancestor that the walk has passed.
-    So only a further walk that finds nobody new shows that none was missed.
+    A process that ends during a walk hands its children to an ancestor that the walk has already
+    passed. So the tree is walked until a walk finds no new process.
     """
     settled: set[int] = set()
-    while new := [pid for pid in _below(root) if pid not in settled]:
+    while new := [pid for pid in below(root) if pid not in settled]:
         if unsettled := [pid for pid in new if not is_settled(pid)]:
             return unsettled
         settled.update(new)
     return []
 
 
-def _below(root: int) -> list[int]:
+def below(root: int) -> list[int]:
+    """The descendants of `root`, with each parent before its children."""
     return [*process_tree(root)][1:]
 
 
-def _is_still(pid: int) -> bool:
-    states = _states(pid).strip(STILL)
+def _is_stopped(pid: int) -> bool:
+    states = _states(pid).strip(STOPPED)
     # The parent of a `vfork` waits in the kernel until its child has gone on.
     return not states or (states == b"D" and b"clone" in read(pid, "wchan"))
 

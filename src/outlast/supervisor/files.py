@@ -1,4 +1,7 @@
-"""Reads and changes files for the worker. From here, no path or link leads out of the sandbox."""
+"""Reads and changes files for the worker, which names these functions in `file` requests.
+
+Paths are resolved inside the sandbox, so no path or symlink can lead out of it.
+"""
 
 import errno
 import os
@@ -13,7 +16,7 @@ MAX_ENTRIES = 50_000
 
 
 def describe(path: str) -> dict[str, Any]:
-    """`mode` is that of a symlink's target, if it has one."""
+    """Returns a file's status. For a symlink, `mode` is the target's, if the target exists."""
     status, target = os.lstat(path), None
     mode = status.st_mode
     if stat.S_ISLNK(mode):
@@ -71,9 +74,9 @@ def make_executable(path: str) -> None:
 
 
 def open_regular(path: str, to_write: bool, size: int = 0) -> FileIO:
-    """Any other kind of file might never end, or be one of the supervisor's own.
+    """Opens a regular file. Any other kind might never end, or be the supervisor's own pipe.
 
-    `size` is how much will be written. A file with no room for that is left as it was.
+    `size` is how much will be written. If the disk has no room for that, the file is unchanged.
     """
     is_new = to_write and not os.path.exists(path)
     if is_new:
@@ -90,6 +93,7 @@ def open_regular(path: str, to_write: bool, size: int = 0) -> FileIO:
 
 
 def _make_room(file: FileIO, size: int) -> None:
+    """Reserves `size` bytes and cuts the file to that size. On failure, closes it unchanged."""
     before = os.fstat(file.fileno()).st_size
     try:
         if size:

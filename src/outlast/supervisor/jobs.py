@@ -1,4 +1,4 @@
-"""Starts a job: a command, with the processes that it starts in turn."""
+"""Starts a job, in a shell's sense of the word: a command, with the processes that it starts."""
 
 import fcntl
 import os
@@ -12,17 +12,17 @@ from typing import Any, NamedTuple, NoReturn
 from outlast.supervisor import linux
 
 STDOUT, STDERR, STDIN = range(3)
-"""What to add to a job's ID for that stream's. A terminal has the first alone, both ways."""
+"""Add one of these to a job's ID to get a stream's ID. A terminal has only `STDOUT`, both ways."""
 
 
 class Job(NamedTuple):
     id: int
     pid: int
     files: dict[int, FileIO]
-    """The supervisor's ends of its streams."""
+    """The supervisor's ends of the job's streams."""
     is_lasting: bool
     note: Any
-    """What the worker wants to be told of the job after a restore."""
+    """Data of the worker's, which the supervisor gives back after a restore."""
 
 
 def start(
@@ -39,9 +39,10 @@ def start(
 ) -> Job:
     """Forks a job. `argv[0]` lists the paths to try, with colons between them.
 
-    A `lasting` job ends with the last of its processes, and not with the first. Its errors go to
-    its stdout, so that all keeps its order. The job seems to be the user `uid`'s, and has none of
-    `taken_pids`.
+    A `lasting` job ends when its last process ends, and any other job when its first process does.
+    A lasting job's stderr is merged into its stdout, so that the two stay in order.
+
+    The job appears to run as the user `uid`, and its process ID is not one of `taken_pids`.
     """
     paths = argv[0].split(":")
     argv = [next(filter(os.path.exists, paths), paths[-1]), *argv[1:]]
@@ -52,7 +53,7 @@ def start(
         for descriptor in set(descriptors):
             theirs.callback(os.close, descriptor)
         if (pid := _fork_avoiding(taken_pids)) == 0:
-            _become(argv, env, descriptors, bool(terminal), lasting, uid)
+            _exec_in_child(argv, env, descriptors, bool(terminal), lasting, uid)
     return Job(id, pid, files, lasting, note)
 
 
@@ -67,6 +68,7 @@ def exit_code(status: int) -> int:
 
 
 def _fork_avoiding(taken: list[int]) -> int:
+    """Forks until the child's ID is not in `taken`. The unwanted children exit at once."""
     while (pid := os.fork()) in taken:
         pass
     if pid == 0 and os.getpid() in taken:
@@ -89,7 +91,7 @@ def _open_pipes(stdin: bool) -> tuple[dict[int, FileIO], list[int]]:
     return files | {STDIN: FileIO(ours, "w")}, [theirs, out[1], err[1]]
 
 
-def _become(
+def _exec_in_child(
     argv: list[str],
     env: dict[str, str],
     descriptors: list[int],
@@ -110,7 +112,7 @@ def _become(
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         if lasting:
             os.dup2(1, 2)
-            _fork_below_a_keeper()
+            _fork_under_a_reaper()
         if uid:
             linux.appear_as(uid)
         os.execvpe(argv[0], argv, env)
@@ -120,8 +122,12 @@ def _become(
         os._exit(127)
 
 
-def _fork_below_a_keeper() -> None:
-    """Returns in a child. The parent stays above all that the child starts, even its daemons."""
+def _fork_under_a_reaper() -> None:
+    """Forks, and returns only in the child.
+
+    The parent adopts the child's orphans, including daemons. It exits with the child's exit code
+    once all of them have ended.
+    """
     linux.adopt_orphans()
     if (first := os.fork()) == 0:
         os.setpgid(0, 0)

@@ -25,16 +25,17 @@ def adopt_orphans() -> None:
 
 
 def hide_from_commands() -> None:
-    """Keeps commands from tracing this process, from opening its files, and from `pkill python`."""
+    """Stops commands from tracing this process, opening its files, or matching it as `python`."""
     _prctl(PR_SET_DUMPABLE, 0)
     _prctl(PR_SET_NAME, b"outlast")
 
 
 def appear_as(uid: int) -> None:
-    """Has this process, and all that it owns, seem to be another user's. Where the system refuses
-    a nested user namespace, it stays root.
+    """Makes this process and its files appear to belong to `uid`, in a nested user namespace.
+
+    If the system refuses that namespace, the process stays root.
     """
-    _prctl(PR_SET_DUMPABLE, 1)  # Or it could not write its own maps.
+    _prctl(PR_SET_DUMPABLE, 1)  # Needed to write /proc/self/uid_map.
     if ctypes.CDLL(None).unshare(CLONE_NEWUSER) == 0:
         for name, text in (
             ("setgroups", "deny"),
@@ -46,13 +47,14 @@ def appear_as(uid: int) -> None:
 
 
 def ignore_changes_of_owner() -> None:
-    """Has the calls that change a file's or a process's owner succeed, and do nothing.
+    """Installs a seccomp filter under which `chown`, `setuid` and the like succeed and do nothing.
 
-    A sandbox has one user, so they would fail, and package managers would give up.
+    A sandbox has one user, so those calls would otherwise fail, and stop package managers.
     """
     if (known := _OWNER_CALLS.get(os.uname().machine)) is None:
         return
     architecture, calls = known
+    # BPF, over `struct seccomp_data`: the architecture is at offset 4, and the call at offset 0.
     program = [
         (_LOAD, 0, 0, 4),
         (_JUMP_IF_EQUAL, 0, len(calls) + 1, architecture),

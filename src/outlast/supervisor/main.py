@@ -1,7 +1,8 @@
 """Answers the worker's requests, and ends the sandbox when the worker has gone.
 
 A request is `{"op": NAME, "reply": N, "arguments": {…}}`, and calls the method `do_NAME`. Its reply
-has the same `reply`, and a `value` or an `error`. The events are `exited` and `accepted`.
+has the same `reply`, and a `value` or an `error`. The supervisor also sends two events without
+being asked: `exited` for a job, and `accepted` for a connection.
 """
 
 import errno
@@ -28,6 +29,8 @@ PARENT_POLL_S = 0.1
 
 
 class Supervisor:
+    """The state of one sandbox. It has one thread, and answers requests in order."""
+
     def __init__(self) -> None:
         self._channel = Channel(0, 1, self._answer)
         self._jobs: dict[int, Job] = {}
@@ -38,7 +41,11 @@ class Supervisor:
         self._traces_at_start: list[Any] = []
 
     def run(self, worker: int) -> None:
-        """`worker` is this process's parent if the kernel will not end both together, or else 0."""
+        """Serves the channel until the worker has gone.
+
+        `worker` is the parent's process ID, which is polled. It is 0 in an isolated sandbox, which
+        the kernel kills when the worker dies.
+        """
         self._reap_on_signal()
         # A fork of the worker can keep the channel open after the worker has died.
         while not worker or os.getppid() == worker:
@@ -58,6 +65,7 @@ class Supervisor:
             self._channel.receive()
 
     def do_configure(self, as_root: bool, max_processes: int) -> None:
+        """The first request to a new sandbox. `as_root` is true if the sandbox has an image."""
         if as_root:
             linux.ignore_changes_of_owner()
         if max_processes:
@@ -82,8 +90,8 @@ class Supervisor:
         if (job := self._jobs.get(id)) is None:
             return
         if not job.is_lasting:
-            # It has no group of its own until it has run for a moment.
-            _ = descendants.send(-job.pid, number) or descendants.send(job.pid, number)
+            if not descendants.send(-job.pid, number):
+                descendants.send(job.pid, number)  # It has just forked, and has no group yet.
         elif number == signal.SIGKILL:
             descendants.kill_all(job.pid)
             descendants.send(job.pid, number)
@@ -95,13 +103,15 @@ class Supervisor:
             jobs.resize(job.files[STDOUT], rows, columns)
 
     def do_drain(self, id: int) -> None:
-        """Ends a job's output once it is read. What its children write later goes nowhere."""
+        """Ends a job's output after what is already there. Its children's later output is lost."""
         for offset in STDOUT, STDERR:
             if (stream := self._channel.streams.get(id + offset)) and stream.reads:
                 stream.draining, stream.writes = True, False
                 stream.on_close = partial(self._discard_output, os.dup(stream.file.fileno()))
 
     def _discard_output(self, descriptor: int) -> None:
+        """Keeps reading a drained stream, so that its writers neither block nor get SIGPIPE."""
+
         def read() -> None:
             with suppress(OSError):  # A terminal ends with an error.
                 if os.read(descriptor, CHUNK):
@@ -118,7 +128,7 @@ class Supervisor:
         descendants.kill_all(os.getpid())
 
     def do_finish(self, id: int) -> bool:
-        """Ends all that a job has left. Returns whether the sandbox is still as good as new."""
+        """Kills every process, and closes every port. Returns whether the sandbox is unchanged."""
         self.do_kill_all()
         for offset in STDOUT, STDERR:  # A process that escaped could hold these open for ever.
             if stream := self._channel.streams.get(id + offset):
@@ -182,14 +192,13 @@ class Supervisor:
     # Files.
 
     def do_file(self, action: str, **arguments: Any) -> Any:
+        """Calls the function of `files.py` that `action` names."""
         return getattr(files, action)(**arguments)
 
     def do_open(self, id: int, path: str, to_write: bool, size: int = 0) -> None:
         """Streams a file as if it were a job, whose exit code is the `errno` of any failure."""
-        number, file = (
-            id + (STDIN if to_write else STDOUT),
-            files.open_regular(path, to_write, size),
-        )
+        number = id + (STDIN if to_write else STDOUT)
+        file = files.open_regular(path, to_write, size)
         self._channel.attach(number, file, reads=not to_write, writes=to_write)
         stream = self._channel.streams[number]
         stream.on_close = lambda: self._channel.send(
@@ -213,11 +222,13 @@ class Supervisor:
     # Freezing, and saving memory.
 
     def do_activity(self) -> str:
-        """Whether there are `none`, `processes`, or some with `maps` that may write to a file.
+        """Says whether anything could be writing to files.
 
-        A file that is open to read and write counts too, since a map of it may come and go unseen.
+        The answer is "none" if no process runs, "maps" if a process could write to a file through a
+        memory map, and otherwise "processes". A file that is open to read and write counts as
+        mapped, since a process can map and unmap it unseen.
         """
-        pids = [*processes.process_tree(os.getpid())][1:]
+        pids = descendants.below(os.getpid())
         paths = (
             os.fsdecode(file.path)
             for pid in pids
@@ -228,15 +239,16 @@ class Supervisor:
         return "maps" if has_maps else "processes" if pids else "none"
 
     def do_freeze(self, stop_processes: bool) -> list[list[tuple[str, int]]]:
-        """Does nothing more until `thaw` or `restored`, so that no frame is half sent either.
+        """Makes the supervisor idle until `thaw` or `restored`, with no frame half sent.
 
-        If it stops the other processes, it returns the files that they have mapped, and could map.
+        With `stop_processes`, also stops every other process. It then returns two lists of files:
+        those that the processes have mapped, and those that they could map.
         """
         self._is_frozen = True
         if not stop_processes:
             return [[], []]
         descendants.freeze(self._stopped)
-        pids = [*processes.process_tree(os.getpid())][1:]
+        pids = descendants.below(os.getpid())
         mapped = {file for pid in pids for file in processes.shared_maps(pid)}
         mappable = {file for pid in pids for file in processes.mappable_files(pid, b"/")}
         return [[(os.fsdecode(path), inode) for path, inode in kind] for kind in (mapped, mappable)]
@@ -246,7 +258,7 @@ class Supervisor:
         descendants.thaw(self._stopped)
 
     def do_restored(self) -> list[Message]:
-        """Drops the connections that led to the last worker, and describes the jobs."""
+        """The first request after a restore. Closes the old connections, and describes the jobs."""
         self._is_frozen = False
         kept = {job.id + offset for job in self._jobs.values() for offset in job.files}
         for stream in [*self._channel.streams.values()]:
@@ -259,19 +271,21 @@ class Supervisor:
         ]
 
     def do_reattach(self, id: int) -> None:
+        """Lets the new worker write to a restored job. Unwritten input from before is dropped."""
         for offset in STDOUT, STDIN:
             if stream := self._channel.streams.get(id + offset):
                 stream.unwritten.clear()
                 self._channel.give_credit(stream.id)
 
     def _open_streams(self, job: Job) -> list[tuple[int, bool, bool]]:
+        """Each open stream's offset, whether the job sends on it, and whether it receives."""
         found = filter(None, (self._channel.streams.get(job.id + offset) for offset in job.files))
         return [(stream.id - job.id, stream.reads, stream.writes) for stream in found]
 
 
 def _traces() -> list[Any]:
-    """What shows that a job has used the scratch directories, the loopback or System V IPC."""
-    if os.getpid() != 1:  # Without isolation these are the host's, which no sandbox renews.
+    """Reads the state that a job could leave behind: scratch files, traffic and System V IPC."""
+    if os.getpid() != 1:  # Without isolation, a new sandbox would be no cleaner.
         return []
     traces: list[Any] = [processes.read("net", "dev")]
     traces += [processes.read("sysvipc", kind) for kind in ("shm", "sem", "msg")]
@@ -282,7 +296,7 @@ def _traces() -> list[Any]:
 
 
 def main() -> NoReturn:
-    """The argument is for `Supervisor.run`."""
+    """The supervisor's entry point. Its first argument is `worker`, for `Supervisor.run`."""
     linux.adopt_orphans()
     linux.hide_from_commands()
     supervisor = Supervisor()

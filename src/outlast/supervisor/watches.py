@@ -1,4 +1,4 @@
-"""Collects the changes in a directory, with inotify."""
+"""Collects the changes in a directory, for a client that watches it through the sandbox service."""
 
 import ctypes
 import errno
@@ -7,9 +7,20 @@ import struct
 from contextlib import suppress
 
 EVENT = struct.Struct("iIII")
-KINDS = {0x180: "create", 0x2: "write", 0x600: "remove", 0x840: "rename", 0x4: "chmod"}
-"""By the bits of inotify's that stand for each."""
-CREATED, IS_DIRECTORY, ONLY_DIRECTORY, OVERFLOW = 0x180, 0x4000_0000, 0x100_0000, 0x4000
+
+# From <sys/inotify.h>. The supervisor cannot import a package that has them.
+MODIFY, ATTRIB, MOVED_FROM, MOVED_TO, CREATE = 0x2, 0x4, 0x40, 0x80, 0x100
+DELETE, DELETE_SELF, MOVE_SELF = 0x200, 0x400, 0x800
+OVERFLOW, ONLY_DIRECTORY, IS_DIRECTORY = 0x4000, 0x100_0000, 0x4000_0000
+
+CREATED = CREATE | MOVED_TO
+KINDS = {
+    CREATED: "create",
+    MODIFY: "write",
+    DELETE | DELETE_SELF: "remove",
+    MOVED_FROM | MOVE_SELF: "rename",
+    ATTRIB: "chmod",
+}
 MAX_EVENTS = 50_000
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -29,7 +40,7 @@ class Watch:
             raise
 
     def take_events(self) -> list[tuple[str, str]]:
-        """Each is a path from the top, and a kind."""
+        """Returns the events since the last call, each as a relative path and a kind."""
         self.read()
         events, self._events = self._events, []
         if self._has_overflowed:

@@ -136,8 +136,8 @@ async def _output(name: str) -> str:
             return f"[{_not_running(name)}]\n"
         if running.is_alive:
             return running.output()
-        running.settle()
-        return f"{running.output()}\n[{running.ending()}]\n"
+        running.wait_for_output()
+        return f"{running.output()}\n[{running.describe_exit()}]\n"
 
     return await in_sandbox(read)
 
