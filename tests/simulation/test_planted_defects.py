@@ -114,7 +114,7 @@ DEFECTS = {
     ),
     "an effect is sent without asking its limit": (
         model.LIMITS,
-        Scheduler._send,
+        Scheduler._send_effect,
         ("not call.definition.limits or", "True or"),
     ),
     "a retry counts as the start that its first attempt was given": (
@@ -134,7 +134,7 @@ DEFECTS = {
     ),
     "replay does not wait for a record that is yet to be asked for": (
         model.SAME_PATH,
-        Scheduler._expect,
+        Scheduler._reserve_turn,
         ("frame.add_turn(record.checkpoint or 0, call)", "pass"),
     ),
 }

@@ -35,18 +35,19 @@ class Journal:
         self.wants_limits: Callable[[], bool] = lambda: False
         self.on_error: Callable[[BaseException], None] = lambda _: None
         self.answered: set[int] = set()
-        """The keys of the requests that it has answered. They may arrive out of order."""
+        """The keys of the requests that have been answered. They may arrive out of order."""
         self.unsaved: list[Commit] = []
         """After a refusal, the parts of what was still to commit, in order."""
         self._seq = self.history.latest.seq
-        self._stated = self.history.status_entry, self.history.crashes, bool(lease.run.needs_person)
+        self._in_row = self.history.status_entry, self.history.crashes, bool(lease.run.needs_person)
+        """The status, crashes and need of a person that the run's row shows."""
         self._events = EventFinder(lease.run.id, self.history, bool(lease.run.needs_person))
         self._gathering = False
         self.next_commit: Commit | None = None
         self._sending: Commit | None = None
         self._receipts: list[tuple[Commit, Receipt[None]]] = []
         self._closed: BaseException | None = None
-        if isinstance(began := self.history.status_entry, Began):
+        if isinstance(began := self.history.status_entry, Began):  # Its worker has gone.
             self.append(_how_it_stopped(lease, began))
 
     def append(
@@ -105,7 +106,7 @@ class Journal:
             commit.mark_cut()
             return
         history, self._sending, self.next_commit = self.history, commit, None
-        status, crashes, needs_person = self._stated
+        status, crashes, needs_person = self._in_row
         moved = history.status_entry is not status or history.crashes != crashes
         if moved or history.asking or needs_person:
             row = RunStatusRow.of(history)
@@ -113,7 +114,7 @@ class Journal:
                 commit.attached = [*commit.attached, *map(RaisedEvent, events)]
             if moved or row.needs_person != needs_person:
                 commit.status = row
-                self._stated = history.status_entry, history.crashes, row.needs_person
+                self._in_row = history.status_entry, history.crashes, row.needs_person
         commit.wants_limits = self.wants_limits()
         if self.dry:
             self._sent(None, None)
@@ -132,7 +133,7 @@ class Journal:
                 self.flush()
 
     def note_limited(self) -> Lease:
-        """Has every later commit give up the places that it ends. Call it before asking for one."""
+        """Call this before asking for a place, so that later commits give up those that end."""
         with self.lock:
             if not self.lease.run.limited:
                 self.lease = self.lease._replace(run=self.lease.run._replace(limited=True))
@@ -150,6 +151,7 @@ class Journal:
         return self.next_commit
 
     def _sent(self, limits: Limits | None, error: BaseException | None) -> None:
+        """The store has made the commit that was on its way durable, or has refused it."""
         commit = self._sending
         assert commit
         if isinstance(error, BlobsDropped) and all(staged.again for staged in commit.staged):
@@ -183,7 +185,11 @@ class Journal:
 
 
 def _how_it_stopped(lease: Lease, began: Began) -> Queued:
-    """The run's last worker may still act, unless that very worker is known to be dead."""
+    """The entry that ends an execution which its worker never ended.
+
+    It puts the effects that were in flight in doubt. That worker may still act, unless it is known
+    to be dead.
+    """
     cause, seen_at = lease.interruption or ("crash", lease.run.updated_at)
     is_dead = cause == "crash" and lease.run.worker == began.worker
     return Queued(cause=cause, seen_at=seen_at, may_act=not is_dead)

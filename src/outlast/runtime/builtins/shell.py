@@ -1,4 +1,9 @@
-"""Commands in the sandbox, as workspace calls."""
+"""Commands in the sandbox, as workspace calls.
+
+`shell` picks one of three workspace steps, which differ in what happens after a crash. Their body
+is `_run_in_sandbox`, which goes on in `outlast/sandbox/commands.py`. The scheduler has the files
+opened before it and captured after it: see `execution/files.py`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -48,12 +53,12 @@ async def in_sandbox(work: Callable[[Sandboxes, Stop], T]) -> T:
     frame, stop = required_frame("The sandbox"), Stop()
     execution = frame.execution
 
-    def tracked() -> T:
+    def run_as_command() -> T:
         with execution.files.command(stop):
             return work(execution.files.sandboxes, stop)
 
     try:
-        result = await off_loop(tracked, hurry=stop.set)
+        result = await off_loop(run_as_command, hurry=stop.set)
     except SandboxError as error:
         # A fault of this machine, which no `except` in the task should make a recorded fact.
         execution.abort(error)
@@ -78,7 +83,8 @@ def _log_output(stream: str, text: str) -> None:
     emit(OUTPUT, {"stream": stream, "text": text})
 
 
-def _shell(**options: Any) -> Callable[..., Awaitable[ShellResult]]:
+def _shell_step(**options: Any) -> Callable[..., Awaitable[ShellResult]]:
+    """Declares a step named `shell`. The variants share that name, and so their records."""
     function = Function(_run_in_sandbox, "shell")
     # The environment is left out of a call's identity, and so out of the store: it holds secrets.
     definition = Definition(function, match=("command", "network"), workspace=True, **options)
@@ -86,10 +92,11 @@ def _shell(**options: Any) -> Callable[..., Awaitable[ShellResult]]:
 
 
 def _interrupted() -> ShellResult:
+    """The result of a network command that was cut short, and must not run again."""
     stderr = "outlast: this command was cut short. It may or may not have reached the network.\n"
     return ShellResult(exit_code=-1, stdout="", stderr=stderr, interrupted=True)
 
 
-_OFFLINE = _shell()
-_ONLINE = _shell(network=True)
-_ONLINE_ONCE = _shell(network=True, cut_short=_interrupted)
+_OFFLINE = _shell_step()
+_ONLINE = _shell_step(network=True)
+_ONLINE_ONCE = _shell_step(network=True, cut_short=_interrupted)

@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar, Unpack
 
 from outlast.runtime.client.handle import AT_REST, Handle
 from outlast.runtime.client.view import RunView
-from outlast.runtime.concurrency.outages import once_back
+from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.declared import declared_set
@@ -271,7 +271,7 @@ class Client:
             patience = Patience()
             while True:
                 store.background.raise_if_any_died()
-                busy, run, due = await once_back(look)
+                busy, run, due = await read_once_store_is_up(look)
                 if due and not self._worker.draining:
                     await self._advance(run, registry, patience)
                 elif run.status in AT_REST and (run.status == "failed" or not busy):

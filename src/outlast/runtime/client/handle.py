@@ -9,7 +9,7 @@ from typing import Any, Generic, Self, TypeVar, cast
 
 from outlast.runtime.client.steering import Steering
 from outlast.runtime.client.view import RunView
-from outlast.runtime.concurrency.outages import once_back
+from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Task, defined_tasks
@@ -63,7 +63,7 @@ class Handle(Generic[R]):
     async def result(self) -> R:
         """Waits for the run to end. Raises its failure, or `RunParked` if it needs a person."""
         while True:
-            run = await once_back(self._view.row_now)
+            run = await read_once_store_is_up(self._view.row_now)
             if run.status in AT_REST:
                 return await self._outcome(run)
             await self._view.wait_for_status(run)
@@ -87,7 +87,7 @@ class Handle(Generic[R]):
             return run, self._store.entries(run, after, LOG_PAGE)
 
         while True:
-            run, entries = await (once_back(page) if follow else to_thread(page))
+            run, entries = await (read_once_store_is_up(page) if follow else to_thread(page))
             for entry in entries:
                 after = entry.seq
                 yield log_line(entry)
@@ -217,7 +217,7 @@ class Handle(Generic[R]):
 
     async def _outcome(self, run: RunRow) -> R:
         """Returns the result of a run that is at rest, or raises what stopped it."""
-        report = await once_back(partial(self._view.report, run))
+        report = await read_once_store_is_up(partial(self._view.report, run))
         last = report.history.status_entry
         if isinstance(last, Done):
             return cast(R, self._result_in(last, run))

@@ -267,7 +267,8 @@ class SteadyTask(asyncio.Task[None]):
         return False
 
 
-def steadily(work: Any, on_shutdown: Callable[[], None]) -> SteadyTask:
+def start_steady_task(work: Any, on_shutdown: Callable[[], None]) -> SteadyTask:
+    """Starts a `SteadyTask`, which calls `on_shutdown` in place of a cancel that it refuses."""
     task = SteadyTask(work)
     task.on_shutdown = on_shutdown
     return task

@@ -48,7 +48,7 @@ async def retry_while_store_is_down(
         await ready(Future(), RETRY_S)
 
 
-async def once_back(read: Callable[[], T]) -> T:
+async def read_once_store_is_up(read: Callable[[], T]) -> T:
     """Reads for a client that is waiting anyway, as soon as the store can be reached."""
     patience = Patience()
     while True:

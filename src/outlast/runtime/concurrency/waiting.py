@@ -25,6 +25,7 @@ class Unwind(asyncio.CancelledError):
 
 
 def block(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine to its end on this thread. It may wait only through this module."""
     token = blocking.set(True)
     try:
         coroutine.send(None)
@@ -73,11 +74,12 @@ async def ready(future: Future[Any], timeout: float | None = None) -> None:
 
 
 async def result_of(future: Future[T]) -> T:
+    """Waits as `ready` does, and returns the future's result."""
     await ready(future)
     return future.result()
 
 
-async def see_through(future: Future[T], hurry: Callable[[], object] = lambda: None) -> T:
+async def wait_despite_cancel(future: Future[T], hurry: Callable[[], object] = lambda: None) -> T:
     """Waits for work that cannot be dropped. A cancellation calls `hurry`, and is raised after."""
     cancelled = None
     while not future.done():
@@ -109,4 +111,4 @@ def in_thread(work: Callable[[], T]) -> Future[T]:
 
 async def off_loop(work: Callable[[], T], hurry: Callable[[], object] = lambda: None) -> T:
     """Runs blocking work to its end without holding up an event loop that need not wait."""
-    return work() if blocking.get() else await see_through(in_thread(work), hurry)
+    return work() if blocking.get() else await wait_despite_cancel(in_thread(work), hurry)

@@ -62,8 +62,11 @@ class Definition:
     query: bool = False
     """The call only reads the clock or the run, so neither replay nor a budget holds it back."""
     network: bool = False
+    """A command or a service that may reach the network."""
     waits: bool = False
+    """A durable wait, such as `sleep`, which has no body."""
     spawns: bool = False
+    """The call starts a child run."""
     undoes: str | None = None
     """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
@@ -74,8 +77,9 @@ class Definition:
     name: str = field(init=False)
     role: Role = field(init=False)
     by_order: bool = field(init=False)
+    """A step with `match=()`: only their order tells its calls apart."""
     acts_outside: bool = field(init=False)
-    """A call changes something outside its run, so it is never made for a turn that is over."""
+    """The call changes something outside its run, so it is never made for a turn that is over."""
     _matches_all: bool = field(init=False)
 
     def __post_init__(self) -> None:

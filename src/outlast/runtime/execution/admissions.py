@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 
-from outlast.runtime.concurrency.waiting import Unwind, ready, result_of, see_through
+from outlast.runtime.concurrency.waiting import Unwind, ready, result_of, wait_despite_cancel
 from outlast.runtime.declaring.task import Task
 from outlast.runtime.journal import Journal
 from outlast.runtime.scheduling.invocation import Invocation
@@ -45,7 +45,7 @@ class Admissions:
             await result_of(journal.append())
         since = journal.lease.run.wake_at or history.status_entry.time
         ask = self._new_ask(THE_RUN, self.run_needs, since)
-        admission = await see_through(self._places.ask(ask))
+        admission = await wait_despite_cancel(self._places.ask(ask))
         self._note_admission(ask, admission)
         return admission.held_by is None
 
@@ -125,7 +125,7 @@ class Admissions:
         while not unwinding.done():
             answer = self._places.ask(ask)
             with suppress(Exception):
-                await see_through(answer)
+                await wait_despite_cancel(answer)
             if error := answer.exception():
                 self._journal.on_error(error)  # No fault of the call's, for the task to catch.
                 break

@@ -102,7 +102,9 @@ def _raised(definition: Definition, error: Exception | asyncio.CancelledError) -
     return Outcome(error=error, how="raised")
 
 
-async def outwait(definition: Definition, jobs: dict[Future[Any], bool], all_pools: bool) -> bool:
+async def wait_for_threads(
+    definition: Definition, jobs: dict[Future[Any], bool], all_pools: bool
+) -> bool:
     """Waits for work that a body has left in threads. Returns whether that has ended.
 
     Work in the default executor is always waited for. In another pool it may be meant to last.

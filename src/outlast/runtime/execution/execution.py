@@ -3,6 +3,10 @@
 Events come from the task's threads and loops, the store's writer, the timer thread and the worker.
 All of them go through `Execution.report`, under one lock. No action blocks, and only bodies and
 deliveries need an event loop to turn, since a `def` step may be holding it.
+
+To follow a call, start at `Execution.call`. It asks the scheduler, and waits. `_HANDLERS`, at the
+end of this file, names the method that carries out each action: `StartBody` leads to `_attempt`,
+`Append` to the journal, and `Deliver` wakes the caller, which returns `_value_of` the call.
 """
 
 from __future__ import annotations
@@ -79,9 +83,12 @@ class Frame(BranchingFrame):
     task: asyncio.Task[Any] | None = None
     """The task that is inside its body. Nowhere else is it safe to cancel that task."""
     interrupted = False
+    """The scheduler has had that task cancelled."""
     expects: entries.Expected | None = None
+    """The tool calls that a model's reply asks for."""
     staged: Staged | None = None
     writes: Sequence[AttachedWrite] = ()
+    """With `staged`, what the body has given to commit together with its result."""
     by_scope: CallsByScope | None = None
 
     def __init__(self, execution: Execution, owner: Caller | None = None) -> None:
@@ -117,7 +124,7 @@ current_frame = cast(Callable[[], Frame | None], current_activity.get)
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
 class Caller(invocation.Invocation):
-    """A call, with what it takes to run its body and to wake the code that made it."""
+    """The driver's `Invocation`, with what it takes to run the body and to wake the caller."""
 
     if TYPE_CHECKING:
         frame: Frame = field(kw_only=False)
@@ -207,9 +214,10 @@ class Execution:
         self.children_left_behind: ChildrenLeftBehind | None = None
         """Worked out for the first new child."""
         self.spawned: dict[str, bytes] = {}
+        """By ID, a digest of the job of each child that this execution has spawned."""
         self.unwinding = Future[None]()
         self.emptied = Future[None]()
-        """Set once it is unwinding, and no call is left."""
+        """Set once the execution is unwinding, and no call is left."""
         self._pid = os.getpid()
         self.deciding_thread: int | None = None
         """The thread that is inside the scheduler, which may run a retry rule or a validator."""
@@ -310,6 +318,7 @@ class Execution:
     # Making a call. `def` and `async def` differ only in how the caller waits.
 
     def call_blocking(self, call: Caller) -> Any:
+        """Makes a call for a thread, which also runs the body whenever that is to start."""
         call.mailbox = queue.SimpleQueue()
         self._ask(call)
         while call.mailbox.get():
@@ -317,7 +326,10 @@ class Execution:
         return self._value_of(call)
 
     async def call(self, call: Caller) -> Any:
-        """Never suspends for a `blocking` caller, which drives this coroutine on its own thread."""
+        """Makes a call, and returns its result or raises its failure.
+
+        This never suspends for a `blocking` caller, which drives the coroutine on its own thread.
+        """
         if call.blocking:
             return self.call_blocking(call)
         call.context = contextvars.copy_context()
@@ -345,6 +357,7 @@ class Execution:
         self.report(self.scheduler.ask, call)
 
     def _reach(self, call: Caller, point: Point) -> None:
+        """Tells the probe of a boundary. If the probe raises, the call is unwound."""
         assert self.probe
         try:
             self.probe.reach(call, point)
@@ -354,6 +367,7 @@ class Execution:
             call.abandoned = True
 
     def _value_of(self, call: Caller) -> Any:
+        """Returns the result of a delivered call, or raises its failure or cancellation."""
         record, fresh = call.record, call.outcome
         call.body = call.task = None  # They refer back to it, and a cycle is slow to free.
         if self.probe and record and not call.replayed:
@@ -393,6 +407,7 @@ class Execution:
         call.task = SteadyTask(self._attempt(call), loop=call.loop, name="outlast", context=context)
 
     async def _attempt(self, call: Caller) -> None:
+        """Runs the call's body once, and reports its start and its end to the scheduler."""
         frame = Frame(self, call)
         if not self.report(self.scheduler.body_started, call, frame):
             return
@@ -413,7 +428,9 @@ class Execution:
             # A body that returns may mean to leave work in a pool, such as a client's own upkeep.
             all_pools = outcome.result is None or frame.has_files()
             self.report(self.scheduler.body_exited, call)
-            outcome.left_running = not await bodies.outwait(call.definition, frame.jobs, all_pools)
+            outcome.left_running = not await bodies.wait_for_threads(
+                call.definition, frame.jobs, all_pools
+            )
         if self.probe and outcome.how != "unwound" and not call.reconciling:
             self._reach(call, "after-body")
         outcome.expects = frame.expects
@@ -422,6 +439,7 @@ class Execution:
         self.report(self.scheduler.body_ended, call, outcome)
 
     async def _run_body(self, call: Caller, frame: Frame) -> Outcome:
+        """Calls the user's function, or its `reconcile` hook, with `frame` as the current one."""
         definition, hook = call.definition, call.reconciling and call.definition.reconcile
         if self.probe and definition.effect and not hook:
             self._reach(call, "after-intent")

@@ -1,6 +1,8 @@
 """A run's working copy. The scheduler says which call has it. Every method here blocks.
 
-Services write at any time, so they are frozen from the start of a capture until it is durable.
+A workspace call goes through `open_for`, then its body, `capture` if that returned, and `end_call`
+once the result is durable or the call has failed. Services write at any time, so they are frozen
+from the start of a capture until it is durable.
 """
 
 import logging
@@ -13,6 +15,7 @@ from typing import NamedTuple, TypeVar
 from outlast._text import brief
 from outlast.runtime.execution.sandboxes import Sandboxes, StagedMemory, Supplies
 from outlast.runtime.journal import Journal
+from outlast.runtime.scheduling.actions import Changes
 from outlast.runtime.scheduling.invocation import CapturedFiles, Invocation
 from outlast.runtime.settings import Settings
 from outlast.sandbox import Stop
@@ -34,7 +37,7 @@ SAVE_S = 5.0
 log = logging.getLogger("outlast")
 
 
-class _Checkpoint(NamedTuple):
+class _PendingCapture(NamedTuple):
     """A capture on its way to the store."""
 
     capture: Capture
@@ -42,20 +45,26 @@ class _Checkpoint(NamedTuple):
 
 
 class Files:
+    """An execution's working copy and its sandboxes, which are opened on first use."""
+
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal, self._settings = journal, settings
         self.supplies = Supplies()
         self._copy: WorkingCopy | None = None
         self._sandboxes: Sandboxes | None = None
-        self._checkpoint: _Checkpoint | None = None
+        self._pending: _PendingCapture | None = None
         self._is_in_call = False
         """The files may have changes of a call's that have not been committed."""
         self._commands: dict[Stop, Future[None]] = {}
+        """The running commands: what kills each, and a future that is set once it has ended."""
         self._takes_commands = False
-        self._named: set[str] = set()
+        """If not, a command is killed as it starts, since its call has ended."""
+        self._skipped_files_logged: set[str] = set()
         self.lock = threading.RLock()
-        """For work that is no call's, which the scheduler does not keep apart."""
-        self.is_wanted = self._has_left = False
+        """Guards work that is no call's, since the scheduler keeps only calls apart."""
+        self.is_wanted = False
+        """Work that is no call's may be about to open the files."""
+        self._has_left = False
 
     @property
     def copy(self) -> WorkingCopy:
@@ -69,10 +78,11 @@ class Files:
 
     @property
     def is_open(self) -> bool:
-        """True also if it is `wanted` by work that may be about to open it."""
+        """Whether there may be anything for `leave` to close."""
         return self._copy is not None or self.is_wanted
 
     def open_for(self, call: Invocation) -> None:
+        """Gets the files ready for a workspace call."""
         self._takes_commands = True
         self.open()
         self.save_between_calls()
@@ -137,8 +147,8 @@ class Files:
             files = FilesSaved(
                 name=brief(reason, 200), snapshot=capture.snapshot, services=services
             )
-            self._commit([(files, capture.staged)] * has_changed, memory, more)
-            self._committed(_Checkpoint(capture, memory), thaw=not is_pausing)
+            self._commit([(files, capture.staged)] if has_changed else [], memory, more)
+            self._committed(_PendingCapture(capture, memory), thaw=not is_pausing)
         return True
 
     def _commit(
@@ -155,8 +165,9 @@ class Files:
             receipt.result()
 
     def capture(self) -> tuple[CapturedFiles, list[Staged]]:
+        """Stages the files as a call has left them, to commit with its result."""
         self._end_commands()
-        capture, memory = self._checkpoint = _Checkpoint(
+        capture, memory = self._pending = _PendingCapture(
             self._capture(), self.sandboxes.stage_memory("call")
         )
         files = CapturedFiles(capture.snapshot, self.sandboxes.changed_services())
@@ -164,14 +175,15 @@ class Files:
             return files._replace(memory=memory.entry), [capture.staged, memory.staged]
         return files, [capture.staged]
 
-    def end_call(self, changes: str) -> None:
+    def end_call(self, changes: Changes) -> None:
+        """Ends the call's commands. `leave` puts the rollback off until the next execution."""
         self._end_commands()
         if changes == "keep":
-            assert self._checkpoint
-            self._committed(self._checkpoint)
+            assert self._pending
+            self._committed(self._pending)
         elif changes == "roll back" and self._sandboxes:
             self._roll_back()
-        self._checkpoint, self._is_in_call = None, changes == "leave"
+        self._pending, self._is_in_call = None, changes == "leave"
 
     def leave(self, *, is_in_use: bool, is_pausing: bool, is_over: bool) -> None:
         """Saves what the services have written, ends them, and gives up the working copy.
@@ -228,22 +240,22 @@ class Files:
     def _capture(self) -> Capture:
         with self._full_disk_as_outage():
             capture = self.copy.capture(self._freeze())
-        for name in sorted(set(capture.skipped) - self._named):
+        for name in sorted(set(capture.skipped) - self._skipped_files_logged):
             log.warning("Not kept in the workspace's snapshot: %s", name)
-        self._named.update(capture.skipped)
+        self._skipped_files_logged.update(capture.skipped)
         return capture
 
     def _freeze(self) -> HeldFiles:
         with as_workspace_error("freeze the run's services"):
             return self.sandboxes.services.freeze()
 
-    def _committed(self, checkpoint: _Checkpoint, *, thaw: bool = True) -> None:
+    def _committed(self, pending: _PendingCapture, *, thaw: bool = True) -> None:
         if thaw:
             self.sandboxes.services.thaw()
-        self.copy.committed(checkpoint.capture)
+        self.copy.committed(pending.capture)
         self.copy.update_index()
-        if checkpoint.memory:
-            self.sandboxes.memory_committed(checkpoint.memory)
+        if pending.memory:
+            self.sandboxes.memory_committed(pending.memory)
 
     def _roll_back(self) -> None:
         """The services go on only if there is nothing to take back."""
@@ -256,7 +268,7 @@ class Files:
 
     @contextmanager
     def _full_disk_as_outage(self) -> Iterator[None]:
-        """Has the run wait for room and repeat the work, as it does when the store is full."""
+        """Makes the run wait for room and repeat the work, as it does when the store is full."""
         try:
             yield
         except DiskFull as error:
@@ -271,6 +283,7 @@ class Files:
             ended.result()
 
     def _save_half_done(self, label: bytes, capture: Capture) -> None:
+        """Journals the files that a rollback is about to take back, for `files --half-done`."""
         name, address = thaw(label)
         with self._journal.lock:
             call = self._journal.history.by_address.get(bytes.fromhex(address))

@@ -9,7 +9,7 @@ from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from outlast.runtime.concurrency.event_loop import current_activity, steadily
+from outlast.runtime.concurrency.event_loop import current_activity, start_steady_task
 from outlast.runtime.concurrency.outages import read_in_order
 from outlast.runtime.concurrency.waiting import in_thread, off_loop, ready, result_of
 from outlast.runtime.declaring.definition import Definition, undoable
@@ -40,6 +40,7 @@ async def execute(execution: Execution) -> None:
 
 
 async def _execute(execution: Execution) -> None:
+    """Begins the run, waits until the scheduler unwinds it, and then journals how it ended."""
     await _begin(execution)
     await ready(execution.unwinding)
     if execution.root:
@@ -74,11 +75,12 @@ async def _begin(execution: Execution) -> None:
         extra = {"outlast_execution": execution}
         log.info("Run %r resumes at checkpoint %d (%s).", *facts, extra=extra)
     if not execution.unwinding.done():
-        execution.root = steadily(_run_task(execution), execution.drain)
+        execution.root = start_steady_task(_run_task(execution), execution.drain)
         execution.report(execution.scheduler.requests_answered, [])
 
 
 async def _run_task(execution: Execution) -> None:
+    """Runs the user's task, after the undo hooks of a rewind, and reports how it ended."""
     scheduler, function = execution.scheduler, execution.task._function
     with execution.lock:
         execution.admissions.run_began()
@@ -147,6 +149,7 @@ async def _last_requests(execution: Execution) -> list[Request]:
 
 
 async def _release(execution: Execution, ending: StatusEntry, requests: list[Request]) -> None:
+    """Writes the run's new status, answers its requests and lets its lease go, in one commit."""
     journal = execution.journal
     with journal.together():
         if isinstance(ending, Continued):

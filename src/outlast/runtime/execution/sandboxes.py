@@ -26,7 +26,10 @@ log = logging.getLogger("outlast")
 
 
 class Supplies:
-    """What the task's calls have given, replayed ones too, that the journal must not hold."""
+    """The secrets and environments that the task's calls have given, replayed calls included.
+
+    They are kept only in memory, since the journal must not hold them.
+    """
 
     def __init__(self) -> None:
         self.secrets = Secrets()
@@ -40,7 +43,7 @@ class StagedMemory(NamedTuple):
 
 
 class Sandboxes:
-    """Every method blocks, and is for whoever has the workspace."""
+    """A run's commands and services. Every method blocks, and is for the workspace's holder."""
 
     def __init__(
         self,
@@ -61,7 +64,9 @@ class Sandboxes:
             secrets=supplies.secrets,
             **places,
         )
-        self.services = Services(self.host, lambda name, text: self._say(name, "exited", text))
+        self.services = Services(
+            self.host, lambda name, text: self._report_change(name, "exited", text)
+        )
         self.commands = Commands(self.host, self.services)
         self.are_running = False
         """The services are those of the checkpoint, but for what has happened since."""
@@ -89,7 +94,7 @@ class Sandboxes:
             why = self._restore_memory(specs) if self._options.ram else ""
             for spec in specs:
                 if self.services.get(spec.name):
-                    self._say(
+                    self._report_change(
                         spec.name, "restored", f"The service {spec.name!r} goes on from its memory."
                     )
                 elif not stop.is_set():
@@ -102,7 +107,9 @@ class Sandboxes:
         if with_memory and self._options.ram and self._journal.history.memory:
             why = self._restore_memory(())
             if not self.services.shared_sandbox().plan.memory_image:
-                self._say("", "restarted", f"The sandbox was started afresh, since {why}.")
+                self._report_change(
+                    "", "restarted", f"The sandbox was started afresh, since {why}."
+                )
         self.is_held_open = True
         return self.services.shared_sandbox()
 
@@ -110,14 +117,14 @@ class Sandboxes:
         try:
             self.services.start(spec, self._environment(spec), stop)
         except (ServiceFailed, UsageError) as error:
-            self._say(
+            self._report_change(
                 spec.name, "exited", f"The service {spec.name!r} could not be restarted. {error}"
             )
         else:
             if not stop.is_set():
                 because = f", since {why}" if why else ""
                 text = f"The service {spec.name!r} was restarted from its command{because}."
-                self._say(spec.name, "restarted", text)
+                self._report_change(spec.name, "restarted", text)
 
     def _environment(self, spec: ServiceSpec) -> Mapping[str, str]:
         replayed = self._supplies.environments.get((spec.name, spec.command))
@@ -147,7 +154,7 @@ class Sandboxes:
             self.drop_image_files()
             if self._why_unsaved != (why := f"The services' memory was not saved: {error}"):
                 self._why_unsaved = why
-                self._say("", "unsaved", why)
+                self._report_change("", "unsaved", why)
             return None
         staged.again = self._stage_again(
             directory, entry := MemorySaved(snapshot=snapshot, digest=fingerprint())
@@ -192,7 +199,8 @@ class Sandboxes:
             self.drop_image_files()
         return "it was not in the saved memory"
 
-    def _say(self, name: str, change: Any, message: str) -> None:
+    def _report_change(self, name: str, change: Any, message: str) -> None:
+        """Reports a change in a service, in both the run's log and the worker's."""
         self._journal.append(ServiceChanged(name=name, change=change, message=message))
         level = logging.WARNING if change in ("exited", "unsaved") else logging.INFO
         id = self._journal.lease.run.id

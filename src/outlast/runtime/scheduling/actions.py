@@ -7,6 +7,9 @@ from typing import Any, Literal
 from outlast.state.allowances import Admission, Need
 from outlast.state.entries import Entry
 
+Changes = Literal["keep", "roll back", "leave"]
+"""What becomes of the changes that a call has made to the files."""
+
 
 @dataclass(slots=True)
 class Append:
@@ -51,7 +54,7 @@ class CaptureFiles(CallAction):
 class CloseFiles(CallAction):
     """End the call's commands, and keep, roll back or leave its changes. Answer: `job_done`."""
 
-    changes: Literal["keep", "roll back", "leave"]
+    changes: Changes
 
 
 class ReadInbox(CallAction):

@@ -19,9 +19,9 @@ class UnaskedApprovals:
 
     def __init__(self, history: History) -> None:
         self._replies: dict[Call, list[Call]] = {}
-        """For each, the models' replies that may have led to it."""
+        """For each approval, the models' replies that may have led to it."""
         self._due: set[Call] = set()
-        """Those that have had one of their replies asked for."""
+        """The approvals that have had one of their replies asked for."""
         calls = history.calls.values()
         made = (call.number for call in reversed(calls) if call.role not in ("query", "wait"))
         latest_made = next(made, 0)
@@ -41,7 +41,7 @@ class UnaskedApprovals:
         return call in self._replies
 
     def note_asked(self, call: Call) -> bool:
-        """Returns whether an approval that was missed is so no longer."""
+        """Returns whether this has taken any approval out of `missed`."""
         before = set(self._due)
         for approval, replies in [*self._replies.items()]:
             if call in replies:
@@ -54,11 +54,11 @@ class UnaskedApprovals:
         return bool(before - self._due)
 
     def inside(self, call: Call) -> list[Call]:
-        """Those that were asked for inside this call."""
+        """The approvals that were asked for inside this call."""
         return [approval for approval in self._replies if call in approval.ancestors()]
 
     def missed(self) -> list[Call]:
-        """Those that replay should be about to ask for, oldest first."""
+        """The approvals that replay should be about to ask for, oldest first."""
         return [approval for approval in self._replies if approval in self._due]
 
 

@@ -184,11 +184,15 @@ class Frame:
 
 @dataclass(slots=True, weakref_slot=True, eq=False, repr=False)
 class Invocation:
-    """A call in one execution. The driver gives the first fields; the scheduler owns the rest."""
+    """A call in one execution. The journal's view of it, over all executions, is a `Call`.
+
+    The driver gives the first fields, and the scheduler owns the rest.
+    """
 
     frame: Frame
     definition: Definition
     named: dict[str, Any]
+    """The arguments, by name."""
     scope: tuple[str, ...]
     loop: Any
     """The event loop that is running on its caller's thread, if any."""
@@ -201,7 +205,9 @@ class Invocation:
     """The arguments that identify the call, as data."""
     inside_effect: bool = field(init=False)
     line: bytes = b""
+    """A digest that the equal calls of a frame share. See `addresses.py`."""
     address: bytes = b""
+    """The key of the call in the history, which is the same on every replay."""
     branch_tag: tuple[bytes, ...] = ()
     """In a branch: its line, its count among the branch's calls in that line, and the path."""
     asked_at: float = 0.0
@@ -216,14 +222,15 @@ class Invocation:
     record: Record | None = None
     """What the caller is to be given."""
     replayed: bool = False
-    """That record was there when the call was asked for."""
+    """The record was there when the call was asked for."""
     cleared: bool = False
     """The call has been found to repeat no recorded call."""
     abandoned: bool = False
     """The call, or one inside it, has been unwound, so what its body gives is no result."""
     has_files: bool = False
+    """The call holds the workspace."""
     needs: Sequence[Need] = ()
-    """The allowances that it has asked for, until it gives up its place or its turn."""
+    """The allowances that the call has asked for, until it gives up its place or its turn."""
     admission: Admission | None = None
     """The store's latest answer to that."""
 
@@ -276,6 +283,6 @@ class Invocation:
         return self.stored.attempts + 1 if self.stored else 1
 
     def needs_loop(self, loop: object) -> bool:
-        """Whether it, or a call inside it, was made on this event loop."""
+        """Whether this call, or one inside it, was made on this event loop."""
         inner = self.body.calls if self.body else ()
         return self.loop is loop or any(call.needs_loop(loop) for call in inner)

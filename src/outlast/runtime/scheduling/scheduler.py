@@ -25,6 +25,31 @@ The first eight are passive: nothing is under way, and `_advance` may decide afr
 history, exactly as it would on another worker after a crash. A plain step goes from DECIDING to
 RUNNING, COMMITTING, READY and DELIVERED. On replay it goes straight to READY.
 
+Three calls, method by method. Each `|` is a wait for the driver's next event.
+    A new step
+        identify, ask, _advance, _begin_attempt, _begin_step, _start_body | body_started |
+        body_ended, _after_body, _record_result | committed, _after_record, _make_ready |
+        settled, _deliver_next, _deliver
+    An effect that a crash leaves in doubt
+        ask, _advance, _advance_effect, _send_effect, _commit_intent | committed, _start_body.
+        The worker dies. The next one journals that (`Journal.__init__`), which turns the ledger's
+        `started` into `in_doubt`. Replay then comes to `_advance_effect` again, which reconciles,
+        sends again, or parks: _leave_to_a_person | committed, _await_verdict | settled,
+        _stop_if_at_rest. A person's verdict is journalled by `requests/controls.py`, and the next
+        replay's `_advance_effect` acts on it.
+    A shell command, or any other workspace step
+        ask, _advance, _begin_attempt | job_done, _begin_step | committed, _start_body |
+        body_started | body_ended, _after_body | files_captured, _record_result |
+        committed, _after_record, _close_files | job_done, _after_record, _make_ready, as above
+
+Words
+    frame       One pass through the body of the task or of a call, and the calls made in it.
+    record      The entry that ends a call: a result, a failure or a cancellation.
+    turn        A record's position in its frame's order of delivery.
+    place       Room for one attempt under a `Limit`. Budgets and deadlines are `Limits`.
+    cleared     Found to repeat no recorded call, and so free to start.
+    announced   Shown in the journal as in flight. Most steps end before they are.
+
 Phases of the execution
     RUNNING     Calls may start.
     SUSPENDED   The journal says `waiting`, but the task is kept in memory to spare a long replay.
@@ -129,13 +154,15 @@ MAX_TIMER_S = 0.25
 MIN_TRIES_ON_TIMEOUT = 3
 """An idempotent or reconciled effect that times out is tried again, even with no retry rule."""
 
+# Globals are quicker to read than an enum's attributes.
 DECIDING, HELD, DIVERGED, BLOCKED, QUEUED, WAITING, DELAYED, STUCK = [*State][:8]
 WORKING, RUNNING, CLOSING, COMMITTING, READY, DELIVERED = [*State][8:]
 
-_FOR_A_PERSON = ("unstored", "undoing")
+_HAPPENED_BUT_UNSETTLED = ("unstored", "undoing")
 """The effect did happen, so neither its key nor `reconcile` can say what to do now."""
 
-Step = Callable[[Invocation], None]
+Continuation = Callable[[Invocation], None]
+"""The scheduler's method that goes on with a call, once what the call waited for is done."""
 
 
 class Phase(Enum):
@@ -158,6 +185,7 @@ class Scheduler:
     # Without slots, CPython is slow to use an object that has over 30 attributes.
     __slots__ = (
         "_actions",
+        "_added_while_suspended",
         "_announce_next",
         "_asked_before_cancel",
         "_began_at",
@@ -194,7 +222,6 @@ class Scheduler:
         "_tie_breaks",
         "_timer_at",
         "_unannounced",
-        "_unheard",
         "_wake_times",
         "_watching",
         "_worked_at",
@@ -245,14 +272,18 @@ class Scheduler:
         self._recheck = False
         """Something has changed that may free calls which are held, blocked or stuck."""
         self._committing: deque[tuple[int, Invocation]] = deque()
+        """The calls that wait for a commit, each with the `seq` that must be durable."""
         self._durable = 0
+        """The `seq` of the latest entry that the store has."""
         self._delivering: dict[Frame, object] = {}
         """The frames that have a caller waiting for its turn, and the loop to wait for."""
         self._watching: set[object] = set()
+        """The event loops for which a `settled` is to come."""
         self._files_holder: Invocation | None = None
         self._unannounced: dict[Invocation, float] = {}
-        """When each admitted call began, until an entry shows it as in flight."""
+        """When each running call began, until an entry shows it as in flight."""
         self._announce_next = history.has_begun
+        """The first call after a resume is announced at once, in case it crashes the worker."""
         self._wake_times: list[tuple[float, int, Invocation]] = []
         self._tie_breaks = itertools.count()
         self._listeners: dict[tuple[str | None, str | None], dict[Invocation, None]] = {}
@@ -279,12 +310,13 @@ class Scheduler:
         self._busy_at = -math.inf
         """When a body that holds a call in its past was last seen at work of its own."""
         self._idle_since: float | None = None
-        self._unheard: list[entry.Entry] = []
+        self._added_while_suspended: list[entry.Entry] = []
         self._may_stay, self._has_stayed = not dry, False
+        """Whether the task may stay in memory while suspended, and whether it has been."""
 
         for call in history.calls.values():
             if call.record and not (call.parent or call.accepted or call.role == "undo"):
-                self._expect(root, call.record, call)
+                self._reserve_turn(root, call.record, call)
         if history.calls:
             root.past = Past(call for call in history.calls.values() if not call.parent)
 
@@ -301,7 +333,7 @@ class Scheduler:
         if calls[DELAYED] and may_stop:
             self._free_stalled_places()
         if may_stop and self._has_come_to_rest():
-            self._watch(self._loop)
+            self._watch_loop(self._loop)
         actions, self._actions = self._actions, []
         return actions
 
@@ -369,6 +401,7 @@ class Scheduler:
             call.replayed = call.record is not None
 
     def ask(self, call: Invocation) -> None:
+        """The task has made this call. `Deliver` follows once there is a record to give it."""
         frame, stored = call.frame, call.stored
         call.asked_at = self._monotonic()
         if frame.owner and not call.blocking and call.loop is not frame.loop:
@@ -405,7 +438,7 @@ class Scheduler:
                 self._recheck |= frame.past.note_asked(stored)
             for record in filter(None, (stored.outcome, stored.cancellation)):
                 frame.turns.pop(record.checkpoint or 0, None)
-        self._look(frame)
+        self._schedule_delivery(frame)
 
     def diverge(self, recorded: Sequence[Call], message: str) -> None:
         """An integration or a built-in call has found that the code cannot use these records."""
@@ -430,7 +463,7 @@ class Scheduler:
             return
         elif isinstance(call.record, entry.Cancellation):
             call.cancel_requested = True
-            self._look(frame)
+            self._schedule_delivery(frame)
         elif call.replayed and frame is self.root and not frame.reacting:
             return  # A timer fired during replay: the recorded result wins.
         elif not frame.closed:
@@ -449,7 +482,7 @@ class Scheduler:
         """
         oldest = min(frame.position, frame.next_turn() or math.inf)
         if frame is self.root and frame.reacting and oldest <= frame.last_recorded:
-            self._watch(self._loop)
+            self._watch_loop(self._loop)
             return False
         return True
 
@@ -515,7 +548,7 @@ class Scheduler:
             self._note_progress()
             for inner in call.stored.children:
                 if (record := inner.reusable) and not inner.accepted:
-                    self._expect(frame, record, inner)
+                    self._reserve_turn(frame, record, inner)
         return True
 
     def body_exited(self, call: Invocation) -> None:
@@ -600,11 +633,11 @@ class Scheduler:
             self._limits_at, self._limits_seq, self._recheck = -math.inf, limits.seq, True
             self._may_stay &= not limits.settings  # The task has to be made anew with those.
         if self.phase is not Phase.SUSPENDED:
-            self._hear(added)
+            self._react_to(added)
         elif self.history.status not in ("queued", "waiting") or not self._may_stay:
             self._unwind()
         elif self.history.status == "queued" and added:
-            self._unheard += added
+            self._added_while_suspended += added
             self._tick_while_suspended(self._monotonic())
 
     # Events from event loops and the clock.
@@ -616,7 +649,7 @@ class Scheduler:
         if loop is self._loop:
             if self._asked_before_cancel is not None:
                 self._finish_giving_cancel(self._asked_before_cancel)
-                return self._look_at_all()
+                return self._schedule_deliveries()
             if self._idle_since is not None and self.phase is Phase.RUNNING:
                 self._suspend_if_idle(self._monotonic() - self._idle_since)
             elif not self._delivering or self.ending:
@@ -639,9 +672,9 @@ class Scheduler:
             self._cancel_top_level_calls()
         self._wake_due_calls()
         self._recheck |= bool(self._calls[HELD])
-        self._look_at_all()
+        self._schedule_deliveries()
         if self._idle_since is not None:
-            self._watch(self._loop)  # A loop that is held up may have a timer to fire first.
+            self._watch_loop(self._loop)  # A loop that is held up may have a timer to fire first.
         if (due := min(self._give_up_at, self._cancel_calls_at)) < math.inf:
             self._set_timer(due - now)
         return None
@@ -659,8 +692,8 @@ class Scheduler:
         self._append(beginning)
         for call in self._calls[RUNNING]:  # The new status has ended their time in flight.
             self._unannounced[call] = self._monotonic()
-        unheard, self._unheard = self._unheard, []
-        self._hear(unheard)
+        added, self._added_while_suspended = self._added_while_suspended, []
+        self._react_to(added)
         self._wake_due_calls()
 
     def stop(self, grace: float = math.inf) -> None:
@@ -698,10 +731,10 @@ class Scheduler:
 
     # Deciding what a call does next.
 
-    def _continue(self, call: Invocation, step: Step) -> None:
-        """Takes a step that may run the user's code: a retry rule, or a type's validators."""
+    def _continue(self, call: Invocation, then: Continuation) -> None:
+        """Goes on with a call. The user's retry rule or validators may run, and may raise."""
         try:
-            step(call)
+            then(call)
         except Exception as error:
             self.abort(error, call)
 
@@ -711,6 +744,7 @@ class Scheduler:
                 self._continue(call, self._advance)
 
     def _advance(self, call: Invocation) -> None:
+        """Decides what a call with no record does next, and moves it to that state."""
         if call.state is not DECIDING:
             self._move(call, DECIDING)
         if call.abandoned or self.unwinding:
@@ -720,18 +754,22 @@ class Scheduler:
         elif call.cancel_requested and self._is_cancellable(call):
             self._record_cancellation(call)
         elif self.ending and not (call.cleared or call.inside_effect):
-            self._pause(call, BLOCKED)  # It may be a `finally` block's, which no replay asks for.
-        elif not (call.cleared or self._clear(call)):
+            self._enter_passive_state(
+                call, BLOCKED
+            )  # It may be a `finally` block's, which no replay asks for.
+        elif not (call.cleared or self._clear_against_replay(call)):
             return
         elif call.definition.effect:
             self._advance_effect(call)
         elif call.stored and call.stored.resolution:
-            if self._admit(call, costs=False):
+            if self._may_go_on(call, costs=False):
                 self._apply_verdict(call, call.stored.resolution)
         elif call.wait:
-            if self._admit(call, costs=False):
+            if self._may_go_on(call, costs=False):
                 self._advance_wait(call)
-        elif self._admit(call, costs=True) and (not call.definition.limits or self._seat(call)):
+        elif self._may_go_on(call, costs=True) and (
+            not call.definition.limits or self._take_place(call)
+        ):
             self._begin_attempt(call, self._begin_step)
 
     def _move(self, call: Invocation, state: State) -> None:
@@ -752,7 +790,7 @@ class Scheduler:
             if not listeners:
                 del self._listeners[topic]
 
-    def _pause(self, call: Invocation, state: State) -> None:
+    def _enter_passive_state(self, call: Invocation, state: State) -> None:
         """Puts a call in a passive state, unless it would hold up the loop that must free it."""
         if call.needs and call.is_admitted and (state is not BLOCKED or not self._is_brief_block()):
             self._leave_place(call)
@@ -768,14 +806,15 @@ class Scheduler:
         elif state is WAITING and not self._is_soon(call.wake_at):
             self._end(entry.Waiting(wake_at=self.wake_at()))
 
-    def _await_job(self, call: Invocation, job: do.Action, then: Step) -> None:
+    def _await_job(self, call: Invocation, job: do.Action, then: Continuation) -> None:
+        """Gives the driver a job for the call, and goes on to `then` once that is done."""
         call.then = then
         self._move(call, WORKING)
         self._actions.append(job)
 
     # Holding a new call back until replay has consumed the records that it could repeat.
 
-    def _clear(self, call: Invocation) -> bool:
+    def _clear_against_replay(self, call: Invocation) -> bool:
         """Whether a call that has no record may be made. If not, this has moved it."""
         stored, definition = call.stored, call.definition
         if not stored and (error := self.withdrawal(call.frame, call.scope, definition.name)):
@@ -785,16 +824,18 @@ class Scheduler:
             if self.approvals and (missed := self._approvals_before(call)):
                 self._hold(call, missed[0])
                 return False
-            if (self.unreplayed or definition.effect) and (holding := self._holding(call)):
+            if (self.unreplayed or definition.effect) and (holding := self._could_repeat(call)):
                 self._hold(call, next(iter(holding[0])))
                 return False
             if definition.acts_outside and self._hold_in_past(call):
                 return False
             if self._calls[DIVERGED] and not call.inside_effect:
-                self._pause(call, BLOCKED)  # A branch that polls must not keep the run going.
+                self._enter_passive_state(
+                    call, BLOCKED
+                )  # A branch that polls must not keep the run going.
                 return False
         if self._dry and not definition.query:
-            self._pause(call, WAITING)
+            self._enter_passive_state(call, WAITING)
             return False
         call.cleared = True
         if definition.effect:
@@ -808,7 +849,8 @@ class Scheduler:
         exempt = call.inside_effect or self.history.cancelling
         return self.approvals.missed() if goes_on and not exempt else []
 
-    def _holding(self, call: Invocation) -> Sequence[Iterable[Call]]:
+    def _could_repeat(self, call: Invocation) -> Sequence[Iterable[Call]]:
+        """The groups of recorded calls, not yet asked for, that this new call could repeat."""
         name, role, ledger = call.definition.name, call.definition.role, self.history.ledger
         outer = [outer.stored for outer in call.frame.outwards() if outer.stored]
         if (groups := self.unreplayed.holding(name, role, outer)) or role != "effect":
@@ -818,7 +860,7 @@ class Scheduler:
         return [left] if left and not ledger.free(name, digest(call.matched)) else []
 
     def _hold(self, call: Invocation, missing: Call) -> None:
-        self._pause(call, DIVERGED if self._has_given_up_on(missing, call) else HELD)
+        self._enter_passive_state(call, DIVERGED if self._has_given_up_on(missing, call) else HELD)
 
     def _has_given_up_on(self, missing: Call, held: Invocation) -> bool:
         head = self.root.turns.get(self.root.next_turn() or 0)
@@ -841,7 +883,9 @@ class Scheduler:
         given_up, frames = self._has_given_up_on(newest, call), _frames_around(call)
         if given_up and self._drop_removed_steps(frames):
             return self._hold_in_past(call)
-        self._pause(call, DIVERGED if given_up and not self._may_catch_up(frames) else HELD)
+        self._enter_passive_state(
+            call, DIVERGED if given_up and not self._may_catch_up(frames) else HELD
+        )
         return True
 
     def _may_catch_up(self, frames: Iterable[Frame]) -> bool:
@@ -909,13 +953,16 @@ class Scheduler:
                 return True
         return False
 
-    # Admitting a call.
+    # What can stop any call: the run's end, a retry's time, a budget, a deadline or a cancel.
 
-    def _admit(self, call: Invocation, *, costs: bool) -> bool:
-        """Whether the call may go on now. If not, this has moved it."""
+    def _may_go_on(self, call: Invocation, *, costs: bool) -> bool:
+        """Whether the call may go on now. If not, this has moved it.
+
+        Only an attempt that `costs` is held to the run's budgets and deadline.
+        """
         # An effect that has begun is helped to its end, or it would be left in doubt.
         if self.ending and not call.inside_effect:
-            self._pause(call, BLOCKED)
+            self._enter_passive_state(call, BLOCKED)
             return False
         if call.stored and call.stored.retry and call.stored.retry.at > self._now():
             self._wait_until(call, call.stored.retry.at)
@@ -926,7 +973,7 @@ class Scheduler:
                 return False
             if self.has_limits() and not self._is_within_limits(call, budgets=True):
                 return False
-        return not self._cancel_noticed or self._get_past_cancel(call)
+        return not self._cancel_noticed or self._may_start_after_cancel(call)
 
     def has_limits(self) -> bool:
         history = self.history
@@ -940,34 +987,35 @@ class Scheduler:
             if not self._reading_limits and self._durable >= self._limits_seq:
                 self._reading_limits = True
                 self._actions.append(do.ReadLimits(self._durable))
-            self._pause(call, BLOCKED)
+            self._enter_passive_state(call, BLOCKED)
             return False
         if parking := endings.over_limit(self._limits, self._now(), budgets=budgets):
-            self._stick(call, parking)
+            self._mark_stuck(call, parking)
         return parking is None
 
-    def _stick(self, call: Invocation, parking: entry.Parked) -> None:
+    def _mark_stuck(self, call: Invocation, parking: entry.Parked) -> None:
+        """The run parks with this entry once no other call can move."""
         call.parking = parking
-        self._pause(call, STUCK)
+        self._enter_passive_state(call, STUCK)
 
     def _wait_until(self, call: Invocation, time: float | None) -> None:
         """Waits in a way that lets the run leave its worker. A deadline wakes it too."""
         if call.inside_effect:
-            return self._set_alarm(call, time, DELAYED)
+            return self._sleep_until(call, time, DELAYED)
         if self.has_limits():
             if not self._is_within_limits(call, budgets=False):
                 return None
             if deadline := self._limits.deadline:
                 time = min(deadline.at, time or deadline.at)
         self._actions.append(do.NoteWait(call))
-        return self._set_alarm(call, time, WAITING)
+        return self._sleep_until(call, time, WAITING)
 
-    def _set_alarm(self, call: Invocation, time: float | None, state: State) -> None:
+    def _sleep_until(self, call: Invocation, time: float | None, state: State) -> None:
         if time is not None:
             call.wake_at = time
             heapq.heappush(self._wake_times, (time, next(self._tie_breaks), call))
             self._set_timer(time - self._now())
-        self._pause(call, state)
+        self._enter_passive_state(call, state)
 
     def _wake_due_calls(self) -> None:
         now = self._now()
@@ -984,7 +1032,7 @@ class Scheduler:
 
     # Places under a `Limit`.
 
-    def _seat(self, call: Invocation) -> bool:
+    def _take_place(self, call: Invocation) -> bool:
         """Whether the call's limits let an attempt start now. If not, this has moved it."""
         if call.is_admitted:
             return True
@@ -1050,7 +1098,7 @@ class Scheduler:
 
     # Attempts, and the workspace's turn.
 
-    def _begin_attempt(self, call: Invocation, then: Step) -> None:
+    def _begin_attempt(self, call: Invocation, then: Continuation) -> None:
         """Goes on to `then` once the call has the workspace, if it needs that."""
         if call.stored is None or not call.stored.in_flight:
             # A busy loop is slow to start a body, and must not be given more entries for that.
@@ -1074,7 +1122,7 @@ class Scheduler:
     def _wait_for_files(self, call: Invocation, holder: Invocation) -> None:
         if call.blocks_loop and holder.needs_loop(call.loop):
             self._make_way_for(call)
-        self._pause(call, QUEUED)
+        self._enter_passive_state(call, QUEUED)
 
     def _make_way_for(self, call: Invocation) -> None:
         """A `def` call on the event loop cannot wait for a call that needs that loop."""
@@ -1089,13 +1137,14 @@ class Scheduler:
             # Once the task is unwound that call commits, and the replay gets past without it.
             self._end(entry.Queued())
 
-    def _close_files(self, call: Invocation, then: Step) -> None:
+    def _close_files(self, call: Invocation, then: Continuation) -> None:
         call.has_files = False
         kept = isinstance(call.record, entry.Result) and call.record.snapshot
         job = do.CloseFiles(call, "leave" if self.unwinding else "keep" if kept else "roll back")
         self._await_job(call, job, then)
 
     def _begin_step(self, call: Invocation) -> None:
+        """Starts a step's body. A step that has the workspace first journals that it has begun."""
         definition = call.definition
         if not call.has_files:
             self._start_body(call)
@@ -1104,7 +1153,7 @@ class Scheduler:
             self._commit(call, entry.Started(network=definition.network), self._start_body)
         elif call.stored and call.stored.intended:
             call.outcome = Outcome(definition.function.store_result(definition.cut_short()))
-            self._await_job(call, do.CaptureFiles(call), self._keep_outcome)
+            self._await_job(call, do.CaptureFiles(call), self._record_result)
         else:
             self._commit(call, entry.Intent(network=definition.network), self._start_body)
 
@@ -1114,6 +1163,7 @@ class Scheduler:
         self._actions.append(do.StartBody(call))
 
     def _after_body(self, call: Invocation) -> None:
+        """Decides what becomes of a body's outcome, once the calls inside it have ended."""
         outcome = call.outcome
         assert outcome
         if call.needs:
@@ -1134,11 +1184,12 @@ class Scheduler:
         elif outcome.result is None:
             self._after_error(call)
         elif call.has_files and not call.definition.effect:  # An effect's writes are dropped.
-            self._await_job(call, do.CaptureFiles(call), self._keep_outcome)
+            self._await_job(call, do.CaptureFiles(call), self._record_result)
         else:
-            self._keep_outcome(call)
+            self._record_result(call)
 
-    def _keep_outcome(self, call: Invocation) -> None:
+    def _record_result(self, call: Invocation) -> None:
+        """Commits what the body returned, with the files that it left if it had the workspace."""
         outcome = call.outcome
         assert outcome
         assert outcome.result
@@ -1153,6 +1204,7 @@ class Scheduler:
             self._append(files.memory)  # What one event appends goes in one commit.
 
     def _after_error(self, call: Invocation) -> None:
+        """Decides what follows from an exception of the call's body or `reconcile` hook."""
         outcome, is_effect = call.outcome, call.definition.effect
         assert outcome
         assert outcome.error
@@ -1212,6 +1264,7 @@ class Scheduler:
     # Effects.
 
     def _ledger_entry(self, call: Invocation) -> LedgerEntry | None:
+        """The effect's entry in the ledger, unless it has none or has been undone."""
         effect = self.history.ledger.of(call.stored)
         return None if effect is None or effect.status == "undone" else effect
 
@@ -1226,6 +1279,7 @@ class Scheduler:
         return new
 
     def _adopt_ledger_entry(self, call: Invocation) -> None:
+        """Gives the call the entry of an equal effect, such as one that a rewind left behind."""
         ledger, name = self.history.ledger, call.definition.name
         effect = self._ledger_entry(call)
         if effect is None:
@@ -1237,19 +1291,21 @@ class Scheduler:
             self._recheck = True
 
     def _advance_effect(self, call: Invocation) -> None:
+        """Decides from the ledger, which says whether the effect has happened."""
         effect, resolution = self._ledger_entry(call), call.stored and call.stored.resolution
         if effect and effect.status == "done":
             self._return_earlier_result(call, effect)
         elif resolution and (effect is None or resolution.verdict != "retry"):
             self._apply_verdict(call, resolution)
         elif effect is None or effect.status == "not_done":
-            self._send(call)
-        elif effect.status in _FOR_A_PERSON or call.gave_up:
+            self._send_effect(call)
+        elif effect.status in _HAPPENED_BUT_UNSETTLED or call.gave_up:
             self._leave_to_a_person(call, effect)
+        # An attempt has begun, and nobody knows whether it happened.
         elif call.definition.reconcile:
             self._reconcile(call)
         elif call.definition.idempotent:
-            self._send(call)
+            self._send_effect(call)
         else:
             self._leave_to_a_person(call, effect)
 
@@ -1263,8 +1319,11 @@ class Scheduler:
             reopened = entry.Reopened(error=failure.summary(error))
             self._commit(call, self._set_status(call, reopened, "unstored"), self._advance)
 
-    def _send(self, call: Invocation) -> None:
-        if self._admit(call, costs=True) and (not call.definition.limits or self._seat(call)):
+    def _send_effect(self, call: Invocation) -> None:
+        """Begins an attempt of the effect, whose body starts once its intent is durable."""
+        if self._may_go_on(call, costs=True) and (
+            not call.definition.limits or self._take_place(call)
+        ):
             call.reconciling, call.failed_attempt, call.reconcile_tries = False, None, 0
             self._begin_attempt(call, self._commit_intent)
 
@@ -1292,6 +1351,10 @@ class Scheduler:
         return self._commit(call, intent, self._start_body)
 
     def _after_effect_failed(self, call: Invocation, attempt: Outcome, not_done: bool) -> None:
+        """Decides what follows an attempt that raised or timed out.
+
+        `not_done` says that the attempt is known not to have happened.
+        """
         rule, error = call.definition.retry, attempt.error
         assert error
         safe = not_done or call.definition.idempotent
@@ -1308,15 +1371,16 @@ class Scheduler:
             self._advance(call)
 
     def _reconcile(self, call: Invocation) -> None:
+        """Asks the `reconcile` hook, once no earlier worker can still be sending the effect."""
         rival_since, now = self.history.rival_since, self._now()
         if rival_since is not None and call.failed_attempt is None:
             # A worker that only went silent may still be sending: looking now would prove nothing.
             until = rival_since + max(call.definition.timeout or 0, self._lease_s)
             if until > now:
                 return self._wait_until(call, until)
-        if self._admit(call, costs=False):
+        if self._may_go_on(call, costs=False):
             if call.reconcile_at > now:
-                return self._set_alarm(call, call.reconcile_at, DELAYED)
+                return self._sleep_until(call, call.reconcile_at, DELAYED)
             self._begin_attempt(call, self._start_reconcile)
         return None
 
@@ -1325,6 +1389,7 @@ class Scheduler:
         self._start_body(call)
 
     def _after_reconcile_raised(self, call: Invocation, error: Exception) -> None:
+        """`NotDone` from the hook says that the effect did not happen. Other errors are retried."""
         if self._is_settled(call):
             self._advance(call)
         elif not _says_not_done(error):
@@ -1341,7 +1406,8 @@ class Scheduler:
             self._commit(call, found, self._advance)
 
     def _leave_to_a_person(self, call: Invocation, effect: LedgerEntry) -> None:
-        status = effect.status if effect.status in _FOR_A_PERSON else "in_doubt"
+        """Raises `InDoubt` in the task, or journals the doubt so that the run can park on it."""
+        status = effect.status if effect.status in _HAPPENED_BUT_UNSETTLED else "in_doubt"
         cause, call.gave_up = call.gave_up, None
         if call.definition.in_doubt == "raise":
             error = InDoubt(
@@ -1358,10 +1424,11 @@ class Scheduler:
             self._commit(call, self._set_status(call, doubted, status), self._await_verdict)
 
     def _await_verdict(self, call: Invocation) -> None:
+        """Parks the run on a doubt, unless a person settled it while it was being committed."""
         if self._is_settled(call):
             self._advance(call)
         else:
-            self._stick(call, entry.Parked(reason="in_doubt"))
+            self._mark_stuck(call, entry.Parked(reason="in_doubt"))
 
     # Durable waits.
 
@@ -1379,7 +1446,7 @@ class Scheduler:
                 call.seen, call.look_again_at = news, now + wait.poll_s if wait.poll_s else None
                 return self._await_job(call, do.LookUpChild(call), self._advance)
             if call.parking and call.parking.child:
-                return self._stick(call, call.parking)
+                return self._mark_stuck(call, call.parking)
         if stored and stored.wait:
             until = stored.wait.until
         else:
@@ -1430,7 +1497,7 @@ class Scheduler:
             case _:
                 self._fail(call, RunNotFound(f"The child run {id!r} has been removed."))
 
-    def _hear(self, added: Iterable[entry.Entry]) -> None:
+    def _react_to(self, added: Iterable[entry.Entry]) -> None:
         """Lets the calls that these entries from outside concern go on."""
         self._notice_cancel()
         for one in added:
@@ -1454,6 +1521,7 @@ class Scheduler:
     # Writing to the journal.
 
     def _append(self, new: entry.Entry, attachments: Any = None) -> None:
+        """Adds an entry to the history at once, and has the driver send it to the store."""
         self.history.append(new, self._now())
         self._actions.append(do.Append(new, attachments))
 
@@ -1486,13 +1554,14 @@ class Scheduler:
         return entry.CallHeader(*about, parent, call.scope, tag, inserted)
 
     def _commit(
-        self, call: Invocation, new: entry.CallEntry, then: Step, attachments: Any = None
+        self, call: Invocation, new: entry.CallEntry, then: Continuation, attachments: Any = None
     ) -> None:
+        """Writes an entry about a call, and goes on to `then` once it is durable."""
         self._unannounced.pop(call, None)
         self._write(call, new, attachments)
         self._await_commit(call, then)
 
-    def _await_commit(self, call: Invocation, then: Step) -> None:
+    def _await_commit(self, call: Invocation, then: Continuation) -> None:
         call.then = then
         self._move(call, COMMITTING)
         self._committing.append((self.history.latest.seq, call))
@@ -1510,7 +1579,7 @@ class Scheduler:
         return bool(spenders)
 
     def _place_of_event(self, name: str) -> tuple[int, int] | None:
-        """Where in the task's progress an event falls, unless it was emitted there before."""
+        """The event's position in the task's progress. None if it was emitted there before."""
         position = max(self.root.position, self.history.created.checkpoint or 0)
         if self._event_counts[0] != position:
             self._event_counts = position, Counter()
@@ -1554,6 +1623,7 @@ class Scheduler:
         self._record(call, self._set_status(call, failed, status))
 
     def _record(self, call: Invocation, record: entry.Record, attachments: Any = None) -> None:
+        """Commits the entry that ends a call. The caller gets it once it is durable."""
         if call.needs:
             self._leave_place(call)
         self._commit(call, record, self._after_record, attachments)
@@ -1562,6 +1632,7 @@ class Scheduler:
             call.frame.add_turn(record.checkpoint or 0, call)
 
     def _after_record(self, call: Invocation) -> None:
+        """The call's record is durable."""
         overtaken = call.cancel_requested and not call.blocking
         if call.has_files:
             self._close_files(call, self._after_record)
@@ -1570,11 +1641,13 @@ class Scheduler:
         else:
             self._make_ready(call)
 
-    def _expect(self, frame: Frame, record: entry.Record, call: Call) -> None:
+    def _reserve_turn(self, frame: Frame, record: entry.Record, call: Call) -> None:
+        """Notes a record that the body is due to ask for. Later ones are delivered after it."""
         frame.add_turn(record.checkpoint or 0, call)
         frame.last_recorded = max(frame.last_recorded, record.checkpoint or 0)
 
     def _make_ready(self, call: Invocation) -> None:
+        """Queues a durable record for its turn, or delivers it if its caller takes no turns."""
         assert call.record
         frame = call.frame
         # One loop may be held up by the thread of another, so they share no order.
@@ -1583,10 +1656,10 @@ class Scheduler:
         else:
             self._move(call, READY)
             frame.add_turn(call.record.checkpoint or 0, call)
-            self._look(frame)
+            self._schedule_delivery(frame)
 
-    def _look(self, frame: Frame) -> None:
-        """Has the frame's next turn considered, once the loop that it concerns has settled."""
+    def _schedule_delivery(self, frame: Frame) -> None:
+        """Arranges for `_deliver_next`, once the loop of the frame's next caller has settled."""
         if frame.closed or (self.ending and frame is self.root):
             loop = None
         elif isinstance(turn := frame.turns.get(frame.next_turn() or 0), Invocation):
@@ -1599,18 +1672,19 @@ class Scheduler:
             self._delivering.pop(frame, None)
         else:
             self._delivering[frame] = loop
-            self._watch(loop)
+            self._watch_loop(loop)
 
-    def _look_at_all(self) -> None:
+    def _schedule_deliveries(self) -> None:
         for frame in [*self._delivering]:
-            self._look(frame)
+            self._schedule_delivery(frame)
 
-    def _watch(self, loop: object) -> None:
+    def _watch_loop(self, loop: object) -> None:
         if loop not in self._watching:
             self._watching.add(loop)
             self._actions.append(do.WatchLoop(loop))
 
     def _deliver_next(self, frame: Frame, loop: object) -> None:
+        """Acts on the frame's oldest turn: a record, the run's cancel, or a record not asked for."""
         if self._delivering.get(frame) is not loop:
             return None
         checkpoint = frame.next_turn() or 0
@@ -1630,7 +1704,7 @@ class Scheduler:
             self._give_cancel()
         elif isinstance(turn, Call) and not self._skip_unasked(frame, checkpoint, turn):
             return None
-        return self._look(frame)
+        return self._schedule_delivery(frame)
 
     def _skip_unasked(self, frame: Frame, checkpoint: int, missing: Call) -> bool:
         """Stops waiting for records that the body does not ask for, once it has had its time."""
@@ -1671,9 +1745,9 @@ class Scheduler:
                 if frame.past and self.history.cancelling:
                     frame.past.reach(self.history.cancelling.seq)
         if frame.turns:
-            self._look(frame)
+            self._schedule_delivery(frame)
             if call.replayed and not call.blocking:
-                self._watch(call.loop)  # To learn when it is no longer `reacting`.
+                self._watch_loop(call.loop)  # To learn when it is no longer `reacting`.
         else:
             self._delivering.pop(frame, None)
         if frame.closed and not frame.calls and frame.owner and frame.owner.state is CLOSING:
@@ -1683,7 +1757,7 @@ class Scheduler:
         if record := call.record:
             call.record = None
             call.frame.turns.pop(record.checkpoint or 0, None)
-            self._look(call.frame)
+            self._schedule_delivery(call.frame)
 
     def _abandon(self, call: Invocation) -> None:
         """Unwinds a call's caller. Whatever the bodies around it make of that is no result."""
@@ -1734,7 +1808,7 @@ class Scheduler:
             self._interrupt(call)
 
     def _interrupt(self, call: Invocation) -> None:
-        """Has a call act on a cancellation or a verdict, as soon as its state allows."""
+        """Makes a call act on a cancellation or a verdict, as soon as its state allows."""
         if DECIDING < call.state <= STUCK:
             self._continue(call, self._advance)
         elif call.state is RUNNING and not call.blocking and self._is_unwanted(call):
@@ -1776,7 +1850,7 @@ class Scheduler:
         if (request := self.history.cancelling) and not self._cancel_noticed:
             self._cancel_noticed = self._cancel_owed = self._cancel_holds = True
             self.root.add_turn(request.checkpoint or 0, request)
-            self._look(self.root)
+            self._schedule_delivery(self.root)
 
     def _is_on_its_way_to_a_call(self, before: int) -> bool:
         """Whether the task is asleep, short of a call that it had begun before this entry."""
@@ -1833,7 +1907,7 @@ class Scheduler:
         for call in open_calls:
             if self._cancel_falls_on(call):
                 self._cancel(call)
-        self._watch(self._loop)
+        self._watch_loop(self._loop)
 
     def _finish_giving_cancel(self, asked_before: list[Invocation]) -> None:
         """Only calls made from now on are clean-up. asyncio leaves some branches uncancelled."""
@@ -1843,7 +1917,7 @@ class Scheduler:
                 self._cancel(call)
         self._asked_before_cancel, self._cancel_holds, self._recheck = None, False, True
 
-    def _get_past_cancel(self, call: Invocation) -> bool:
+    def _may_start_after_cancel(self, call: Invocation) -> bool:
         """Whether a call may start in a cancelled run. If not, this has moved it."""
         if call.inside_effect:
             return True
@@ -1853,7 +1927,7 @@ class Scheduler:
         if is_let_on and self._ahead_of_added_step(top):
             return True
         if self._cancel_holds and not call.blocks_loop:
-            self._pause(call, BLOCKED)
+            self._enter_passive_state(call, BLOCKED)
             return False
         if self._cancel_falls_on(call):
             self._cancel(call)
@@ -1910,7 +1984,7 @@ class Scheduler:
         if missed := self._approvals_before(call):
             return endings.missed_approvals(self.history, missed, call)
         name = call.definition.name
-        recorded = {stored for group in self._holding(call) for stored in group}
+        recorded = {stored for group in self._could_repeat(call) for stored in group}
         if not recorded:
             return endings.effect_in_past(call, [*self._gone_past(call)][-1])
         in_order = sorted(recorded, key=lambda stored: (stored.name != name, stored.number))
@@ -1981,6 +2055,7 @@ class Scheduler:
             self._set_timer(until_due)
 
     def _end(self, ending: entry.StatusEntry, error: BaseException | None = None) -> None:
+        """Chooses the run's next status, unless one has been chosen, and lets no new call start."""
         if self.phase is Phase.SUSPENDED:
             self._unwind()
         if self.ending:
@@ -1989,7 +2064,7 @@ class Scheduler:
         if at_rest and not self.history.cancelling and (missed := self.approvals.missed()):
             ending, error = endings.missed_approvals(self.history, missed), None
         self.phase, self.ending, self.error = Phase.ENDING, ending, error
-        self._look(self.root)
+        self._schedule_delivery(self.root)
         if isinstance(ending, entry.Queued) and ending.cause == "crash":
             return self._unwind()
         if not isinstance(ending, entry.Queued | entry.Waiting | entry.Parked):
@@ -2053,7 +2128,7 @@ def _frames_around(call: Invocation) -> list[Frame]:
 
 
 def _pasts_around(frame: Frame, reached: int) -> Iterator[tuple[Past, int]]:
-    """Where a point in a body lies in its frame's past, and then in those of outer frames.
+    """Yields each frame's past, with the position of a point in it, innermost first.
 
     An outer frame counts only while the call around the point is itself new code's.
     """

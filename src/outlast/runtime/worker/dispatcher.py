@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NoReturn
 
-from outlast.runtime.concurrency.outages import once_back
+from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.waiting import result_of, soon
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution
@@ -130,7 +130,9 @@ class Dispatcher:
         """Waits until the family's root run may be due or at rest, or `has_work` may differ."""
         store, wake_at = self._store, root.wake_at or math.inf
         if root.limited:
-            wake_at = min(wake_at, await once_back(partial(store.places.called_at, root)))
+            wake_at = min(
+                wake_at, await read_once_store_is_up(partial(store.places.called_at, root))
+            )
 
         def has_changed() -> bool:
             # The caller read the store after the previous state was taken, so nothing is missed.

@@ -11,9 +11,9 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import get_args
 
-from outlast.runtime.concurrency.event_loop import steadily
+from outlast.runtime.concurrency.event_loop import start_steady_task
 from outlast.runtime.concurrency.threads import call_later, to_thread
-from outlast.runtime.concurrency.waiting import ready, result_of, see_through
+from outlast.runtime.concurrency.waiting import ready, result_of, wait_despite_cancel
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.execution.execution import Execution, Probe, Slots
 from outlast.runtime.execution.lifecycle import UNWIND_S, execute
@@ -65,7 +65,7 @@ class Worker:
         claim = self.store.claim(id, self.id, self.settings.lease, statuses)
         journal, refusal = None, None
         try:
-            if lease := await see_through(claim):
+            if lease := await wait_despite_cancel(claim):
                 journal = await to_thread(Journal, self.store, lease)
                 await to_thread(answer_inbox, journal)
             yield journal
@@ -159,7 +159,9 @@ class Worker:
 
     async def _execute(self, execution: Execution) -> None:
         """Cancelling this drains the run; cancelling it again cuts the grace period short."""
-        running = self.executions[execution] = steadily(execute(execution), execution.drain)
+        running = self.executions[execution] = start_steady_task(
+            execute(execution), execution.drain
+        )
         try:
             await asyncio.wait([running])
         except asyncio.CancelledError:
