@@ -61,7 +61,7 @@ async def busy_key(location: str, queued: int) -> list[float]:
 
         async def execute_due_runs() -> None:
             for run in store.queue.due(offer, 2 * AT_ONCE, store.now()):
-                await worker.advance(run.id, registry)
+                await worker.advance(run, registry)
 
         def queue_behind(number: int) -> Future[None]:
             created = first_entry(Created, ticket, input_of(ticket("busy")))

@@ -28,7 +28,7 @@ def process_tree(pid: int, *, session: int | None = None) -> Iterator[int]:
         pid = waiting.pop()
         with suppress(OSError):
             if session is None or os.getsid(pid) == session:
-                with suppress(OSError):  # One that has just gone is news too: it had children.
+                with suppress(OSError):  # Yield it even if it has just ended.
                     waiting += _children(pid)
                 yield pid
 

@@ -16,6 +16,7 @@ from outlast.runtime.client.client import Client, open_worker
 from outlast.runtime.client.handle import AT_REST, Handle
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import result_of
+from outlast.runtime.declaring.arguments import checked_duration
 from outlast.runtime.declaring.declared import declared_set
 from outlast.runtime.declaring.definition import Definition, definition_of
 from outlast.runtime.declaring.registry import TaskRegistry
@@ -89,13 +90,11 @@ class ScratchClient:
 
     def advance(self, time: timedelta | float) -> None:
         """Moves the clock on, and executes runs at each moment on the way at which one is due."""
-        seconds = time.total_seconds() if isinstance(time, timedelta) else time
-        if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
-            raise UsageError(f"advance takes a length, such as timedelta(days=2), not {time!r}.")
+        seconds = checked_duration("The argument of advance", time)
         self._loop.run(self._runner.run_until(self._runner.now + seconds))
 
     def mock(self, call: Callable[..., Any], fn: Callable[..., Any]) -> None:
-        """Has `fn` run in place of the body of a step or an effect, which is recorded as ever."""
+        """Runs `fn` in place of the body of a step or an effect. The call is still recorded."""
         definition = definition_of(call)
         if definition is None or not callable(fn):
             raise UsageError(
@@ -132,7 +131,11 @@ class _ScratchProxy(_BlockingProxy):
 
 
 class _Runner(Probe):
-    """Stands in for a worker's dispatcher, and owns the clock and the mocks."""
+    """Executes due runs when the test asks, and owns the clock and the mocks.
+
+    Like a `Dispatcher`, it gives runs to `Worker.advance`. A dispatcher would not do here: it moves
+    runs in the background, retries by the real clock, and logs the errors that a test must see.
+    """
 
     def __init__(self, worker: Worker) -> None:
         self.now = float(int(time.time()))
@@ -179,6 +182,7 @@ class _Runner(Probe):
         return min(time for time in times if time > self.now)
 
     async def _settle(self) -> None:
+        """Executes runs until none is due, and those still on the worker wait for the clock."""
         looks = 0
         while looks < (STILL_LOOKS if self._active else 1):
             if self._active:
@@ -192,9 +196,8 @@ class _Runner(Probe):
             is_still = self._all_wait_in_memory()
             due = [run for run in await to_thread(self._due) if run.id not in self._active]
             for run in due:
-                await self._worker.require_isolation(run.isolation)
                 if run.id not in self._active:
-                    advancing = self._worker.advance(run.id, self.registry)
+                    advancing = self._worker.advance(run, self.registry)
                     self._active[run.id] = asyncio.create_task(advancing)
             looks = looks + 1 if is_still and not due else 0
 

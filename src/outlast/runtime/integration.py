@@ -345,7 +345,7 @@ def resume_command() -> str:
 def let_workers_remake(
     task: Task[..., Any], settings: dict[str, Any], command: str, check: Callable[[History], None]
 ) -> None:
-    """Has the task's runs record the settings that it was made from, and the command to resume.
+    """Makes the task's runs record the settings that it was made from, and their command.
 
     `check` may refuse them for a run that exists, before they replace that run's own.
     """

@@ -9,8 +9,9 @@ from outlast.runtime.builtins.waits import wait_definition
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import wait_for, wrap
 from outlast.runtime.concurrency.waiting import Unwind
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.definition import Definition, digest
-from outlast.runtime.declaring.function import Function, checked_name
+from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run

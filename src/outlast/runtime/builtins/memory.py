@@ -10,7 +10,7 @@ from outlast.runtime.builtins import meaning
 from outlast.runtime.builtins.embedders import Embedder, embedder_for
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import step
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.state import values
 from outlast.state.codec import ANYTHING
 from outlast.state.data import freeze
@@ -59,7 +59,7 @@ class Memory:
 
 @dataclass(frozen=True)
 class MemoryByMeaning(Memory):
-    """Its calls have the same identities as `Memory`'s, so live runs can be given `embed`."""
+    """A `Memory` with `embed`. Its calls have the same identities, so live runs can switch."""
 
     _embedder: Embedder
 

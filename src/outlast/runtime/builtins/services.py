@@ -12,8 +12,9 @@ from pydantic import SecretStr
 from outlast.runtime.builtins.shell import in_sandbox
 from outlast.runtime.calls.context import required_frame
 from outlast.runtime.calls.decorators import step, wrap
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.definition import Definition
-from outlast.runtime.declaring.function import Function, checked_name
+from outlast.runtime.declaring.function import Function
 from outlast.runtime.execution.sandboxes import Sandboxes
 from outlast.sandbox import Stop
 from outlast.sandbox.allow_list import checked_network

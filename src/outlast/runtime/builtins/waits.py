@@ -9,8 +9,9 @@ from typing import Any, TypeVar, overload
 from outlast.runtime.calls.context import in_run, required_frame
 from outlast.runtime.calls.decorators import wait_for
 from outlast.runtime.concurrency.waiting import blocking
+from outlast.runtime.declaring.arguments import as_seconds, checked_name
 from outlast.runtime.declaring.definition import Definition
-from outlast.runtime.declaring.function import Function, checked_name
+from outlast.runtime.declaring.function import Function
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.state.codec import Codec, codec_for
 from outlast.state.entries import ANSWER
@@ -99,7 +100,7 @@ def _receiving(returns: Codec) -> Definition:
 
 
 def _seconds(length: Seconds) -> float:
-    seconds = length.total_seconds() if isinstance(length, timedelta) else float(length)
+    seconds = float(as_seconds(length))
     if not seconds < LONGEST_S:
         raise UsageError(f"A wait is a number of seconds, up to 1,000 years, not {length!r}.")
     return max(seconds, 0.0)

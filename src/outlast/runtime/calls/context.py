@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from outlast.runtime.declaring.arguments import checked_amount, checked_name
 from outlast.runtime.declaring.definition import digest
-from outlast.runtime.declaring.function import checked_amount, checked_name
 from outlast.runtime.execution.execution import Frame, current_frame, current_scope
 from outlast.runtime.scheduling.addresses import addresses_of, line_of
 from outlast.state.data import by_inference, freeze, plain

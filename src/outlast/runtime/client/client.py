@@ -17,8 +17,8 @@ from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.declared import declared_set
-from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
 from outlast.runtime.requests.creation import (
@@ -286,9 +286,8 @@ class Client:
                 f"Run {run.id!r} has continued with the task {run.task}, which is not loaded. "
                 "Import it, then repeat the command."
             )
-        await self._worker.require_isolation(run.isolation)
         try:
-            execution = await self._worker.advance(run.id, registry)
+            execution = await self._worker.advance(run, registry)
             patience.reset()
         except StoreAway as error:
             patience.raise_if_lasting(error)

@@ -11,7 +11,7 @@ from outlast.runtime.client.steering import Steering
 from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.task import Task, defined_tasks
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline, Verdict

@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any, get_args
+from typing import Any
 
 from outlast.runtime.client.view import RunView
 from outlast.runtime.concurrency.threads import to_thread
@@ -10,7 +10,7 @@ from outlast.runtime.concurrency.waiting import result_of
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.reports import report_on
 from outlast.runtime.worker.worker import Worker
-from outlast.state.entries import Entry, Refused, Status
+from outlast.state.entries import Entry, Refused
 from outlast.state.errors import RunNotFound, StoreAway, UsageError
 from outlast.state.request import Request
 from outlast.store.rows import RunRow
@@ -35,7 +35,7 @@ class Steering:
         controls.answer(await to_thread(report_on, self._store, run, flags), request)
 
     async def ask(self, id: str, request: Request, signal_key: str | None = None) -> list[Entry]:
-        """Has the lease's holder answer, or takes the lease. Gives the entries added meanwhile."""
+        """Sends a request and waits for its answer. Returns the entries added meanwhile."""
         store, before = self._store, await self.row(id)
         arguments = {**request.arguments, "flags": self._worker.settings.flags}
         key = await result_of(
@@ -62,9 +62,8 @@ class Steering:
         if "seen" in request.arguments:  # Only the lease's holder can tell whether it is stale.
             await self.ask(id, request, key)
         elif posted := await result_of(store.inbox.post_signal(run, request, store.now())):
-            with suppress(
-                StoreAway
-            ):  # It is stored, and a sender that tried again would double it.
+            # The signal is stored, and a sender that tried again would double it.
+            with suppress(StoreAway):
                 await self._until_signal_is_logged(id, posted)
         return min(run.seq, first - 1) if first else run.seq
 
@@ -94,7 +93,7 @@ class Steering:
             self._worker.check_requests()
         if not self._store.is_claimable(run):
             return False
-        async with self._worker.holding(run.id, get_args(Status)) as journal:
+        async with self._worker.holding(run.id) as journal:
             return journal is not None
 
     async def _back_off(self, pause: float) -> float:
@@ -119,8 +118,10 @@ class Steering:
             await self._to_children(id, "cancel")
 
     async def resume(self, id: str, arguments: dict[str, Any], limits: dict[str, Any]) -> None:
-        """Sets limits, resumes children and then the run, so that none wakes to another's old
-        state. A finished run takes new limits for the sake of descendants that they have parked.
+        """Sets limits, then resumes the children, and then the run.
+
+        In that order none wakes to another's old state. A finished run takes new limits for the
+        sake of the descendants that its old ones have parked.
         """
         run, request = await self.row(id), Request("resume", arguments)
         await self._refuse_if_spent(run, limits.get("budget", {}))

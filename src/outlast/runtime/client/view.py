@@ -19,6 +19,7 @@ from outlast.state.history import History
 from outlast.state.report import Report
 from outlast.state.snapshot import Snapshot
 from outlast.state.task_state import TaskState
+from outlast.store.blobs import Blobs
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
 from outlast.workspace import patch, write_files
@@ -113,8 +114,14 @@ class RunView:
 
     async def take_patch(self, a: int, b: int | None, take: Callable[[Iterator[bytes]], T]) -> T:
         """Passes the parts of the patch between two checkpoints to `take`."""
+        return await self.compare(lambda *ends: take(patch(*ends)), a, b)
+
+    async def compare(
+        self, read: Callable[[Blobs, Snapshot | None, Snapshot | None], T], a: int, b: int | None
+    ) -> T:
+        """Calls `read` on the snapshots of two checkpoints."""
         ends = (await self.history(a)).snapshot, (await self.history(b)).snapshot
-        return await self.read_files(lambda: take(patch(self.store.blobs, *ends)), *ends)
+        return await self.read_files(partial(read, self.store.blobs, *ends), *ends)
 
     async def write_files(self, directory: Place, snapshot: Snapshot | None) -> None:
         with _stopped_if_cancelled() as check:

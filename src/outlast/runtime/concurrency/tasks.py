@@ -1,4 +1,4 @@
-"""Takes out of asyncio the order that differs from process to process.
+"""Makes the order of a run's asyncio tasks the same in every process.
 
 `asyncio.wait` and `asyncio.as_completed` pass through sets, which order objects by their place in
 memory. A task of a run has a hash that every replay repeats, which cures the sets of tasks. A set
@@ -29,7 +29,7 @@ _IO_MODULES = (
     "asyncio.base_events", "asyncio.selector_events", "asyncio.streams", "asyncio.subprocess",
     "aiohttp", "httpcore", "httpx",
 )  # fmt: skip
-"""How the names begin of the modules in which a task waits only for a socket or a process."""
+"""Prefixes of the modules in which a task waits only for a socket or a process."""
 
 
 class OrderedTask(asyncio.Task[Any]):

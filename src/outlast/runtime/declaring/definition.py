@@ -1,6 +1,5 @@
 """What an author declared about a step or an effect, and how its calls are recognised."""
 
-import inspect
 import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -117,11 +116,9 @@ class Definition:
             )
         if self.in_doubt not in ("park", "raise"):
             raise ValueError(f"in_doubt is 'park' or 'raise', not {self.in_doubt!r}.")
-        parameters = self.function.signature.parameters
-        takes_any = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values())
         if isinstance(self.match, str):
             self.match = (self.match,)
-        if not takes_any and (unknown := set(self.match or ()) - set(parameters)):
+        if unknown := self.function.unknown_parameters(self.match or ()):
             raise TypeError(f"{self.name} has no parameter {min(unknown)!r} to match on.")
 
     def _role(self) -> Role:
@@ -224,7 +221,7 @@ def undoable(module: str, name: str) -> Definition | None:
 
 def digest(data: Any) -> bytes:
     """Hash plain data, ignoring the order of its keys. Stored call identities depend on this."""
-    return blake3(pack(ordered(data))).digest(DIGEST_BYTES)
+    return short_hash(pack(ordered(data)))
 
 
 def short_hash(packed: bytes) -> bytes:

@@ -2,45 +2,25 @@
 
 import functools
 import inspect
-import math
 import sys
 import typing
-import unicodedata
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from types import GenericAlias, SimpleNamespace
 from typing import Any
 
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.state import values
 from outlast.state.class_names import module_name
 from outlast.state.codec import Codec, codec_for
 from outlast.state.corrections import Correction
 from outlast.state.data import freeze
 from outlast.state.entries import Done, Resolved, Result, Signal
-from outlast.state.errors import BadValue, UsageError
+from outlast.state.errors import BadValue
 from outlast.state.schemas import Schema, schema_of
 from outlast.state.values import Encoded, Subject
-
-MAX_NAME_LENGTH = 512
-
-
-def checked_name(what: str, name: str) -> str:
-    """Return `name` if it can be stored and shown. `what` is the subject of the error otherwise."""
-    if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_LENGTH:
-        raise UsageError(f"{what} must be text of 1 to {MAX_NAME_LENGTH} characters.")
-    if any(unicodedata.category(character) in ("Cc", "Cs") for character in name):
-        raise UsageError(f"{what} must be ordinary text, with no control characters: {name!a}")
-    return name
-
-
-def checked_amount(unit: str, amount: float) -> float:
-    """Return a budget's amount as an int or a float, if it is finite and not negative."""
-    checked_name("A budget's unit", unit)
-    if isinstance(amount, str) or not 0 <= float(amount) < math.inf:
-        raise UsageError(f"An amount of {unit} must be a number of 0 or more, not {amount!r}.")
-    return amount if isinstance(amount, int) else float(amount)
 
 
 def is_async(fn: Callable[..., Any]) -> bool:
@@ -77,7 +57,7 @@ class Function:
         self.is_async = is_async(fn)
         self._source = inspect.unwrap(inner)
         self.wraps_async = is_async(self._source)
-        """Under its decorators is an `async def`."""
+        """The function beneath any decorators is an `async def`."""
         try:
             self.signature = inspect.signature(fn)
         except ValueError:  # Some built-in functions publish none.
@@ -111,6 +91,12 @@ class Function:
                 bound.arguments[name] = rest.pop(name)
         bound.apply_defaults()
         return bound
+
+    def unknown_parameters(self, names: Iterable[str]) -> set[str]:
+        """Return the names that no call of the function can give an argument for."""
+        parameters = self.signature.parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        return set() if takes_any else set(names) - set(parameters)
 
     def parameter_codec(self, name: str) -> Codec:
         parameters = self.signature.parameters

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, get_args
 
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.declared import declare, declared
-from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Task
 from outlast.state.errors import UsageError
 from outlast.state.report import moment

@@ -1,7 +1,6 @@
 """`Limit`, and the allowances that a function's arguments select."""
 
 import gc
-import inspect
 import json
 import math
 import sys
@@ -13,7 +12,8 @@ from typing import Any, NamedTuple
 
 from blake3 import blake3
 
-from outlast.runtime.declaring.function import Function, checked_name
+from outlast.runtime.declaring.arguments import as_seconds, checked_name
+from outlast.runtime.declaring.function import Function
 from outlast.state.allowances import Need
 from outlast.state.data import as_json, by_inference, plain
 from outlast.state.errors import BadValue, UsageError
@@ -54,7 +54,7 @@ class Limit:
             checked_name("A limit's name", name)
         except UsageError as error:
             raise UsageError(f"{error} {_EXAMPLE}") from None
-        seconds = per.total_seconds() if isinstance(per, timedelta) else per
+        seconds = as_seconds(per)
         names = (key,) if isinstance(key, str) else key
         if fault := _fault(concurrency, rate, seconds, names):
             raise UsageError(f"The limit {name!r} {fault}. {_EXAMPLE}")
@@ -134,9 +134,8 @@ def _as_limits(given: Limited) -> tuple[Limit, ...]:
 def limits_for(function: Function, given: Limited) -> tuple[Limit, ...]:
     """Checks a function's `limit=`, whose keys must name its parameters."""
     limits, parameters = _as_limits(given), function.signature.parameters
-    takes_any = any(p.kind is inspect.Parameter.VAR_KEYWORD for p in parameters.values())
-    for limit in () if takes_any else limits:
-        if unknown := set(limit.key) - set(parameters):
+    for limit in limits:
+        if unknown := function.unknown_parameters(limit.key):
             raise UsageError(
                 f"{function.name} has no parameter {min(unknown)!r}, which is in the key of the "
                 f"limit {limit.name!r}. It has: {', '.join(parameters) or 'none'}. {_EXAMPLE}"

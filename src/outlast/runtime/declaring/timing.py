@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
 
+from outlast.runtime.declaring.arguments import as_seconds
 from outlast.state.errors import UsageError
 
 SHORTEST_S = 0.1
@@ -19,7 +20,7 @@ _GOOD_CRON = 'A good one, for 03:00 each day: cron="0 3 * * *"'
 
 
 class Timing(NamedTuple):
-    """Has either `cron` or `every`. Times are seconds since the epoch."""
+    """A schedule's times: either `cron` or `every` is set. Times are seconds since the epoch."""
 
     cron: str | None
     every: float | None
@@ -35,7 +36,7 @@ class Timing(NamedTuple):
         if cron is not None:
             _check_cron(cron, zone)
             return cls(cron, None, timezone)
-        seconds = every.total_seconds() if isinstance(every, timedelta) else every
+        seconds = None if every is None else as_seconds(every)
         if not (isinstance(seconds, (int, float)) and SHORTEST_S <= seconds <= LONGEST_S):
             raise UsageError(
                 f"every is a length of time from {SHORTEST_S} s to 100 years, such as every=600 "

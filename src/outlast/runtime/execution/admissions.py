@@ -21,7 +21,10 @@ _unrecorded = contextvars.ContextVar[Sequence[Need]]("outlast_unrecorded_places"
 
 
 class Admissions:
-    """The driver's half of limits. Its methods need the journal's lock, unless they are `async`."""
+    """The driver's half of limits. Its methods need the journal's lock, unless they are `async`.
+
+    A rate counts a start from its admission until it is *dated*: told when the body really began.
+    """
 
     def __init__(self, journal: Journal, *, governed: bool) -> None:
         """Unless it is `governed` by the store's declarations, it obeys its own code's numbers."""
@@ -53,7 +56,7 @@ class Admissions:
         self._begun += self._undated
 
     def close(self) -> None:
-        """Has the execution's last commit free its calls' places, and keep only its own waiters."""
+        """Frees the calls' places with the last commit. Only those `in_line` keep their turns."""
         self._begun += self._undated
         self.date_starts()
         if self._journal.lease.run.limited:

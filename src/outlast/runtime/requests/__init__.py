@@ -1,1 +1,1 @@
-"""What a person can ask of a run, and how the holder of its lease answers."""
+"""What can be asked of a store: to create, schedule, steer, rewind and report on runs."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from outlast.runtime.declaring.function import checked_amount
+from outlast.runtime.declaring.arguments import as_seconds, checked_amount
 from outlast.runtime.requests import decisions
 from outlast.state import failure
 from outlast.state.call import Call
@@ -82,8 +82,7 @@ def timestamp(when: Deadline | None, now: float, what: str) -> float | None:
         if not 1970 < when.year < 9000:
             raise UsageError(f"A {what}'s year is from 1971 to 8999. Choose another.")
         return when.timestamp()
-    seconds = when.total_seconds() if isinstance(when, timedelta) else when
-    at = now + checked_amount("seconds", seconds)
+    at = now + checked_amount("seconds", as_seconds(when))
     if at > datetime(9000, 1, 1).timestamp():
         raise UsageError(f"That {what} is too far away. Leave it out instead.")
     return at
@@ -215,7 +214,7 @@ def _child(run: Report, _: bytes | None, id: str) -> list[Entry]:
 
 
 def _deadlock(run: Report, _: bytes | None, call: str, message: str) -> list[Entry]:
-    """Has a wait for a child raise, unless it has ended since a worker found the deadlock."""
+    """Makes a wait for a child raise, unless it has ended since a worker found the deadlock."""
     found = run.history.calls.get(call_number(call) or 0)
     if found is None or found not in run.history.open.waits():
         return []

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypedDict, TypeVar, get_args
 
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline
@@ -89,8 +89,7 @@ def new_run(
 
     A child has the sandbox of its `parent`, with a copy of the root as that has it now.
     """
-    if unknown := set(options) - set(Options.__annotations__):
-        raise TypeError(f"Unknown option {min(unknown)!r}.")
+    refuse_unknown(options)
     rules = options.get("constraints") or ()
     created.uid = secrets.token_hex(16)
     created.goal = None if options.get("goal") is None else str(options["goal"])
@@ -110,6 +109,11 @@ def new_run(
     files = _FirstFiles(store, settings, created, options, parent)
     staged = files.stage()
     return NewRun(id, created, image=files.image), staged
+
+
+def refuse_unknown(options: Options) -> None:
+    if unknown := set(options) - set(Options.__annotations__):
+        raise TypeError(f"Unknown option {min(unknown)!r}.")
 
 
 def checked_priority(given: int | None) -> int:

@@ -27,7 +27,7 @@ class Descendant(NamedTuple):
     """Of all its generations."""
 
     def copies(self) -> Iterator[Inherited]:
-        """Its effects, and those that it keeps for its own children, as the run would keep them."""
+        """The descendant's effects, and those kept for its children, as the run would keep them."""
         kept = (copy for copy in self.history.inherited.values() if copy.path)
         own = inheritance.copies_of(self.history.ledger.every.values(), self.id)
         return (inheritance.moved(copy, self.path + copy.path) for copy in (*kept, *own))
@@ -98,9 +98,9 @@ class ChildrenLeftBehind:
         return self._reaches_back or bool(self.calls)
 
     def replaced_by(self, name: str, task: str) -> list[Spawn]:
-        """Those of a new child's task whose families have effects that stand.
+        """The children of a new child's task whose families have effects that stand.
 
-        There are none if the new child is one of them. It reads the store once for each task.
+        There are none if the new child is one of them. This reads the store once for each task.
         """
         with self._lock:
             if self._reaches_back:

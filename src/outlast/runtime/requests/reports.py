@@ -62,10 +62,15 @@ def summary(store: Store, run: RunRow) -> RunSummary:
     )
 
 
-def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
+def seq_of_checkpoint(store: Store, run: RunRow, checkpoint: int) -> int:
+    """Raises `UsageError` if the run has no such checkpoint."""
     if not 0 <= checkpoint <= run.checkpoint or not (seq := store.checkpoint_seq(run, checkpoint)):
         raise UsageError(f"Run {run.id!r} has checkpoints 0 to {run.checkpoint}, not {checkpoint}.")
-    return History(store.history(run, seq))
+    return seq
+
+
+def history_at(store: Store, run: RunRow, checkpoint: int) -> History:
+    return History(store.history(run, seq_of_checkpoint(store, run, checkpoint)))
 
 
 def load_older_entries(store: Store, run: RunRow, history: History, seq: int) -> None:

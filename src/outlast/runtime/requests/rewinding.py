@@ -118,9 +118,7 @@ def copies_from_shared_children(store: Store, now: Report, rewound: Rewound) -> 
 
 
 def fork(store: Store, run: RunRow, now: Report, request: Request, id: str) -> None:
-    """Adds the run `id`: a copy of this run's journal and of its descendants' ledgers, rewound as
-    the request says.
-    """
+    """Adds the run `id`: a rewound copy of this run's journal and its descendants' ledgers."""
     history = now.history
     load_older_entries(store, run, history, request.arguments["seq"])
     _refuse_if_unsettled(now, "forked", now.id, history)

@@ -5,8 +5,8 @@ import os
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self, Unpack, cast, get_args
 
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.declared import declare, declared
-from outlast.runtime.declaring.function import checked_name
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.declaring.timing import Timing
 from outlast.runtime.requests import controls
@@ -17,6 +17,7 @@ from outlast.runtime.requests.creation import (
     first_entry,
     input_of,
     new_run,
+    refuse_unknown,
 )
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Created
@@ -87,7 +88,9 @@ def schedule(
     meta, input = (
         base64.b64encode(b or b"").decode() for b in (packed_meta(created), created.value)
     )
-    whole = Schedule(id, timing, overlap, catch_up, created.name, meta, input, _plain(id, options))
+    whole = Schedule(
+        id, timing, overlap, catch_up, created.name, meta, input, _as_json(id, options)
+    )
     declaration = Declaration(KIND, id, whole._asdict())
     _refuse_rival(declaration, job._task)
     _tasks[id] = job._task
@@ -103,10 +106,9 @@ def _refuse_rival(declaration: Declaration, task: Task[..., Any]) -> None:
         raise UsageError(f"Two schedules have the ID {id!r}. Give one of them another.")
 
 
-def _plain(id: str, options: Options) -> Options:
+def _as_json(id: str, options: Options) -> Options:
     """Checks the options that need no store, and gives all of them as JSON."""
-    if unknown := set(options) - set(Options.__annotations__):
-        raise TypeError(f"Unknown option {min(unknown)!r}.")
+    refuse_unknown(options)
     if options.get("start_at") is not None or isinstance(options.get("deadline"), datetime):
         raise UsageError(
             "A schedule's runs start at its ticks, so it takes no start_at, and its deadline is a "

@@ -54,11 +54,8 @@ class Ticks:
 
     def fire(self, stored: StoredSchedule) -> float:
         """Starts the runs that are due, and returns the time of the next tick."""
-        schedule, progress, now = (
-            Schedule.of(stored.declaration),
-            _progress(stored),
-            self._store.now(),
-        )
+        schedule, progress = Schedule.of(stored.declaration), _progress(stored)
+        now = self._store.now()
         if progress.paused:
             return math.inf
         if progress.owed or schedule.timing.next_after(progress.seen_until) <= now:

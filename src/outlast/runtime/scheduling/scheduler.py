@@ -1684,7 +1684,7 @@ class Scheduler:
             self._actions.append(do.WatchLoop(loop))
 
     def _deliver_next(self, frame: Frame, loop: object) -> None:
-        """Acts on the frame's oldest turn: a record, the run's cancel, or a record not asked for."""
+        """Acts on the frame's oldest turn: a record, a cancel, or a record not yet asked for."""
         if self._delivering.get(frame) is not loop:
             return None
         checkpoint = frame.next_turn() or 0

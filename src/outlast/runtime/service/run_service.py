@@ -66,17 +66,11 @@ class RunService(Handle[Any]):
 
     async def bundle(self, a: int = 0, b: int | None = None) -> bytes:
         """The commits that the workspace's repository gained between checkpoints, for git fetch."""
-        return await self._compare(bundle, a, b)
+        return await self._view.compare(bundle, a, b)
 
     async def has_committed(self) -> bool:
         """Whether the workspace has another commit checked out than it began with."""
-        return await self._compare(head_moved, 0, None)
-
-    async def _compare(
-        self, read: Callable[[Blobs, Snapshot | None, Snapshot | None], T], a: int, b: int | None
-    ) -> T:
-        ends = (await self._view.history(a)).snapshot, (await self._view.history(b)).snapshot
-        return await self._view.read_files(partial(read, self._store.blobs, *ends), *ends)
+        return await self._view.compare(head_moved, 0, None)
 
     async def timeline(self, window: Window) -> Timeline:
         """What the console draws: a page of rows, and the run's state."""
@@ -107,7 +101,7 @@ class RunService(Handle[Any]):
 
     async def hunks(self, a: int, b: int | None) -> list[FileHunks]:
         """The start of the changed lines in each of the first files of `patch`."""
-        return await self._compare(partial(readable_hunks, files=100, size=20_000), a, b)
+        return await self._view.compare(partial(readable_hunks, files=100, size=20_000), a, b)
 
     async def call_at(self, at: int) -> CallDetails | None:
         """The call that ended at a checkpoint, if one did."""
@@ -122,7 +116,7 @@ class RunService(Handle[Any]):
         return await self._view.write_half_done(directory, at)
 
     def require_unchanged(self, mark: str) -> None:
-        """Has later decisions refused if their subject has changed since the timeline's mark."""
+        """Later decisions are refused if their subject has changed since the timeline's mark."""
         self._precondition = {"seen": previews.own_mark(mark)}
 
     async def preview(self, checkpoint: int) -> previews.Preview:

@@ -17,9 +17,8 @@ from outlast.state.entries import Created, Status
 from outlast.state.errors import SandboxError
 from outlast.state.request import Request
 from outlast.state.sandbox import NAMESPACES
+from outlast.store.listing import EVERY_RUN
 from outlast.store.rows import Filter, RunRow
-
-EVERY_RUN = 2**62
 
 
 class StoredRun(NamedTuple):
@@ -75,7 +74,7 @@ class SandboxRuns:
         return await to_thread(read)
 
     async def address_of_holder(self, row: RunRow) -> str | None:
-        """Where the other server that holds the run is, unless it is known to have gone."""
+        """The address of the other server that holds the run, unless it is known to have gone."""
         if row.worker is None or row.worker == self._worker.id:
             return None
         gone = await to_thread(self._store.is_claimable, row)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from outlast.runtime.client.client import Client, open_worker
 from outlast.runtime.client.process import Stopper, as_main
 from outlast.runtime.concurrency.threads import to_thread
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options

@@ -12,11 +12,7 @@ from outlast.runtime.requests.reports import with_child_fix
 from outlast.runtime.service.latest_history import latest_history
 from outlast.runtime.service.timeline_rows import RowReader, Rows, Window
 from outlast.state.data import as_json, thaw
-from outlast.state.entries import (
-    ENDED,
-    Intent,
-    call_id,
-)
+from outlast.state.entries import ENDED, Intent, call_id
 from outlast.state.error_reports import error_behind_doubt
 from outlast.state.ledger import LedgerEntry
 from outlast.state.questions import questions

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
+from outlast.runtime.requests.reports import seq_of_checkpoint
 from outlast.state.branches import Branch
 from outlast.state.conversation import MODEL_TURN, Message
 from outlast.state.data import as_json, thaw
@@ -49,7 +50,6 @@ from outlast.state.entries import (
     call_id,
     call_of,
 )
-from outlast.state.errors import UsageError
 from outlast.state.json_text import as_json_text
 from outlast.state.report import moment
 from outlast.state.sandbox import OUTPUT
@@ -163,12 +163,7 @@ class RowReader:
 
     def _row_of_checkpoint(self, checkpoint: int) -> int:
         """The `seq` of the row that a checkpoint ends, which may be long before the checkpoint."""
-        run = self._run
-        seq = checkpoint <= run.checkpoint and self._store.checkpoint_seq(run, checkpoint)
-        if not seq:
-            raise UsageError(
-                f"Run {run.id!r} has checkpoints 0 to {run.checkpoint}, not {checkpoint}."
-            )
+        seq = seq_of_checkpoint(self._store, self._run, checkpoint)
         groups = self._groups_touching(self._journal.after(seq - 1, 1))
         return next((g[0].seq for g in groups if any(entry.seq == seq for entry in g)), seq)
 
@@ -219,7 +214,7 @@ class RowReader:
         time = moment(first.time)
         row = Row(seq=first.seq, time=time, kind="", name=first.name, left_behind=left_behind)
         if not isinstance(first, CallEntry):
-            _describe_turn(row, first)
+            _describe_run_entry(row, first)
             return row
         header = self._header(first.call)
         row.call, row.kind, row.arguments = call_id(first.call), header.role, header.preview
@@ -289,7 +284,7 @@ def _details(entry: Entry, keys: Sequence[str]) -> dict[str, Any]:
     return {key: stored[key] for key in keys if stored.get(key) is not None}
 
 
-def _describe_turn(row: Row, entry: Entry) -> None:
+def _describe_run_entry(row: Row, entry: Entry) -> None:
     row.kind, row.checkpoint = _kind_of_row(entry) or "", entry.checkpoint
     if isinstance(entry, Queued) and entry.seen_at is not None:
         row.time = moment(entry.seen_at)

@@ -52,7 +52,7 @@ def remove_ended(upkeep: Upkeep, before: float, meter: ProgressMeter) -> int:
     """Removes each family that ended before that time, and returns how many runs that was."""
     forks, removed = Forks(upkeep), 0
 
-    def allow(family: list[RunRow]) -> None:
+    def refuse_if_needed(family: list[RunRow]) -> None:
         if not all(_has_expired(upkeep, run, before) for run in family) or forks.need(family):
             raise _StillNeeded
 
@@ -63,8 +63,9 @@ def remove_ended(upkeep: Upkeep, before: float, meter: ProgressMeter) -> int:
     # Newest first, so that a fork has gone by the time that its source is looked at.
     for id in upkeep.roots_unchanged_since(before, last_key):
         with suppress(_StillNeeded):
-            allow(upkeep.family(id))  # Spares workers the lock, for a family that stays.
-            family = upkeep.drop_family(id, allow)
+            # Spares workers the lock, for a family that stays.
+            refuse_if_needed(upkeep.family(id))
+            family = upkeep.drop_family(id, refuse_if_needed)
             forks.forget(family)
             removed += len(family)
         meter.advance()

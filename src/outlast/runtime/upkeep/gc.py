@@ -1,11 +1,11 @@
 """`gc`: prunes, marks what is still named, drops the other rows, and only then their bytes."""
 
-import math
 from collections.abc import Container
 from datetime import timedelta
 
 from pydantic import BaseModel
 
+from outlast.runtime.declaring.arguments import checked_duration
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep.expiry import remove_ended
 from outlast.runtime.upkeep.progress import ProgressMeter
@@ -36,7 +36,7 @@ def collect(
 ) -> Collected:
     if keep is not None and (type(keep) is not int or keep < 1):
         raise UsageError(f"--keep is a number of checkpoints, 1 or more, not {keep!r}.")
-    age = None if older_than is None else _seconds(older_than)
+    age = None if older_than is None else checked_duration("older_than", older_than)
     with meter.upkeep(store, drops=True) as upkeep:
         before = upkeep.size()
         runs = 0 if age is None else remove_ended(upkeep, store.now() - age, meter)
@@ -56,15 +56,6 @@ def collect(
         return Collected(
             pruned=pruned, blobs=dropped, bytes_before=before, bytes_after=upkeep.size(), runs=runs
         )
-
-
-def _seconds(age: timedelta | float) -> float:
-    seconds = age.total_seconds() if isinstance(age, timedelta) else age
-    if type(seconds) not in (int, float) or not 0 <= seconds < math.inf:
-        raise UsageError(
-            f"older_than is a length of time, such as timedelta(days=30), not {age!r}."
-        )
-    return seconds
 
 
 class LiveBlobs:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep import archive, shared_records
 from outlast.runtime.upkeep.archive import Archived, ArchiveLimits, BadArchive
@@ -78,7 +78,9 @@ class _Import:
 
     def _add(self) -> None:
         threads, facts = self._shared.threads.values(), self._shared.facts.values()
-        for name in self._upkeep.add_all([*self._runs.values()], threads, facts, self._allow):
+        for name in self._upkeep.add_all(
+            [*self._runs.values()], threads, facts, self._refuse_if_taken
+        ):
             log.warning(
                 "The store's thread %r has saved states that the archive's lacks, so readers still "
                 "see the store's. An imported run goes on from the archive's, and then shows that.",
@@ -108,13 +110,13 @@ class _Import:
             id = checked_name("A run's ID", body.decode())
         if id in self._runs or not all(run.entries for run in self._last_run()):
             raise BadArchive("it holds a run twice, or one with no journal")
-        self._allow(id)
+        self._refuse_if_taken(id)
         self._runs[id] = ImportedRun(id, [], set(), History(()))
 
     def _last_run(self) -> list[ImportedRun]:
         return [next(reversed(self._runs.values()))] if self._runs else []
 
-    def _allow(self, id: str) -> None:
+    def _refuse_if_taken(self, id: str) -> None:
         if self._store.run(id):
             raise UsageError(
                 f"The store already has a run {id!r}, so nothing was imported. Name another store "

@@ -24,7 +24,7 @@ def remove(store: Store, settings: Settings, id: str, meter: ProgressMeter) -> l
     """Deletes a run and its descendants, and gives their IDs."""
     with meter.upkeep(store, drops=True) as upkeep:
         uids = _uids(store, upkeep.family(id))
-        family = upkeep.drop_family(id, partial(_allow, store, settings, id))
+        family = upkeep.drop_family(id, partial(_refuse_if_running, store, settings, id))
     _drop_copies(settings, uids)
     return [run.id for run in family]
 
@@ -54,7 +54,7 @@ def drop_unused_copies(store: Store, settings: Settings) -> None:
         _drop_copies(settings, uids - _uids(store, unfinished))
 
 
-def _allow(store: Store, settings: Settings, id: str, family: list[RunRow]) -> None:
+def _refuse_if_running(store: Store, settings: Settings, id: str, family: list[RunRow]) -> None:
     if not family:
         raise no_such_run(id, settings)
     for run in family:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from types import NoneType
 from typing import Any, TypeVar
 
-from outlast.runtime.declaring.function import checked_name
+from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.upkeep import archive
 from outlast.runtime.upkeep.archive import ArchiveLimits
 from outlast.state.data import pack, thaw

@@ -18,7 +18,7 @@ class _Wait(NamedTuple):
 
 
 class Deadlocks:
-    """Has one `result()` of each deadlock raise: that of the newest holder."""
+    """Breaks each deadlock, by making the `result()` of the limit's newest holder raise."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

@@ -46,7 +46,9 @@ log = logging.getLogger("outlast")
 
 
 class Dispatcher:
-    """Reads the queue only when there is a reason to: the store has announced a change, a run's
+    """Gives a worker the runs that are due, up to its concurrency.
+
+    It reads the queue only when there is a reason to: the store has announced a change, a run's
     time has come, a worker has gone, or a slot has come free.
     """
 
@@ -73,7 +75,9 @@ class Dispatcher:
         """The suspended runs that are due. The next free slots are theirs."""
         self._slots_lock = threading.Lock()
         self._crashes: dict[str, int] = {}
+        """For each active run, how often it has crashed."""
         self._set_aside: dict[str, float] = {}
+        """When each run that could not be executed is to be tried again."""
         self._abandoned: list[Due] = []
         self._gone: frozenset[Beat] = frozenset()
         self._searched_for = self._offer
@@ -177,6 +181,7 @@ class Dispatcher:
         return self._slots_in_use() + len(self._waking) >= self._concurrency
 
     def _wanted(self) -> bool:
+        """Whether the dispatcher should look for runs at all."""
         return (
             self._open
             and not self._worker.draining
@@ -184,6 +189,7 @@ class Dispatcher:
         )
 
     def _make_offer(self, tasks: frozenset[str]) -> None:
+        """Tells the store which tasks this worker executes, so that their runs count as served."""
         self._offer = self._offer._replace(tasks=tasks, isolation=self._worker.isolation.level)
         self.offered = self._queue.offer(self._worker.id, self._worker.settings.lease, self._offer)
 
@@ -247,6 +253,7 @@ class Dispatcher:
         return run.id not in self._active and self._set_aside.get(run.id, 0) < time.monotonic()
 
     def _fill(self, found: list[Due]) -> None:
+        """Starts the runs that a search found, as far as there are slots. On the event loop."""
         self._fill_pending = False
         if not self._wanted():
             return
@@ -273,7 +280,7 @@ class Dispatcher:
 
     def _start(self, run: Due) -> None:
         self._crashes[run.id] = run.crashes
-        self._active[run.id] = task = asyncio.create_task(self._serve(run.id, run.isolation))
+        self._active[run.id] = task = asyncio.create_task(self._serve(run))
         task.add_done_callback(partial(self._served, run.id))
 
     def _may_start(self, run: Due) -> bool:
@@ -288,10 +295,10 @@ class Dispatcher:
             run.crashes < SUSPECT_CRASHES and worst < MAX_CRASHES - 1
         )
 
-    async def _serve(self, id: str, isolation: int) -> None:
+    async def _serve(self, run: Due) -> None:
+        id = run.id
         try:
-            await self._worker.require_isolation(isolation)
-            execution = await self._worker.advance(id, self._registry, self)
+            execution = await self._worker.advance(run, self._registry, self)
         except Exception as error:
             self._set_aside_for(id, 1.0 if is_transient(error) else SET_ASIDE_S)
             log.warning("Run %r cannot be executed here for now: %s", id, error)

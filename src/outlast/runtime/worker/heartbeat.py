@@ -19,8 +19,9 @@ MIN_GAP_S = 0.01
 
 
 class Heartbeat:
-    """Renews the worker's leases, aborts the executions that have lost theirs, and times the
-    silence of other workers. It therefore keeps pace with the shortest lease in the store.
+    """Renews the worker's leases, and aborts the executions that have lost theirs.
+
+    It also times the silence of other workers, so it keeps pace with the store's shortest lease.
     """
 
     def __init__(

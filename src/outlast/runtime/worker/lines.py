@@ -1,4 +1,4 @@
-"""Keeps the lines of limits moving, from a worker's thread."""
+"""Keeps the lines of calls and runs that wait for a limit moving, from a worker's thread."""
 
 import math
 import time
@@ -18,7 +18,7 @@ LOOK_AGAIN_S = 0.25
 
 
 class Lines:
-    """Tells held calls of their turn, dates starts, and mends what no commit would."""
+    """Tells held calls of their turn, frees the places of dead workers, and breaks deadlocks."""
 
     def __init__(self, store: Store, worker: str) -> None:
         self._store, self._worker = store, worker

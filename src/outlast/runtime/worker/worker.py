@@ -5,7 +5,7 @@ import math
 import secrets
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -27,7 +27,8 @@ from outlast.runtime.worker.refusals import save_and_park
 from outlast.state.entries import Status
 from outlast.state.errors import LeaseLost, StoreError, UsageError, is_transient
 from outlast.store.changes import ChangePoller
-from outlast.store.rows import Lease
+from outlast.store.queue import Due
+from outlast.store.rows import Lease, RunRow
 from outlast.store.store import Store
 
 TICK_S = 0.025
@@ -38,6 +39,8 @@ DISCOVER_S = 0.4
 
 
 class Worker:
+    """A process's identity in a store. It executes the runs that are given to `advance`."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self.store, self.settings = store, settings
         self.id = secrets.token_hex(8)
@@ -52,17 +55,19 @@ class Worker:
         store.places.on_change = self._look_at_lines
         self._polls: tuple[Callable[[], None], ...] = ()
         self._claims = 0
+        """How many leases the worker holds or is asking for."""
         self._closed = False
-        self._closing = False
+        self._stop_ticking = False
+        """Set after `_closed`, once the runs have drained, to end the worker's thread."""
         self._wakeup = threading.Event()
         self._thread: threading.Thread | None = None
 
     @asynccontextmanager
-    async def holding(self, id: str, statuses: Collection[Status]) -> AsyncIterator[Journal | None]:
+    async def holding(self, id: str) -> AsyncIterator[Journal | None]:
         """The run's journal under its lease, or None if that cannot be had now."""
         self._start()
         self._claims += 1
-        claim = self.store.claim(id, self.id, self.settings.lease, statuses)
+        claim = self.store.claim(id, self.id, self.settings.lease, get_args(Status))
         journal, refusal = None, None
         try:
             if lease := await wait_despite_cancel(claim):
@@ -116,10 +121,14 @@ class Worker:
         return released
 
     async def advance(
-        self, id: str, registry: TaskRegistry, slots: Slots | None = None
+        self, run: Due | RunRow, registry: TaskRegistry, slots: Slots | None = None
     ) -> Execution | None:
-        """Answers the run's requests and then, if it is due, executes it until it stops."""
-        async with self.holding(id, get_args(Status)) as journal:
+        """Answers the run's requests and then, if it is due, executes it until it stops.
+
+        Raises `SandboxError` if this worker cannot give the run the isolation that it needs.
+        """
+        await self.require_isolation(run.isolation)
+        async with self.holding(run.id) as journal:
             if journal is None or self.draining or not await _has_reason_to_run(journal):
                 return None
             task = registry.task_for(journal.history) or await to_thread(
@@ -140,12 +149,12 @@ class Worker:
             await to_thread(self.isolation.require, needed)
 
     def watch(self, poll: Callable[[], None]) -> None:
-        """Has the worker's thread call `poll` often, and keep its heartbeat going."""
+        """Calls `poll` at each tick of the worker's thread, and keeps the heartbeat going."""
         self._start()
         self._polls = (*self._polls, poll)
 
     def check_requests(self) -> None:
-        """Has the worker's thread read its runs' requests now, and not at its next tick."""
+        """Wakes the worker's thread to read its runs' requests now, and not at its next tick."""
         self._new_requests.reset()
         self._wakeup.set()
 
@@ -176,7 +185,7 @@ class Worker:
         self._closed = self.draining = True
         await asyncio.gather(*(_stop(*running) for running in self.executions.items()))
         if self._thread:
-            self._closing = True
+            self._stop_ticking = True
             self._wakeup.set()
             self._thread.join()
             self.heartbeat.stop()
@@ -207,7 +216,7 @@ class Worker:
         while True:
             self._wakeup.wait(TICK_S if self._claims else IDLE_TICK_S)
             self._wakeup.clear()
-            if self._closing:
+            if self._stop_ticking:
                 return
             try:
                 self._tick(list(self.executions))
