@@ -81,6 +81,7 @@ bench-core: bench-setup
 	$(BIN)/python -m benchmarks.core
 
 bench: bench-core
+	$(BIN)/python -m benchmarks.declaring
 	$(BIN)/python -m benchmarks.peers
 	$(BIN)/python -m benchmarks.takeover
 	$(BIN)/python -m benchmarks.snapshots

@@ -21,6 +21,7 @@ from benchmarks.measure import report, sample, wait_for
 from benchmarks.tasks import empty
 from outlast.runtime.client.client import open_worker
 from outlast.runtime.declaring.registry import TaskRegistry
+from outlast.runtime.encoding.allowances import needs_of_run
 from outlast.runtime.requests.creation import first_entry, input_of, new_run
 from outlast.runtime.settings import Settings
 from outlast.state.entries import Created
@@ -66,7 +67,7 @@ async def busy_key(location: str, queued: int) -> list[float]:
         def queue_behind(number: int) -> Future[None]:
             created = first_entry(Created, ticket, input_of(ticket("busy")))
             run, _ = new_run(store, worker.settings, f"behind {number}", created, {})
-            return store.create(run._replace(needs=ticket._needs(created)))
+            return store.create(run._replace(needs=needs_of_run(ticket, created)))
 
         await client.start(ticket("busy", waits=True))
         await execute_due_runs()

@@ -5,7 +5,7 @@ from fnmatch import fnmatch
 import pytest
 
 from bootstrap.packages import SERVERS
-from outlast.runtime.declaring import declared
+from outlast.runtime.triggers import declared
 from tests.support import event_loop, skips
 from tests.support.servers import MinIO, PgBouncer, Postgres, PostgresWithPgvector
 

@@ -22,8 +22,8 @@ from outlast.runtime.builtins.memory import Fact, Memory
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.diff import Diff
 from outlast.runtime.requests.rewinding import Rewind
-from outlast.runtime.requests.ticks import ScheduleSummary
 from outlast.runtime.telemetry.endpoints import Endpoints
+from outlast.runtime.triggers.ticks import ScheduleSummary
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected
 from outlast.server.app import make_app

@@ -17,13 +17,13 @@ from outlast.runtime.client.handle import AT_REST, Handle
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import result_of
 from outlast.runtime.declaring.arguments import checked_duration
-from outlast.runtime.declaring.declared import declared_set
 from outlast.runtime.declaring.definition import Definition, definition_of
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job
 from outlast.runtime.execution.execution import Caller, Execution, Probe
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.settings import Settings
+from outlast.runtime.triggers.declared import declared_set
 from outlast.runtime.worker.starter import Starter
 from outlast.runtime.worker.worker import Worker
 from outlast.state.errors import UsageError

@@ -16,7 +16,7 @@ import outlast
 from outlast.agent import coding_agent, prompts
 from outlast.agent.model import ModelFailed
 from outlast.integrations._common.models import MODEL_RETRY
-from outlast.runtime.execution.execution import current_frame
+from outlast.runtime.calls.current import current_frame
 from outlast.state.errors import RunParked, UsageError
 from tests.agent import app
 from tests.agent.world import GOAL

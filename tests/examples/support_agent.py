@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import patch
 
-from outlast.runtime.declaring import declared
+from outlast.runtime.triggers import declared
 from tests.support.outside import reach_async
 
 with patch.object(declared, "_declared", {}) as DECLARATIONS:

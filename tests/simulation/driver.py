@@ -12,6 +12,7 @@ from functools import partial
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.retry import Retry
+from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.journal import Journal
 from outlast.runtime.requests.answering import answer_inbox, answer_requests
 from outlast.runtime.requests.descendants import copies_for_child
@@ -311,7 +312,7 @@ class Execution:
         if isinstance(record, entries.Cancellation):
             raise Cancelled
         if isinstance(record, entries.Result):
-            return call.definition.function.load_result(record)
+            return codecs_of(call.definition.function).load_result(record)
         error = _ERRORS_BY_NAME[record.error.type](record.error.message)
         failure_origin.mark(error, call.stored)
         raise error
@@ -408,7 +409,7 @@ class Execution:
         if definition.timeout:
             work = self.within(frame, definition.timeout, work)
         try:
-            return Outcome(definition.function.store_result(await work))
+            return Outcome(codecs_of(definition.function).store_result(await work))
         except Unwind:
             return Outcome(how="unwound")
         except Cancelled:

@@ -21,6 +21,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 import outlast
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.inputs import bound_to_input, encode_input
 from outlast.state import values
 from outlast.state.codec import ANYTHING
 from outlast.state.entries import Created, Result, Signal
@@ -198,19 +200,25 @@ def task_of(annotation):
 
 def as_a_result(annotation, value):
     function = task_of(annotation)._function
-    stored = function.store_result(value)
-    return stored.value, function.load_result(Result(value=stored.frozen, type=stored.type))
+    stored = codecs_of(function).store_result(value)
+    return stored.value, codecs_of(function).load_result(
+        Result(value=stored.frozen, type=stored.type)
+    )
 
 
 def as_input(annotation, value):
     task = task_of(annotation)
-    return (task._bound_to(Created(value=task._encode_input({"value": value}).frozen()))(),)
+    return (bound_to_input(task, Created(value=encode_input(task, {"value": value}).frozen()))(),)
 
 
 def as_a_signal(annotation, value):
     function = task_of(annotation)._function
-    stored = function.receive(Signal(value=values.encode_for_any_reader(value, "It").frozen()))
-    return stored.value, function.load_result(Result(value=stored.frozen, type=stored.type))
+    stored = codecs_of(function).receive(
+        Signal(value=values.encode_for_any_reader(value, "It").frozen())
+    )
+    return stored.value, codecs_of(function).load_result(
+        Result(value=stored.frozen, type=stored.type)
+    )
 
 
 def as_a_fact(value):

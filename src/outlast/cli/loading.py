@@ -11,6 +11,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+# Replay and `check` must know of `shell` and the other built-in calls before an app names them.
+import outlast._api  # noqa: F401
 from outlast.cli.tracebacks import describe
 from outlast.runtime.service import Task, TaskRegistry, defined_tasks, set_command
 from outlast.state.errors import UsageError

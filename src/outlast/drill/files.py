@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from outlast.drill.trace import Trace
-from outlast.runtime.execution.execution import Caller, current_frame
+from outlast.runtime.calls.current import current_frame
+from outlast.runtime.execution.execution import Caller
 
 WATCHER = "outlast-drill-watcher"
 

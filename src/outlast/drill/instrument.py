@@ -16,7 +16,9 @@ from outlast.drill.service_files import START
 from outlast.drill.trace import Trace
 from outlast.runtime.calls.context import spend
 from outlast.runtime.concurrency.waiting import Unwind
-from outlast.runtime.declaring.definition import Definition, digest
+from outlast.runtime.declaring.definition import Definition
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.identity import digest
 from outlast.runtime.execution.execution import Caller, Execution, Point, Probe
 from outlast.state import failure
 from outlast.state.conversation import MODEL_TURN
@@ -142,7 +144,7 @@ class Instrument(Probe):
         definition = call.definition
         if definition.name == "outlast.uuid":
             return lambda: self._uuid(call, 0)
-        is_model = definition.function.returns.type_name == MODEL_TURN
+        is_model = codecs_of(definition.function).returns.type_name == MODEL_TURN
         if not (is_model or definition.name in (CLOCK, *self._plan.canned)):
             return None
         if definition.role not in ("step", "query"):
@@ -210,4 +212,4 @@ def _replay(call: Caller, entry: Result | Failure) -> Any:
         raise failure.rebuild(thaw(entry.value))
     if call.body:
         call.body.expects = entry.expects
-    return call.definition.function.load_result(entry)
+    return codecs_of(call.definition.function).load_result(entry)

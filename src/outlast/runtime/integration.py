@@ -15,21 +15,17 @@ from typing import Any, NewType, TypeVar, cast
 from outlast.runtime.builtins.queries import query
 from outlast.runtime.builtins.restarts import rewind
 from outlast.runtime.builtins.waits import answer_to, message_in_answer_to
-from outlast.runtime.calls import context
-from outlast.runtime.calls.context import expect, in_run, next_address, next_is_recorded
+from outlast.runtime.calls import current
+from outlast.runtime.calls.context import expect, next_address, next_is_recorded
+from outlast.runtime.calls.current import in_run
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, block, blocking
-from outlast.runtime.declaring.definition import (
-    NOT_DATA,
-    Definition,
-    definition_of,
-    digest,
-    short_hash,
-)
+from outlast.runtime.declaring.definition import Definition, definition_of
 from outlast.runtime.declaring.function import is_async
 from outlast.runtime.declaring.limit import Limited, model_limits
 from outlast.runtime.declaring.retry import AtLeast
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.encoding.identity import NOT_DATA, digest, short_hash
 from outlast.runtime.execution import execution as driver
 from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.settings import Place, Settings
@@ -109,7 +105,7 @@ def _inside(frame: Frame) -> driver.Frame:
 
 
 def _current() -> driver.Frame:
-    return context.required_frame("An agent's call")
+    return current.required_frame("An agent's call")
 
 
 # Where the code is.
@@ -117,12 +113,12 @@ def _current() -> driver.Frame:
 
 def current_frame() -> Frame | None:
     """The frame that the calling code is in, or None outside a run."""
-    return cast(Frame | None, driver.current_frame())
+    return cast(Frame | None, current.current_frame())
 
 
 def required_frame(what: str) -> Frame:
     """The frame that the calling code is in. The error outside a run names `what`."""
-    return Frame(context.required_frame(what))
+    return Frame(current.required_frame(what))
 
 
 def enclosing_frames(frame: Frame) -> list[Frame]:

@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from outlast.runtime.concurrency import threads
-from outlast.runtime.declaring.definition import digest
+from outlast.runtime.encoding.identity import digest
 from outlast.runtime.journal import Journal
 from outlast.runtime.scheduling.invocation import Invocation, Outcome
 from outlast.runtime.scheduling.scheduler import Scheduler

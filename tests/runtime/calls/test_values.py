@@ -1,5 +1,6 @@
 """What the task gets back is what was returned, sent or put, the first time and on replay."""
 
+import functools
 import sys
 import types
 from collections import Counter
@@ -15,6 +16,8 @@ from typing_extensions import TypedDict
 
 import outlast
 from outlast.runtime.declaring.function import Function
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.identity import matched_arguments
 from outlast.state import values
 from outlast.state.data import freeze
 from outlast.state.entries import Result
@@ -146,12 +149,12 @@ def test_plain_data_is_stored_as_it_is_and_never_compared(monkeypatch, annotatio
     monkeypatch.delattr(values, "Comparison")
     data = {"rows": [{"id": 1, "price": 1.0, "paid": True, "note": None}]}
 
-    stored = returning(annotation, None).__outlast__.function.store_result(data)
+    stored = codecs_of(returning(annotation, None).__outlast__.function).store_result(data)
     assert (stored.frozen, repr(stored.value)) == (freeze(data), repr(data))
 
 
 def test_a_number_of_numpy_is_the_same_argument_as_pythons():
-    matched = outlast.step(lambda count: None).__outlast__.matched
+    matched = functools.partial(matched_arguments, outlast.step(lambda count: None).__outlast__)
     assert repr(matched({"count": [numpy.int64(3)]})) == repr({"count": [3]})
 
 
@@ -339,10 +342,10 @@ def test_a_replay_stops_for_a_renamed_class_until_its_old_name_is_back(here, dep
 def test_a_replay_without_a_module_that_only_the_step_imports_goes_on_and_warns(warnings, deploy):
     cls = deploy("late_import", "Token")
     function = returning(Payment, None).__outlast__.function
-    stored = function.store_result(cls(amount=1, code="A"))
+    stored = codecs_of(function).store_result(cls(amount=1, code="A"))
     unload(cls)
 
-    assert function.load_result(Result(value=stored.frozen)) == Payment(amount=1)
+    assert codecs_of(function).load_result(Result(value=stored.frozen)) == Payment(amount=1)
     [warning] = warnings()
     assert warning.startswith("The result of fetch")
     assert "Import that class" in warning
@@ -351,11 +354,11 @@ def test_a_replay_without_a_module_that_only_the_step_imports_goes_on_and_warns(
 def test_a_moved_subclass_is_found_by_its_base(deploy):
     old = deploy("shop", "Credit")
     function = returning(Payment, None).__outlast__.function
-    stored = function.store_result(old(amount=1, code="A"))
+    stored = codecs_of(function).store_result(old(amount=1, code="A"))
     unload(old)
 
     new = deploy("billing", "Credit")
-    assert function.load_result(Result(value=stored.frozen)) == new(amount=1, code="A")
+    assert codecs_of(function).load_result(Result(value=stored.frozen)) == new(amount=1, code="A")
 
 
 def test_a_worker_without_the_senders_module_reads_its_data_and_warns(here, warnings, deploy):
@@ -405,7 +408,7 @@ def test_a_stored_name_selects_only_a_loaded_class_of_data_that_fits(
     frozen = freeze([{"amount": 1}], {"parts": {"0": {"type": name, "data": data}}})
     function = Function(returning(annotation, None).__wrapped__, "fetch")
 
-    [kept] = function.load_result(Result(value=frozen), strict=False)
+    [kept] = codecs_of(function).load_result(Result(value=frozen), strict=False)
     assert kept in ({"amount": 1}, Payment(amount=1))
     assert name in warnings()[0]
     assert "planted" not in sys.modules

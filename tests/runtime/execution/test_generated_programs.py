@@ -6,7 +6,7 @@ import random
 import pytest
 
 import outlast
-from outlast.runtime.execution.execution import current_frame
+from outlast.runtime.calls.current import current_frame
 
 pytestmark = pytest.mark.long
 

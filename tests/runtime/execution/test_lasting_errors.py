@@ -8,7 +8,7 @@ import apsw
 import pytest
 
 import outlast
-from outlast.runtime.execution.execution import current_frame
+from outlast.runtime.calls.current import current_frame
 from outlast.runtime.worker import refusals
 from outlast.state.errors import StoreError, is_transient
 from outlast.store import failures

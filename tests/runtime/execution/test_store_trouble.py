@@ -9,9 +9,9 @@ import pytest
 
 import outlast
 from outlast.runtime.builtins import children
+from outlast.runtime.calls.current import current_frame
 from outlast.runtime.concurrency.waiting import running_loop
 from outlast.runtime.execution import lifecycle
-from outlast.runtime.execution.execution import current_frame
 from outlast.runtime.settings import Settings
 from outlast.runtime.worker import dispatcher
 from outlast.state.errors import OutlastError, StoreAway, UsageError

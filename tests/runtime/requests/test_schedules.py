@@ -7,10 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 import outlast
-from outlast.runtime.declaring import declared
-from outlast.runtime.declaring.timing import Timing
-from outlast.runtime.requests.ticks import Ticks
 from outlast.runtime.settings import Settings
+from outlast.runtime.triggers import declared
+from outlast.runtime.triggers.ticks import Ticks
+from outlast.runtime.triggers.timing import Timing
 from outlast.store.store import Store
 
 HOUR = 3600

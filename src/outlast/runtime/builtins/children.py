@@ -6,13 +6,16 @@ from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from outlast.runtime.builtins.waits import wait_definition
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.calls.decorators import wait_for, wrap
 from outlast.runtime.concurrency.waiting import Unwind
 from outlast.runtime.declaring.arguments import checked_name
-from outlast.runtime.declaring.definition import Definition, digest
+from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.task import Job, Task
+from outlast.runtime.encoding.allowances import needs_of_run
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.identity import digest
 from outlast.runtime.execution.execution import Execution
 from outlast.runtime.requests.creation import Options, check_same, first_entry, input_of, new_run
 from outlast.runtime.requests.descendants import ChildrenLeftBehind, copies_for_child
@@ -46,7 +49,9 @@ class Child(Generic[R]):
         """Waits durably for its result, or raises its failure."""
         parent = required_frame("result()").execution.journal.lease.run.id
         poll_s = None if self.id.startswith(f"{parent}/") else FOREIGN_POLL_S
-        definition = wait_definition("result", lambda child: None, self._task._function.returns)
+        definition = wait_definition(
+            "result", lambda child: None, codecs_of(self._task._function).returns
+        )
         return cast(R, await wait_for(Wait(child=self.id, poll_s=poll_s), definition, self.id))
 
 
@@ -99,7 +104,7 @@ async def _spawn(
         await _park_if_reworded(execution, child_name, name)
     make = partial(new_run, store, settings, id, created, options, execution.history)
     child, frame.staged = await execution.use_store(make, slow=options["source"] is not None)
-    frame.writes = [child._replace(inherited=inherited, needs=task._needs(created))]
+    frame.writes = [child._replace(inherited=inherited, needs=needs_of_run(task, created))]
     return id
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from outlast.runtime.builtins.embedders import Embedder
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.calls.decorators import step
 from outlast.state.errors import BadValue
 from outlast.store.facts import Facts

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from outlast.runtime.builtins import meaning
 from outlast.runtime.builtins.embedders import Embedder, embedder_for
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.calls.decorators import step
 from outlast.runtime.declaring.arguments import checked_name
 from outlast.state import values

@@ -6,11 +6,10 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import current_frame, required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
-from outlast.runtime.execution.execution import current_frame
 from outlast.state.report import Report, moment
 from outlast.state.task_state import TaskState
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any, NoReturn
 
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.concurrency.waiting import Unwind, blocking, ready, running_loop
 from outlast.runtime.declaring.task import Job
 from outlast.runtime.execution.execution import Execution

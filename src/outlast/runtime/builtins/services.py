@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import SecretStr
 
 from outlast.runtime.builtins.shell import in_sandbox
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.calls.decorators import step, wrap
 from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.definition import Definition

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import SecretStr
 
-from outlast.runtime.calls.context import emit, required_frame
+from outlast.runtime.calls.context import emit
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.concurrency.waiting import Unwind, off_loop
 from outlast.runtime.declaring.definition import Definition

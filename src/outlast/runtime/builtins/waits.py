@@ -6,12 +6,13 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar, overload
 
-from outlast.runtime.calls.context import in_run, required_frame
+from outlast.runtime.calls.current import in_run, required_frame
 from outlast.runtime.calls.decorators import wait_for
 from outlast.runtime.concurrency.waiting import blocking
 from outlast.runtime.declaring.arguments import as_seconds, checked_name
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import Function
+from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.scheduling.invocation import Wait
 from outlast.state.codec import Codec, codec_for
 from outlast.state.entries import ANSWER
@@ -28,7 +29,7 @@ LONGEST_S = 1000 * 365 * 86_400.0
 def wait_definition(name: str, signature: Callable[..., Any], returns: Codec) -> Definition:
     """Declares a wait. The parameters of `signature` identify its calls, and it never runs."""
     function = Function(signature, name)
-    function.returns = returns
+    codecs_of(function).returns = returns
     return Definition(function, waits=True)
 
 

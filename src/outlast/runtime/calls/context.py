@@ -5,23 +5,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from outlast.runtime.calls.current import current_frame, required_frame
 from outlast.runtime.declaring.arguments import checked_amount, checked_name
-from outlast.runtime.declaring.definition import digest
-from outlast.runtime.execution.execution import Frame, current_frame, current_scope
+from outlast.runtime.encoding.identity import digest
+from outlast.runtime.execution.execution import current_scope
 from outlast.runtime.scheduling.addresses import addresses_of, line_of
 from outlast.state.data import by_inference, freeze, plain
 from outlast.state.entries import Expected
 from outlast.state.errors import BadValue, UsageError
-
-
-def in_run() -> bool:
-    return current_frame() is not None
-
-
-def required_frame(what: str) -> Frame:
-    if frame := current_frame():
-        return frame
-    raise UsageError(f"{what} works only inside a run. Start the task with outlast.run(...).")
 
 
 @contextmanager

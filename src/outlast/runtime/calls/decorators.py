@@ -1,12 +1,15 @@
-"""`step` and `effect`: the way in for every call."""
+"""`step` and `effect`: the way in for every call. `wrap` hands each to its run's `Execution`."""
+
+from __future__ import annotations
 
 import functools
 import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
-from typing import Any, Literal, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, cast, overload
 
+from outlast.runtime.calls.current import current_frame
 from outlast.runtime.concurrency.waiting import block, blocking, running_loop
 from outlast.runtime.declaring.definition import (
     MARK,
@@ -15,11 +18,13 @@ from outlast.runtime.declaring.definition import (
     register_undoable,
 )
 from outlast.runtime.declaring.function import Function
-from outlast.runtime.declaring.limit import Limited, limits_for, needs_of
+from outlast.runtime.declaring.limit import Limited, limits_for
 from outlast.runtime.declaring.retry import ONCE, Retry
-from outlast.runtime.execution.execution import Caller, Frame, current_frame, new_call
-from outlast.runtime.scheduling.invocation import Wait
 from outlast.state.errors import UsageError
+
+if TYPE_CHECKING:
+    from outlast.runtime.execution.execution import Caller, Frame
+    from outlast.runtime.scheduling.invocation import Wait
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -148,14 +153,15 @@ def effect(
 def wrap(fn: F, definition: Definition) -> F:
     """A function of the same kind as `fn` whose calls go through the current run."""
 
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
+    async def async_call(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
             if definition.limits:
                 return await _within_limits(definition, args, kwargs, awaits=True)
             return await fn(*args, **kwargs)
-        return await frame.execution.call(new_call(frame, definition, args, kwargs, blocking.get()))
+        call = frame.new_call(definition, args, kwargs, blocks=blocking.get())
+        return await frame.execution.call(call)
 
-    def blocked(*args: Any, **kwargs: Any) -> Any:
+    def sync_call(*args: Any, **kwargs: Any) -> Any:
         if (frame := _recording_frame(definition)) is None:
             if not definition.limits:
                 return fn(*args, **kwargs)
@@ -163,10 +169,10 @@ def wrap(fn: F, definition: Definition) -> F:
                 return _within_limits(definition, args, kwargs, awaits=True)
             return block(_within_limits(definition, args, kwargs, awaits=False))
         if definition.function.wraps_async and running_loop():
-            return awaited(*args, **kwargs)
-        return frame.execution.call_blocking(new_call(frame, definition, args, kwargs, True))
+            return async_call(*args, **kwargs)
+        return frame.execution.call_blocking(frame.new_call(definition, args, kwargs, blocks=True))
 
-    wrapper = functools.wraps(fn)(awaited if definition.function.is_async else blocked)
+    wrapper = functools.wraps(fn)(async_call if definition.function.is_async else sync_call)
     setattr(wrapper, MARK, definition)
     return cast(F, wrapper)
 
@@ -180,10 +186,9 @@ async def _within_limits(
         if frame and frame.execution.deciding_thread != threading.get_ident():
             if not awaits and running_loop():
                 refuse_to_block_loop(definition)
-            needs = needs_of(definition.limits, function, function.named(args, kwargs))
-            execution, around = frame.execution, frame.places_around()
+            execution, named = frame.execution, function.named(args, kwargs)
             await places.enter_async_context(
-                execution.admissions.unrecorded(needs, around, execution.unwinding)
+                execution.admissions.unrecorded(definition, named, frame, execution.unwinding)
             )
         value = function.fn(*args, **kwargs)
         return await value if awaits and inspect.isawaitable(value) else value
@@ -193,7 +198,7 @@ async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:
     """Makes a durable wait. `args` identify it, as they would a step."""
     frame = _recording_frame(definition)
     assert frame
-    call = new_call(frame, definition, args, {}, blocking.get())
+    call = frame.new_call(definition, args, {}, blocks=blocking.get())
     call.wait = wait
     return await frame.execution.call(call)
 

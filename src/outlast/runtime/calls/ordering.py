@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Coroutine, Iterable
 from typing import Any, Generic, Self, TypeVar
 
-from outlast.runtime.execution.execution import current_frame
+from outlast.runtime.calls.current import current_frame
 
 T = TypeVar("T")
 

@@ -18,9 +18,9 @@ from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import in_thread, result_of
 from outlast.runtime.declaring.arguments import checked_name
-from outlast.runtime.declaring.declared import declared_set
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task, defined_tasks
+from outlast.runtime.encoding.allowances import needs_of_run
 from outlast.runtime.requests.creation import (
     Options,
     check_same,
@@ -30,8 +30,9 @@ from outlast.runtime.requests.creation import (
     new_run,
 )
 from outlast.runtime.requests.reports import summary
-from outlast.runtime.requests.ticks import ScheduleSummary, Ticks
 from outlast.runtime.settings import Place, Settings
+from outlast.runtime.triggers.declared import declared_set
+from outlast.runtime.triggers.ticks import ScheduleSummary, Ticks
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.gc import Collected, collect
 from outlast.runtime.upkeep.import_ import import_archive
@@ -241,7 +242,9 @@ class Client:
         make = partial(new_run, self._store, self._worker.settings, id, created, options)
         run, staged = await result_of(in_thread(make))
         try:
-            await result_of(self._store.create(run._replace(needs=task._needs(created)), staged))
+            await result_of(
+                self._store.create(run._replace(needs=needs_of_run(task, created)), staged)
+            )
         except BlobsDropped:
             await self._create(id, task, data, options)
 

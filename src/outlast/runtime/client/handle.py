@@ -13,6 +13,7 @@ from outlast.runtime.concurrency.outages import read_once_store_is_up
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.task import Task, defined_tasks
+from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline, Verdict
 from outlast.runtime.requests.creation import checked_id
@@ -230,7 +231,7 @@ class Handle(Generic[R]):
         if self._task and self._task.name != run.task:  # It continued with another task.
             tasks = [task for task in defined_tasks() if task.name == run.task]
         if len(tasks) == 1:
-            return tasks[0]._function.load_result(done, strict=False)
+            return codecs_of(tasks[0]._function).load_result(done, strict=False)
         stored = Encoded.thawed(done.value)
         if done.type:  # Only the task's annotation can bring those classes back.
             return stored.data

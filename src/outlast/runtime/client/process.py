@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TypeVar, Unpack
 
-from outlast.runtime.calls.context import in_run
+from outlast.runtime.calls.current import in_run
 from outlast.runtime.client import signal_handlers
 from outlast.runtime.client.client import Client, open_worker
 from outlast.runtime.concurrency.event_loop import leave_threads

@@ -1,47 +1,22 @@
-"""What an author declared about a step or an effect, and how its calls are recognised."""
+"""What an author declared about a step or an effect."""
 
-import reprlib
+from __future__ import annotations
+
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
-from typing import Any, Literal
-
-from blake3 import blake3
+from typing import TYPE_CHECKING, Any, Literal
 
 from outlast.runtime.declaring.function import Function
 from outlast.runtime.declaring.limit import Limit
 from outlast.runtime.declaring.retry import ONCE, Retry
-from outlast.state.data import (
-    EXACT_SCALARS,
-    by_inference,
-    freeze,
-    is_huge_integer,
-    is_model,
-    ordered,
-    pack,
-    plain,
-    with_numpy,
-)
-from outlast.state.entries import Role
-from outlast.state.errors import BadValue, UsageError
+from outlast.state.errors import UsageError
+
+if TYPE_CHECKING:
+    from outlast.state.entries import Role
 
 MARK = "__outlast__"
-DIGEST_BYTES = 16
-NOT_DATA = (BadValue, RecursionError, ValueError, TypeError)
-
-
-class _BriefRepr(reprlib.Repr):
-    def repr_int(self, number: int, level: int) -> str:
-        if is_huge_integer(number):
-            return f"<an integer of {number.bit_length():,} bits>"
-        return super().repr_int(number, level)
-
-
-_brief = _BriefRepr()
-_brief.maxlevel, _brief.maxlist, _brief.maxdict, _brief.maxstring = 3, 3, 3, 72
 
 
 @dataclass(slots=True, weakref_slot=True)
@@ -70,7 +45,7 @@ class Definition:
     """The key of the effect whose `undo` hook this is."""
     cut_short: Callable[[], Any] | None = None
     """For a call that must not run twice: returns its result if the first attempt was cut short."""
-    rematch: Callable[["Definition", dict[str, Any], dict[str, Any]], dict[str, Any]] | None = None
+    rematch: Callable[[Definition, dict[str, Any], dict[str, Any]], dict[str, Any]] | None = None
     """Given a call's arguments and the matched ones, returns those that identify the call."""
     limits: Sequence[Limit] = ()
     name: str = field(init=False)
@@ -79,7 +54,8 @@ class Definition:
     """A step with `match=()`: only their order tells its calls apart."""
     acts_outside: bool = field(init=False)
     """The call changes something outside its run, so it is never made for a turn that is over."""
-    _matches_all: bool = field(init=False)
+    matches_all: bool = field(init=False)
+    """The arguments that a call is given, and no others, identify it."""
 
     def __post_init__(self) -> None:
         function = self.function
@@ -87,7 +63,7 @@ class Definition:
         self._check()
         self.by_order = self.match is not None and not (self.match or self.effect or self.waits)
         self.acts_outside = self.role == "effect" or self.spawns or self.network
-        self._matches_all = self.match is None and function.is_plain and not function.defaults
+        self.matches_all = self.match is None and function.is_plain and not function.defaults
         if not self.waits:
             _defined[id(self)] = self
 
@@ -128,59 +104,6 @@ class Definition:
             return "wait"
         return "workspace" if self.workspace else "query" if self.query else "step"
 
-    def matched(self, named: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments that identify a call, as plain data.
-
-        An argument equal to its default is left out, so that new code may add a parameter.
-        """
-        as_they_are = self._matches_all and EXACT_SCALARS.issuperset(map(type, named.values()))
-        matched = named if as_they_are else self._as_data(named)
-        return self.rematch(self, named, matched) if self.rematch else matched
-
-    def _as_data(self, named: dict[str, Any]) -> dict[str, Any]:
-        matched, convert = {}, _with_class if self.effect else by_inference
-        for name, value in named.items():
-            if self.match is not None and name not in self.match:
-                continue
-            optional = name in ("self", "cls") and not self.effect
-            try:
-                if not self.function.is_default(name, value):
-                    # What is left out for holding numpy's numbers must stay out of the digest.
-                    matched[name] = plain(
-                        value, convert if optional else partial(with_numpy, convert)
-                    )
-            except NOT_DATA as error:
-                if optional:
-                    continue
-                raise BadValue(
-                    f"{self.name} cannot recognise its calls by the argument {name!r}: {error}. "
-                    "Name the other parameters in match=(...), or pass data."
-                ) from None
-        if self.match is None and not self.function.is_plain:
-            for name, value in self.function.bound(with_self=self.effect).items():
-                with suppress(*NOT_DATA):
-                    matched.setdefault(name, plain(value, convert))
-        return matched
-
-    def store_arguments(self, named: Mapping[str, Any]) -> bytes:
-        """Encode an effect's arguments for the ledger, leaving out those that are not data."""
-        data, corrections = {}, {}
-        for name, value in {**self.function.bound(with_self=False), **named}.items():
-            with suppress(*NOT_DATA):
-                data[name] = plain(value, partial(with_numpy, by_inference))
-                if self.undo:  # Only that hook is given the arguments again.
-                    corrections[name] = self.function.argument_corrections(name, value, data[name])
-        try:
-            return freeze(data, corrections if any(corrections.values()) else None)
-        except BadValue as error:
-            raise BadValue(f"The arguments of {self.name} cannot be stored: {error}.") from None
-
-
-def _with_class(value: Any) -> Any:
-    """Convert a value with its class's name, so a Refund differs from a Charge of equal fields."""
-    data = by_inference(value)
-    return {type(value).__name__: data} if is_model(value) else data
-
 
 def refuse_to_block_loop(definition: Definition) -> None:
     """For a `def` call on the event loop that cannot leave its worker while it waits."""
@@ -217,29 +140,3 @@ def register_undoable(definition: Definition) -> None:
 def undoable(module: str, name: str) -> Definition | None:
     """The loaded effect of this name that has an `undo` hook."""
     return _undoable.get((module, name))
-
-
-def digest(data: Any) -> bytes:
-    """Hash plain data, ignoring the order of its keys. Stored call identities depend on this."""
-    return short_hash(pack(ordered(data)))
-
-
-def short_hash(packed: bytes) -> bytes:
-    return blake3(packed).digest(DIGEST_BYTES)
-
-
-def preview(matched: Mapping[str, Any]) -> str:
-    """Describe a call's arguments in at most 240 characters, for the journal.
-
-    Each turn of a conversation is passed all earlier ones, so whole arguments would take
-    quadratic space.
-    """
-    parts = []
-    for name, data in matched.items():
-        if type(data) is str:
-            parts.append(f"{name}={data if len(data) <= 70 else data[:33] + '...' + data[-34:]!r}")
-        elif type(data) is int and data.bit_length() <= 64:
-            parts.append(f"{name}={data}")
-        else:
-            parts.append(f"{name}={_brief.repr(data)}")
-    return ", ".join(parts)[:240]

@@ -1,7 +1,6 @@
-"""`Limit`, and the allowances that a function's arguments select."""
+"""`Limit`, and the checks of the `limit=` that a function is given."""
 
 import gc
-import json
 import math
 import sys
 import weakref
@@ -10,17 +9,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from blake3 import blake3
-
 from outlast.runtime.declaring.arguments import as_seconds, checked_name
 from outlast.runtime.declaring.function import Function
-from outlast.state.allowances import Need
-from outlast.state.data import as_json, by_inference, plain
-from outlast.state.errors import BadValue, UsageError
+from outlast.state.errors import UsageError
 
 LARGEST = 2**31 - 1
-MAX_KEY_LENGTH = 200
-"""A longer key is stored as its start and a digest, since an index cannot hold any length."""
 
 _EXAMPLE = (
     'Good ones: outlast.Limit("anthropic", rate=50, per=60) and '
@@ -152,28 +145,3 @@ def model_limits(given: Limited) -> tuple[Limit, ...]:
             'the task, and give the model one like outlast.Limit("anthropic", rate=50, per=60)'
         )
     return limits
-
-
-def needs_of(limits: Sequence[Limit], function: Function, named: Mapping[str, Any]) -> list[Need]:
-    """The allowances that these arguments select. Raises `BadValue` for a key that is not data."""
-    arguments = {**function.defaults, **named}
-    return [
-        Need(one.name, _key_text(one, arguments), one.concurrency, one.rate, one.per)
-        for one in limits
-    ]
-
-
-def _key_text(limit: Limit, arguments: Mapping[str, Any]) -> str:
-    if not limit.key:
-        return ""
-    try:
-        values = as_json(plain([arguments.get(name) for name in limit.key], by_inference))
-        text = json.dumps(values, sort_keys=True)
-    except (BadValue, RecursionError, ValueError, TypeError) as error:
-        raise BadValue(
-            f"The key of the limit {limit.name!r} is not data: {error}. "
-            "Name a parameter that is text or a number."
-        ) from None
-    if len(text) <= MAX_KEY_LENGTH:
-        return text
-    return f"{text[: MAX_KEY_LENGTH // 2]}... {blake3(text.encode()).hexdigest(16)}"

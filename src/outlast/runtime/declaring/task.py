@@ -9,18 +9,13 @@ import shlex
 import sys
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
-from outlast.runtime.declaring.definition import digest
-from outlast.runtime.declaring.function import Function, is_required
-from outlast.runtime.declaring.limit import Limited, limits_for, needs_of
-from outlast.state.allowances import Need
-from outlast.state.comparison import equal
-from outlast.state.data import by_inference, is_plain, plain
-from outlast.state.entries import FirstEntry
-from outlast.state.errors import BadValue, UsageError
-from outlast.state.history import History
-from outlast.state.values import Encoded
+from outlast.runtime.declaring.function import Function
+from outlast.runtime.declaring.limit import Limited, limits_for
+
+if TYPE_CHECKING:
+    from outlast.state.history import History
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -71,74 +66,11 @@ class Task(Generic[P, R]):
         settings = self._settings or None
         return {"command": self._command, "settings": settings, "reopens_on": self.reopens_on}
 
-    def _needs(self, first: FirstEntry) -> list[Need]:
-        """The allowances that a run with this input must have a place in."""
-        given = Encoded.thawed(first.value).data if self._limits else {}
-        return needs_of(self._limits, self._function, given)
-
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         return Job(self, self._function.named(args, kwargs))
 
     def __repr__(self) -> str:
         return f"<task {self.name}>"
-
-    def _encode_input(self, given: Mapping[str, Any]) -> Encoded:
-        """Check values, or their JSON forms, against the signature, and encode them by name."""
-        corrections = {}
-
-        def encode(name: str) -> Any:
-            codec, value = self._function.parameter_codec(name), given[name]
-            valid = codec.decode(value)
-            data = codec.encode(valid)
-            # Validation reads JSON forms, but it also makes a mere int of an IntEnum.
-            meant = value if not is_plain(value) and equal(value, valid) else valid
-            if not (codec.keeps_data and is_plain(meant)):
-                corrections[name] = self._function.argument_corrections(name, meant, data)
-            return data
-
-        data = self._convert(given, encode)
-        return Encoded(data, corrections if any(corrections.values()) else None)
-
-    def _same_input(self, one: Encoded, other: Encoded) -> bool:
-        if not (one.corrections and other.corrections):  # JSON has none, nor has 0.1.0's input.
-            one, other = Encoded(one.data), Encoded(other.data)
-        return self._digest(one) == self._digest(other)
-
-    def _bound_to(self, created: FirstEntry) -> Callable[[], Any]:
-        """Bind the function to the run's stored input. The first execution gets that input too."""
-        stored = Encoded.thawed(created.value)
-        bound = self._function.bind(self._decode_input(stored))
-        return functools.partial(self.fn, *bound.args, **bound.kwargs)
-
-    def _decode_input(self, stored: Encoded) -> dict[str, Any]:
-        load = functools.partial(self._function.load_argument, stored=stored)
-        return self._convert(stored.data, load)
-
-    def _digest(self, stored: Encoded) -> bytes:
-        named = self._decode_input(stored).items()
-        given = {name: value for name, value in named if not self._function.is_default(name, value)}
-        return digest(plain(given, by_inference))
-
-    def _convert(self, named: Mapping[str, Any], convert: Callable[[str], Any]) -> dict[str, Any]:
-        """Call `convert` on the name of each argument, and refuse input that does not fit."""
-        converted = {}
-        for name, value in named.items():
-            try:
-                unchanged = self._function.is_default(name, value) and value is None
-                converted[name] = None if unchanged else convert(name)
-            except BadValue as error:
-                raise self._bad_input(f"{name!r} cannot be used: {error}") from None
-        for name, parameter in self._function.signature.parameters.items():
-            if is_required(parameter) and name not in named:
-                raise self._bad_input(f"{name!r} is missing")
-        return converted
-
-    def _bad_input(self, why: str) -> UsageError:
-        signature = self._function.signature.replace(return_annotation=inspect.Signature.empty)
-        return UsageError(
-            f"The input does not fit {self.name}{signature}: {why}. "
-            "Correct the input, then repeat the command."
-        )
 
 
 _defined: dict[str, list[Task[..., Any]]] = {}

@@ -6,11 +6,14 @@ import math
 from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 from outlast.runtime.concurrency.waiting import Unwind, ready, result_of, wait_despite_cancel
+from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.encoding.allowances import needs_of, needs_of_run
 from outlast.runtime.journal import Journal
-from outlast.runtime.scheduling.invocation import Invocation
+from outlast.runtime.scheduling.invocation import Frame, Invocation
 from outlast.state.allowances import Admission, Need, sharing
 from outlast.store.places import THE_RUN, Ask
 
@@ -41,7 +44,7 @@ class Admissions:
     async def admit_run(self, task: Task[..., object]) -> bool:
         """Whether the task's limits let the run go on. If not, the run is now in line."""
         journal, history = self._journal, self._journal.history
-        self.run_needs = task._needs(history.created)
+        self.run_needs = needs_of_run(task, history.created)
         if not (self.run_needs or journal.lease.run.limited):
             return True
         if history.latest.seq > journal.lease.run.seq:  # Those entries may end its earlier place.
@@ -101,11 +104,12 @@ class Admissions:
 
     @asynccontextmanager
     async def unrecorded(
-        self, needs: Sequence[Need], around: Sequence[Need], unwinding: Future[None]
+        self, definition: Definition, named: dict[str, Any], frame: Frame, unwinding: Future[None]
     ) -> AsyncIterator[None]:
         """Holds places for a call that is only part of another, and so waits on the worker."""
         journal, outer = self._journal, _unrecorded.get()
-        if not (left := sharing(needs, [*self.run_needs, *around, *outer])):
+        needs = needs_of(definition.limits, definition.function, named)
+        if not (left := sharing(needs, [*self.run_needs, *frame.places_around(), *outer])):
             yield
             return
         with journal.lock:

@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 from outlast.runtime.concurrency.waiting import Unwind, block, blocking, in_thread, off_loop, ready
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.function import is_async
+from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.scheduling.invocation import Outcome
 from outlast.state.errors import BadValue, NotDone
 
@@ -81,7 +82,7 @@ async def _in_thread(hook: Work) -> Any:
 
 def _returned(definition: Definition, value: Any) -> Outcome:
     try:
-        return Outcome(definition.function.store_result(value))
+        return Outcome(codecs_of(definition.function).store_result(value))
     except BadValue as error:
         return Outcome(error=error, how="unstorable")
 

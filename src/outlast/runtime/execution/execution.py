@@ -37,6 +37,7 @@ from outlast.runtime.concurrency.waiting import Unwind, block, running_loop, soo
 from outlast.runtime.declaring.definition import Definition
 from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.execution import bodies
 from outlast.runtime.execution.admissions import Admissions
 from outlast.runtime.execution.branches import BranchingFrame, current_branch
@@ -95,6 +96,19 @@ class Frame(BranchingFrame):
         invocation.Frame.__init__(self, owner)
         self.execution = execution
 
+    def new_call(
+        self, definition: Definition, args: tuple[Any, ...], kwargs: dict[str, Any], *, blocks: bool
+    ) -> Caller:
+        """Describes a call that this frame's code makes. `Execution.call` then makes it."""
+        function = definition.function
+        _ = codecs_of(function).returns  # A bad annotation is refused before the body can run.
+        named = function.named(args, kwargs)
+        scope, loop = current_scope.get(), running_loop()
+        call = Caller(self, definition, named, scope, loop, blocks, args=args, kwargs=kwargs)
+        if current_branch.get():
+            call.branch = self.branch
+        return call
+
     def outwards(self) -> Iterator[Caller]:
         return cast(Iterator[Caller], super().outwards())
 
@@ -117,9 +131,6 @@ class Frame(BranchingFrame):
         main = self.task if self.owner else self.execution.root
         tasks = filter(None, (main, *self.started_tasks()))
         return super().is_busy(limit) or any(map(is_in_io, tasks))
-
-
-current_frame = cast(Callable[[], Frame | None], current_activity.get)
 
 
 @dataclass(slots=True, eq=False, repr=False, kw_only=True)
@@ -300,7 +311,7 @@ class Execution:
         try:
             return await retry_while_store_is_down(self.store, work, self.unwinding.done, slow=slow)
         except StoreError as error:
-            frame = current_frame()
+            frame = cast(Frame | None, current_activity.get())
             with self.lock:
                 self.abort(error)
                 for call in frame.outwards() if frame else ():
@@ -380,7 +391,9 @@ class Execution:
             if isinstance(record, entries.Result):
                 function = call.definition.function
                 return (
-                    fresh.result.value if fresh and fresh.result else function.load_result(record)
+                    fresh.result.value
+                    if fresh and fresh.result
+                    else codecs_of(function).load_result(record)
                 )
             error = failure.rebuild(thaw(record.value))
         except (BadValue, StoreError) as unreadable:
@@ -613,23 +626,6 @@ class Execution:
                     self.report(self.scheduler.job_done, call)
 
         contextvars.Context().run(self._reads.submit if in_order else threads.submit, job)
-
-
-def new_call(
-    frame: Frame,
-    definition: Definition,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    blocks: bool,
-) -> Caller:
-    function = definition.function
-    _ = function.returns  # A bad annotation is refused before the body can run.
-    named = function.named(args, kwargs)
-    scope, loop = current_scope.get(), running_loop()
-    call = Caller(frame, definition, named, scope, loop, blocks, args=args, kwargs=kwargs)
-    if current_branch.get():
-        call.branch = frame.branch
-    return call
 
 
 def _wake(call: Caller) -> None:

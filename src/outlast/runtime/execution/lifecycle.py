@@ -3,7 +3,6 @@
 import asyncio
 import inspect
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import takewhile
@@ -14,7 +13,9 @@ from outlast.runtime.concurrency.outages import read_in_order
 from outlast.runtime.concurrency.waiting import in_thread, off_loop, ready, result_of
 from outlast.runtime.declaring.definition import Definition, undoable
 from outlast.runtime.declaring.function import Function
-from outlast.runtime.execution.execution import Execution, current_scope, new_call
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.inputs import bound_to_input
+from outlast.runtime.execution.execution import Execution, current_scope
 from outlast.runtime.requests.answering import answer_requests
 from outlast.runtime.scheduling import endings
 from outlast.runtime.scheduling.scheduler import RUNNING
@@ -90,7 +91,7 @@ async def _run_task(execution: Execution) -> None:
         # On a thread, since the delivery queue would hold these calls behind the task's records.
         for effect in () if execution.journal.dry else execution.history.to_undo():
             await result_of(in_thread(partial(_undo, execution, effect)))
-        result = function.store_result(await _call_task(execution))
+        result = codecs_of(function).store_result(await _call_task(execution))
         execution.report(scheduler.task_ended, Done(value=result.frozen, type=result.type))
     except BaseException as error:
         assert execution.root
@@ -105,7 +106,7 @@ async def _run_task(execution: Execution) -> None:
 
 async def _call_task(execution: Execution) -> Any:
     task = execution.task
-    call: Callable[[], Any] = task._bound_to(execution.history.created)
+    call = bound_to_input(task, execution.history.created)
     value = call() if task._function.is_async else await result_of(in_thread(call))
     if inspect.iscoroutine(value):  # Also an `async def` under a plain decorator.
         execution.scheduler.task_is_async = True
@@ -122,8 +123,8 @@ def _undo(execution: Execution, effect: LedgerEntry) -> None:
             f"The undo hook of {name} is not loaded. Define that effect at the top level of its "
             "module, or rewind again without --undo."
         )
-    bound = original.function.bind(original.function.load_arguments(effect.intent.value))
-    hook = partial(original.undo, original.function.load_result(effect.result))
+    bound = original.function.bind(codecs_of(original.function).load_arguments(effect.intent.value))
+    hook = partial(original.undo, codecs_of(original.function).load_result(effect.result))
 
     def undo(key: str) -> None:
         if inspect.iscoroutine(work := hook(*bound.args, **bound.kwargs)):
@@ -136,7 +137,7 @@ def _undo(execution: Execution, effect: LedgerEntry) -> None:
         idempotent=original.idempotent,
         undoes=effect.key,
     )
-    execution.call_blocking(new_call(execution.frame, definition, (effect.key,), {}, True))
+    execution.call_blocking(execution.frame.new_call(definition, (effect.key,), {}, blocks=True))
 
 
 async def _last_requests(execution: Execution) -> list[Request]:

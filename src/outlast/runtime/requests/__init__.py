@@ -1,1 +1,1 @@
-"""What can be asked of a store: to create, schedule, steer, rewind and report on runs."""
+"""What can be asked of a run: to create, steer, rewind or report on it, and the answers."""

@@ -12,6 +12,8 @@ from typing import Any, TypedDict, TypeVar, get_args
 
 from outlast.runtime.declaring.arguments import checked_name
 from outlast.runtime.declaring.task import Job, Task
+from outlast.runtime.encoding.function_codecs import codecs_of
+from outlast.runtime.encoding.inputs import encode_input, same_input
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.controls import Deadline
 from outlast.runtime.settings import Place, Settings
@@ -58,8 +60,8 @@ def input_of(job: Job[Any]) -> Encoded:
     """A job's input, encoded and checked against its task's signature."""
     if not isinstance(job, Job):
         raise UsageError(f"Expected a call to a function marked with @outlast.task, not {job!r}.")
-    _ = job._task._function.returns
-    return job._task._encode_input(job._input)
+    _ = codecs_of(job._task._function).returns  # A bad annotation is refused now.
+    return encode_input(job._task, job._input)
 
 
 def checked_id(id: str) -> str:
@@ -194,7 +196,7 @@ def check_same(
             f"Run {run.id!r} belongs to the task {created.name}, not {task.name}. {advice}"
         )
     stored = Encoded.thawed(created.value)
-    if not task._same_input(stored, stored if data is None else data):
+    if not same_input(task, stored, stored if data is None else data):
         if task.reopens_on and data and data.data:
             signal = _how_to_signal(run.id, task.reopens_on, data.data)
             advice = f"A new run needs another ID. {signal}{flags}"

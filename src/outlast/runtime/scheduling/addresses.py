@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from outlast.runtime.declaring.definition import short_hash
+from outlast.runtime.encoding.identity import short_hash
 from outlast.runtime.scheduling.invocation import Branch, Frame, Invocation
 from outlast.state.call import Call
 from outlast.state.data import ordered, pack

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from outlast._text import brief
-from outlast.runtime.declaring.definition import preview
+from outlast.runtime.encoding.identity import preview, store_arguments
 from outlast.runtime.scheduling import failure_origin
 from outlast.runtime.scheduling.invocation import Invocation
 from outlast.state import failure
@@ -174,5 +174,5 @@ def _whole_arguments(
     """Two effects may differ only where their previews are cut short."""
     with suppress(BadValue):
         if asked.definition.effect and (effect := history.ledger.of(recorded)):
-            return [effect.intent.value, asked.definition.store_arguments(asked.named)]
+            return [effect.intent.value, store_arguments(asked.definition, asked.named)]
     return None

@@ -11,7 +11,8 @@ from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
 from outlast.runtime.declaring.definition import Definition
-from outlast.runtime.declaring.function import StoredResult
+from outlast.runtime.encoding.function_codecs import StoredResult
+from outlast.runtime.encoding.identity import matched_arguments
 from outlast.runtime.scheduling.past import Past
 from outlast.state.allowances import Admission, Need
 from outlast.state.call import Call
@@ -266,7 +267,7 @@ class Invocation:
     """Why outlast cannot settle the effect's doubt, though its author gave it a way."""
 
     def __post_init__(self) -> None:
-        self.matched, outer = self.definition.matched(self.named), self.frame.owner
+        self.matched, outer = matched_arguments(self.definition, self.named), self.frame.owner
         self.inside_effect = outer is not None and (outer.definition.effect or outer.inside_effect)
 
     @property

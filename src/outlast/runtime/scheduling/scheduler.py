@@ -92,9 +92,10 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from outlast.runtime.declaring import retry
-from outlast.runtime.declaring.definition import digest, preview, refuse_to_block_loop
-from outlast.runtime.declaring.function import StoredResult
-from outlast.runtime.declaring.limit import needs_of
+from outlast.runtime.declaring.definition import refuse_to_block_loop
+from outlast.runtime.encoding.allowances import needs_of
+from outlast.runtime.encoding.function_codecs import StoredResult, codecs_of
+from outlast.runtime.encoding.identity import digest, preview, store_arguments
 from outlast.runtime.scheduling import actions as do
 from outlast.runtime.scheduling import endings, failure_origin
 from outlast.runtime.scheduling.addresses import addresses_of
@@ -845,7 +846,9 @@ class Scheduler:
     def _approvals_before(self, call: Invocation) -> list[Call]:
         """The approvals that replay must ask for before this new call may be made."""
         definition = call.definition
-        goes_on = definition.effect or definition.function.returns.type_name == MODEL_TURN
+        goes_on = (
+            definition.effect or codecs_of(definition.function).returns.type_name == MODEL_TURN
+        )
         exempt = call.inside_effect or self.history.cancelling
         return self.approvals.missed() if goes_on and not exempt else []
 
@@ -1152,7 +1155,9 @@ class Scheduler:
             # On record before the files change, so that an interruption is too.
             self._commit(call, entry.Started(network=definition.network), self._start_body)
         elif call.stored and call.stored.intended:
-            call.outcome = Outcome(definition.function.store_result(definition.cut_short()))
+            call.outcome = Outcome(
+                codecs_of(definition.function).store_result(definition.cut_short())
+            )
             self._await_job(call, do.CaptureFiles(call), self._record_result)
         else:
             self._commit(call, entry.Intent(network=definition.network), self._start_body)
@@ -1337,7 +1342,7 @@ class Scheduler:
             intent = entry.Intent(key=effect.key, effect="started")
             return self._commit(call, intent, self._start_body)
         try:
-            arguments = definition.store_arguments(call.named)
+            arguments = store_arguments(definition, call.named)
         except BadValue as error:
             return self._fail(call, error)
         intent = entry.Intent(
@@ -1461,7 +1466,7 @@ class Scheduler:
     def _receive(self, call: Invocation, signal: entry.Signal) -> None:
         function, taken = call.definition.function, entry.SignalRef(signal.name, signal.seq)
         try:
-            result = function.receive(signal)
+            result = codecs_of(function).receive(signal)
         except BadValue as error:
             misfit = BadValue(f"The signal {signal.name!r} cannot be received: {error}.")
             self._fail(call, misfit, signal=taken)
@@ -1476,7 +1481,7 @@ class Scheduler:
             self._fail(call, TimeoutError("The question was not answered in time."))
         else:
             value = None if call.wait.question is None else False
-            self._succeed(call, call.definition.function.store_result(value))
+            self._succeed(call, codecs_of(call.definition.function).store_result(value))
 
     def _after_child_seen(self, call: Invocation, child: ChildStatus) -> None:
         assert call.wait
@@ -1535,7 +1540,7 @@ class Scheduler:
         if call.spent:
             new.spent, call.spent = call.spent, None
         if new.key is not None:  # For a person who has to give the effect its result.
-            schema = call.definition.function.result_schema
+            schema = codecs_of(call.definition.function).result_schema
             new.schema = None if schema == self.history.schemas.get(new.name, {}) else schema
         self._append(new, attachments)
         if stored is None:
@@ -1600,7 +1605,7 @@ class Scheduler:
     ) -> None:
         """Gives a call the value in another entry. Raises `BadValue` if that does not fit."""
         assert source.value
-        value = call.definition.function.load_result(source)
+        value = codecs_of(call.definition.function).load_result(source)
         type = None if isinstance(source, entry.Resolved) else source.type
         self._succeed(call, StoredResult(source.value, type, value))
 

@@ -15,7 +15,6 @@ from outlast.runtime.requests.controls import Deadline
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.diff import Diff, FileChange
 from outlast.runtime.requests.rewinding import Rewind
-from outlast.runtime.requests.ticks import ScheduleSummary
 from outlast.runtime.service.call_details import CallDetails
 from outlast.runtime.service.executions import log_fields
 from outlast.runtime.service.family import Question
@@ -28,6 +27,7 @@ from outlast.runtime.service.tasks import built_in_task, command_of, set_command
 from outlast.runtime.service.timeline import Timeline
 from outlast.runtime.service.timeline_rows import Rows, Window
 from outlast.runtime.tracing import flush as flush_traces
+from outlast.runtime.triggers.ticks import ScheduleSummary
 from outlast.runtime.upkeep.progress import Progress
 from outlast.runtime.worker.dispatcher import CONCURRENCY
 from outlast.store.rows import Filter, RunRow

@@ -2,7 +2,8 @@
 
 import logging
 
-from outlast.runtime.execution.execution import Execution, current_frame
+from outlast.runtime.calls.current import current_frame
+from outlast.runtime.execution.execution import Execution
 from outlast.state.entries import Queued
 
 

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from outlast.runtime.calls.context import required_frame
+from outlast.runtime.calls.current import required_frame
 from outlast.runtime.concurrency.waiting import Unwind, result_of
 from outlast.sandbox import Host
 from outlast.sandbox.sandbox import Sandbox, SandboxEnded

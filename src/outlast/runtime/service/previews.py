@@ -4,7 +4,7 @@ from itertools import chain
 
 from outlast._text import brief
 from outlast.runtime.client.view import RunView
-from outlast.runtime.declaring.definition import digest
+from outlast.runtime.encoding.identity import digest
 from outlast.runtime.requests import descendants
 from outlast.runtime.requests.rewinding import Rewind, preview, rewind_request
 from outlast.state.errors import UsageError

@@ -16,11 +16,11 @@ from outlast.runtime.declaring.registry import TaskRegistry
 from outlast.runtime.declaring.task import Job, Task
 from outlast.runtime.requests.creation import Options
 from outlast.runtime.requests.reports import summary
-from outlast.runtime.requests.ticks import ScheduleSummary, Ticks
 from outlast.runtime.service.executions import is_draining
 from outlast.runtime.service.limits import limit_states
 from outlast.runtime.service.run_service import RunService
 from outlast.runtime.settings import Place, Settings
+from outlast.runtime.triggers.ticks import ScheduleSummary, Ticks
 from outlast.runtime.upkeep import rm
 from outlast.runtime.upkeep.archive import Archived
 from outlast.runtime.upkeep.export import export

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from outlast.runtime.client.view import RunView
-from outlast.runtime.declaring.definition import digest
+from outlast.runtime.encoding.identity import digest
 from outlast.runtime.requests.reports import with_child_fix
 from outlast.runtime.service.latest_history import latest_history
 from outlast.runtime.service.timeline_rows import RowReader, Rows, Window

@@ -11,7 +11,7 @@ from functools import partial
 from outlast.runtime.concurrency import threads
 from outlast.runtime.declaring.task import defined_tasks
 from outlast.runtime.requests.creation import first_entry, input_of, new_run
-from outlast.runtime.requests.ticks import Ticks
+from outlast.runtime.triggers.ticks import Ticks
 from outlast.runtime.worker.worker import Worker
 from outlast.state.entries import Created
 from outlast.state.errors import is_transient

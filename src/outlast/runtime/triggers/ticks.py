@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from outlast.runtime.requests.creation import checked_id
 from outlast.runtime.requests.reports import summary
-from outlast.runtime.requests.schedules import MOST_OWED, Overlap, Schedule, run_id
 from outlast.runtime.settings import Settings
+from outlast.runtime.triggers.schedules import MOST_OWED, Overlap, Schedule, run_id
 from outlast.state.entries import ENDED
 from outlast.state.errors import BlobsDropped, UsageError
 from outlast.state.report import moment

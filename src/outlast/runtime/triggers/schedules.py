@@ -6,9 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple, Self, Unpack, cast, get_args
 
 from outlast.runtime.declaring.arguments import checked_name
-from outlast.runtime.declaring.declared import declare, declared
 from outlast.runtime.declaring.task import Job, Task
-from outlast.runtime.declaring.timing import Timing
 from outlast.runtime.requests import controls
 from outlast.runtime.requests.creation import (
     Options,
@@ -20,6 +18,8 @@ from outlast.runtime.requests.creation import (
     refuse_unknown,
 )
 from outlast.runtime.settings import Settings
+from outlast.runtime.triggers.declared import declare, declared
+from outlast.runtime.triggers.timing import Timing
 from outlast.state.entries import Created
 from outlast.state.errors import UsageError
 from outlast.state.labels import checked_labels

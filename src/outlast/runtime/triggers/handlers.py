@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any, get_args
 
 from outlast.runtime.declaring.arguments import checked_name
-from outlast.runtime.declaring.declared import declare, declared
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.encoding.inputs import encode_input
+from outlast.runtime.triggers.declared import declare, declared
 from outlast.state.errors import UsageError
 from outlast.state.report import moment
 from outlast.state.run_events import EventName, RunEvent
@@ -57,7 +58,7 @@ def _check_takes_an_event(handler: Task[[RunEvent], Any]) -> None:
         time=moment(0),
     )
     try:
-        handler._encode_input(handler(sample)._input)
+        encode_input(handler, handler(sample)._input)
     except (TypeError, UsageError):
         raise UsageError(
             f"The handler {handler.name} must take one event, as in: "

@@ -1,0 +1,1 @@
+"""What starts a run with no client asking: schedules, and the handlers of events."""
