@@ -117,5 +117,5 @@ def test_bad_arguments_are_refused_with_an_example(client):
     with pytest.raises(UsageError, match="a step or an effect"):
         client.mock(naps, print)
     for time in (-1, "2d", float("inf")):
-        with pytest.raises(UsageError, match=r"timedelta\(days=2\)"):
+        with pytest.raises(UsageError, match=r"timedelta\(days=30\)"):
             client.advance(time)
