@@ -330,11 +330,11 @@ class Scheduler:
             self._recheck = False
             stuck = [call for call in calls[STUCK] if not (call.stored and call.stored.asks)]
             self._advance_all([*calls[DIVERGED], *calls[HELD], *stuck, *calls[BLOCKED]])
-        may_stop = self.ending or calls[WAITING] or calls[STUCK] or calls[DIVERGED]
-        if calls[DELAYED] and may_stop:
-            self._free_stalled_places()
-        if may_stop and self._has_come_to_rest():
-            self._watch_loop(self._loop)
+        if self.ending or calls[WAITING] or calls[STUCK] or calls[DIVERGED]:  # The run may stop.
+            if calls[DELAYED]:
+                self._free_stalled_places()
+            if self._has_come_to_rest():
+                self._watch_loop(self._loop)
         actions, self._actions = self._actions, []
         return actions
 
