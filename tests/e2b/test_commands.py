@@ -64,6 +64,14 @@ def test_a_command_goes_on_when_its_client_leaves_and_can_be_followed_again(sand
     assert again.wait().stdout == "got it\n"
 
 
+def test_a_command_goes_on_while_its_client_does_not_read_and_no_output_is_lost(sandbox):
+    script = "for n in {1..400}; do printf '%100000d\\n' $n; done; touch finished"
+    command = sandbox.commands.run(script, background=True, timeout=0)
+
+    wait_until(lambda: sandbox.files.exists("finished"), "the command's end")
+    assert [*map(int, command.wait().stdout.split())] == [*range(1, 401)]
+
+
 def test_a_terminal_can_be_resized(sandbox):
     terminal, output = sandbox.pty.create(PtySize(rows=24, cols=80)), []
     sandbox.pty.resize(terminal.pid, PtySize(rows=24, cols=123))

@@ -6,7 +6,7 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from outlast.e2b.commands import Event
+from outlast.e2b.backlog import Event
 from outlast.e2b.errors import Refusal
 from outlast.e2b.session import Session
 from outlast.e2b.users import INSIDE, USER

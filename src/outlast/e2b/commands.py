@@ -5,18 +5,14 @@ import base64
 import socket
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import suppress
-from typing import Any
 
+from outlast.e2b.backlog import Backlog, Event
 from outlast.e2b.errors import EXPECTED, Refusal, as_refusal, not_running
 from outlast.e2b.streams import chunks, send_all
 from outlast.runtime.service import to_thread
 from outlast.sandbox.sandbox import Process
 from outlast.supervisor.jobs import STDERR, STDIN, STDOUT
 
-BACKLOG = 16
-"""How many events a follower may be behind before the command must wait for it."""
-
-Event = dict[str, Any]
 Events = AsyncGenerator[Event, None]
 
 
@@ -27,30 +23,27 @@ class Command:
         self.process, self.pid, self._save = process, process.pid, save
         self.config, self.tag = process.note["config"], process.note["tag"]
         self._is_terminal = process.note["is_terminal"]
-        self._followers: set[asyncio.Queue[Event | Refusal]] = set()
+        self._followers: set[Backlog] = set()
         self._input_lock = asyncio.Lock()
 
     def follow(self, keep_alive_s: float) -> Events:
-        """Its start, and all that happens from now on."""
-        self._followers.add(queue := asyncio.Queue[Event | Refusal](BACKLOG))
-        return self._events(queue, keep_alive_s)
+        """Returns the command's `start` event, and then each event from now on."""
+        self._followers.add(backlog := Backlog())
+        return self._events(backlog, keep_alive_s)
 
-    async def _events(self, queue: "asyncio.Queue[Event | Refusal]", keep_alive_s: float) -> Events:
-        event: Event | Refusal = {"start": {"pid": self.pid}}
+    async def _events(self, backlog: Backlog, keep_alive_s: float) -> Events:
         try:
-            while not isinstance(event, Refusal):
-                yield event
-                if "end" in event:
-                    return
+            yield (event := {"start": {"pid": self.pid}})
+            while "end" not in event:
                 try:
                     async with asyncio.timeout(keep_alive_s):
-                        event = await queue.get()
+                        event = await backlog.take()
                 except TimeoutError:
                     event = {"keepalive": {}}
-            raise event
+                yield event
         finally:
-            self._followers.discard(queue)
-            _empty(queue)  # The command may be waiting for room in it.
+            self._followers.discard(backlog)
+            backlog.close()
 
     async def write(self, data: bytes) -> None:
         async with self._input_lock:
@@ -79,11 +72,9 @@ class Command:
                     readers.create_task(self._read(number))
                 code = await asyncio.shield(asyncio.wrap_future(self.process.exit))
                 await to_thread(self.process.drain)
-            await self._tell(await self._ending(code))
+            self._tell(await self._ending(code))
         except asyncio.CancelledError:
-            for queue in self._followers:
-                _empty(queue)
-                queue.put_nowait(not_running())
+            self._tell(not_running())
             # Its memory may be about to be saved, and it must not see its streams end before that.
             self.process.sandbox.ended.add_done_callback(lambda _: self._close_streams())
             raise
@@ -98,7 +89,7 @@ class Command:
         name = "pty" if self._is_terminal else "stdout" if number == STDOUT else "stderr"
         with suppress(OSError):
             async for data in chunks(self.process.streams[number]):
-                await self._tell({"data": {name: base64.b64encode(data).decode()}})
+                self._tell({"data": {name: base64.b64encode(data).decode()}})
 
     async def _ending(self, code: int) -> Event | Refusal:
         try:
@@ -112,12 +103,9 @@ class Command:
             }
         return {"end": end | ({"error": end["status"]} if code else {})}
 
-    async def _tell(self, event: Event | Refusal) -> None:
-        for queue in [*self._followers]:
-            if queue in self._followers:
-                await queue.put(event)
-
-
-def _empty(queue: "asyncio.Queue[Any]") -> None:
-    while not queue.empty():
-        queue.get_nowait()
+    def _tell(self, event: Event | Refusal) -> None:
+        for backlog in self._followers:
+            if isinstance(event, Refusal):
+                backlog.fail(event)
+            else:
+                backlog.add(event)
