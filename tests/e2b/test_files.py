@@ -21,6 +21,19 @@ def test_a_file_comes_back_as_it_was_written(sandbox, options):
     assert sandbox.files.read("/home/user/new/é x") == "short"
 
 
+@pytest.mark.parametrize("name", ['a"b', "a%22b", "a\nb", "a%0Ab", "c:\\d"])
+def test_a_name_that_a_form_cannot_carry_is_refused_there_and_exact_elsewhere(sandbox, name):
+    files = [{"path": "50%20 off", "data": ""}, {"path": name, "data": "x"}]
+
+    with pytest.raises(InvalidArgumentException, match="use_octet_stream"):
+        sandbox.files.write_files(files)
+    assert not sandbox.files.exists("50%20 off")
+    assert sandbox.files.write(name, "alone").name == name
+    sandbox.files.write_files(files, use_octet_stream=True)
+    assert {one.name for one in sandbox.files.list("~")} == {"50%20 off", name, "from-the-image"}
+    assert sandbox.files.read(name) == "x"
+
+
 def test_files_are_listed_moved_and_removed(sandbox):
     files = sandbox.files
     files.write_files([{"path": "d/b", "data": "12"}, {"path": "d/a/c", "data": ""}])

@@ -3,6 +3,7 @@
 import gzip
 import os
 import posixpath
+import re
 import stat
 import tempfile
 import zlib
@@ -28,6 +29,9 @@ MAX_UPLOAD = 2 << 30
 MAX_FILES = 10_000
 AS_A_FILE = {"Content-Disposition": "attachment", "X-Content-Type-Options": "nosniff"}
 """A browser must never run a sandbox's file as a page of the console's origin."""
+_MAY_BE_AN_ESCAPE = re.compile(r"%22|%[01][0-9A-F]|\\")
+"""A form sends a quote as `%22`, and `%22` as `%22` too. Control characters fare alike, and only
+some clients double a backslash."""
 
 
 def entry_info(found: dict[str, Any]) -> dict[str, Any]:
@@ -64,11 +68,9 @@ async def upload(session: Session, request: Request) -> Response:
     _check_size(int(request.headers.get("content-length", 0)))
     with ExitStack() as cleanup:
         if request.headers.get("content-type", "").startswith("multipart/form-data"):
-            files = await _read_form(request, cleanup)
+            files = await _read_form(request, path, cleanup)
         else:
-            files = [("", await _read_body(request, cleanup))]
-        if path and len(files) == 1:
-            files = [(path, files[0][1])]
+            files = [(path or "", await _read_body(request, cleanup))]
         if not all(name for name, _ in files):
             raise Refusal(400, "The upload names no path.")
         paths = [user.resolve(name) for name, _ in files]
@@ -84,15 +86,34 @@ async def upload(session: Session, request: Request) -> Response:
     )
 
 
-async def _read_form(request: Request, cleanup: ExitStack) -> list[tuple[str, IO[bytes]]]:
+async def _read_form(
+    request: Request, path: str | None, cleanup: ExitStack
+) -> list[tuple[str, IO[bytes]]]:
+    """Returns each file with its name. `path`, from the URL, names a file that comes alone."""
     try:
         form = await MultiPartParser(
             request.headers, _limited(request), max_files=MAX_FILES
         ).parse()
     except MultiPartException as error:
         raise Refusal(400, error.message) from None
-    parts = (part for _, part in form.multi_items() if isinstance(part, UploadFile))
-    return [(part.filename or "", cleanup.enter_context(part.file)) for part in parts]
+    parts = [part for _, part in form.multi_items() if isinstance(part, UploadFile)]
+    for part in parts:
+        cleanup.enter_context(part.file)
+    if path and len(parts) == 1:
+        return [(path, parts[0].file)]
+    return [(_exact_name(part), part.file) for part in parts]
+
+
+def _exact_name(part: UploadFile) -> str:
+    """The part's file name. Refuses one that could stand for more than one path."""
+    if found := _MAY_BE_AN_ESCAPE.search(part.headers["content-disposition"]):
+        raise Refusal(
+            400,
+            f"The name {part.filename!r} is ambiguous, since {found[0]} in a form may be itself or "
+            "stand for another character. Nothing was written. Write that file on its own, or "
+            "pass use_octet_stream=True (in JavaScript, useOctetStream).",
+        )
+    return part.filename or ""
 
 
 async def _read_body(request: Request, cleanup: ExitStack) -> IO[bytes]:
