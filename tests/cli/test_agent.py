@@ -164,3 +164,9 @@ def test_the_agents_question_is_answered_at_the_terminal(outlast, server):
 
     assert finished(run).json == "Done."
     assert "Spaces, please" in server.requests[-1].text
+
+
+def test_the_agent_is_queued_with_its_priority(outlast, server):
+    queued = outlast(f"agent Greet --id a --model {OPENAI} --priority 7 --detach --json")
+
+    assert queued.json["priority"] == 7

@@ -1,3 +1,4 @@
+import re
 import signal
 from pathlib import Path
 from textwrap import dedent
@@ -134,3 +135,13 @@ def test_an_app_with_two_modules_tasks_of_one_name_is_refused(outlast, verb):
     Path("both.py").write_text("import sales, stock\n")
     assert outlast("run sales.py:report --id a").code == 0
     outlast.in_a_process(f"{verb} both.py").refused("'report'", "sales.py", "stock.py")
+
+
+def test_a_worker_takes_the_run_with_the_higher_priority_first(outlast):
+    for id, flag in {"low": "--priority -1", "usual": "", "urgent": "--priority 5"}.items():
+        outlast(f"run app.py:squares --id {id} --detach {flag}")
+    outlast("run app.py:squares --id x --detach --priority 1001").refused("--priority 10")
+    worker = outlast.worker("app.py --concurrency 1")
+
+    log = read_until(worker.stderr, "Run 'low' is done.")
+    assert re.findall(r"Run '(\w+)' is done", log) == ["urgent", "usual", "low"]
