@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AliasGenerator, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from outlast.e2b.errors import not_offered
+from outlast.e2b.errors import no_volumes, not_offered
 from outlast.e2b.spec import DEFAULT_TIMEOUT_S, Spec, allowed_hosts
 
 Seconds = Annotated[float, Field(ge=0, le=100 * 365 * 86_400)]
@@ -49,7 +49,7 @@ class Create(Body):
 
     def spec(self) -> Spec:
         if self.volume_mounts:
-            raise not_offered("volumes", "All of a sandbox's files last, so keep them there.")
+            raise no_volumes()
         if self.iam:
             raise not_offered(
                 "workload identities", "Pass what the sandbox needs in its variables."

@@ -22,11 +22,12 @@ POLL_S = 0.05
 
 
 async def connect(session: Session) -> socket.socket:
-    async with session.lock_for_code:
+    """Connects to the sandbox's code server, starting it if it is not running."""
+    async with session.code_server_lock:
         with suppress(OSError):
             return await to_thread(session.sandbox.connect, PORT)
-        _, events = await session.start(SERVER, USER, tag="run_code")
-        ending = asyncio.create_task(_last_words(events))
+        events = await session.start(SERVER, USER, tag="run_code")
+        ending = asyncio.create_task(_stderr_at_exit(events))
         try:
             while not (await asyncio.wait([ending], timeout=POLL_S))[0]:
                 with suppress(OSError):
@@ -36,6 +37,6 @@ async def connect(session: Session) -> socket.socket:
     raise Refusal(400, f"run_code cannot start in this sandbox: {ending.result()}")
 
 
-async def _last_words(events: AsyncIterator[Event]) -> str:
+async def _stderr_at_exit(events: AsyncIterator[Event]) -> str:
     errors = [base64.b64decode(event.get("data", {}).get("stderr", "")) async for event in events]
     return b"".join(errors).decode(errors="replace").strip()[-1000:]

@@ -17,7 +17,10 @@ Events = AsyncGenerator[Event, None]
 
 
 class Command:
-    """`save` makes the command's end durable. No follower hears of the end before that."""
+    """A running process, whose events go to each client that follows it.
+
+    `save` makes the command's end durable. No follower hears of the end before that.
+    """
 
     def __init__(self, process: Process, save: Callable[["Command"], Awaitable[None]]) -> None:
         self.process, self.pid, self._save = process, process.pid, save
@@ -65,7 +68,7 @@ class Command:
         raise Refusal(400, f"Process {self.pid} has no input. Start it with stdin=True.")
 
     async def run(self) -> None:
-        """Passes on its output and then its end. Cancelling this tells the followers to give up."""
+        """Sends the followers the output and then the end, or a refusal if this is cancelled."""
         try:
             async with asyncio.TaskGroup() as readers:
                 for number in {STDOUT, STDERR} & self.process.streams.keys():
@@ -75,7 +78,7 @@ class Command:
             self._tell(await self._ending(code))
         except asyncio.CancelledError:
             self._tell(not_running())
-            # Its memory may be about to be saved, and it must not see its streams end before that.
+            # The process's memory may yet be saved, and must not record that its streams ended.
             self.process.sandbox.ended.add_done_callback(lambda _: self._close_streams())
             raise
         async with self._input_lock:

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, unquote
 from fastapi import APIRouter, Body, Depends, Header, Query, Request, Response
 
 from outlast.e2b import bodies
-from outlast.e2b.errors import Refusal, not_offered
+from outlast.e2b.errors import Refusal, no_volumes, not_offered
 from outlast.e2b.sandboxes import PAUSED, RUNNING, Sandboxes
 from outlast.e2b.spec import SANDBOX, SNAPSHOT, Spec
 from outlast.e2b.tokens import Tokens
@@ -25,8 +25,8 @@ NO_DOMAIN = "outlast-has-no-wildcard-hosts.invalid"
 """`get_host` then gives a name that says why it leads nowhere, and never one of E2B's."""
 
 Json = dict[str, Any]
-Limit = Annotated[int, Query(ge=1)]
-Token = Annotated[int | None, Query(alias="nextToken")]
+PageSize = Annotated[int, Query(ge=1)]
+PageStart = Annotated[int | None, Query(alias="nextToken")]
 
 
 class Control:
@@ -45,19 +45,20 @@ class Control:
     async def row(self, id: str) -> RunRow:
         if row := await self.sandboxes.row(id):
             return row
-        raise Refusal(404, f"The sandbox {id!r} was not found.")
+        raise _not_found(id)
 
     async def saved_row(self, id: str) -> RunRow:
-        """Its row, once its latest checkpoint has all that it has written."""
+        """Checkpoints all that the sandbox has written, and returns its row."""
         if (await self.row(id)).status in RUNNING:
             await self.ask(id, "/save")
         return await self.row(id)
 
-    async def once_running(self, id: str, spec: Spec) -> Json:
+    async def access_once_running(self, id: str, spec: Spec) -> Json:
         await self.ask(id, "/health")
         return self.access(id, spec)
 
     def access(self, id: str, spec: Spec) -> Json:
+        """What an SDK needs to use a sandbox: its names and its tokens."""
         token = self.tokens.of(id)
         return _names(id, spec) | {
             "envdAccessToken": token,
@@ -66,11 +67,8 @@ class Control:
         }
 
     def describe(self, stored: StoredRun) -> Json:
-        row, spec, limits = (
-            stored.row,
-            Spec(**stored.input["spec"]),
-            self.service.settings.resources,
-        )
+        """The protocol's description of a sandbox."""
+        row, spec, limits = stored.row, Spec.of(stored), self.service.settings.resources
         on_timeout = "pause" if spec.pause_at_timeout else "kill"
         return _names(row.id, spec) | {
             "state": "paused" if row.status in PAUSED else "running",
@@ -95,7 +93,7 @@ class Control:
             yield stored
 
     async def snapshot(self, name: str) -> StoredRun | None:
-        """By its ID, or the newest that has this name."""
+        """Finds the snapshot that has this ID, or the newest that has this name."""
         async for stored in self.snapshots():
             if name in (stored.row.id, stored.input["name"]):
                 return stored
@@ -107,16 +105,18 @@ async def _control(request: Request) -> Control:
     return control
 
 
-This = Annotated[Control, Depends(_control)]
+CurrentControl = Annotated[Control, Depends(_control)]
 router = APIRouter()
 
 
 @router.post("/sandboxes", status_code=201)
 async def create(
-    control: This, body: bodies.Create, idempotency_key: Annotated[str | None, Header()] = None
+    control: CurrentControl,
+    body: bodies.Create,
+    idempotency_key: Annotated[str | None, Header()] = None,
 ) -> Json:
     spec, id = body.spec(), _new_id(idempotency_key)
-    Secrets().reveal(spec.env)
+    Secrets().reveal(spec.env)  # Raises if a variable is not valid.
     job = control.sandboxes.sandbox_task(spec)
     if spec.template not in control.templates.images and (
         snapshot := await control.snapshot(spec.template)
@@ -126,20 +126,20 @@ async def create(
         image = control.templates.image(spec.template)
         ram: Any = "pause" if control.service.settings.sandbox == "gvisor" else None
         await control.service.start(job, id, image=image, ram=ram, deadline=spec.timeout)
-    return await control.once_running(id, spec)
+    return await control.access_once_running(id, spec)
 
 
 @router.get("/sandboxes")
 async def list_sandboxes(
-    control: This,
+    control: CurrentControl,
     response: Response,
     metadata: str = "",
     state: Annotated[list[str] | None, Query()] = None,
     template: str | None = None,
     started_after: Annotated[datetime | None, Query(alias="startedAfter")] = None,
     order: Literal["asc", "desc"] = "desc",
-    limit: Limit = 100,
-    start: Token = None,
+    limit: PageSize = 100,
+    start: PageStart = None,
 ) -> list[Json]:
     states = ",".join(state or ["running,paused"]).split(",")
     rows = await control.runs.rows(
@@ -153,7 +153,7 @@ async def list_sandboxes(
     }
 
     def matches(stored: StoredRun) -> bool:
-        spec = Spec(**stored.input["spec"])
+        spec = Spec.of(stored)
         return wanted <= spec.metadata.items() and template in (None, spec.template)
 
     page = await _page(control.stored(_in_order(rows, order, start)), matches, limit, response)
@@ -161,31 +161,31 @@ async def list_sandboxes(
 
 
 @router.get("/sandboxes/{id}")
-async def info(control: This, id: str) -> Json:
+async def info(control: CurrentControl, id: str) -> Json:
     async for stored in control.stored([await control.row(id)]):
-        return control.access(id, Spec(**stored.input["spec"])) | control.describe(stored)
-    raise Refusal(404, f"The sandbox {id!r} was not found.")
+        return control.access(id, Spec.of(stored)) | control.describe(stored)
+    raise _not_found(id)
 
 
 @router.delete("/sandboxes/{id}", status_code=204)
-async def kill(control: This, id: str) -> None:
+async def kill(control: CurrentControl, id: str) -> None:
     await (await control.service.get((await control.row(id)).id)).cancel()
     await control.sandboxes.until_ended(id)
 
 
 @router.post("/sandboxes/{id}/timeout", status_code=204)
-async def set_timeout(control: This, id: str, body: bodies.Timeout) -> None:
+async def set_timeout(control: CurrentControl, id: str, body: bodies.Timeout) -> None:
     await control.runs.change((await control.row(id)).id, timeout=body.timeout)
 
 
 @router.put("/sandboxes/{id}/network", status_code=204)
-async def set_network(control: This, id: str, body: bodies.Network) -> None:
+async def set_network(control: CurrentControl, id: str, body: bodies.Network) -> None:
     await control.runs.change((await control.row(id)).id, settings={"network": body.hosts()})
 
 
 @router.post("/sandboxes/{id}/pause", status_code=204)
 async def pause(
-    control: This, id: str, body: Annotated[bodies.Memory | None, Body()] = None
+    control: CurrentControl, id: str, body: Annotated[bodies.Memory | None, Body()] = None
 ) -> None:
     if (await control.row(id)).status in PAUSED:
         raise Refusal(409, f"The sandbox {id!r} is paused already.")
@@ -196,33 +196,33 @@ async def pause(
 
 @router.post("/sandboxes/{id}/connect")
 @router.post("/sandboxes/{id}/resume")
-async def connect(control: This, id: str, body: bodies.Connect) -> Json:
-    """Resumes it if it is paused. Its time is never shortened."""
+async def connect(control: CurrentControl, id: str, body: bodies.Connect) -> Json:
+    """Resumes the sandbox if it is paused. A running sandbox's time is never shortened."""
     row = await control.row(id)
     if row.status in PAUSED:
         settings = {"keep_memory": False} if body.memory is False else None
         await control.runs.change(id, timeout=body.timeout, settings=settings)
         await (await control.service.get(id)).resume()
-    elif (stored := await control.runs.read(row)) and (
-        stored.deadline or 0
-    ) < control.runs.now() + body.timeout:
-        await control.runs.change(id, timeout=body.timeout)
-    return await control.once_running(id, await control.sandboxes.spec_of(row))
+    elif stored := await control.runs.read(row):
+        time_left = (stored.deadline or 0) - control.runs.now()
+        if time_left < body.timeout:
+            await control.runs.change(id, timeout=body.timeout)
+    return await control.access_once_running(id, await control.sandboxes.spec_of(row))
 
 
 @router.post("/sandboxes/{id}/fork", status_code=201)
-async def fork(control: This, id: str, body: bodies.Fork) -> list[Json]:
+async def fork(control: CurrentControl, id: str, body: bodies.Fork) -> list[Json]:
     row, ids = await control.saved_row(id), [_new_id() for _ in range(body.count)]
     spec = await control.sandboxes.spec_of(row)
     # A fork must not reach more of the network than its source has been left with.
     spec.network = (await control.runs.settings(id)).get("network", spec.network)
     for new in ids:
         await control.runs.start_copy(control.sandboxes.sandbox_task(spec), new, row, body.timeout)
-    return [{"sandbox": await control.once_running(new, spec)} for new in ids]
+    return [{"sandbox": await control.access_once_running(new, spec)} for new in ids]
 
 
 @router.post("/sandboxes/{id}/snapshots", status_code=201)
-async def create_snapshot(control: This, id: str, body: bodies.Snapshot) -> Json:
+async def create_snapshot(control: CurrentControl, id: str, body: bodies.Snapshot) -> Json:
     row, new = await control.saved_row(id), f"snapshot-{_new_id()}"
     await control.runs.start_copy(control.sandboxes.snapshot_task(id, body.name), new, row, None)
     return _snapshot_info(new, body.name)
@@ -230,24 +230,24 @@ async def create_snapshot(control: This, id: str, body: bodies.Snapshot) -> Json
 
 @router.get("/snapshots")
 async def list_snapshots(
-    control: This,
+    control: CurrentControl,
     response: Response,
     sandbox: Annotated[str | None, Query(alias="sandboxID")] = None,
     name: str | None = None,
-    limit: Limit = 100,
-    start: Token = None,
+    limit: PageSize = 100,
+    start: PageStart = None,
 ) -> list[Json]:
     def matches(stored: StoredRun) -> bool:
         is_named = name in (None, stored.row.id, stored.input["name"])
-        is_due = start is None or stored.row.key <= start
-        return is_due and is_named and sandbox in (None, stored.input["sandbox"])
+        is_past_start = start is None or stored.row.key <= start
+        return is_past_start and is_named and sandbox in (None, stored.input["sandbox"])
 
     page = await _page(control.snapshots(), matches, limit, response)
     return [_snapshot_info(stored.row.id, stored.input["name"]) for stored in page]
 
 
 @router.delete("/templates/{name}", status_code=204)
-async def delete_snapshot(control: This, name: str) -> None:
+async def delete_snapshot(control: CurrentControl, name: str) -> None:
     if (snapshot := await control.snapshot(name)) is None:
         raise Refusal(404, f"The snapshot {name!r} was not found.")
     run = await control.service.get(snapshot.row.id)
@@ -262,8 +262,12 @@ async def anything_else(request: Request, path: str) -> None:
             "template builds", "Build an image, and give it to: outlast serve --template NAME=IMAGE"
         )
     if path.startswith("volume"):
-        raise not_offered("volumes", "All of a sandbox's files last, so keep them there.")
+        raise no_volumes()
     raise not_offered(f"{request.method} /{path}", "Its page on E2B's SDK lists what differs.")
+
+
+def _not_found(id: str) -> Refusal:
+    return Refusal(404, f"The sandbox {id!r} was not found.")
 
 
 def _new_id(key: str | None = None) -> str:
@@ -292,6 +296,7 @@ async def _page(
     limit: int,
     response: Response,
 ) -> list[StoredRun]:
+    """Returns the first `limit` matches. The response's header says where the next page starts."""
     page: list[StoredRun] = []
     async for stored in runs:
         if matches(stored):

@@ -7,7 +7,8 @@ from connectrpc.errors import ConnectError
 from starlette.responses import JSONResponse
 
 from outlast.sandbox.sandbox import SandboxEnded
-from outlast.state.errors import BadValue, NotFound, OutlastError, UsageError, is_transient
+from outlast.server.replies import status_of
+from outlast.state.errors import OutlastError
 
 _BY_ERRNO = {errno.ENOENT: 404, errno.EEXIST: 409, errno.ENOSPC: 507, errno.EDQUOT: 507}
 _CODES = {
@@ -21,6 +22,8 @@ _CODES = {
 
 
 class Refusal(Exception):
+    """An error for the client, which can be sent as an HTTP response or as a Connect error."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status, self.message = status, message
@@ -34,10 +37,11 @@ class Refusal(Exception):
 
 
 EXPECTED = Refusal, OSError, OutlastError
+"""The errors that `as_refusal` reports to the client. Any other is a fault of the server's."""
 
 
 def not_running() -> Refusal:
-    """The SDKs know this by the words "was not found"."""
+    """The SDKs recognise this refusal by the words "was not found"."""
     return Refusal(
         502,
         "The sandbox was not found running: it was paused or moved, or the sandbox was killed or "
@@ -47,6 +51,10 @@ def not_running() -> Refusal:
 
 def not_offered(what: str, instead: str) -> Refusal:
     return Refusal(501, f"outlast does not offer {what}. {instead}")
+
+
+def no_volumes() -> Refusal:
+    return not_offered("volumes", "All of a sandbox's files last, so keep them there.")
 
 
 def as_refusal(error: Exception) -> Refusal:
@@ -59,6 +67,4 @@ def as_refusal(error: Exception) -> Refusal:
             return Refusal(_BY_ERRNO.get(error.errno or 0, 400), f"{path}: {error.strerror}")
         case OSError(errno=errno.E2BIG):
             return Refusal(400, f"{error.strerror}.")
-        case UsageError() | BadValue():
-            return Refusal(404 if isinstance(error, NotFound) else 400, str(error))
-    return Refusal(503 if is_transient(error) else 500, str(error))
+    return Refusal(status_of(error), str(error))

@@ -30,26 +30,28 @@ async def relay(
     """Streams the request with these headers, and then the response. Closes the connection."""
     parser = h11.Connection(h11.CLIENT)
     with connection:
-        asking = asyncio.create_task(_ask(parser, connection, scope, headers, receive))
-        answering = asyncio.create_task(_answer(parser, connection, send, before_the_end))
+        request = asyncio.create_task(_send_request(parser, connection, scope, headers, receive))
+        response = asyncio.create_task(
+            _pass_response_back(parser, connection, send, before_the_end)
+        )
         try:
-            await asyncio.wait([asking, answering], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                answering.result()
+            await asyncio.wait([request, response], return_when=asyncio.FIRST_COMPLETED)
+            if response.done():
+                response.result()
         finally:
-            asking.cancel()
-            answering.cancel()
-            await asyncio.gather(asking, answering, return_exceptions=True)
+            request.cancel()
+            response.cancel()
+            await asyncio.gather(request, response, return_exceptions=True)
 
 
-async def _ask(
+async def _send_request(
     parser: h11.Connection,
     connection: socket.socket,
     scope: Scope,
     headers: Headers,
     receive: Receive,
 ) -> None:
-    """Returns once the client has gone."""
+    """Sends the request on as it arrives. Returns only once the client has gone."""
 
     async def write(event: h11.Event) -> None:
         with suppress(OSError):  # The other end may have answered without reading it all.
@@ -68,7 +70,7 @@ async def _ask(
             await write(h11.EndOfMessage())
 
 
-async def _answer(
+async def _pass_response_back(
     parser: h11.Connection,
     connection: socket.socket,
     send: Send,

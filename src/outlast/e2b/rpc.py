@@ -1,7 +1,6 @@
 """The two Connect services in a sandbox, `process.Process` and `filesystem.Filesystem`, as JSON."""
 
 import asyncio
-import base64
 import inspect
 import json
 import secrets
@@ -9,19 +8,20 @@ import signal
 from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Any
 
 from connectrpc.code import Code
 from connectrpc.errors import ConnectError
 from connectrpc.method import IdempotencyLevel, MethodInfo
 from connectrpc.server import ConnectASGIApplication, Endpoint
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_snake
 
 from outlast.e2b.bodies import Body
 from outlast.e2b.commands import Command
 from outlast.e2b.errors import EXPECTED, Refusal, as_refusal
 from outlast.e2b.files import entry_info
+from outlast.e2b.rpc_bodies import AboutFiles, AboutProcess, Start, StreamedInput
 from outlast.e2b.session import Session
 from outlast.e2b.users import User
 from outlast.runtime.service import to_thread
@@ -33,68 +33,11 @@ WATCH_POLL_S = 0.05
 MAX_MESSAGE = 16 << 20
 
 Json = dict[str, Any]
-Data = Annotated[bytes, BeforeValidator(base64.b64decode)]
-
-
-class Selector(Body):
-    pid: int | None = None
-    tag: str | None = None
-
-
-class Config(Body):
-    cmd: str
-    args: list[str] = Field(default_factory=list)
-    envs: dict[str, str] = Field(default_factory=dict)
-    cwd: str | None = None
-
-
-class Size(Body):
-    rows: int = Field(default=24, ge=0, lt=65536)
-    cols: int = Field(default=80, ge=0, lt=65536)
-
-
-class Terminal(Body):
-    size: Size = Size()
-
-
-class Input(Body):
-    stdin: Data = b""
-    pty: Data = b""
-
-
-class Start(Body):
-    process: Config
-    pty: Terminal | None = None
-    tag: str | None = None
-    stdin: bool = True
-
-
-class AboutProcess(Body):
-    """The request of every other method of `Process`, each of which has some of these fields."""
-
-    process: Selector = Selector()
-    input: Input = Input()
-    pty: Terminal | None = None
-    signal: Literal["SIGNAL_SIGTERM", "SIGNAL_SIGKILL"] | None = None
-
-
-class StreamedInput(Body):
-    start: AboutProcess | None = None
-    data: AboutProcess | None = None
-
-
-class AboutFiles(Body):
-    """The request of every method of `Filesystem`, each of which has some of these fields."""
-
-    path: str = ""
-    source: str = ""
-    destination: str = ""
-    depth: int = 0
-    recursive: bool = False
-    watcher_id: str = ""
 
 
 class Processes:
+    """The methods of `process.Process`."""
+
     def __init__(self, session: Session, user: User) -> None:
         self._session, self._user = session, user
 
@@ -102,7 +45,7 @@ class Processes:
         for word in (request.process.cmd, *request.process.args):
             encoded(word, "A command", MAX_ARGUMENT)
         size = request.pty and request.pty.size
-        _, events = await self._session.start(
+        events = await self._session.start(
             request.process.model_dump(exclude_none=True),
             self._user,
             tag=request.tag,
@@ -129,21 +72,22 @@ class Processes:
             await to_thread(self._command(request).process.resize, size.rows, size.cols)
 
     async def send_input(self, request: AboutProcess) -> None:
-        await self._command(request).write(request.input.stdin or request.input.pty)
+        await self._command(request).write(request.input.data)
 
     async def stream_input(self, requests: AsyncIterator[StreamedInput]) -> None:
         target = AboutProcess()
         async for request in requests:
             target = request.start or target
             if request.data:
-                await self._command(target).write(
-                    request.data.input.stdin or request.data.input.pty
-                )
+                await self._command(target).write(request.data.input.data)
 
     async def send_signal(self, request: AboutProcess) -> None:
         if request.signal is None:
             raise Refusal(400, "The signal is SIGNAL_SIGTERM or SIGNAL_SIGKILL.")
-        process, number = self._command(request).process, signal.Signals[request.signal[7:]]
+        process, number = (
+            self._command(request).process,
+            signal.Signals[request.signal.removeprefix("SIGNAL_")],
+        )
         await to_thread(process.signal, number)
         if number == signal.SIGKILL:
             await asyncio.shield(asyncio.wrap_future(process.exit))
@@ -156,6 +100,8 @@ class Processes:
 
 
 class Filesystem:
+    """The methods of `filesystem.Filesystem`."""
+
     def __init__(self, session: Session, user: User) -> None:
         self._session, self._path = session, user.resolve
 
@@ -232,6 +178,7 @@ _METHODS: dict[str, tuple[type, type[Body], str]] = {
         "Stat ListDir MakeDir Move Remove CreateWatcher GetWatcherEvents RemoveWatcher WatchDir",
     ),
 }
+"""For each service: its class, the type of most of its requests, and its methods."""
 _OWN_REQUESTS: dict[str, type[Body]] = {"Start": Start, "StreamInput": StreamedInput}
 PATHS = tuple(f"/{service}/" for service in _METHODS)
 
@@ -249,7 +196,7 @@ class Application(ConnectASGIApplication[None]):
             method = getattr(cls(session, user), to_snake(name))
             endpoints[path] = _endpoint(service, name, _OWN_REQUESTS.get(name, request), method)
         options: dict[str, Any] = {
-            "codecs": [_Json()],
+            "codecs": [_JsonCodec()],
             "compressions": (),
             "read_max_bytes": MAX_MESSAGE,
         }
@@ -286,8 +233,8 @@ def _endpoint(
     )
 
 
-class _Json:
-    """Both SDKs send JSON, so no code that is generated from E2B's files is needed."""
+class _JsonCodec:
+    """The only codec. Both SDKs send JSON, so no generated protobuf code is needed."""
 
     def name(self) -> str:
         return "json"

@@ -1,4 +1,4 @@
-"""One server's time with one sandbox: its processes, and when its files are saved."""
+"""A sandbox while this server holds it: its processes, and when its files are saved."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ from outlast.sandbox.sandbox import Sandbox, SandboxEnded
 T = TypeVar("T")
 
 POLL_S = 0.4
-"""How often it looks for changes that no request has made, and at its deadline."""
+"""How often a session checks its deadline, and looks for changes that no request has made."""
 PROXY_PORT = 49982
 COMMANDS = "commands"
 """The event that lists the commands which are `running`, and the latest that were `lost`."""
@@ -31,14 +31,14 @@ log = logging.getLogger("outlast")
 
 
 class Session:
-    """Made by the sandbox's task. Requests may use it from `open` until `close`."""
+    """The sandbox's task makes a session. Requests may use it from `open` until `close`."""
 
     def __init__(self, spec: Spec) -> None:
         self._run, self._spec = OpenSandbox(), spec
         self.id = self._run.id
         self.sandbox: Sandbox
         self.commands: dict[int, Command] = {}
-        self.lock_for_code = asyncio.Lock()
+        self.code_server_lock = asyncio.Lock()
         self._lost: dict[str, str] = {}
         """By pid, what was running when the sandbox's processes were lost."""
         self._tasks: set[asyncio.Task[None]] = set()
@@ -48,6 +48,7 @@ class Session:
         """Something may have written since the last look for changes, and be gone by the next."""
 
     async def open(self) -> None:
+        """Starts the sandbox, and notes which of its commands were restored and which lost."""
         run = self._run
         run.start_clock(self._spec.timeout)
         await self._start_sandbox(is_first=True)
@@ -73,8 +74,8 @@ class Session:
         hosts = self._run.settings.get("network", self._spec.network)
         proxy.serve(AllowList(hosts), self.sandbox.connect, connection)
 
-    async def live(self) -> None:
-        """Returns when its time is up, unless it is to be paused then."""
+    async def run_until_deadline(self) -> None:
+        """Keeps the sandbox up and saved. At the deadline, returns, or pauses it if so asked."""
         while (left := self._run.time_left()) > 0:
             await asyncio.sleep(min(left, POLL_S))
             if self.sandbox.ended.done():  # As after it used too much memory.
@@ -87,13 +88,14 @@ class Session:
 
     @property
     def is_restarting(self) -> bool:
-        """Its sandbox has ended or is about to, and `live` will start another."""
+        """Whether the sandbox has ended or is about to. `run_until_deadline` starts another."""
         return self.sandbox.ran_out_of_memory or self.sandbox.ended.done()
 
     async def _save_if_changed(self) -> None:
         was_busy, self._was_busy = self._was_busy, False
         activity = await to_thread(self.sandbox.request, "activity")
         self._was_busy |= (is_busy := activity != "none")
+        # A write through a memory map raises no event, so while there are maps, it always saves.
         if activity == "maps" or ((is_busy or was_busy) and self._run.may_have_changed()):
             await self.save()
 
@@ -127,8 +129,8 @@ class Session:
         stdin: bool = False,
         terminal: tuple[int, int] | None = None,
         keep_alive_s: float = 60,
-    ) -> tuple[Command, Events]:
-        """`config` is as the protocol has it. Returns the command, and all of its events."""
+    ) -> Events:
+        """Starts a command from the protocol's `config`, and returns all of its events."""
         env, cwd = self._environment(user, config["envs"]), user.resolve(config.get("cwd") or "~")
         note = {"config": config, "tag": tag, "is_terminal": bool(terminal)}
         options: dict[str, Any] = {
@@ -152,7 +154,7 @@ class Session:
         events = command.follow(keep_alive_s)
         self._supervise(command)
         await self._run.emit(COMMANDS, self._command_list())
-        return command, events
+        return events
 
     def command(self, pid: int | None, tag: str | None) -> Command:
         for command in self.commands.values():
@@ -184,7 +186,7 @@ class Session:
             await self._run.save(_text_of(command), {COMMANDS: self._command_list})
 
     def _command_list(self) -> dict[str, dict[str, str]]:
-        """Any thread may call this."""
+        """The value of the `COMMANDS` event. Any thread may call this."""
         running = {str(pid): _text_of(command) for pid, command in self.commands.copy().items()}
         return {"running": running, "lost": self._lost}
 

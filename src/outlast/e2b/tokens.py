@@ -31,7 +31,7 @@ class Tokens:
             raise Refusal(401, "Send this sandbox's own token, as the header X-Access-Token.")
 
     def signer(self, request: Request, ids: Iterable[str]) -> str:
-        """The one among these sandboxes whose token signed the URL, which names none."""
+        """Finds which of these sandboxes' tokens signed the URL, since the URL does not say."""
         query, operation = request.query_params, "read" if request.method == "GET" else "write"
         start = f"{query.get('path', '')}:{operation}:{query.get('username', '')}"
         expiry = query.get("signature_expiration")

@@ -38,8 +38,7 @@ _FIRST_LINES = {
     # A login shell would put the distribution's PATH in place of the image's.
     "/etc/profile.d/outlast.sh": 'export PATH="${OUTLAST_PATH:-$PATH}"\n',
 }
-
-
+"""The line that is put at the top of each of these files in an image."""
 _IF_MISSING = {"/etc/passwd": b"root:x:0:0::/root:/bin/sh\n", "/etc/group": b"root:x:0:\n"}
 
 

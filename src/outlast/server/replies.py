@@ -30,13 +30,12 @@ def add_error_handlers(app: FastAPI) -> None:
 
     @app.exception_handler(OutlastError)
     async def outlast_error(_: Request, error: OutlastError) -> Json:
-        return refusal(_status_of(error), type(error).__name__, str(error))
+        return refusal(status_of(error), type(error).__name__, str(error))
 
     @app.exception_handler(RequestValidationError)
     async def invalid_request(_: Request, error: RequestValidationError) -> Json:
-        faults = (f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5])
         advice = "A body is JSON, sent as application/json. See GET /v1/openapi.json"
-        return refusal(422, "BadRequest", f"{'; '.join(faults)}. {advice}")
+        return refusal(422, "BadRequest", f"{describe_faults(error)}. {advice}")
 
     @app.exception_handler(HTTPException)
     async def http_error(_: Request, error: HTTPException) -> Json:
@@ -49,7 +48,13 @@ def add_error_handlers(app: FastAPI) -> None:
         return refusal(500, type(error).__name__, "The server has a fault. See its log.")
 
 
-def _status_of(error: OutlastError) -> int:
+def describe_faults(error: RequestValidationError) -> str:
+    """The first few things that are wrong with a request, each with the name of its field."""
+    return "; ".join(f"{'.'.join(map(str, f['loc']))}: {f['msg']}" for f in error.errors()[:5])
+
+
+def status_of(error: Exception) -> int:
+    """The HTTP status that reports an error."""
     if isinstance(error, UsageError | BadValue):
         return 404 if isinstance(error, NotFound) else 400
     return 503 if is_transient(error) else 500
