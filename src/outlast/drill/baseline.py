@@ -33,8 +33,8 @@ class Baseline:
         counts = self._tally(one.world), self._tally(other.world)
         self._least, self._most = counts[0] & counts[1], counts[0] | counts[1]
         bodies = bodies_by_name(one.marks), bodies_by_name(other.marks)
-        """How many calls of each name ran their body, where the clean runs agree."""
         self.bodies = {name: count for name, count in bodies[0].items() if bodies[1][name] == count}
+        """How many calls of each name ran their body, where the clean runs agree."""
         self.bodies.pop(OUTPUT, None)  # A task may read it until the service has said something.
         self.calls = len({mark.call for mark in one.marks if mark.kind == "kept"})
         met_again = _boundaries(other.marks)
@@ -78,6 +78,8 @@ class Baseline:
         return [item for item in world if _text(item) not in self._exact]
 
     def _tally(self, world: list[Facts]) -> Counter[str]:
+        """Count the world's entries, with the fields masked that differ between clean runs."""
+
         def masked(item: Facts) -> Facts:
             return {name: VARIES if name in self._varying_fields else v for name, v in item.items()}
 

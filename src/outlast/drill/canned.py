@@ -24,17 +24,18 @@ class Position(NamedTuple):
     order: int
 
 
-class Answers:
+class CannedResults:
     """The canned results and failures, which are found by a call's address or else its position."""
 
     def __init__(self) -> None:
         self._by_address: dict[tuple[str, int, bytes], Result | Failure] = {}
         self._by_position: dict[Position, Result | Failure] = {}
         self.closed = False
-        """All answers have been collected, so a model must not be asked for another."""
+        """All results have been collected, so a model must not be asked for another."""
 
     @property
     def has_a_model(self) -> bool:
+        """Whether anything but the clock is canned."""
         return any(position.name != CLOCK for position in self._by_position)
 
     def find(self, position: Position, address: bytes) -> Result | Failure | None:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from outlast import sync
 from outlast.drill.baseline import Baseline
-from outlast.drill.canned import CLOCK, Answers
+from outlast.drill.canned import CLOCK, CannedResults
 from outlast.drill.disk import power_problem, unmount_all
 from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, RUN, SCENARIOS, Plan
@@ -37,11 +37,11 @@ def run_drill(plan: Plan, task: Task[..., object], progress: Progress | None = N
     began, scenarios = time.monotonic(), _scenarios(plan)
     with tempfile.TemporaryDirectory(prefix="outlast-drill-", ignore_cleanup_errors=True) as name:
         top = Path(name).resolve()
-        answers = in_a_process(partial(_prepare, plan, Job(task, plan.input), top))
+        canned = in_a_process(partial(_prepare, plan, Job(task, plan.input), top))
         gc.freeze()  # Or each fork would copy every page that the collector visits.
         try:
-            answers, baseline = _run_clean_twice(plan, answers, top)
-            trials = _run_trials(plan, answers, baseline, scenarios, top, progress)
+            canned, baseline = _run_clean_twice(plan, canned, top)
+            trials = _run_trials(plan, canned, baseline, scenarios, top, progress)
         finally:
             gc.unfreeze()
             unmount_all(top)
@@ -74,7 +74,7 @@ def _scenarios(plan: Plan) -> list[str]:
     return scenarios
 
 
-def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
+def _prepare(plan: Plan, job: Job[object], top: Path) -> CannedResults:
     """Make the store that every run starts from, and read the answers in the recording."""
     # Whatever OUTLAST_BLOBS says: a scratch store must leave nothing in the user's bucket.
     connect = partial(sync.connect, blobs="", workdir=top / "work", sandbox=plan.sandbox)
@@ -82,34 +82,36 @@ def _prepare(plan: Plan, job: Job[object], top: Path) -> Answers:
         run = client.start(job, id=RUN, source=plan.source, image=plan.image, ram=plan.ram)
         for name, value in plan.signals:
             run.signal(name, value)
-    answers = Answers()
+    canned = CannedResults()
     if plan.recording:
         with connect(top / "recording") as client:
             root = client.import_(plan.recording).id
         with closing(Store(top / "recording")) as store:
-            answers.learn(store, root, plan.canned)
-        answers.closed = True
-    return answers
+            canned.learn(store, root, plan.canned)
+        canned.closed = True
+    return canned
 
 
-def _run_clean_twice(plan: Plan, answers: Answers, top: Path) -> tuple[Answers, Baseline]:
+def _run_clean_twice(
+    plan: Plan, canned: CannedResults, top: Path
+) -> tuple[CannedResults, Baseline]:
     """Make the baseline from two clean runs, after one that collects models' answers if needed."""
 
-    def clean(number: int) -> tuple[Outcome, Answers]:
-        return in_a_process(partial(_clean_run, plan, answers, top / f"clean-{number}"))
+    def clean(number: int) -> tuple[Outcome, CannedResults]:
+        return in_a_process(partial(_clean_run, plan, canned, top / f"clean-{number}"))
 
-    had_answers = answers.closed
-    first, answers = clean(1)
+    had_results = canned.closed
+    first, canned = clean(1)
     if unused := set(plan.canned) - {mark.name for mark in first.marks}:
         raise UsageError(f"--canned names {min(unused)!r}, which the task never calls.")
-    if answers.has_a_model and not had_answers:
-        first, _ = clean(2)  # A canned step emits nothing, so only like is compared with like.
+    if canned.has_a_model and not had_results:
+        first, _ = clean(2)  # A canned step emits nothing, so both clean runs must be canned.
     time.sleep(BETWEEN_CLEAN_RUNS_S)
-    return answers, Baseline(first, clean(3)[0])
+    return canned, Baseline(first, clean(3)[0])
 
 
-def _clean_run(plan: Plan, answers: Answers, directory: Path) -> tuple[Outcome, Answers]:
-    with ScratchRun(plan, answers, directory, workers=1) as scratch:
+def _clean_run(plan: Plan, canned: CannedResults, directory: Path) -> tuple[Outcome, CannedResults]:
+    with ScratchRun(plan, canned, directory, workers=1) as scratch:
         scratch.workers[0].start(scratch.orders)
         outcome = scratch.outcome(wait_for_finish(scratch.workers[0], None))
         if any(mark.kind == "refused" for mark in outcome.marks):
@@ -117,9 +119,9 @@ def _clean_run(plan: Plan, answers: Answers, directory: Path) -> tuple[Outcome, 
         if outcome.worker_problem or outcome.status != "done":
             raise OutlastError(_why_unfinished(outcome))
         with closing(Store(scratch.store)) as store:
-            answers.learn(store, RUN, [CLOCK, *plan.canned])
-    answers.closed = True
-    return outcome, answers
+            canned.learn(store, RUN, [CLOCK, *plan.canned])
+    canned.closed = True
+    return outcome, canned
 
 
 def _why_unfinished(outcome: Outcome) -> str:
@@ -146,14 +148,14 @@ def _boundaries(plan: Plan, baseline: Baseline) -> list[str]:
 
 def _run_trials(
     plan: Plan,
-    answers: Answers,
+    canned: CannedResults,
     baseline: Baseline,
     scenarios: list[str],
     top: Path,
     progress: Progress | None,
 ) -> list[Trial]:
     runs = [
-        TrialRun(plan, answers, baseline, scenario, boundary)
+        TrialRun(plan, canned, baseline, scenario, boundary)
         for boundary in _boundaries(plan, baseline)
         for scenario in scenarios
     ]

@@ -22,7 +22,10 @@ _TARGET = {"os.rename": 1, "os.link": 1, "os.symlink": 1} | dict.fromkeys(
 
 
 class FileWatch:
-    """An audit hook cannot be removed, so this is only for a process that the drill has made."""
+    """Traces the files that steps write outside the workspace, and catches a first change in it.
+
+    An audit hook cannot be removed, so use this only in a process that the drill has forked.
+    """
 
     def __init__(
         self,
@@ -32,7 +35,7 @@ class FileWatch:
         worlds: Collection[str],
         lost: Collection[str],
     ) -> None:
-        """`lost` are the files that an earlier worker's steps wrote, on another machine."""
+        """`not_state`, `worlds` and `lost` are as in a worker's `Orders`."""
         self._trace, self._identify, self._lost = trace, identify, set(lost)
         self._not_state = ("/dev/", "/proc/", *not_state)
         self._worlds = tuple(worlds)
@@ -45,6 +48,7 @@ class FileWatch:
     def on_first_change(
         self, workspace: Path, act: Callable[[], None], ended: threading.Event
     ) -> None:
+        """Call `act` as soon as the workspace has changed, unless `ended` is set first."""
         self._workspace, self._on_change, self._ended = f"{workspace}/", act, ended
         before = _fingerprint(workspace)
 
@@ -89,7 +93,10 @@ class FileWatch:
             self._trace.add("read lost", detail=path)
 
     def _once_changed(self, path: str, act: Callable[[], None]) -> None:
-        """An audit event comes before its change, and long before if it only opens the file."""
+        """Call `act` at the first function call or return after the file has changed.
+
+        An audit event comes before its change, and long before if it only opens the file.
+        """
         self._touched.setdefault(path, _status(path))
 
         def profile(frame: Any, _event: str, _function: Any) -> None:
@@ -137,7 +144,7 @@ def files_opened() -> Iterator[set[str]]:
 
 
 def places_named_in(values: Collection[str]) -> list[str]:
-    """The directories that a world's variables point to."""
+    """Return the files and directories that a world's environment variables name."""
     paths = [Path(value) for value in values if value.startswith("/")]
     directories = [path if path.is_dir() else path.parent for path in paths]
     shared = (Path(tempfile.gettempdir()), Path("/"))

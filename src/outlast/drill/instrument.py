@@ -1,4 +1,4 @@
-"""Sits inside a drilled worker: traces its calls, gives canned answers, and stops at a boundary."""
+"""Traces a drilled worker's calls from inside, gives canned results, and stops at a boundary."""
 
 import threading
 import time
@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from outlast.drill.answers import sample
-from outlast.drill.canned import CLOCK, Answers, Position
+from outlast.drill.canned import CLOCK, CannedResults, Position
 from outlast.drill.files import FileWatch
 from outlast.drill.plan import RUN, Plan
 from outlast.drill.service_files import START
@@ -32,15 +32,17 @@ STARTING_S = 0.25
 
 
 class Instrument(Probe):
+    """The runtime's probe in a drill. Calls `stop` at the first boundary that `stops_at` picks."""
+
     def __init__(
         self,
         plan: Plan,
-        answers: Answers,
+        canned: CannedResults,
         trace: Trace,
         stops_at: Callable[[str], bool],
         stop: Callable[[Caller], None],
     ) -> None:
-        self._plan, self._answers, self._trace = plan, answers, trace
+        self._plan, self._canned, self._trace = plan, canned, trace
         self._stops_at, self._stop = stops_at, stop
         self._lock = threading.Lock()
         self._stopping = threading.RLock()
@@ -50,7 +52,7 @@ class Instrument(Probe):
         self._orders: WeakKeyDictionary[Execution, Counter[Any]] = WeakKeyDictionary()
         self._positions: WeakKeyDictionary[Caller, Position] = WeakKeyDictionary()
         self._ended: dict[str, threading.Event] = {}
-        self._approved: set[str] = set()
+        self._answered: set[str] = set()
         self._files: FileWatch | None = None
 
     def watch_files(
@@ -61,9 +63,9 @@ class Instrument(Probe):
     def asked(self, call: Caller) -> None:
         execution, name = call.frame.execution, call.definition.name
         orders = self._orders.setdefault(execution, Counter())
-        line, run = (call.scope, name), execution.journal.lease.run.id
-        self._positions[call] = Position(run, execution.history.epoch, *line, orders[line])
-        orders[line] += 1
+        group, run = (call.scope, name), execution.journal.lease.run.id
+        self._positions[call] = Position(run, execution.history.epoch, *group, orders[group])
+        orders[group] += 1
 
     def reach(self, call: Caller, point: Point) -> None:
         if point == "before" and call.definition.effect and not self._plan.world:
@@ -74,17 +76,17 @@ class Instrument(Probe):
             )
         if point == "after-body" and (ended := self._ended.pop(_identity(call), None)):
             ended.set()
-            self._pass(call, "first-change")  # If it was too quick to be caught before.
+            self._pass_boundary(call, "first-change")  # If it was too quick to be caught before.
         if point == "after-body" and call.definition.name == START:
             time.sleep(STARTING_S)
-        self._pass(call, point)
+        self._pass_boundary(call, point)
 
-    def _pass(self, call: Caller, point: str) -> None:
+    def _pass_boundary(self, call: Caller, point: str) -> None:
         boundary = f"{point} {self._label(call)}"
         if point != "first-change":
             self._mark(call, point, boundary)
         if point == "after-commit" and _is_final(call):
-            self._mark(call, "kept", self._change_in(call))
+            self._mark(call, "kept", self._change_boundary(call))
         # Other threads wait here too, so that the stop finds the worker where it was asked to be.
         with self._stopping:
             if not self._stopped and self._stops_at(boundary):
@@ -92,8 +94,8 @@ class Instrument(Probe):
                 self._mark(call, "stopped", point)
                 self._stop(call)
 
-    def _change_in(self, call: Caller) -> str:
-        """The boundary that a call has only if it changed the files."""
+    def _change_boundary(self, call: Caller) -> str:
+        """Return the call's `first-change` boundary if it changed the files, or else nothing."""
         history, record = call.frame.execution.history, call.record
         if not (isinstance(record, Result) and record.snapshot):
             return ""
@@ -106,6 +108,7 @@ class Instrument(Probe):
         return f"first-change {self._label(call)}" if changed else ""
 
     def _label(self, call: Caller) -> str:
+        """Return the call's name in boundaries, such as `pay#2` for the second call of `pay`."""
         run = call.frame.execution.journal.lease.run.id
         name = call.definition.name.rpartition("<locals>.")[2]
         name = name if run == RUN else f"{run.removeprefix(f'{RUN}/')}:{name}"
@@ -130,8 +133,10 @@ class Instrument(Probe):
         ):
             ended = self._ended[_identity(call)] = threading.Event()
             workspace = call.frame.execution.files.copy.path
-            self._files.on_first_change(workspace, lambda: self._pass(call, "first-change"), ended)
-        answer = self._answer(call)
+            self._files.on_first_change(
+                workspace, lambda: self._pass_boundary(call, "first-change"), ended
+            )
+        answer = self._stand_in(call)
         if answer is None:
             return definition.function.fn
 
@@ -140,7 +145,8 @@ class Instrument(Probe):
 
         return awaited if definition.function.is_async else lambda *_args, **_kwargs: answer()
 
-    def _answer(self, call: Caller) -> Callable[[], Any] | None:
+    def _stand_in(self, call: Caller) -> Callable[[], Any] | None:
+        """Return the function that replaces the call's body, or None if the body is to run."""
         definition = call.definition
         if definition.name == "outlast.uuid":
             return lambda: self._uuid(call, 0)
@@ -149,9 +155,9 @@ class Instrument(Probe):
             return None
         if definition.role not in ("step", "query"):
             self._refuse(call, f"--canned takes plain steps, and {definition.name} is not one.")
-        if entry := self._answers.find(self._positions[call], call.address):
+        if entry := self._canned.find(self._positions[call], call.address):
             return lambda: _replay(call, entry)
-        if self._answers.closed and definition.name != CLOCK:
+        if self._canned.closed and definition.name != CLOCK:
             self._refuse(call, f"{definition.name} is asked more often than it has answers.")
         return None
 
@@ -171,15 +177,16 @@ class Instrument(Probe):
         return uuid.UUID(bytes=digest([self._plan.seed, _identity(call), number]), version=4)
 
     def waits(self, call: Caller) -> None:
+        """Answer a question or an approval in a person's place."""
         stored, execution = call.stored, call.frame.execution
         if (
             stored
             and stored.wait
             and stored.wait.question is not None
             and stored.wait.signal is None
-            and _identity(call) not in self._approved
+            and _identity(call) not in self._answered
         ):
-            self._approved.add(_identity(call))
+            self._answered.add(_identity(call))
             answer = freeze(sample(stored.wait.schema or {}))
             request = Request(
                 "resolve", {"call": call_id(stored.number), "verdict": "done"}, answer
@@ -196,12 +203,13 @@ def _role(definition: Definition) -> str:
 
 
 def _is_final(call: Caller) -> bool:
-    """A call that failed inside another runs again with that one's next attempt."""
+    """Whether the call never runs again. A failed inner call does, when its owner is retried."""
     record, outermost = call.record, call.frame.owner is None
     return isinstance(record, Result) or (isinstance(record, Failure) and outermost)
 
 
 def _identity(call: Caller) -> str:
+    """Return a key for the call that is the same in every worker."""
     history, run = call.frame.execution.history, call.frame.execution.journal.lease.run.id
     return f"{run} {history.epoch} {len(history.rewinds)} {call.address.hex()}"
 

@@ -80,7 +80,7 @@ def describe_failures(report: DrillReport) -> str:
     for first, *rest in [*kinds.values()][:MAX_FAILURE_KINDS]:
         more = f" (and {len(rest)} more like it)" if rest else ""
         body = _describe(first).replace("\n", "\n  ")
-        parts.append(f"{first.scenario} at {first.boundary}{more}:\n  {body}")
+        parts.append(f"{_title(first)}{more}:\n  {body}")
     return "\n\n".join(parts)
 
 

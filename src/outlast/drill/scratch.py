@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from outlast.drill.canned import Answers
+from outlast.drill.canned import CannedResults
 from outlast.drill.disk import Disk
 from outlast.drill.files import files_opened, places_named_in
 from outlast.drill.outcome import Facts, Outcome, world_facts
@@ -29,10 +29,10 @@ class ScratchRun(ExitStack):
     """
 
     def __init__(
-        self, plan: Plan, answers: Answers, directory: Path, workers: int, power: bool = False
+        self, plan: Plan, canned: CannedResults, directory: Path, workers: int, power: bool = False
     ) -> None:
         super().__init__()
-        self._plan, self._answers, self.directory = plan, answers, directory
+        self._plan, self._canned, self.directory = plan, canned, directory
         self._count, self._power = workers, power
         self.disk: Disk | None = None
 
@@ -43,9 +43,7 @@ class ScratchRun(ExitStack):
             self.trace = Trace(self.directory / "trace")
             self.workers = []
             for number in range(1, self._count + 1):
-                self.workers.append(
-                    WorkerProcess(self._plan, self._answers, self.directory, number)
-                )
+                self.workers.append(WorkerProcess(self._plan, self._canned, self.directory, number))
                 stack.callback(self.workers[-1].kill)
             if self._power:
                 self.disk = stack.enter_context(closing(Disk(self.directory)))
@@ -65,10 +63,10 @@ class ScratchRun(ExitStack):
         if self.disk:
             self.disk.sync()
         before = dict(os.environ)
-        self._list: Callable[[], Iterable[Any]] = list
+        self._list_world: Callable[[], Iterable[Any]] = list
         if self._plan.world:
-            self._list = stack.enter_context(self._plan.world())
-        if not callable(self._list):
+            self._list_world = stack.enter_context(self._plan.world())
+        if not callable(self._list_world):
             raise UsageError("The world must yield a function that lists what happened outside.")
         changed = [value for name, value in os.environ.items() if before.get(name) != value]
         not_state = [f"{self.store}/", *(f"{top}/{machine}/work/" for machine in ("one", "two"))]
@@ -84,7 +82,7 @@ class ScratchRun(ExitStack):
         return replace(self.orders, machine=self.orders.machine.with_name("two"), lost=lost)
 
     def world(self) -> list[Facts]:
-        return world_facts(self._list())
+        return world_facts(self._list_world())
 
     def outcome(self, worker_problem: str | None) -> Outcome:
         """Collect the run's outcome from its store, its trace and its world."""
@@ -117,11 +115,11 @@ def _reads_the_world(mark: Mark, listed: set[str]) -> bool:
 
 def wait_for_finish(worker: WorkerProcess, timeout: float | None) -> str | None:
     """Wait for a worker to finish the run. Return what went wrong with it, if anything did."""
-    word, detail = worker.listen(timeout)
-    if word == "hung":
+    kind, detail = worker.listen(timeout)
+    if kind == "hung":
         worker.kill()
         return f"The run hung: its worker had not finished after {timeout:.0f} s."
-    if word == "stuck":
+    if kind == "stuck":
         return f"The run hung. {detail}"
     if worker.exit_code:
         return f"Its worker died with exit code {worker.exit_code}."

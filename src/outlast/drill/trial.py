@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from outlast.drill.baseline import Baseline
-from outlast.drill.canned import Answers
+from outlast.drill.canned import CannedResults
 from outlast.drill.judge import Judge
 from outlast.drill.outcome import Outcome
 from outlast.drill.plan import CUSTOM, Plan
@@ -37,9 +37,9 @@ class TrialRun:
     """Carries out the trial of one scenario at one boundary."""
 
     def __init__(
-        self, plan: Plan, answers: Answers, baseline: Baseline, scenario: str, boundary: str
+        self, plan: Plan, canned: CannedResults, baseline: Baseline, scenario: str, boundary: str
     ) -> None:
-        self._plan, self._answers, self._baseline = plan, answers, baseline
+        self._plan, self._canned, self._baseline = plan, canned, baseline
         self._scenario, self._boundary = scenario, boundary
         self._timeout = MIN_TIMEOUT_S + 10 * baseline.seconds
         self._checkpoint: int | None = None
@@ -47,7 +47,7 @@ class TrialRun:
 
     def run(self, directory: Path) -> Trial:
         workers, power = 2 + (self._scenario == "double"), self._scenario == "power"
-        with ScratchRun(self._plan, self._answers, directory, workers, power) as self._scratch:
+        with ScratchRun(self._plan, self._canned, directory, workers, power) as self._scratch:
             outcome = self._scratch.outcome(self._stop_and_resume())
             upgraded = self._scenario == "deploy" and self._plan.upgrade is not None
             if self._scenario == "zombie" and self._checkpoint is not None:
@@ -58,9 +58,9 @@ class TrialRun:
         """Take the run to its end, with one stop. Return what went wrong with a worker, if any."""
         scratch, first = self._scratch, self._scratch.workers[0]
         first.start(replace(scratch.orders, boundary=self._boundary, scenario=self._scenario))
-        word, detail = first.listen(self._timeout)
-        if word != "reached":
-            return None if word == "exited" else f"The run hung before its boundary. {detail or ''}"
+        kind, detail = first.listen(self._timeout)
+        if kind != "reached":
+            return None if kind == "exited" else f"The run hung before its boundary. {detail or ''}"
         self._checkpoint, self._stopped_at = detail, time.time()
         if worker_problem := self._stop(first):
             return worker_problem
@@ -110,23 +110,23 @@ class TrialRun:
         )
         try:
             self._hold_for(stopping, worker)
-            word, error = worker.listen(self._timeout)
+            kind, error = worker.listen(self._timeout)
             with suppress(subprocess.TimeoutExpired):
                 stopping.wait(STOP_COMMAND_S)
         finally:
             kill_group(stopping.pid)
             stopping.wait()
-        if word == "exited" and (error or worker.exit_code):
+        if kind == "exited" and (error or worker.exit_code):
             return None
         return f"The stop command (exit code {stopping.returncode}) did not stop the worker."
 
     def _hold_for(self, stopping: subprocess.Popen[bytes], worker: WorkerProcess) -> None:
         # The command may wait for the worker to exit, so the worker leaves as soon as it drains.
         worker.go_on(self._timeout)
-        while stopping.poll() is None and not worker.has_word(0.01):
+        while stopping.poll() is None and not worker.has_message(0.01):
             if time.time() > self._stopped_at + self._timeout:
                 break
-        if not worker.has_word(STOP_COMMAND_S):
+        if not worker.has_message(STOP_COMMAND_S):
             worker.go_on()
 
     def _kill_during_recovery(self, worker: WorkerProcess) -> None:
