@@ -1,7 +1,7 @@
 // Talks to the server, and goes on asking while it is away.
 
 const TOKEN = "outlast.token";
-const PATIENCE_MS = 40_000;
+const TIMEOUT_MS = 40_000;
 
 let offered = null;
 
@@ -58,9 +58,9 @@ export const numeric = (value) => Number(value?.rawJSON ?? value);
 
 export const parse = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exact) : JSON.parse(text));
 
-const timely = () => ({ signal: AbortSignal.timeout(PATIENCE_MS) });
+const withTimeout = () => ({ signal: AbortSignal.timeout(TIMEOUT_MS) });
 
-export const get = async (path, params) => parse(await (await request(path, params, timely())).text());
+export const get = async (path, params) => parse(await (await request(path, params, withTimeout())).text());
 
 /** A key for one action. The server acts once on a key, however often the action is sent. */
 export const newKey = () => [...crypto.getRandomValues(new Uint8Array(8))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
@@ -82,7 +82,7 @@ export function changes(path, params) {
   return async () => {
     const headers = { "If-None-Match": tag };
     tag = ""; // After an error, the page needs all of it again.
-    const reply = await request(path, params, { ...timely(), headers });
+    const reply = await request(path, params, { ...withTimeout(), headers });
     const found = reply.status === 304 ? null : parse(await reply.text());
     tag = reply.headers.get("ETag");
     return found;
@@ -90,7 +90,7 @@ export function changes(path, params) {
 }
 
 /** The start of a download as text, and whether that was all of it. */
-export async function beginning(path, params, limit) {
+export async function readStart(path, params, limit) {
   const reader = (await request(path, params)).body.getReader(), parts = [];
   for (let size = 0; size <= limit; ) {
     const { done, value } = await reader.read();

@@ -33,7 +33,7 @@ export function checkpointPanel(id) {
 
   const isHeld = () => !asked && isBeingRead(body, shown.top);
 
-  /** One read at a time. News of the run waits while the panel is being read, and is offered instead. */
+  /** Loads the panel, one request at a time. While a person is reading it, a button offers the update instead. */
   async function load() {
     if (run === null) return;
     const view = wanted(), stale = view.key !== shown?.key, held = stale && isHeld();

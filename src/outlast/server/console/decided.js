@@ -1,6 +1,6 @@
 // The notice that stays where a request was, once someone else has decided it.
 
-import { beginning, parse, runPath } from "./api.js";
+import { parse, readStart, runPath } from "./api.js";
 import { h } from "./dom.js";
 import { block, button, when } from "./parts.js";
 
@@ -8,7 +8,7 @@ const LOG_BYTES = 1_000_000;
 
 /** The first decision about a request's call since it was last shown, or null if there is none. */
 async function decisionOn({ run, call, seq }) {
-  const { text } = await beginning(`${runPath(run)}/log`, { after: seq, follow: false }, LOG_BYTES);
+  const { text } = await readStart(`${runPath(run)}/log`, { after: seq, follow: false }, LOG_BYTES);
   const lines = [...text.matchAll(/^data: (.*)\n/gm)].map(([, data]) => parse(data));
   const line = lines.find((one) => one.name === "call.resolved" && one.call === call);
   return line ? { ...line.value, time: line.time } : null;

@@ -53,13 +53,13 @@ export function sync(parent, items, keyOf, draw) {
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
-  // Never an action, which a key that was meant for the old content would then take.
+  // Focus goes to a link and never to a button, which a key meant for the old content would press.
   refocus?.querySelector("a")?.focus({ preventScroll: true });
 }
 
 const SETTLE_MS = 700;
 
-/** What has just moved takes no click, which was most likely meant for something else. */
+/** Ignores clicks on an element that has just moved, since they were likely meant for another. */
 export const settle = (element) => element.animate({ opacity: [0.4, 1], pointerEvents: ["none", "none"] }, SETTLE_MS);
 
 /** As `sync`, for one item. */

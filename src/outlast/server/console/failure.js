@@ -1,9 +1,7 @@
 // Why a run or a call failed: where, in which call or child, and what to do about it.
 
 import { h } from "./dom.js";
-import { block, chip, facts, linkTo, listOf, number } from "./parts.js";
-
-const nameOf = (call) => call.name.split("<locals>.").at(-1);
+import { block, facts, linkTo, shortName } from "./parts.js";
 
 /** The notice on a failed run's page. */
 export function drawFailure({ id, error, next }) {
@@ -19,7 +17,7 @@ export function drawError(id, error, own) {
 
 const origin = (id, { location, call, checkpoint, child }) => [
   ["Raised at", location && h("span.mono", location)],
-  ["Failed call", call && h("a.mono", { href: linkTo(id, { at: checkpoint, tab: "Changes" }) }, `${nameOf(call)}(${call.arguments})`)],
+  ["Failed call", call && h("a.mono", { href: linkTo(id, { at: checkpoint, tab: "Changes" }) }, `${shortName(call.name)}(${call.arguments})`)],
   ["Failed child", child && h("a.mono", { href: linkTo(child) }, child)],
 ];
 
@@ -31,10 +29,4 @@ function advice({ type, child }, next) {
 
 function foldedTraceback({ traceback, location }) {
   return location && h("details", h("summary", "Traceback"), h("pre.traceback", { tabindex: 0 }, traceback));
-}
-
-/** How many children have each status, as links to the lists of them. */
-export function drawChildCounts(id, counts) {
-  const links = Object.entries(counts).map(([status, count]) => h("a", { href: listOf({ parent: id, status }) }, chip(status, `${number(count)} ${status}`)));
-  return links.length > 0 ? h("p.child-counts", h("span.muted", "In all"), links) : h("");
 }

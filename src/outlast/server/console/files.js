@@ -1,6 +1,6 @@
 // A checkpoint's file tree, and the patch between two checkpoints.
 
-import { beginning, get, request, runPath } from "./api.js";
+import { get, readStart, request, runPath } from "./api.js";
 import { fill, h, icon } from "./dom.js";
 import { block, button, bytes, chip, empty, number, problem } from "./parts.js";
 
@@ -15,7 +15,7 @@ export function fileChanges(files) {
 export async function drawPatch(id, ends, files) {
   const hunks = await get(`${runPath(id)}/hunks`, ends);
   const partial = hunks.length < files.length || hunks.some((file) => file.omitted);
-  const save = partial && h("p.more", "Not every change is shown. ", saver(`${runPath(id)}/patch`, ends, "outlast.patch"));
+  const save = partial && h("p.more", "Not every change is shown. ", downloadButton(`${runPath(id)}/patch`, ends, "outlast.patch"));
   return [fileChanges(files), hunks.map(drawHunks), save];
 }
 
@@ -39,7 +39,7 @@ function drawLines(lines) {
   return lines.map((line) => h(`span.${kinds[line[0]] ?? ""}`, line.replace(/\r$/, ""), ending(line)));
 }
 
-function saver(path, params, name) {
+function downloadButton(path, params, name) {
   async function save(event) {
     try {
       // With this type a browser would not show it as a page, even if it were opened as one.
@@ -76,7 +76,7 @@ function drawFile(id, at, path, { name, kind, size, target }) {
 }
 
 async function drawContent(id, at, path) {
-  const route = `${runPath(id)}/file`, { text, whole } = await beginning(route, { at, path }, SHOWN_BYTES);
+  const route = `${runPath(id)}/file`, { text, whole } = await readStart(route, { at, path }, SHOWN_BYTES);
   const shown = text.includes("\0") ? h("p.muted", "Not text.") : block(whole ? text : `${text.slice(0, -10)}\n…`);
-  return [shown, saver(route, { at, path }, path.split("/").at(-1))];
+  return [shown, downloadButton(route, { at, path }, path.split("/").at(-1))];
 }

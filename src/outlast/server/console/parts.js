@@ -8,6 +8,8 @@ export const listOf = (filter) => `#/${query(filter)}`;
 export const number = (value) => value.toLocaleString("en", { maximumSignificantDigits: value < 1 ? 3 : 15 });
 export const plural = (count, one, many = `${one}s`) => `${number(count)} ${count === 1 ? one : many}`;
 export const words = (name) => name.replaceAll("_", " ");
+export const shortName = (name) => name.split("<locals>.").at(-1);
+export const labelTexts = (labels) => Object.entries(labels).map((pair) => pair.join("="));
 
 export function amount(unit, given) {
   const value = numeric(given);
@@ -77,7 +79,7 @@ export const empty = (title, ...advice) => h(".empty", h("strong", title), h("p"
 export const problem = (error) => h("p.problem", { role: "alert" }, error.message);
 export const field = (label, input) => h("label.field", h("span", label), input);
 
-/** Controls that change something. While one is at work all are off, and a refusal is shown. */
+/** Controls that change something. While one is at work all are disabled, and a refusal is shown. */
 export function actions(build) {
   const controls = h("fieldset.actions"), said = h("");
   const act = (work) => async (event) => {
@@ -90,7 +92,7 @@ export function actions(build) {
       fill(said, problem(error));
     }
     controls.disabled = false;
-    // Turning them off has dropped the keyboard's place.
+    // Disabling the controls took the focus from them.
     if (document.activeElement === document.body) (said.firstChild ? event.submitter ?? event.target : document.querySelector("main")).focus({ preventScroll: true });
   };
   return h(".writes", fill(controls, build(act)), said);

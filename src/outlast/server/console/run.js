@@ -1,11 +1,11 @@
 // One run: how it stands, its timeline, and the checkpoint that is chosen.
 
-import { get, numeric, poll, post, query, runPath } from "./api.js";
+import { get, numeric, poll, post, runPath } from "./api.js";
 import { checkpointPanel } from "./checkpoint.js";
 import { h, settle, show } from "./dom.js";
-import { drawChildCounts, drawFailure } from "./failure.js";
+import { drawFailure } from "./failure.js";
 import { needsOf, showNeeds } from "./needs.js";
-import { actions, amount, block, button, bytes, chip, duration, empty, linkTo, listOf, modal, number, plural, statusOf, when, words } from "./parts.js";
+import { actions, amount, block, button, bytes, chip, duration, empty, labelTexts, linkTo, listOf, modal, number, plural, statusOf, when, words } from "./parts.js";
 import { runTable } from "./runs.js";
 import { timelinePanel } from "./timeline.js";
 
@@ -37,7 +37,7 @@ export function runPage(signal, id) {
     const pages = await Promise.all([true, false].map((needs_person) => get("runs", { parent: id, needs_person, limit: CHILDREN + 1 })));
     const runs = pages.flatMap((page) => page.runs);
     show(counts, runs.length > 0 && (await get(`${runPath(id)}/children`)), (found) => drawChildCounts(id, found));
-    children.update(runs.slice(0, CHILDREN), runs.length > CHILDREN && ["All children", `#/${query({ parent: id })}`]);
+    children.update(runs.slice(0, CHILDREN), runs.length > CHILDREN && ["All children", listOf({ parent: id })]);
   }
 
   function refused(error) {
@@ -59,6 +59,12 @@ export function runPage(signal, id) {
   return { visit, element: h(".wide", head, notice, needs, figures, services, children.element, counts, split) };
 }
 
+/** How many children have each status, as links to the lists of them. */
+function drawChildCounts(id, counts) {
+  const links = Object.entries(counts).map(([status, count]) => h("a", { href: listOf({ parent: id, status }) }, chip(status, `${number(count)} ${status}`)));
+  return links.length > 0 ? h("p.child-counts", h("span.muted", "In all"), links) : h("");
+}
+
 function headOf({ state, abandoned, questions, doubts, seen, requested }) {
   const { id, task, parent, goal, status, reason } = state;
   const resume = ["paused", "failed"].includes(status) && seen.resume;
@@ -67,7 +73,7 @@ function headOf({ state, abandoned, questions, doubts, seen, requested }) {
 }
 
 const settingsOf = ({ labels, priority, sandbox, image, ram }) => ({
-  labels: Object.entries(labels).map((pair) => pair.join("=")),
+  labels: labelTexts(labels),
   others: [priority && `priority ${priority}`, sandbox && `sandbox: ${sandbox}`, image && `image: ${image}`, ram && `memory saved at each ${ram}`].filter(Boolean),
 });
 

@@ -2,7 +2,7 @@
 
 import { get, poll } from "./api.js";
 import { h, show, sync } from "./dom.js";
-import { ago, drawLinks, empty, linkTo, listOf, number, pageLinks, problem, statusOf } from "./parts.js";
+import { ago, drawLinks, empty, labelTexts, linkTo, listOf, number, pageLinks, problem, statusOf } from "./parts.js";
 
 const PAGE = 50, FIRST = 10;
 const STATUSES = ["queued", "running", "waiting", "paused", "parked", "done", "failed", "cancelled"];
@@ -20,7 +20,7 @@ export function runTable(title) {
   return { element, update };
 }
 
-const describe = ({ task, labels }) => [task, ...Object.entries(labels).map((label) => label.join("="))].join(" · ");
+const describe = ({ task, labels }) => [task, ...labelTexts(labels)].join(" · ");
 
 const drawRun = (run) =>
   h("tr",

@@ -1,7 +1,7 @@
 // What each row of a timeline says.
 
 import { h, icon } from "./dom.js";
-import { amount, chip, clock, duration, linkTo, number, plural, when, words } from "./parts.js";
+import { amount, chip, clock, duration, linkTo, number, plural, shortName, when, words } from "./parts.js";
 
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "full" });
 const OUTPUT_LINES = 8;
@@ -42,7 +42,7 @@ const measures = ({ seconds, spent }) =>
 function callWords(row) {
   const { wait } = row.details, answer = { true: "Granted", false: "Denied" }[row.outcome];
   const title = [
-    h("strong.mono", row.name.split("<locals>.").at(-1)),
+    h("strong.mono", shortName(row.name)),
     row.kind !== "model" && h("span.arguments", wait?.question ?? row.arguments),
     row.attempts > 1 && chip("retrying", plural(row.attempts, "attempt")),
     row.status === "held" ? chip("held", `held by ${row.details.limit}`) : !["done", "open"].includes(row.status) && chip(row.status),
