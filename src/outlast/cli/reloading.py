@@ -25,12 +25,12 @@ class Reloader:
 
     def __init__(self, app: str | None) -> None:
         self._app = app
-        # From before the app could change them: an old value would hide an edit of its `.env`.
+        # Saved before the app loads: values from its old `.env` would hide an edit of that file.
         self._directory, self._environment = os.getcwd(), dict(os.environ)
         self._hangups: queue.SimpleQueue[None] = queue.SimpleQueue()
         signal_handlers.install(signal.SIGHUP, lambda *_: self._hangups.put(None))
         for number in signal.SIGTERM, signal.SIGINT:
-            # Until it works, and once it has drained, the process holds no run.
+            # These apply before the worker starts and after its drain, when it holds no run.
             signal_handlers.install(number, lambda number, _: os._exit(128 + number))
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 

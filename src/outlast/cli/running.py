@@ -78,9 +78,8 @@ def run(
     from outlast.cli.loading import load_task
 
     arguments = None if input is None else keyword_arguments(input)
-    options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
-    options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
-    options["priority"] = priority
+    options = _sandbox_options(source, with_ignored, image, ram)
+    options |= _run_options(goal, constraints, budget, deadline, labels, start_at, priority)
     with output.stdout_to_stderr():
         foreground = ForegroundRun(settings, id, load_task(target), arguments, options)
         outcome = foreground.queue() if detach else foreground.execute()
@@ -123,9 +122,8 @@ def agent(
     json: Json = False,
 ) -> None:
     """Run or resume the built-in coding agent."""
-    options = _options(source, with_ignored, image, ram, goal, constraints, budget, deadline)
-    options |= {"labels": parse_labels(labels), "start_at": parse_deadline(start_at, "--start-at")}
-    options["priority"] = priority
+    options = _sandbox_options(source, with_ignored, image, ram)
+    options |= _run_options(goal, constraints, budget, deadline, labels, start_at, priority)
     hosts = _network(settings, network, allow_net)
     history = _check_agent(settings, id, goal, env or [])
 
@@ -173,15 +171,8 @@ async def _history_of(run: "RunService") -> "History":
     return (await run.report(await run.row())).history
 
 
-def _options(
-    source: str | None,
-    with_ignored: bool,
-    image: str | None,
-    ram: str | None,
-    goal: str | None,
-    constraints: list[str] | None,
-    budget: list[str] | None,
-    deadline: str | None,
+def _sandbox_options(
+    source: str | None, with_ignored: bool, image: str | None, ram: str | None
 ) -> "Options":
     if source == "":  # An unset shell variable must not copy the current directory.
         raise UsageError("--source is empty. Name a directory, or leave the flag out.")
@@ -190,8 +181,24 @@ def _options(
         "with_ignored": with_ignored,
         "image": image,
         "ram": cast("Ram | None", ram),  # Creating the run checks it.
+    }
+
+
+def _run_options(
+    goal: str | None,
+    constraints: list[str] | None,
+    budget: list[str] | None,
+    deadline: str | None,
+    labels: list[str] | None,
+    start_at: str | None,
+    priority: int,
+) -> "Options":
+    return {
         "goal": goal,
         "constraints": constraints,
         "budget": parse_budget(budget),
         "deadline": parse_deadline(deadline),
+        "labels": parse_labels(labels),
+        "start_at": parse_deadline(start_at, "--start-at"),
+        "priority": priority,
     }

@@ -49,7 +49,9 @@ def show(
         why = report.why(report.history.status_entry) if state.status == "parked" else ""
         why = "" if state.error else why  # The error is the reason, and has a line of its own.
         unserved = at is None and generation is None and _needs_a_worker(report, state)
-        output.show(as_json_text(state, indent=2) if json else _state(state, why, unserved, report))
+        output.show(
+            as_json_text(state, indent=2) if json else _state_text(state, why, unserved, report)
+        )
 
 
 def _needs_a_worker(report: "Report", state: "TaskState") -> bool:
@@ -67,7 +69,7 @@ def _message(message: "Message") -> str:
     return f"{heading}:\n{textwrap.indent(body, '    ')}"
 
 
-def _state(state: "TaskState", why: str, unserved: bool, report: "Report") -> str:
+def _state_text(state: "TaskState", why: str, unserved: bool, report: "Report") -> str:
     sections = [
         table((name, value) for name, value in _facts(state, why, unserved, report) if value),
         _traceback(state.error),

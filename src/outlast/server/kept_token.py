@@ -9,7 +9,7 @@ FILE = "console-token"
 
 
 def kept_token(workdir: Path, token: str) -> str:
-    """The token in `workdir`, where `token` is put if there is none.
+    """Returns the token that is saved in `workdir`, first saving `token` there if there is none.
 
     Only its owner may read the file. Where no such file can be kept, this returns `token`.
     """

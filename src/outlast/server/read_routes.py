@@ -39,8 +39,14 @@ def _attachment(name: str) -> dict[str, str]:
 async def about(request: Request, service: CurrentService) -> Json:
     """The tasks that can be started, and what this token may do."""
     tasks, read_only = sorted(request.app.state.tasks), request.scope["read_only"]
-    needy, troubled = await service.count_needing_person(), await service.count_needing_attention()
-    return Json(About(tasks=tasks, read_only=read_only, need_person=needy, need_attention=troubled))
+    return Json(
+        About(
+            tasks=tasks,
+            read_only=read_only,
+            need_person=await service.count_needing_person(),
+            need_attention=await service.count_needing_attention(),
+        )
+    )
 
 
 @router.get("/limits", response_model=list[LimitState])

@@ -9,7 +9,10 @@ TEMPLATE = re.compile(r"([\w.-]+)=(.+)", re.ASCII)
 
 
 class Templates:
-    """A request never names an image itself, since that could be any directory of the server's."""
+    """The names and images that `--template` gave.
+
+    A request never names an image itself, since that could be any directory of the server's.
+    """
 
     def __init__(self, flags: Iterable[str] = ()) -> None:
         self.images: dict[str, str] = {}

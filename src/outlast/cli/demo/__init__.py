@@ -18,7 +18,7 @@ def demo(sandbox: Sandbox = None, json: Json = False) -> None:
 
     with tempfile.TemporaryDirectory(prefix="outlast-demo-") as directory:
         tour = Tour(Path(directory), sandbox)
-        state, claims = tour.take()
+        state, claims = tour.run()
         console = _keep(Path(directory, "store"), state.id)
     if json:
         ok = all(claims.values())

@@ -23,13 +23,15 @@ from outlast.state.task_state import TaskState
 
 RUN = "demo"
 TASK = "outlast.cli.demo.agent:repair"
-PATIENCE_S = 120
+TIMEOUT_S = 120
 """How long a worker stands still waiting to be killed, and how long the tour waits for one."""
 POLL_S = 0.02
 WORKER_OUTPUT = "worker.txt"
 
 
 class Tour:
+    """One showing of the demo, in a temporary directory."""
+
     def __init__(self, directory: Path, sandbox: str | None) -> None:
         self.directory = directory
         self.settings = Settings.load(directory / "store", directory / "work", sandbox, blobs="")
@@ -37,8 +39,8 @@ class Tour:
         self.sandbox = "none" if self.sandbox_problem else self.settings.sandbox
         self._progress, self._shown = Progress(RUN, self.settings.flags), 0
 
-    def take(self) -> tuple[TaskState, dict[str, bool]]:
-        """The run's final state, and whether each claim about it holds."""
+    def run(self) -> tuple[TaskState, dict[str, bool]]:
+        """Runs the demo. Returns the run's final state, and whether each claim about it holds."""
         self._set_up()
 
         tell("\n== Worker 1 starts on a project whose tests fail.")
@@ -80,7 +82,7 @@ class Tour:
             "OUTLAST_SANDBOX": self.sandbox,
         }
         for name in project.HOLD_IN_EDIT, project.HOLD_AFTER_MAIL:
-            variables[name] = str(PATIENCE_S if name == hold else 0)
+            variables[name] = str(TIMEOUT_S if name == hold else 0)
         with (self.directory / WORKER_OUTPUT).open("wb") as printed:
             worker = subprocess.Popen(
                 command,
@@ -97,7 +99,7 @@ class Tour:
         with_run(self.settings, RUN, self._show_progress)
 
     async def _show_progress(self, run: RunService) -> None:
-        """From the store, since a killed worker does not get to print its last lines."""
+        """Reads the log, since a killed worker does not get to print its last lines."""
         async for line in run.log(self._shown):
             self._progress.read(line)
             self._shown = line.seq
@@ -108,7 +110,7 @@ class Tour:
             self._wait(worker, lambda: condition() and self._has_running_call())
 
     def _wait(self, worker: subprocess.Popen[bytes], reached: Callable[[], bool]) -> None:
-        give_up_at = time.monotonic() + PATIENCE_S
+        give_up_at = time.monotonic() + TIMEOUT_S
         while True:
             gone = worker.poll() is not None
             if reached():

@@ -35,31 +35,31 @@ class DrillCode:
 
 
 def load_drill_code(target: str, upgrade: str | None, world: str | None) -> DrillCode:
-    code = _FreshLoader([name for name in (target, upgrade, world) if name])
+    loader = _FreshLoader([name for name in (target, upgrade, world) if name])
     shares_a_file = world is not None and _same_path(_place(world), _place(target))
-    found = code.world(world) if world else None
+    found = loader.world(world) if world else None
     if shares_a_file and not upgrade:
-        task = task_in(code.latest, target)
+        task = task_in(loader.world_module, target)
     else:
-        task = _first_load(code, target, upgrade, found)
+        task = _first_load(loader, target, upgrade, found)
     return DrillCode(
         task=task,
-        load=partial(code.task, target),
-        upgrade=partial(code.task, upgrade) if upgrade else None,
+        load=partial(loader.task, target),
+        upgrade=partial(loader.task, upgrade) if upgrade else None,
         # Unless its module is the one still loaded, the world needs its own imports back.
-        world=partial(code.enter, world) if world and (upgrade or not shares_a_file) else found,
+        world=partial(loader.enter, world) if world and (upgrade or not shares_a_file) else found,
     )
 
 
 def _first_load(
-    code: "_FreshLoader", target: str, upgrade: str | None, world: World | None
+    loader: "_FreshLoader", target: str, upgrade: str | None, world: World | None
 ) -> Task[..., Any]:
     """Loads the task in this process, inside the world if it cannot be loaded outside."""
 
     def load() -> Task[..., Any]:
         if upgrade:
-            code.task(upgrade)
-        return code.task(target)
+            loader.task(upgrade)
+        return loader.task(target)
 
     try:
         return load()
@@ -92,7 +92,8 @@ def _in_world(world: World) -> Iterator[None]:
 class _FreshLoader:
     """Loads code, running the user's own modules again each time. Libraries stay loaded."""
 
-    latest: ModuleType
+    world_module: ModuleType
+    """The module that `world` loaded last."""
 
     def __init__(self, targets: list[str]) -> None:
         self._modules, self._path = set(sys.modules), [*sys.path]
@@ -111,12 +112,12 @@ class _FreshLoader:
             raise UsageError(f"--world names a file and a function, as in: --world {place}:world")
         self._unload_user_modules()
         try:
-            self.latest = load_module(place)
+            self.world_module = load_module(place)
         except UsageError as error:
             if isinstance(error.__context__, KeyError):
                 raise UsageError(f"{error}\n{_BEFORE_THE_WORLD}") from None
             raise
-        if not callable(found := getattr(self.latest, name, None)) or isinstance(found, Task):
+        if not callable(found := getattr(self.world_module, name, None)) or isinstance(found, Task):
             raise UsageError(
                 f"{place} has no world {name!r}. Mark a function there with "
                 "@contextlib.contextmanager, and name it with --world."
@@ -158,6 +159,7 @@ def _as_context(world: Any, target: str) -> AbstractContextManager[Any]:
 
 
 def _place(target: str) -> str:
+    """The file or module in `app.py:name`."""
     return target.rsplit(":", 1)[0]
 
 

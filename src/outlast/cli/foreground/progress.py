@@ -31,7 +31,7 @@ SLOW = timedelta(seconds=1)
 BURST, LINES_PER_S = 30, 1
 """Routine lines beyond this allowance are counted, not shown."""
 OUTPUT_LINES = 20
-"""Of the output that a command gives at once, the lines before these last are only counted."""
+"""How many last lines of each piece of a command's output are shown. The rest are counted."""
 CHILDREN_S = 5.0
 """The least time between two lines about children."""
 
@@ -49,17 +49,18 @@ def showing_progress(service: Service, run: RunService, row: RunRow) -> Iterator
     follower = _LogFollower(service, run, row)
     thread = threading.Thread(target=lambda: asyncio.run(follower.follow()), daemon=True)
 
-    def is_not_in_progress(record: logging.LogRecord) -> bool:
+    def is_not_in_the_runs_log(record: logging.LogRecord) -> bool:
+        """Drops what the progress lines say anyway."""
         return getattr(record, "in_log_of", None) != run.id
 
-    logging.getLogger("outlast").addFilter(is_not_in_progress)
+    logging.getLogger("outlast").addFilter(is_not_in_the_runs_log)
     thread.start()
     try:
         yield
     finally:
         follower.stopped.set()
         thread.join()
-        logging.getLogger("outlast").removeFilter(is_not_in_progress)
+        logging.getLogger("outlast").removeFilter(is_not_in_the_runs_log)
 
 
 class _LogFollower:
@@ -161,9 +162,9 @@ class Progress:
         elif line.name in ("began", "resumed"):
             self._read_beginning(line)
         elif line.name == "run.service":
-            first, _, last_words = line.value["message"].partition("\n")
+            first, _, last_output = line.value["message"].partition("\n")
             self._tell(f"{'!':>6}  {first}")
-            self._tell_output(OutputLines().add("", f"{last_words}\n"))
+            self._tell_output(OutputLines().add("", f"{last_output}\n"))
         elif line.name == "run.half_done":
             command = f"outlast files {shlex.quote(self._id)} DIR --half-done{self._flags}"
             self._tell_rate_limited(

@@ -71,9 +71,8 @@ class ForegroundRun:
             return
         report = await run.report(row)
         history = report.history
-        if flags := _changed_budget_flags(history, budget) + _changed_deadline_flags(
-            history, deadline
-        ):
+        flags = _changed_budget_flags(history, budget) + _changed_deadline_flags(history, deadline)
+        if flags:
             tell(
                 f"--budget and --deadline apply only when a run is created, so {self.id!r} keeps "
                 f"its own. To change them: {report.command('resume', *flags)}"
@@ -123,7 +122,7 @@ class ForegroundRun:
         if row.status == "cancelled":
             return OutlastError(report.explanation())
         ending = "failed" if row.status == "failed" else "stopped"
-        # The worker that seems to serve it may be this one, whose withdrawal is still on its way.
+        # The store may still list this process as a worker for the task, though it is leaving.
         command = replace(report, served=False).next_command()
         return OutlastError(
             f"{describe(error)}\nRun {self.id!r} {ending} at checkpoint {row.checkpoint}."
