@@ -11,7 +11,7 @@ resources:
 images:
   - name: outlast
     newName: registry.example.com/outlast
-    newTag: 0.1.0
+    newTag: 0.2.0
 
 # Its name carries a hash, so a change here restarts the workers.
 configMapGenerator:

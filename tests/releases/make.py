@@ -11,9 +11,12 @@ from importlib.metadata import version
 from pathlib import Path
 from shutil import copytree
 
-from tests.releases.stage import HERE, stage_for
+from tests.releases.fixture import HERE, archive_of
+from tests.releases.stage import stage_for
 from tests.releases.subjects import SUBJECTS
-from tests.support.servers import Postgres, program
+from tests.support.servers import Postgres, PostgresWithPgvector
+
+SERVERS = {"postgres": Postgres, "pgvector": PostgresWithPgvector}
 
 
 @contextlib.contextmanager
@@ -22,24 +25,34 @@ def scratch_directory():
         yield
 
 
-def filled(subject, store, states):
+def fill(subject, store, states):
+    """Keeps the runs' states in that file, and any packs under `--blobs` beside it."""
     with stage_for(subject, store) as stage:
         subject.fill(stage)
         states.write_text(json.dumps(stage.states(), indent=1))
+    if Path("blobs").exists():
+        copytree("blobs", states.with_name("blobs"), dirs_exist_ok=True)
 
 
-def keep(subject, kept, postgres):
-    kept.mkdir()
-    with scratch_directory():
-        filled(subject, "store", kept / "sqlite.json")
-        copytree("store", kept / "store")
-        with stage_for(subject, "store") as stage:
+def export(subject, kept):
+    with stage_for(subject, "store") as stage:
+        if getattr(subject, "EXPORTS_ALL", False):
+            stage.do("export", "--all", kept / "all.outlast")
+        else:
             for run in stage.client.list():
                 if run.parent is None:
                     stage.client.get(run.id).export(kept / f"{run.id}.outlast")
+
+
+def keep(subject, kept):
+    kept.mkdir()
     with scratch_directory():
-        filled(subject, postgres.empty(), kept / "postgres.json")
-        dump = [program("pg_dump"), "--no-owner", "--schema", "outlast", postgres.url]
+        fill(subject, "store", kept / "sqlite.json")
+        copytree("store", kept / "store")
+        export(subject, kept)
+    with SERVERS[getattr(subject, "POSTGRES", "postgres")]() as server, scratch_directory():
+        fill(subject, server.url, kept / "postgres.json")
+        dump = [server.program("pg_dump"), "--no-owner", "--schema", "outlast", server.url]
         (kept / "postgres.sql").write_bytes(subprocess.check_output(dump))
 
 
@@ -48,14 +61,15 @@ def anonymous(member):
 
 
 def main():
-    archive = HERE / f"{version('outlast')}.tar.xz"
+    archive = archive_of(version("outlast"))
     if archive.exists():
         raise SystemExit(f"{archive.name} exists, and a released fixture never changes.")
     for name in [name for name in os.environ if name.startswith("OUTLAST_")]:
         del os.environ[name]
-    with tempfile.TemporaryDirectory() as kept, Postgres() as postgres:
+    os.environ["PYTHONPATH"] = str(HERE / "startup")
+    with tempfile.TemporaryDirectory() as kept:
         for name, subject in SUBJECTS.items():
-            keep(subject, Path(kept, name), postgres)
+            keep(subject, Path(kept, name))
         with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:xz") as tar:
             tar.add(kept, ".", filter=anonymous)
     archive.write_bytes(packed.getvalue())

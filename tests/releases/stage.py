@@ -8,12 +8,17 @@ import sys
 from pathlib import Path
 from shutil import copy
 
+import apsw
+import psycopg
+
 import outlast
 import tests.conftest  # noqa: F401  It keeps the frameworks from reporting to anyone.
+from tests.releases.fixture import HERE
 from tests.support.model_server import ModelServer
 from tests.support.worker import wait_until
 
-HERE = Path(__file__).parent
+CWD = "/proc/self/cwd"
+"""For where outlast stores an absolute path. This path is right on every machine."""
 
 
 def run(target, id, /, *flags, **input):
@@ -38,8 +43,8 @@ class Stage:
         self.is_imported = store == "imported"
 
     def _start(self, words, **options):
-        flags = "--store", self.store, "--workdir", "work"
-        command = sys.executable, "-m", "outlast", *words, *flags
+        (verb, *rest), flags = words, ("--store", self.store, "--workdir", "work")
+        command = sys.executable, "-m", "outlast", verb, *flags, *rest
         return subprocess.Popen(command, stdin=subprocess.DEVNULL, env=self._env, **options)
 
     def do(self, *words, exits=0):
@@ -76,6 +81,27 @@ class Stage:
     def until_waiting(self, words, *ids):
         with self.running(*words):
             self.wait_for("waiting", *ids)
+
+    def tell(self, id, until="waiting"):
+        """Sends the signal `word`, and waits until the run has gone on to this status."""
+        handle = self.client.get(id)
+        before = handle.state().checkpoint
+        handle.signal("word")
+
+        def has_gone_on():
+            state = handle.state()
+            return state.status == until and state.checkpoint > before
+
+        wait_until(has_gone_on, (id, until))
+
+    def sql(self, statement):
+        """Changes the store behind outlast's back."""
+        if "://" in self.store:
+            connection = psycopg.connect(self.store, autocommit=True)
+        else:
+            connection = apsw.Connection(f"{self.store}/store.db")
+        with contextlib.closing(connection):
+            connection.execute(statement)
 
     def pending(self, id, name=None):
         """The ID of the run's last pending call, or of its last with this name."""

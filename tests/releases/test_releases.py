@@ -1,16 +1,16 @@
 """What each release stored opens whole in this one, and its runs go on."""
 
 import json
-import subprocess
 import tarfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from tests.releases.stage import HERE, stage_for
+from tests.releases.fixture import HERE, restore, unpack
+from tests.releases.stage import stage_for
 from tests.releases.subjects import SUBJECTS
-from tests.support.servers import program
+from tests.support.sandboxes import require
 from tests.support.worker import wait_until
 
 
@@ -29,9 +29,7 @@ pytestmark = [pytest.mark.long, pytest.mark.parametrize(("release", "name"), FIX
 
 @pytest.fixture(autouse=True)
 def _in_the_fixture(release, name, tmp_path, monkeypatch):
-    with tarfile.open(HERE / f"{release}.tar.xz") as tar:
-        tar.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path / name)
+    monkeypatch.chdir(unpack(release, tmp_path) / name)
 
 
 @pytest.fixture(params=["sqlite", "postgres", "export"])
@@ -41,14 +39,18 @@ def kind(request):
 
 @pytest.fixture
 def stage(name, kind, request):
-    store = "imported" if kind == "export" else "store"
+    subject, store = SUBJECTS[name], "imported" if kind == "export" else "store"
+    for backend in getattr(subject, "SANDBOXES", ()):
+        require(backend)
     if kind == "postgres":
-        store = request.getfixturevalue("postgres").empty()
-        psql = [program("psql"), "--quiet", "--set", "ON_ERROR_STOP=1", "--file", "postgres.sql"]
-        subprocess.run([*psql, store], check=True)
-    with stage_for(SUBJECTS[name], store) as stage:
+        server = request.getfixturevalue(getattr(subject, "POSTGRES", "postgres"))
+        store = restore("postgres.sql", server)
+    with stage_for(subject, store) as stage:
         for archive in Path().glob("*.outlast") if kind == "export" else ():
-            stage.client.import_(archive)
+            if archive.stem == "all":
+                stage.do("import", archive)
+            else:
+                stage.client.import_(archive)
         yield stage
 
 
@@ -61,25 +63,34 @@ def only_as_in(then, now):
     return now
 
 
-def test_runs_open_and_resume(name, kind, stage):
+def result_for(subject, state):
+    result = subject.RESULTS[state["id"] if state["id"] in subject.RESULTS else state["task"]]
+    return result(state) if callable(result) else result
+
+
+def test_runs_open_and_resume(release, name, kind, stage):
     subject = SUBJECTS[name]
     then = json.loads(Path("postgres.json" if kind == "postgres" else "sqlite.json").read_text())
-    if name == "statuses":  # 0.1.0 had a task's question only among its events.
+    if (release, name) == ("0.1.0", "statuses"):  # It had a task's question only among its events.
         then["agent"]["pending"][0]["question"] = "Anything else?"
+    if (kind, name) == ("export", "crowds"):  # An archive has no places under limits.
+        then["held"]["held_by"] = None
     assert only_as_in(then, stage.states()) == then
     lengths = {id: [*stage.client.log(id)][-1].seq for id in then}
 
+    Path("trace").touch()
     with stage.running("worker", subject.APP):
         subject.move_on(stage, then)
         moving = "queued", "running", "waiting"
         wait_until(lambda: all(run.status not in moving for run in stage.client.list()), "all")
 
-    now, ends = stage.states(), {id: subject.RESULTS[id] for id in then}
+    now = stage.states()
     assert {id: state["result"] for id, state in now.items()} == {
-        id: end(then[id]) if callable(end) else end for id, end in ends.items()
+        id: result_for(subject, state) for id, state in (now | then).items()
     }
-    ran = Path("trace").read_text().splitlines()
-    assert Counter(ran) == Counter(body for id in then for body in subject.NOT_YET_RUN.get(id, ()))
+    due = [body for id in then for body in subject.NOT_YET_RUN.get(id, ())]
+    due += getattr(subject, "AFTER_IMPORT", ()) if stage.is_imported else ()
+    assert Counter(Path("trace").read_text().splitlines()) == Counter(due)
     # A wait that was not recognised would have begun again, as another call.
     for id, state in then.items():
         waits = {c["call"] for c in state["pending"] if c["status"] in ("waiting", "retrying")}

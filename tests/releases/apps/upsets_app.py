@@ -4,8 +4,10 @@ import asyncio
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import Annotated
 
 from app import Order, bulk, gate, note, pay
+from pydantic import AfterValidator
 
 import outlast
 
@@ -137,3 +139,21 @@ async def hoard() -> str:
     await stock(True)
     await stock(False)
     return await outlast.receive("word")
+
+
+def odd(number: int) -> int:
+    assert number % 2
+    return number
+
+
+@outlast.effect
+async def count_odd() -> Annotated[int, AfterValidator(odd)]:
+    """No schema says that its result is odd, so `resolve` takes a result that does not fit."""
+    note("count")
+    await gate("count")
+    return 1
+
+
+@outlast.task
+async def odd_stocktake() -> int:
+    return await count_odd()

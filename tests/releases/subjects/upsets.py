@@ -87,9 +87,9 @@ def parkings(stage):
     for code in 1, 1, 1, 1, 1, 3:
         stage.do(*task("poisoned", "crash-loop"), exits=code)
 
-    stage.kill_at("count", stocktake := task("stocktake", "misresolved"))
+    stage.kill_at("count", stocktake := task("odd_stocktake", "misresolved"))
     stage.do(*stocktake, exits=3)
-    stage.client.get("misresolved").resolve(stage.pending("misresolved"), done="not a number")
+    stage.client.get("misresolved").resolve(stage.pending("misresolved"), done=8)
     stage.do(*stocktake, exits=3)
 
 
