@@ -28,8 +28,13 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
 
 def blocking_if(fn: Callable[..., Coroutine[Any, Any, T]], *, blocks: bool) -> Callable[..., Any]:
     """Returns `fn`, or if it `blocks` a `def` function with the same name and annotations."""
+    if not blocks:
+        return fn
 
+    @functools.wraps(fn)
     def blocked(*args: Any, **kwargs: Any) -> T:
         return run_blocking(fn(*args, **kwargs))
 
-    return functools.wraps(fn)(blocked) if blocks else fn
+    # On an event loop, a step that has an `async def` under its decorators returns an awaitable.
+    del blocked.__wrapped__
+    return blocked
