@@ -24,7 +24,7 @@ from outlast.agent.compaction import compact, context_limit, estimate_tokens
 from outlast.agent.model import as_model_failure
 from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations._common.model_errors import MAYBE_TOO_LONG, Fault, classify
-from outlast.integrations.pydantic_ai.models import model_step_name
+from outlast.integrations._common.models import model_step_name
 from outlast.runtime.integration import next_is_recorded
 
 NAME = "agent"

@@ -40,6 +40,7 @@ class Subject:
     framework: str
     api: str
     streamed: bool
+    limit: outlast.Limit | None = None
 
     def __str__(self):
         return f"{self.framework}-{self.api}-{'streamed' if self.streamed else 'whole'}"
@@ -69,7 +70,8 @@ def _built_in(subject, client):
 
 def _pydantic_ai(subject, client):
     model = pydantic_model(subject, client)
-    agent = pydantic_ai.Agent(model, name="clerk", tools=[pay], capabilities=[OutlastDurability()])
+    durability = OutlastDurability(limit=subject.limit)
+    agent = pydantic_ai.Agent(model, name="clerk", tools=[pay], capabilities=[durability])
 
     async def read(context, events):
         async for _ in events:
@@ -99,7 +101,7 @@ def _openai_agents(subject, client):
 
     @outlast.task(name="clerk")
     async def clerk(goal: str) -> str:
-        with durable():
+        with durable(limit=subject.limit):
             if not subject.streamed:
                 return (await agents.Runner.run(agent, goal)).final_output
             result = agents.Runner.run_streamed(agent, goal)
@@ -118,7 +120,8 @@ def langchain_model(subject, client):
 
 
 def _langchain(subject, client):
-    agent = create_agent(langchain_model(subject, client), [pay], middleware=[Durability()])
+    durability = Durability(limit=subject.limit)
+    agent = create_agent(langchain_model(subject, client), [pay], middleware=[durability])
 
     @outlast.task(name="clerk")
     def clerk(goal: str) -> str:
@@ -128,7 +131,7 @@ def _langchain(subject, client):
 
 
 def _deep_agents(subject, client):
-    agent = create_deep_agent(langchain_model(subject, client), [pay])
+    agent = create_deep_agent(langchain_model(subject, client), [pay], limit=subject.limit)
 
     @outlast.task(name="clerk")
     async def clerk(goal: str) -> str:

@@ -20,7 +20,6 @@ import outlast
 from outlast.integrations.pydantic_ai import OutlastDurability
 from outlast.integrations.pydantic_ai.turns import from_turn, to_turn
 from outlast.state.errors import BadValue, RunParked, UsageError
-from outlast.testing import ScratchClient
 from tests.agent import app
 from tests.support.model_server import OPENAI, Call, Reply
 
@@ -327,16 +326,3 @@ def test_a_turn_rebuilds_its_reply_exactly_and_holds_each_text_once():
     assert from_turn(turn) == payload
     stored = json.dumps(turn.model_dump())
     assert {stored.count(word) for word in ("alpha", "bravo", "charlie", "delta", "echo")} == {1}
-
-
-def test_each_model_call_waits_for_its_limit(world):
-    clerk = task_for(limit=outlast.Limit("one request an hour", rate=1, per=3600))
-    world.script(Reply("Done."))
-
-    with ScratchClient() as client:
-        assert client.run(clerk("First.")) == "Done."
-        second = client.start(clerk("Second."))
-        client.run_until_idle()
-        assert (second.state().held_by, len(world.server.requests)) == ("one request an hour", 1)
-        client.advance(3601)
-        assert second.result() == "Done."

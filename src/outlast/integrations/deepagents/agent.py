@@ -17,12 +17,13 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.graph.state import CompiledStateGraph
 
 import outlast
+from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.deepagents._compat import resolve_model
 from outlast.integrations.deepagents.middleware import Durability
 from outlast.integrations.deepagents.sandbox import ARTIFACTS, Workspace
 from outlast.integrations.deepagents.summaries import Summaries
-from outlast.integrations.langgraph.models import MODEL_RETRY
 from outlast.runtime.integration import Limited
 from outlast.state.errors import UsageError
 
@@ -48,7 +49,9 @@ def create_deep_agent(
     if all(spec["name"] != GENERAL_PURPOSE_SUBAGENT["name"] for spec in specs):
         specs.insert(0, {**GENERAL_PURPOSE_SUBAGENT, "skills": options.get("skills")})
     opaque = [s["name"] for s in specs if "runnable" in s and not s.get("records_itself")]
-    builder = _Builder(_with_artifacts(backend or Workspace()), opaque, unmarked, retry, limit)
+    builder = _Builder(
+        _with_artifacts(backend or Workspace()), opaque, Options(unmarked, retry, limit)
+    )
     durable = builder.durable(main)
     durable["subagents"] = [builder.subagent(spec, main) for spec in specs]
     return deepagents.create_deep_agent(tools=tools, backend=builder.backend, **durable)
@@ -63,9 +66,7 @@ class _Builder:
 
     backend: CompositeBackend
     opaque: list[str]
-    unmarked: Mark
-    retry: outlast.Retry
-    limit: Limited
+    options: Options
 
     def subagent(self, spec: Spec, main: Spec) -> Spec:
         """A sub-agent's durable specification, with what it inherits from the main agent's."""
@@ -89,14 +90,12 @@ class _Builder:
         given: list[Any] = [files, summaries, *(spec.get("middleware") or ())]
         by_name = {each.name: each for each in given}  # The user's own replace these two.
         middleware: list[Any] = [
-            Summaries.replacing(each, self.retry, self.limit)
+            Summaries.replacing(each, self.options)
             if type(each) is SummarizationMiddleware
             else each
             for each in by_name.values()
         ]
-        middleware.append(
-            Durability(self.opaque, unmarked=self.unmarked, retry=self.retry, limit=self.limit)
-        )
+        middleware.append(Durability(self.opaque, self.options))
         if interrupt_on := spec.get("interrupt_on"):
             middleware.append(HumanInTheLoopMiddleware(interrupt_on, interrupt_mode="per_call"))
         return {**spec, "middleware": middleware, "interrupt_on": None}

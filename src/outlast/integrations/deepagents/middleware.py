@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import BaseTool
 
 import outlast
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.tools import Mark
 from outlast.integrations.deepagents._compat import (
     FILE_TOOLS,
@@ -16,7 +17,6 @@ from outlast.integrations.deepagents._compat import (
 )
 from outlast.integrations.langgraph import middleware
 from outlast.integrations.langgraph._compat import function_of
-from outlast.runtime.integration import Limited
 from outlast.sandbox.backend import WORKSPACE
 
 _WHERE = (
@@ -28,11 +28,9 @@ _WHERE = (
 class Durability(middleware.Durability):
     """LangChain's `Durability`, which also knows a deep agent's own tools."""
 
-    def __init__(
-        self, opaque: list[str], *, unmarked: Mark, retry: outlast.Retry, limit: Limited
-    ) -> None:
+    def __init__(self, opaque: list[str], options: Options) -> None:
         """`opaque` names the sub-agents whose own calls are not known to be recorded."""
-        super().__init__(unmarked=unmarked, retry=retry, limit=limit)
+        super().__init__(unmarked=options.unmarked, retry=options.retry, limit=options.limit)
         self._opaque = opaque
 
     async def _ask(self, request: ModelRequest[Any], handler: Any, *, blocks: bool) -> Any:
@@ -49,7 +47,7 @@ class Durability(middleware.Durability):
         # By where the code is from: a tool of the user's may have the same name.
         module = _module_of(tool)
         if module == SUBAGENT_TOOLS and arguments.get("subagent_type") in self._opaque:
-            return self._unmarked
+            return self._options.unmarked
         if module == SUBAGENT_TOOLS or (module, tool.name) == (FILE_TOOLS, "execute"):
             return None  # The sub-agent's calls, and the shell's, record themselves.
         if module == FILE_TOOLS:

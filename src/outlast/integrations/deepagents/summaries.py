@@ -16,7 +16,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
 
 import outlast
+from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations._common.model_errors import MAYBE_TOO_LONG
+from outlast.integrations._common.models import record_turn
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.deepagents._compat import Send, SummarizationHooks
 from outlast.integrations.deepagents.overflows import (
@@ -24,10 +27,10 @@ from outlast.integrations.deepagents.overflows import (
     as_overflow,
     original_errors,
 )
-from outlast.integrations.langgraph.models import metered, model_step_name
+from outlast.integrations.langgraph.models import current_step_name, metered
 from outlast.integrations.langgraph.replies import reply_in, whole_response
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.runtime.integration import Limited, in_run, next_is_recorded, query
+from outlast.runtime.integration import in_run, next_is_recorded, query
 from outlast.state.conversation import Message, ModelTurn
 
 T = TypeVar("T")
@@ -49,15 +52,12 @@ _turn: ContextVar[_Turn | None] = ContextVar("outlast_summary_turn", default=Non
 class Summaries(SummarizationHooks):
     """The summarization middleware, with its decisions and its I/O as recorded calls."""
 
-    retry: outlast.Retry
-    limit: Limited
+    options: Options
 
     @classmethod
-    def replacing(
-        cls, original: SummarizationMiddleware, retry: outlast.Retry, limit: Limited
-    ) -> Self:
+    def replacing(cls, original: SummarizationMiddleware, options: Options) -> Self:
         durable = cls.like(original)
-        durable.retry, durable.limit = retry, limit
+        durable.options = options
         return durable
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Any) -> Any:
@@ -76,7 +76,7 @@ class Summaries(SummarizationHooks):
         with _turn_scope():
             decided = next_is_recorded("outlast.summary_due")
         with subgraph_scope():
-            turn.answered_without_summary = not decided and next_is_recorded(model_step_name())
+            turn.answered_without_summary = not decided and next_is_recorded(current_step_name())
         if turn.answered_without_summary:
             return False
         return (decided or due or is_too_long(turn.request)) and _recorded("summary_due", True)
@@ -87,7 +87,7 @@ class Summaries(SummarizationHooks):
 
     def checks_summary_size(self) -> bool:
         with subgraph_scope():
-            return not (in_run() and next_is_recorded(model_step_name()))
+            return not (in_run() and next_is_recorded(current_step_name()))
 
     def choose_cutoff(self, index: int, messages: list[AnyMessage]) -> int:
         if (turn := _turn.get()) and turn.overflow.seen:
@@ -107,7 +107,7 @@ class Summaries(SummarizationHooks):
         body = blocking_if(keep, blocks=blocks)
         with _turn_scope():
             step = outlast.step(body, name="keep_history", match=(), workspace=True)
-            path: str | None = await maybe_await(step())
+            path: str | None = await retry_if_interrupted(lambda: maybe_await(step()))
         return path
 
     async def ask_for_summary(
@@ -126,10 +126,8 @@ class Summaries(SummarizationHooks):
                 text = await maybe_await(ask())
             return ModelTurn(added=[], reply=Message(role="user", text=text))
 
-        body = blocking_if(take_turn, blocks=blocks)
         with _turn_scope():
-            step = outlast.step(body, name="summary", match=(), retry=self.retry, limit=self.limit)
-            turn: ModelTurn = await maybe_await(step())
+            turn = await record_turn("summary", self.options, take_turn, blocks=blocks)
         return turn.reply.text
 
 

@@ -13,16 +13,18 @@ from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool
 
 import outlast
+from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.sync_async import run_blocking
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.langgraph._compat import loop_of
 from outlast.integrations.langgraph.checkpointers import check_checkpointer
-from outlast.integrations.langgraph.models import MODEL_RETRY, ask_model
+from outlast.integrations.langgraph.models import ask_model
 from outlast.integrations.langgraph.reviews import review_calls_to
 from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.integrations.langgraph.tools import ToolUse, definition_behind
 from outlast.integrations.mcp import mark_for
-from outlast.runtime.integration import Limited, in_run, model_limits
+from outlast.runtime.integration import Limited, in_run
 
 
 class Durability(AgentMiddleware[Any, Any, Any]):
@@ -43,7 +45,7 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         retry: outlast.Retry = MODEL_RETRY,
         limit: Limited = None,
     ) -> None:
-        self._unmarked, self._retry, self._limit = unmarked, retry, model_limits(limit)
+        self._options = Options(unmarked, retry, limit)
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -76,11 +78,11 @@ class Durability(AgentMiddleware[Any, Any, Any]):
             check_checkpointer(loop.checkpointer, config)
         review_calls_to(request.tools)
         with subgraph_scope():
-            return await ask_model(request, handler, self._retry, self._limit, blocks=blocks)
+            return await ask_model(request, handler, self._options, blocks=blocks)
 
     async def _use(self, request: ToolCallRequest, handler: Any, *, blocks: bool) -> Any:
         tool, arguments = request.tool, request.tool_call["args"]
-        mark = self._mark(tool, arguments, blocks=blocks) if tool else self._unmarked
+        mark = self._mark(tool, arguments, blocks=blocks) if tool else self._options.unmarked
         with subgraph_scope():
             return await ToolUse(request, handler, mark, blocks).outcome()
 
@@ -92,4 +94,4 @@ class Durability(AgentMiddleware[Any, Any, Any]):
         # langchain.mcp nests the hints, and langchain-mcp-adapters puts them at the top.
         mcp = metadata.get("mcp")
         hints = mcp.get("tool", {}).get("annotations") if isinstance(mcp, dict) else metadata
-        return mark_for(hints, self._unmarked)
+        return mark_for(hints, self._options.unmarked)

@@ -12,30 +12,23 @@ from langchain_core.outputs import LLMResult
 from langchain_core.runnables import ensure_config
 from langchain_core.tracers.context import register_configure_hook
 
-import outlast
 from outlast.integrations._common import models
-from outlast.integrations._common.interruptions import retry_if_interrupted
-from outlast.integrations._common.models import MODEL_RETRY as MODEL_RETRY
-from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.integrations._common.models import model_step_name, record_turn
+from outlast.integrations._common.options import Options
 from outlast.integrations.langgraph.replies import whole_response
 from outlast.integrations.langgraph.tools import definition_behind
 from outlast.integrations.langgraph.turns import from_turn, to_turn
-from outlast.runtime.integration import Limited, expect
+from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
 
-def model_step_name() -> str:
+def current_step_name() -> str:
     """The name of the step that records the current agent's model calls."""
-    return f"{ensure_config()['metadata'].get('lc_agent_name') or 'agent'}.model"
+    return model_step_name(ensure_config()["metadata"].get("lc_agent_name") or "agent")
 
 
 async def ask_model(
-    request: ModelRequest[Any],
-    handler: Callable[..., Any],
-    retry: outlast.Retry,
-    limit: Limited,
-    *,
-    blocks: bool,
+    request: ModelRequest[Any], handler: Callable[..., Any], options: Options, *, blocks: bool
 ) -> Any:
     """Calls the model as a step, and returns its reply as a replay would."""
 
@@ -50,10 +43,8 @@ async def ask_model(
         expect([names.get(call.name, call.name) for call in turn.reply.tool_calls])
         return turn
 
-    # By order alone: a new prompt, model or tool must not strand a run.
-    body = blocking_if(take_turn, blocks=blocks)
-    step = outlast.step(body, name=model_step_name(), match=(), retry=retry, limit=limit)
-    return from_turn(request, await retry_if_interrupted(lambda: maybe_await(step())))
+    turn = await record_turn(current_step_name(), options, take_turn, blocks=blocks)
+    return from_turn(request, turn)
 
 
 @dataclass(eq=False)

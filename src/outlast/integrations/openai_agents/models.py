@@ -7,7 +7,7 @@ from agents import Model, ModelProvider, ModelRefusalError, ModelResponse
 from agents.items import TResponseStreamEvent
 
 import outlast
-from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.models import model_step_name, record_turn
 from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations.openai_agents._compat import model_hooks
 from outlast.integrations.openai_agents.progress import Progress
@@ -57,15 +57,11 @@ class _DurableModel(Model):
 
     async def _ask(self, request: Request) -> ModelResponse:
         progress, instructions = self._progress, request.instructions
-        # By order alone: a new prompt, model or tool must not strand a run.
-        name, options = f"{progress.agent}.model", progress.options
-        step = outlast.step(
-            self._take_turn, name=name, match=(), retry=options.retry, limit=options.limit
-        )
+        name = model_step_name(progress.agent)
         try:
             with outlast.scope(progress.agent):
                 address = next_address(name)
-                turn = await retry_if_interrupted(lambda: step(request))
+                turn = await record_turn(name, progress.options, lambda: self._take_turn(request))
         except ModelRefusalError as error:
             if not progress.handles_refusals:
                 raise

@@ -2,18 +2,7 @@
 
 from dataclasses import dataclass, field
 
-import outlast
-from outlast.integrations._common.tools import Mark
-from outlast.runtime.integration import Limited
-
-
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `durable`."""
-
-    unmarked: Mark
-    retry: outlast.Retry
-    limit: Limited
+from outlast.integrations._common.options import Options
 
 
 @dataclass

@@ -11,6 +11,7 @@ from agents import Agent, Model, RunConfig, RunResult, RunResultStreaming, RunSt
 
 import outlast
 from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.tools import UNMARKED, Mark
 from outlast.integrations.openai_agents._compat import (
     AgentRunner,
@@ -19,9 +20,9 @@ from outlast.integrations.openai_agents._compat import (
 )
 from outlast.integrations.openai_agents.agent_copies import AgentCopies
 from outlast.integrations.openai_agents.models import DurableProvider, durable_model
-from outlast.integrations.openai_agents.progress import Options, Progress
+from outlast.integrations.openai_agents.progress import Progress
 from outlast.integrations.openai_agents.sessions import RecordedSession
-from outlast.runtime.integration import Limited, in_run, model_limits
+from outlast.runtime.integration import Limited, in_run
 from outlast.state.errors import UsageError
 
 _options: ContextVar[Options | None] = ContextVar("outlast_openai_agents", default=None)
@@ -44,7 +45,7 @@ def durable(
     with _installing:
         if not isinstance(runner := get_default_agent_runner(), _Runner):
             set_default_agent_runner(_Runner(runner))
-    token = _options.set(Options(unmarked, retry, model_limits(limit)))
+    token = _options.set(Options(unmarked, retry, limit))
     try:
         yield
     finally:

@@ -19,9 +19,10 @@ from pydantic_ai.durable_exec import (
 
 import outlast
 from outlast.integrations._common.interruptions import retry_if_interrupted
+from outlast.integrations._common.models import model_step_name
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.surrogates import without_surrogates
-from outlast.integrations._common.tools import Mark
-from outlast.integrations.pydantic_ai.models import ask_model, model_step_name
+from outlast.integrations.pydantic_ai.models import ask_model
 from outlast.integrations.pydantic_ai.tools import (
     Unstorable,
     call_unmarked,
@@ -30,7 +31,7 @@ from outlast.integrations.pydantic_ai.tools import (
 )
 from outlast.integrations.pydantic_ai.toolsets import label_on
 from outlast.integrations.pydantic_ai.workspace import REF
-from outlast.runtime.integration import Limited, in_run, next_is_recorded, owes_approved_call
+from outlast.runtime.integration import in_run, next_is_recorded, owes_approved_call
 
 Operation = DurableOperation[Any, Any, Any]
 
@@ -40,9 +41,7 @@ class Backend(DurableOperationBackend[None]):
     """Tells the framework how to run each durable operation of one agent."""
 
     agent_name: str
-    retry: outlast.Retry
-    unmarked: Mark
-    limit: Limited
+    options: Options
 
     def bind(self, operation: Operation) -> "_RecordedOperation":
         return _RecordedOperation(self, operation)
@@ -104,12 +103,12 @@ class _RecordedOperation:
             case ModelRequestId(streaming=streamed):
                 name = model_step_name(backend.agent_name)
                 return await ask_model(
-                    name, backend.retry, backend.limit, self._perform, params, streamed=streamed
+                    name, backend.options, self._perform, params, streamed=streamed
                 )
             case ToolsetCallToolId():
                 tool = getattr(params, "tool", params).tool_def
                 return await call_unmarked(
-                    tool, backend.unmarked, body, params.name, params.tool_args
+                    tool, backend.options.unmarked, body, params.name, params.tool_args
                 )
             case CapabilityOperationId("workspace", operation="call") if params.ref == REF:
                 return await body()  # The run's own workspace records itself.

@@ -25,6 +25,7 @@ from pydantic_ai.toolsets import DynamicToolset
 
 import outlast
 from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations._common.options import Options
 from outlast.integrations._common.surrogates import without_surrogates
 from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations._common.tools import UNMARKED, Mark, error_for_model
@@ -36,7 +37,7 @@ from outlast.integrations.pydantic_ai.delegation import delegate_scope, in_tool_
 from outlast.integrations.pydantic_ai.models import logging_tokens
 from outlast.integrations.pydantic_ai.refusals import earlier_refusal, record_refusal, refusal_text
 from outlast.integrations.pydantic_ai.toolsets import labelling, marked_tools
-from outlast.runtime.integration import Limited, in_run, model_limits
+from outlast.runtime.integration import Limited, in_run
 
 
 class OutlastDurability(DurabilityHooks[AgentDepsT]):
@@ -68,15 +69,14 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
         event_stream_handler: EventStreamHandler[AgentDepsT] | None = None,
     ) -> None:
         super().__init__(models=models, event_stream_handler=event_stream_handler, name=name)
-        self._unmarked = unmarked
-        self._retry, self._limit = retry, model_limits(limit)
+        self._options = Options(unmarked, retry, limit)
 
     @property
     def in_durable_context(self) -> bool:
         return in_run()
 
     def get_durable_operation_backend(self) -> Backend:
-        return Backend(self.name, self._retry, self._unmarked, self._limit)
+        return Backend(self.name, self._options)
 
     def get_wrapper_model(self, model: Model) -> Model | None:
         # Only the model inside a step sends requests.

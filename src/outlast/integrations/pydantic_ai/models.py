@@ -18,37 +18,26 @@ from pydantic_ai import (
 from pydantic_ai.agent import EventStreamHandler
 from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams
 
-import outlast
-from outlast.integrations._common.interruptions import retry_if_interrupted
-from outlast.integrations._common.models import show_token
+from outlast.integrations._common.models import record_turn, show_token
+from outlast.integrations._common.options import Options
 from outlast.integrations.pydantic_ai.clients import unhurried
 from outlast.integrations.pydantic_ai.refusals import refusal_metadata
 from outlast.integrations.pydantic_ai.replies import whole_response
 from outlast.integrations.pydantic_ai.toolsets import marked_tools
 from outlast.integrations.pydantic_ai.turns import Json, from_turn, response_in, to_turn
-from outlast.runtime.integration import Limited, expect
+from outlast.runtime.integration import expect
 from outlast.state.conversation import ModelTurn
 
 Request = Callable[[ModelRequestParams], Awaitable[Json]]
 
 
-def model_step_name(agent_name: str) -> str:
-    return f"{agent_name}.model"
-
-
 async def ask_model(
-    name: str,
-    retry: outlast.Retry,
-    limit: Limited,
-    request: Request,
-    params: ModelRequestParams,
-    *,
-    streamed: bool,
+    name: str, options: Options, request: Request, params: ModelRequestParams, *, streamed: bool
 ) -> Any:
     """Runs a model request as a step, and returns its payload as a replay would."""
-    # By order alone: a new prompt, model or tool must not strand a run.
-    step = outlast.step(_take_turn, name=name, match=(), retry=retry, limit=limit)
-    return from_turn(await retry_if_interrupted(lambda: step(request, params, streamed)))
+    return from_turn(
+        await record_turn(name, options, lambda: _take_turn(request, params, streamed))
+    )
 
 
 async def _take_turn(request: Request, params: ModelRequestParams, streamed: bool) -> ModelTurn:
