@@ -11,8 +11,8 @@ from enum import Enum, auto
 from typing import Generic, TypeVar
 
 from outlast.integrations._common.model_errors import Fault, mark
-from outlast.integrations._common.sync_async import blocking_if, maybe_await
-from outlast.runtime.integration import next_is_recorded, query
+from outlast.integrations._common.recorded_values import record_value
+from outlast.runtime.integration import next_is_recorded
 from outlast.state.conversation import Message
 
 T = TypeVar("T")
@@ -104,25 +104,16 @@ async def whole_reply(
             raise mark(error_for(piece, problem), fault)
         # What is left of a call's arguments may be valid, and yet hold only half of a file.
         if not piece.calls_tools:
-            reply.earlier_text = await _record(reply.earlier_text + piece.text, blocks)
+            text = reply.earlier_text + piece.text
+            reply.earlier_text = await record_value("reply_so_far", text, blocks=blocks)
         added = _continuation(reply.earlier_text, piece.calls_tools)
 
 
 async def _text_from_earlier_attempts(blocks: bool) -> str:
     text = ""
     while next_is_recorded("outlast.reply_so_far"):
-        text = await _record("", blocks)
+        text = await record_value("reply_so_far", "", blocks=blocks)
     return text
-
-
-async def _record(text: str, blocks: bool) -> str:
-    """Records `text` as the call `outlast.reply_so_far`, and returns what was first recorded."""
-
-    async def reply_so_far() -> str:
-        return text
-
-    recorded: str = await maybe_await(query(blocking_if(reply_so_far, blocks=blocks))())
-    return recorded
 
 
 def _why_to_stop(piece: Piece[T], requests: int, can_continue: bool) -> str | None:

@@ -20,7 +20,8 @@ from outlast.integrations._common.interruptions import retry_if_interrupted
 from outlast.integrations._common.model_errors import MAYBE_TOO_LONG
 from outlast.integrations._common.models import record_turn
 from outlast.integrations._common.options import Options
-from outlast.integrations._common.sync_async import blocking_if, maybe_await
+from outlast.integrations._common.recorded_values import record_value
+from outlast.integrations._common.sync_async import blocking_if, maybe_await, run_blocking
 from outlast.integrations.deepagents._compat import Send, SummarizationHooks
 from outlast.integrations.deepagents.overflows import (
     OverflowWatcher,
@@ -30,7 +31,7 @@ from outlast.integrations.deepagents.overflows import (
 from outlast.integrations.langgraph.models import current_step_name, metered
 from outlast.integrations.langgraph.replies import reply_in, whole_response
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.runtime.integration import in_run, next_is_recorded, query
+from outlast.runtime.integration import in_run, next_is_recorded
 from outlast.state.conversation import Message, ModelTurn
 
 T = TypeVar("T")
@@ -132,15 +133,9 @@ class Summaries(SummarizationHooks):
 
 
 def _recorded(name: str, value: T) -> T:
-    """Records `value` as the call `outlast.NAME`, and returns what was first recorded there."""
-
-    def get() -> Any:
-        return value
-
-    get.__name__ = name
+    """Records `value` as the call `outlast.NAME` of the current turn, and returns the first one."""
     with _turn_scope():
-        first: T = query(get)()
-    return first
+        return run_blocking(record_value(name, value, blocks=True))
 
 
 @contextmanager

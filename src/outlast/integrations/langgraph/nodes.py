@@ -17,6 +17,7 @@ from langgraph.config import get_stream_writer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Interrupt, Send
 
+from outlast.integrations._common.recorded_values import record_value
 from outlast.integrations._common.sync_async import maybe_await, run_blocking
 from outlast.integrations.langgraph import _compat, message_ids, mutations, writes
 from outlast.integrations.langgraph._compat import GraphLoop, NodeTask, Write
@@ -38,13 +39,11 @@ from outlast.integrations.langgraph.reviews import review_each_call
 from outlast.integrations.langgraph.writes import Stored
 from outlast.runtime.integration import (
     Frame,
-    block,
     calls_in_scope,
     current_frame,
     diverge,
     park_if_approval_missed,
     pass_over,
-    query,
 )
 from outlast.state import failure
 from outlast.state.call import Call
@@ -116,14 +115,8 @@ class _NodeRun:
 
     async def _record(self, name: str, scope: Scope, value: list[Any]) -> None:
         """Records a value as the call `outlast.NAME`, or takes that call's turn in a replay."""
-
-        async def body() -> Any:
-            return value
-
-        body.__name__ = name
         with only_call_in(self.frame, scope):
-            call = query(body)()
-            await maybe_await(block(call) if self.blocks else call)
+            await record_value(name, value, blocks=self.blocks)
 
     # Running a node.
 

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from pydantic_ai import ModelResponse, ModelRetry, RunContext, ToolCallPart
 
 import outlast
+from outlast.integrations._common.recorded_values import record_value
 from outlast.integrations._common.tools import describe_invalid_arguments
-from outlast.runtime.integration import has_missed_approval, is_replaying, next_is_recorded, query
+from outlast.runtime.integration import has_missed_approval, is_replaying, next_is_recorded
 
 _KEY = "outlast_refused"
 _CUT_OFF = (
@@ -52,7 +53,7 @@ async def record_refusal(ctx: RunContext[Any], reason: str) -> None:
     # In a replay the call may have run, or been approved. Only this worker's code refuses it.
     if not (is_replaying() or has_missed_approval()):
         with tool_call_scope(ctx):
-            await _recorded(reason)
+            await record_value("refusal", reason)
 
 
 async def earlier_refusal(ctx: RunContext[Any]) -> str | None:
@@ -62,17 +63,7 @@ async def earlier_refusal(ctx: RunContext[Any]) -> str | None:
     if reason := reasons.get(str(position)):
         return reason
     with tool_call_scope(ctx):
-        return await _recorded("") if next_is_recorded("outlast.refusal") else None
-
-
-async def _recorded(reason: str) -> str:
-    """Records a reason as the call `outlast.refusal`, and returns the one first recorded."""
-
-    @query
-    async def refusal() -> str:
-        return reason
-
-    return await refusal()
+        return await record_value("refusal", "") if next_is_recorded("outlast.refusal") else None
 
 
 def tool_call_scope(ctx: RunContext[Any]) -> AbstractContextManager[None]:
