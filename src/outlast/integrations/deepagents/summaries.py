@@ -28,7 +28,8 @@ from outlast.integrations.deepagents.overflows import (
     as_overflow,
     original_errors,
 )
-from outlast.integrations.langgraph.models import current_step_name, metered
+from outlast.integrations.langgraph.metering import metered
+from outlast.integrations.langgraph.models import current_step_name
 from outlast.integrations.langgraph.replies import reply_in, whole_response
 from outlast.integrations.langgraph.scopes import subgraph_scope
 from outlast.runtime.integration import in_run, next_is_recorded

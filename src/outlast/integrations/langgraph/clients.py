@@ -4,7 +4,7 @@ from typing import Any
 
 from langchain_core.runnables import RunnableBinding
 
-from outlast.integrations._common.models import LONGEST_SILENCE, is_instance
+from outlast.integrations._common.clients import LONG_TIMEOUT, is_instance
 from outlast.integrations.langgraph._compat import ANTHROPIC_CLIENTS
 
 
@@ -43,4 +43,4 @@ def _openai_clients(model: Any) -> dict[str, Any]:
 def _without_retries(client: Any) -> Any:
     if not is_instance(client, "BaseClient"):  # a stand-in
         return client
-    return client.with_options(max_retries=0, timeout=client.timeout or LONGEST_SILENCE)
+    return client.with_options(max_retries=0, timeout=client.timeout or LONG_TIMEOUT)

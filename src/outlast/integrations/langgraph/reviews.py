@@ -19,10 +19,11 @@ from langgraph.prebuilt import ToolNode
 import outlast
 from outlast.integrations._common.sync_async import blocking_if, maybe_await
 from outlast.integrations.langgraph import _compat
+from outlast.integrations.langgraph.arguments import obstacle_to
 from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
 from outlast.integrations.langgraph.places import current_pass
 from outlast.integrations.langgraph.scopes import subgraph_scope
-from outlast.integrations.langgraph.tools import ask_approval, obstacle_to
+from outlast.integrations.langgraph.tools import ask_approval
 
 Reviewer = HumanInTheLoopMiddleware[Any, Any, Any]
 

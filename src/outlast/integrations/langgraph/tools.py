@@ -4,7 +4,7 @@ The record is made around the tool itself, in a copy that goes down the chain of
 approval that other middleware asks for comes before the effect's intent.
 """
 
-from collections.abc import Awaitable, Callable, Container
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -13,7 +13,6 @@ from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
-from langchain_core.utils.pydantic import get_fields
 from langgraph.errors import GraphInterrupt
 from pydantic import ValidationError
 
@@ -24,7 +23,12 @@ from outlast.integrations._common.tool_requests import tool_request
 from outlast.integrations.langgraph._compat import (
     function_of,
     says_unknown_tool,
-    validate_arguments,
+)
+from outlast.integrations.langgraph.arguments import (
+    complaint_about,
+    complaint_about_sent,
+    injected_in_match,
+    schema_of,
 )
 from outlast.integrations.langgraph.pauses import ApprovedPauses, Paused
 from outlast.integrations.langgraph.results import error_message, from_data, to_data
@@ -47,14 +51,6 @@ class _Refused(_Failed, outlast.NotDone):
 def definition_behind(tool: BaseTool, *, blocks: bool) -> Definition | None:
     """The step or effect behind a tool, if it is one."""
     return definition_of(function_of(tool, blocks=blocks))
-
-
-def obstacle_to(request: ToolCallRequest, extra_tools: Container[str]) -> str | None:
-    """Why a call cannot be made, if it cannot. Middleware may yet supply one of `extra_tools`."""
-    call = request.tool_call
-    if request.tool is None:
-        return None if call["name"] in extra_tools else f"There is no tool {call['name']}."
-    return _complaint_of_schema(request.tool, call)
 
 
 async def ask_approval(
@@ -90,7 +86,7 @@ class ToolUse:
                     f"A graph inside the tool {call['name']} paused. Give that agent Durability(), "
                     "and use outlast.approval in place of interrupt() in a node of your own."
                 ) from error
-            obstacle = _complaint_of_schema(tool, call) if (tool := self.request.tool) else None
+            obstacle = complaint_about_sent(tool, call) if (tool := self.request.tool) else None
             if refused := await ask_approval(call, obstacle, blocks=self.blocks):
                 return refused
 
@@ -121,8 +117,8 @@ class ToolUse:
 
         async def run() -> Any:
             definition = None if self.mark else definition_behind(tool, blocks=self.blocks)
-            sent, injected = self.request.tool_call["args"], _injected_in_match(tool, definition)
-            schema = _schema_of(tool) if definition else {}
+            sent, injected = self.request.tool_call["args"], injected_in_match(tool, definition)
+            schema = schema_of(tool) if definition else {}
             with tool_request(tool.name, sent, schema, definition, injected):
                 return await maybe_await(invoke(given, self.approved.for_tool(config)))
 
@@ -130,10 +126,10 @@ class ToolUse:
             try:
                 outcome = await run()
             except ValidationError:
-                if complaint := _complaint(tool, given):
+                if complaint := complaint_about(tool, given):
                     raise _Refused(to_data(error_message(complaint, given), given)) from None
                 raise
-            refused = _is_error(outcome) and _complaint(tool, given) is not None
+            refused = _is_error(outcome) and complaint_about(tool, given) is not None
             return _data_or_raise(outcome, given, refused=refused)
 
         # Here, since `ToolNode` may turn whatever a tool raises into words of its own.
@@ -162,24 +158,6 @@ class ToolUse:
             return error_message(words, self.request.tool_call)
 
 
-def _schema_of(tool: BaseTool) -> dict[str, Any]:
-    schema = tool.tool_call_schema
-    return schema if isinstance(schema, dict) else {"properties": tool.args}
-
-
-def _injected_in_match(tool: BaseTool, definition: Definition | None) -> set[str]:
-    """The parameters in a tool's `match` that LangChain supplies, and the model does not."""
-    if not (definition and definition.match):
-        return set()
-    return set(definition.match) - _offered(tool)
-
-
-def _offered(tool: BaseTool) -> set[str]:
-    """The parameters that the model is shown."""
-    schema = tool.tool_call_schema
-    return set(schema.get("properties", {}) if isinstance(schema, dict) else get_fields(schema))
-
-
 def _is_error(outcome: Any) -> bool:
     return isinstance(outcome, ToolMessage) and outcome.status == "error"
 
@@ -189,28 +167,3 @@ def _data_or_raise(outcome: Any, call: ToolCall, *, refused: bool) -> Any:
     if _is_error(outcome):
         raise (_Refused if refused else _Failed)(to_data(outcome, call))
     return to_data(outcome, call)
-
-
-def _complaint_of_schema(tool: BaseTool, call: ToolCall) -> str | None:
-    """What is wrong with the model's own arguments, before LangChain adds those that it injects."""
-    try:
-        validate_arguments(tool, call)
-    except ValidationError as error:
-        offered = _offered(tool)
-        if any(problem["loc"][:1] and problem["loc"][0] in offered for problem in error.errors()):
-            return tools.describe_invalid_arguments(error)
-    except (TypeError, LookupError, AttributeError):
-        pass  # A validator of the tool's has missed an injected value.
-    return None
-
-
-def _complaint(tool: BaseTool, call: ToolCall) -> str | None:
-    """What is wrong with a call's arguments, if anything.
-
-    A `ValidationError` alone does not show that, since the tool's body may raise one too.
-    """
-    try:
-        validate_arguments(tool, call)
-    except ValidationError as error:
-        return tools.describe_invalid_arguments(error)
-    return None

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from outlast.integrations._common.surrogates import without_surrogates
+from outlast.integrations.langgraph.replies import reply_in
 from outlast.state.conversation import Message, ModelTurn, ToolCall
 
 Json = dict[str, Any]
@@ -23,7 +24,7 @@ Json = dict[str, Any]
 
 def to_turn(request: ModelRequest[Any], response: ModelResponse[Any]) -> ModelTurn:
     """The record of a model call."""
-    reply = next(message for message in response.result if isinstance(message, AIMessage))
+    reply = reply_in(response)
     messages = [to_jsonable_python(m.model_dump(), fallback=str) for m in response.result]
     native: Json = {"messages": messages, "reply": response.result.index(reply)}
     data, texts = messages[native["reply"]], io.StringIO(newline="")

@@ -10,14 +10,14 @@ from typing import Any
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel, OpenAIResponsesWSModel
 from openai import APIStatusError, AsyncOpenAI
 
+from outlast.integrations._common.clients import LONG_TIMEOUT, has_default_timeout, is_instance
 from outlast.integrations._common.model_errors import objects_to_streaming
-from outlast.integrations._common.models import CLIENT_TIMEOUT, LONGEST_SILENCE, is_instance
 from outlast.integrations.openai_agents import _compat
 from outlast.integrations.openai_agents.streams import finish_reason_of
 
 
 class Attempt:
-    """One request. Make it with `model`, and then read `finish_reason`, which may not be known."""
+    """Watches one request. Send it through `model`, and then read `finish_reason`, if known."""
 
     def __init__(self, model: Model) -> None:
         self.finish_reason: str | None = None
@@ -32,11 +32,10 @@ class Attempt:
     def _watched_client(self, original: AsyncOpenAI) -> AsyncOpenAI:
         client: Any = original.with_options(max_retries=0)
         chat, respond = client.chat.completions.create, client.responses.create
-        has_default_timeout = getattr(client.timeout, "read", None) == CLIENT_TIMEOUT
 
-        def unhurried(request: dict[str, Any]) -> dict[str, Any]:
-            slow = has_default_timeout and request.get("stream") is not True
-            return {"timeout": LONGEST_SILENCE, **request} if slow else request
+        def with_long_timeout(request: dict[str, Any]) -> dict[str, Any]:
+            slow = has_default_timeout(client) and request.get("stream") is not True
+            return {"timeout": LONG_TIMEOUT, **request} if slow else request
 
         async def create_chat(**request: Any) -> Any:
             if request.get("stream") is True and not request.get("stream_options"):
@@ -46,10 +45,10 @@ class Attempt:
                 except APIStatusError as error:
                     if not objects_to_streaming(error):
                         raise
-            return self._see_chat(await chat(**unhurried(request)))
+            return self._see_chat(await chat(**with_long_timeout(request)))
 
         async def create_response(**request: Any) -> Any:
-            return self._see_response(await respond(**unhurried(request)))
+            return self._see_response(await respond(**with_long_timeout(request)))
 
         client.chat.completions.create, client.responses.create = create_chat, create_response
         return client  # type: ignore[no-any-return]

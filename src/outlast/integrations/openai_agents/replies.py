@@ -6,8 +6,8 @@ from typing import Any
 from agents import Model, ModelBehaviorError, ModelRefusalError, ModelResponse, Usage
 from openai.types import responses as api
 
-from outlast.integrations._common.models import charge, price_of
 from outlast.integrations._common.replies import Ending, Piece, WholeReply, ending_of, whole_reply
+from outlast.integrations._common.spending import charge, price_of
 from outlast.integrations.openai_agents import _compat
 from outlast.integrations.openai_agents.clients import Attempt
 from outlast.integrations.openai_agents.streams import read_stream

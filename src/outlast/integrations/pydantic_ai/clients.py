@@ -11,7 +11,7 @@ from pydantic_ai.models import Model, StreamedResponse
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
-from outlast.integrations._common.models import CLIENT_TIMEOUT, LONGEST_SILENCE, is_instance
+from outlast.integrations._common.clients import LONG_TIMEOUT, has_default_timeout, is_instance
 from outlast.integrations.pydantic_ai import _compat
 
 _REQUIRES_FINISH_REASON = "openai_chat_streaming_requires_finish_reason"
@@ -60,13 +60,12 @@ def _copy(model: Model, **attributes: object) -> Model:
     return duplicate
 
 
-def unhurried(settings: ModelSettings, model: object) -> ModelSettings:
+def with_long_timeout(settings: ModelSettings, model: object) -> ModelSettings:
     """Settings that give a reply which is not streamed enough time, unless a timeout was chosen.
 
     Models for Anthropic's API stream a long reply by themselves.
     """
     if not is_openai(model) or "timeout" in (getattr(model, "settings", None) or {}):
         return settings
-    timeout = getattr(getattr(model, "client", None), "timeout", None)
-    is_default = getattr(timeout, "read", None) == CLIENT_TIMEOUT
-    return {"timeout": LONGEST_SILENCE, **settings} if is_default else settings
+    is_default = has_default_timeout(getattr(model, "client", None))
+    return {"timeout": LONG_TIMEOUT, **settings} if is_default else settings

@@ -7,11 +7,12 @@ from functools import lru_cache
 
 from pydantic_ai.embeddings import Embedder, EmbeddingModel, infer_embedding_model
 
-from outlast.integrations._common import models
+from outlast.integrations._common.models import MODEL_RETRY
+from outlast.integrations._common.spending import charge
 
 Model = Embedder | EmbeddingModel | str
 
-RETRY = models.MODEL_RETRY
+RETRY = MODEL_RETRY
 
 
 def is_model(value: object) -> bool:
@@ -34,7 +35,7 @@ async def embed(model: Model, texts: list[str], is_query: bool) -> Sequence[Sequ
         usd = None
         with suppress(LookupError, ValueError):
             usd = float(result.cost().total_price)
-        models.charge(result.model_name, tokens, usd)
+        charge(result.model_name, tokens, usd)
     return result.embeddings
 
 

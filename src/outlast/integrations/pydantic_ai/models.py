@@ -20,7 +20,7 @@ from pydantic_ai.durable_exec import JSON_CODEC, ModelRequestParams
 
 from outlast.integrations._common.models import record_turn, show_token
 from outlast.integrations._common.options import Options
-from outlast.integrations.pydantic_ai.clients import unhurried
+from outlast.integrations.pydantic_ai.clients import with_long_timeout
 from outlast.integrations.pydantic_ai.refusals import refusal_metadata
 from outlast.integrations.pydantic_ai.replies import whole_response
 from outlast.integrations.pydantic_ai.toolsets import marked_tools
@@ -51,7 +51,7 @@ async def _take_turn(request: Request, params: ModelRequestParams, streamed: boo
 
     settings = params.model_settings or {}
     if not streamed:
-        settings = unhurried(settings, params.run_context.model)
+        settings = with_long_timeout(settings, params.run_context.model)
     response = await whole_response(
         send, params.messages, settings, params.model_request_parameters
     )

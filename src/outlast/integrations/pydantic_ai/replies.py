@@ -17,9 +17,9 @@ from pydantic_ai import (
 )
 from pydantic_ai.models import ModelRequestParameters
 
-from outlast.integrations._common import models
 from outlast.integrations._common.model_errors import Fault, classify
 from outlast.integrations._common.replies import Ending, Piece, WholeReply, ending_of, whole_reply
+from outlast.integrations._common.spending import charge
 from outlast.integrations.pydantic_ai import _compat
 from outlast.integrations.pydantic_ai.refusals import with_cut_call_refused
 from outlast.state.conversation import Message
@@ -49,7 +49,7 @@ async def whole_response(
     async def ask(added: list[Message]) -> Piece[ModelResponse]:
         with _clearer_errors(), _compat.no_warning_of("max_retries"):
             response = await send([*messages, *map(_native, added)], {**settings, "max_retries": 0})
-        models.charge(response.model_name, response.usage.total_tokens, _price(response))
+        charge(response.model_name, response.usage.total_tokens, _price(response))
         last = response.parts[-1] if response.parts else None
         if isinstance(last, ToolCallPart) and last.tool_name in functions:
             response = with_cut_call_refused(response)  # The calls before it can still run.
