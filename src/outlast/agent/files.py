@@ -1,7 +1,6 @@
 """The agent's file tools. Their docstrings are written for the model."""
 
 import contextlib
-import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from outlast.integrations._common.files import (
     read_text,
     write_text,
 )
-from outlast.integrations._common.text_files import NotExact, TextFile
+from outlast.integrations._common.text_files import NotExact
 
 _PAGE = 30_000
 _LONGEST_LINE = 2_000
@@ -32,7 +31,7 @@ async def read_file(path: str, start: int = 1, lines: int = 1000) -> str:
         lines: The most lines to show.
     """
     with _inside_workspace(path) as file:
-        content = _read(file, path)
+        content = read_text(file)
     if not content.text:
         return f"{path} is empty."
     every = content.text.removesuffix("\n").split("\n")
@@ -55,8 +54,7 @@ async def write_file(path: str, content: str) -> str:
         content: Everything that the file should hold.
     """
     with _inside_workspace(path) as file:
-        if existed := file.exists():
-            _check_regular(file, path)
+        existed = file.exists()
         write_text(file, content)
     return f"{'Replaced' if existed else 'Created'} {path}."
 
@@ -75,7 +73,7 @@ async def edit_file(path: str, old: str, new: str, replace_all: bool = False) ->
     if not old or old == new:
         raise ToolFailed("`old` must be text that is in the file, and must differ from `new`.")
     with _inside_workspace(path) as file:
-        before = _read(file, path)
+        before = read_text(file)
         matches = before.find(old)
         if not matches:
             raise ToolFailed(f"`old` is not in {path}. {_why_not_found(before.text, old)}")
@@ -100,6 +98,8 @@ def _inside_workspace(path: str) -> Iterator[Path]:
         raise ToolFailed(
             f"{path} leads out of the workspace. File tools work only inside it."
         ) from None
+    except IsADirectoryError:
+        raise ToolFailed(f"{path} is a directory. List it with the shell.") from None
     except NotExact as error:
         raise ToolFailed(f"{path} {error}") from None
     except ValueError as error:
@@ -108,19 +108,6 @@ def _inside_workspace(path: str) -> Iterator[Path]:
         if error.errno in HOST_TROUBLE:
             raise
         raise ToolFailed(f"{path}: {error.strerror}.") from None
-
-
-def _check_regular(file: Path, path: str) -> None:
-    mode = file.stat().st_mode
-    if stat.S_ISDIR(mode):
-        raise ToolFailed(f"{path} is a directory. List it with the shell.")
-    if not stat.S_ISREG(mode):  # opening a FIFO would block for ever
-        raise ToolFailed(f"{path} is not a regular file.")
-
-
-def _read(file: Path, path: str) -> TextFile:
-    _check_regular(file, path)
-    return read_text(file)
 
 
 def _page(every: list[str], start: int, lines: int) -> list[str]:

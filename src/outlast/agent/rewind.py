@@ -4,6 +4,7 @@ from pydantic_ai import ModelRetry, RunContext, Tool
 
 from outlast.agent.boundaries import Boundaries
 from outlast.agent.text import Note
+from outlast.integrations._common.tools import error_for_model
 from outlast.integrations.pydantic_ai.refusals import record_refusal
 from outlast.runtime import integration
 from outlast.state.errors import UsageError
@@ -34,7 +35,7 @@ async def rewind(ctx: RunContext[Boundaries], checkpoint: int, note: Note) -> st
 def _reason_to_refuse(checkpoint: int, shown: list[int]) -> str | None:
     """Why the model may not rewind to this checkpoint, or None if it may."""
     if error := integration.withdrawal_of("rewind"):
-        return f"This call was interrupted. {error}"
+        return error_for_model(error)
     if checkpoint not in shown:
         latest = ", ".join(map(str, shown[-_LISTED:]))
         return f"You were not shown checkpoint {checkpoint}. The latest that you were: {latest}."

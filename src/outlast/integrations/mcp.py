@@ -25,7 +25,7 @@ _IDEMPOTENT: Mark = outlast.effect(idempotent=True)
 
 
 def mark_for(annotations: object, unmarked: Mark = UNMARKED) -> Mark:
-    """A step if the tool is read-only, an idempotent effect if it is that, and else `unmarked`.
+    """Chooses a tool's mark by its hints: a step, an idempotent effect, or else `unmarked`.
 
     `annotations` is the SDK's `ToolAnnotations`, a mapping in either spelling, or None.
     """
@@ -46,13 +46,16 @@ def _has_hint(annotations: object, *spellings: str) -> bool:
 
 
 class ToolError(Exception):
-    """Carries an `isError` result through the ledger: the tool may have done part of its work."""
+    """Carries an `isError` result through the ledger: the tool may have done part of its work.
+
+    The name and the module of this class are stored.
+    """
 
 
 class DurableSession:
     """A connected client whose calls are recorded in the current run, as `name.tool`.
 
-    A tool is what `marks` says, or else what its hints say, or else `unmarked`. With
+    A tool's mark comes from `marks`, or else from its hints, or else is `unmarked`. With
     `trust_hints=False` the hints count for nothing. Outside a run nothing is recorded.
     """
 

@@ -1,4 +1,4 @@
-"""The one rule for tools' approvals: a person is asked only about a call that can be made.
+"""Asks a person to approve a tool call, but only a call that can be made.
 
 The runtime relies on that. It parks a run whose replay no longer asks for an approval that is
 open or granted.

@@ -33,7 +33,7 @@ class Fault(StrEnum):
 MAYBE_TOO_LONG = Fault.TOO_LONG, Fault.REJECTED
 """Faults worth a compaction, if the model took the conversation when it was shorter.
 
-Every server has its own words for "too long", so a rejection gets the benefit of the doubt.
+Every server has its own words for "too long", so any unexplained rejection may mean that.
 """
 
 _MARK = "outlast_fault"

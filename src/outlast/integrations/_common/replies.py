@@ -1,4 +1,4 @@
-"""Only a whole reply is recorded, in any framework.
+"""Continues or rejects a partial reply, so that a model step records only a whole one.
 
 An integration sends the requests and translates each answer into a `Piece`. `whole_reply` decides
 what comes of it. All of that is inside the model's step, so a replay never judges a reply again.

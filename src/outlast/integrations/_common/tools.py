@@ -1,4 +1,8 @@
-"""The one rule for tools: a marked tool is what it says, and any other is an effect."""
+"""Tool calls in any framework: how they are recorded, and what a model is told of their errors.
+
+A tool is *marked* if it is a step or an effect, and it then records its own calls. An integration
+records any other tool's calls under a mark of its choice, which is by default an effect.
+"""
 
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar

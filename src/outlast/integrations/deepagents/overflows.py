@@ -20,6 +20,7 @@ class OverflowWatcher:
     """Watches the handler of one model request."""
 
     seen = False
+    """The handler raised an error that only outlast takes for an overflow."""
 
     def wrap(self, handler: Callable[..., Any], *, blocks: bool) -> Callable[..., Any]:
         """The handler, made to raise `ContextOverflowError` if the request may be too long."""
@@ -38,6 +39,7 @@ class OverflowWatcher:
 
 @contextmanager
 def as_overflow(*faults: Fault) -> Iterator[None]:
+    """Raises `ContextOverflowError` in place of an error that is marked with one of `faults`."""
     try:
         yield
     except Exception as error:

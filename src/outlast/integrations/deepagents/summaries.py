@@ -1,6 +1,6 @@
 """Deep Agents' summaries of a long conversation, made so that they replay.
 
-As it comes, that middleware asks a model outside any step, writes the time to a file with a random
+Deep Agents' own middleware asks a model outside any step, writes the time to a file with a random
 name, and decides by the size of the present model's window, which may change between workers.
 """
 

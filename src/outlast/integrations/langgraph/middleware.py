@@ -31,11 +31,12 @@ class Durability(AgentMiddleware[Any, Any, Any]):
     """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
 
     A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
-    `outlast.step` or `outlast.effect` is just that, and an MCP tool is what its hints say. Any
+    `outlast.step` or `outlast.effect` keeps that mark, and an MCP tool is marked by its hints. Any
     other is marked with `unmarked`: by default it is an effect, and if it is cut off the model is
     told that it may have happened.
 
-    Put it last. A `HumanInTheLoopMiddleware` may be anywhere, and asks for an approval a call.
+    Put this last in the list of middleware. A `HumanInTheLoopMiddleware` may be anywhere, and asks
+    for one approval for each call.
     """
 
     def __init__(

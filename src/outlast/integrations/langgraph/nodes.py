@@ -73,7 +73,7 @@ class Finished(NamedTuple):
     writes: list[tuple[str, Stored | None, bytes]]
     """Each write's channel and value. A value that is not stored has a fingerprint instead."""
     runs_again: bool
-    """It keeps a thread of its own, or has changed a value in place that cannot be stored."""
+    """The node keeps a thread of its own, or changed a value in place that cannot be stored."""
     stops: list[list[Stored | None]]
     """The values of the interrupts that ended each of its earlier passes."""
     chunks: list[Stored]
@@ -169,7 +169,8 @@ class _NodeRun:
             self.graph.interrupts += interrupts
 
     async def _finish(self, output: list[Write], error: Any = None) -> None:
-        park_if_approval_missed(self.node.scope)  # A record would outlast the cure.
+        # Before the record: with one, the node would not run again once the code is corrected.
+        park_if_approval_missed(self.node.scope)
         stops = self.graph.shared.stops.get(self.node.scope, [])
         changed = self._changed_in_place(output)
         finished = Finished(
@@ -285,7 +286,7 @@ class _NodeRun:
 
 
 _ANY_ROUTE = ""
-"""Among lost channels: the node's edges have changed, so none of its old ways count."""
+"""Among lost channels: the node's edges have changed, so none of its recorded routes count."""
 
 
 def _is_among(channel: str, lost: set[str]) -> bool:

@@ -135,7 +135,7 @@ class Pass:
 
 @dataclass(eq=False)
 class Invocation:
-    """A call to outlast's `invoke` or one of its like."""
+    """A call to outlast's `invoke`, `ainvoke`, `stream` or `astream`."""
 
     frame: Frame
     caller: Pass | None
@@ -155,7 +155,7 @@ def current_pass() -> Pass | None:
 
 
 def note_use_of_thread() -> None:
-    """Tells the current node, and those around it, that a replay cannot do without them."""
+    """Notes that the current node, and those around it, must run again on every replay."""
     found = current_pass()
     node = found.node if found else None
     while node:
@@ -172,7 +172,7 @@ def graph_of(loop: GraphLoop, frame: Frame) -> Graph | None:
 
 
 def is_recorded(loop: GraphLoop, frame: Frame) -> bool:
-    """Whether a loop was started by outlast's `invoke` or its like, or by a recorded node."""
+    """Whether a loop was started by an `Invocation`, or by a recorded node."""
     return bool(current_pass() or _invocation_of(loop, frame))
 
 

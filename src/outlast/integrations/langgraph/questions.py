@@ -17,6 +17,7 @@ from outlast.state.questions import WARNING
 log = logging.getLogger("outlast")
 
 _running: dict[tuple[Frame, tuple[str, ...], str], object] = {}
+"""The frames, scopes and places in which a graph is running."""
 
 
 def question_text(value: Any) -> str:

@@ -36,7 +36,7 @@ def durable(
     """Records the agents that start in this block. Outside a run it does nothing.
 
     A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
-    `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`.
+    `outlast.step` or `outlast.effect` keeps that mark. Any other tool is marked with `unmarked`.
     """
     if not in_run():
         yield

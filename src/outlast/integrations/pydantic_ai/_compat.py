@@ -56,12 +56,12 @@ def function_of(tool: object) -> object | None:
 
 
 def no_warning_of(setting: ModelSettingName) -> AbstractContextManager[None]:
-    """A block in which a model that ignores this setting does not say so."""
+    """Silences the warning of a model that ignores this setting."""
     return suppress_warnings([setting])
 
 
 def sends_finish_reason(model: Model) -> bool:
-    """Whether a chat model's server is not one that the framework knows to send none."""
+    """Whether a chat model's streams end in a finish reason. Snowflake's are known not to."""
     return model.system != "snowflake"
 
 

@@ -44,8 +44,8 @@ class OutlastDurability(DurabilityHooks[AgentDepsT]):
     """Records an agent's model and tool calls in the current run. Outside a run it does nothing.
 
     A model call is a step, budgeted, held to `limit` and retried by `retry`. A tool marked with
-    `outlast.step` or `outlast.effect` is just that. Any other tool is marked with `unmarked`: by
-    default it is an effect, and if it is cut off the model is told that it may have happened.
+    `outlast.step` or `outlast.effect` keeps that mark. Any other tool is marked with `unmarked`:
+    by default it is an effect, and if it is cut off the model is told that it may have happened.
     A tool that needs approval waits for `outlast approve`.
     """
 

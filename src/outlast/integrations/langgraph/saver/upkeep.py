@@ -29,7 +29,7 @@ def copy(standalone: StandaloneThreads, source: str, target: str) -> None:
 def delete_labelled(standalone: StandaloneThreads, labels: Collection[str]) -> None:
     """Deletes the checkpoints that have one of these LangGraph run IDs."""
     for name in {name for label in labels for name in standalone.threads.labelled(label)}:
-        _keep(standalone, name, lambda all: {at for at in all if all[at].label not in labels})
+        _keep(standalone, name, lambda found: {at for at in found if found[at].label not in labels})
 
 
 def keep_latest(standalone: StandaloneThreads, name: str, serde: Serde) -> None:
