@@ -1,6 +1,9 @@
-"""The first release, taken from the git history, so that one script can measure both versions."""
+"""The code of the first release, for benchmarks to measure and for the upgrade's tests to run.
 
-import subprocess
+baseline.tar.xz is `git archive a7bcaa3 src`. It is kept here so that a shallow clone has it too.
+"""
+
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -14,9 +17,9 @@ def environment() -> dict[str, str]:
     source = FOLDER / "src"
     if not source.exists():
         FOLDER.mkdir(exist_ok=True)
-        archive = subprocess.check_output(["git", "archive", COMMIT, "src"], cwd=ROOT)
         with tempfile.TemporaryDirectory(dir=FOLDER) as draft:
-            subprocess.run(["tar", "-x"], input=archive, cwd=draft, check=True)
+            with tarfile.open(Path(__file__).with_suffix(".tar.xz")) as tar:
+                tar.extractall(draft, filter="data")
             try:
                 Path(draft, "src").rename(source)
             except OSError:

@@ -1,11 +1,9 @@
-"""Runs the real code of 0.1.0, taken from the git history, on a test's store."""
+"""Runs the real code of 0.1.0 on a test's store."""
 
 import os
 import subprocess
 import sys
 from contextlib import contextmanager
-
-import pytest
 
 from benchmarks import baseline
 from tests.support.worker import PATIENCE_S, wait_until
@@ -16,10 +14,7 @@ LEASE_S = 1
 
 class FirstRelease:
     def __init__(self, world):
-        try:
-            source = baseline.environment()["PYTHONPATH"]
-        except (subprocess.CalledProcessError, FileNotFoundError):
-            pytest.skip(f"no release 0.1.0 (use a git clone that has the commit {baseline.COMMIT})")
+        source = baseline.environment()["PYTHONPATH"]
         self._world = world
         self._variables = os.environ | {
             "PYTHONPATH": os.pathsep.join([source, str(baseline.ROOT)]),
