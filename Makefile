@@ -73,6 +73,7 @@ test-newest: | $(UV)
 # The comparison with peers also needs cc and strace.
 bench-setup: $(READY)
 	$(INSTALL) bubblewrap postgresql minio chromium temporal gvisor skopeo umoci mmdebstrap
+	$(INSTALL) --optional restic
 	$(INSTALL).debian_image
 	$(UV) sync --quiet --locked --inexact --all-extras --group bench
 	@$(BIN)/python -m bootstrap.embeddings

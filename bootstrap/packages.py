@@ -49,6 +49,7 @@ PACKAGES = {
     "node": Package("Node.js", ("node", "npm"), conda="nodejs"),
     "newest-python": Package("Python 3.15", ("python3.15",), conda="python=3.15"),
     "temporal": Package("Temporal", ("temporal",), conda="temporalio-cli"),
+    "restic": Package("restic", ("restic",), debian="restic", trial_flag="version"),
 }
 
 
