@@ -21,10 +21,10 @@ from outlast.runtime.calls.current import in_run
 from outlast.runtime.concurrency.threads import to_thread
 from outlast.runtime.concurrency.waiting import Unwind, block, blocking
 from outlast.runtime.declaring.definition import Definition, definition_of
-from outlast.runtime.declaring.function import is_async
 from outlast.runtime.declaring.limit import Limited, model_limits
 from outlast.runtime.declaring.retry import AtLeast
 from outlast.runtime.declaring.task import Task
+from outlast.runtime.declaring.wrappers import is_async
 from outlast.runtime.encoding.identity import NOT_DATA, digest, short_hash
 from outlast.runtime.execution import execution as driver
 from outlast.runtime.scheduling import failure_origin

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -14,6 +15,27 @@ def logged(fn):
     @functools.wraps(fn)
     def wrapper(*args, **kwargs):
         return fn(*args, **kwargs)
+
+    return wrapper
+
+
+def timed(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        result = fn(*args, **kwargs)
+        print("started")
+        return result
+
+    return wrapper
+
+
+def run_in_a_thread(fn):
+    @functools.wraps(fn)
+    def wrapper(*args, **kwargs):
+        result = fn(*args, **kwargs)
+        with ThreadPoolExecutor() as pool:
+            result = pool.submit(asyncio.run, result).result()
+        return result  # noqa: RET504 (the same ending as in `timed`)
 
     return wrapper
 
@@ -56,11 +78,12 @@ def test_stop_iteration_from_a_def_call_reaches_its_caller(here, mark, kind):
 
 
 @steps_and_effects
-def test_an_async_def_under_a_plain_decorator_is_awaited_and_recorded(here, mark):
+@pytest.mark.parametrize("decorator", [logged, timed, lambda fn: logged(timed(fn))])
+def test_an_async_def_under_a_plain_decorator_is_awaited_and_recorded(here, mark, decorator):
     ran, both = [], asyncio.Barrier(2)
 
     @mark
-    @logged
+    @decorator
     async def double(number: int) -> int:
         ran.append(number)
         await both.wait()
@@ -127,6 +150,45 @@ def test_a_decorator_that_runs_the_coroutine_itself_makes_a_def_function(here, m
 
     here.run_to_crash(task())
     assert (here.run(task()), ran) == (4, [2])
+
+
+@steps_and_effects
+@pytest.mark.parametrize("decorator", [run_in_a_thread, lambda fn: logged(run_in_a_thread(fn))])
+def test_an_async_task_gets_the_value_from_a_decorator_that_blocks(here, mark, decorator):
+    ran = []
+
+    @mark
+    @decorator
+    async def is_allowed() -> bool:
+        ran.append(1)
+        return False
+
+    @outlast.task
+    async def task():
+        answer = "allowed" if is_allowed() else "refused"
+        here.crash_once()
+        return answer
+
+    here.run_to_crash(task())
+    assert (here.run(task()), ran) == ("refused", [1])
+
+
+@steps_and_effects
+def test_a_decorator_that_hands_the_coroutine_on_unseen_fails_and_says_what_to_do(here, mark):
+    async def greet():
+        return "hello"
+
+    @mark
+    @functools.wraps(greet)
+    def wrapper():
+        return [greet()].pop()
+
+    @outlast.task
+    async def task():
+        return await wrapper()
+
+    with pytest.raises(outlast.NotDone, match="wrapper `async def`"):
+        here.run(task())
 
 
 def test_a_decorator_that_runs_the_coroutine_itself_makes_a_def_task(here):

@@ -35,6 +35,4 @@ def blocking_if(fn: Callable[..., Coroutine[Any, Any, T]], *, blocks: bool) -> C
     def blocked(*args: Any, **kwargs: Any) -> T:
         return run_blocking(fn(*args, **kwargs))
 
-    # On an event loop, a step that has an `async def` under its decorators returns an awaitable.
-    del blocked.__wrapped__
     return blocked

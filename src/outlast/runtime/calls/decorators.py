@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
@@ -165,11 +164,7 @@ def wrap(fn: F, definition: Definition) -> F:
         if (frame := _recording_frame(definition)) is None:
             if not definition.limits:
                 return fn(*args, **kwargs)
-            if definition.function.wraps_async:
-                return _within_limits(definition, args, kwargs, awaits=True)
             return block(_within_limits(definition, args, kwargs, awaits=False))
-        if definition.function.wraps_async and running_loop():
-            return async_call(*args, **kwargs)
         return frame.execution.call_blocking(frame.new_call(definition, args, kwargs, blocks=True))
 
     wrapper = functools.wraps(fn)(async_call if definition.function.is_async else sync_call)
@@ -191,7 +186,7 @@ async def _within_limits(
                 execution.admissions.unrecorded(definition, named, frame, execution.unwinding)
             )
         value = function.fn(*args, **kwargs)
-        return await value if awaits and inspect.isawaitable(value) else value
+        return await value if awaits else value
 
 
 async def wait_for(wait: Wait, definition: Definition, *args: Any) -> Any:

@@ -86,7 +86,7 @@ class Definition:
 
     def _check(self) -> None:
         self._check_types()
-        if self.timeout is not None and not (self.function.is_async or self.function.wraps_async):
+        if self.timeout is not None and not self.function.is_async:
             raise TypeError(
                 f"{self.name} has a timeout, but a thread cannot be stopped. Make it `async def`."
             )

@@ -8,11 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from outlast.runtime.declaring.arguments import checked_name
+from outlast.runtime.declaring.wrappers import is_async
 from outlast.state.class_names import module_name
-
-
-def is_async(fn: Callable[..., Any]) -> bool:
-    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
 
 
 def is_required(parameter: inspect.Parameter) -> bool:
@@ -33,8 +30,6 @@ class Function:
         )
         self.is_async = is_async(fn)
         self._source = inspect.unwrap(inner)
-        self.wraps_async = is_async(self._source)
-        """The function beneath any decorators is an `async def`."""
         try:
             self.signature = inspect.signature(fn)
         except ValueError:  # Some built-in functions publish none.

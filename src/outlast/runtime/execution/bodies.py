@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from outlast.runtime.concurrency.waiting import Unwind, block, blocking, in_thread, off_loop, ready
 from outlast.runtime.declaring.definition import Definition
-from outlast.runtime.declaring.function import is_async
+from outlast.runtime.declaring.wrappers import is_async
 from outlast.runtime.encoding.function_codecs import codecs_of
 from outlast.runtime.scheduling.invocation import Outcome
 from outlast.state.errors import BadValue, NotDone
@@ -49,8 +49,8 @@ def _finish(definition: Definition, coroutine: Any, is_hook: bool) -> Any:
         return block(coroutine)
     coroutine.close()
     raise NotDone(
-        f"{definition.name} returned a coroutine, which never ran. Make it `async def`, or give "
-        "the decorator around it `functools.wraps` and await it."
+        f"{definition.name} returned a coroutine, which never ran. Make it `async def`. If it has "
+        "a decorator, make that decorator's wrapper `async def` too."
     )
 
 

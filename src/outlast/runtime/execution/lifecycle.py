@@ -108,7 +108,7 @@ async def _call_task(execution: Execution) -> Any:
     task = execution.task
     call = bound_to_input(task, execution.history.created)
     value = call() if task._function.is_async else await result_of(in_thread(call))
-    if inspect.iscoroutine(value):  # Also an `async def` under a plain decorator.
+    if inspect.iscoroutine(value):  # Also from a `def` that only hands a coroutine on.
         execution.scheduler.task_is_async = True
         return await value
     return value
