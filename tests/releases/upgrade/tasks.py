@@ -1,5 +1,6 @@
 """Tasks that workers of 0.1.0 and of this release both execute."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -65,3 +66,26 @@ async def is_first_release() -> bool:
 @outlast.task
 async def listen() -> str:
     return await outlast.receive("word")
+
+
+@outlast.effect
+async def report(text: str, state: outlast.TaskState) -> None:
+    here.bank.pay("report")
+
+
+@outlast.step(retry=outlast.Retry(on=ValueError, delay=3600))
+async def fail_for_now() -> None:
+    raise ValueError("not yet")
+
+
+@outlast.task
+async def report_own_state() -> None:
+    """The state that it reports has an effect, and a pending call with an error."""
+    await pay("deposit")
+    retrying = asyncio.create_task(fail_for_now())
+    while not any(call.retry for call in (await outlast.state()).pending):
+        await outlast.sleep(0.05)
+    state = await outlast.state()
+    await report(f"{state!r} {state.model_dump_json()}", state)
+    await reach_async("reported")
+    retrying.cancel()

@@ -514,6 +514,39 @@ def test_a_rewind_or_fork_by_the_first_release_pays_nothing_more(shop, monkeypat
     assert shop.paid == paid
 
 
+def test_the_source_of_a_fork_by_the_first_release_stays_until_that_fork_ends(shop, monkeypatch):
+    with copying_nothing(monkeypatch):
+        shop.first(["spawn", "child", ["a"]])
+        shop.here.do("fork", 0, "copy")
+
+    with pytest.raises(outlast.UsageError, match="outlast rm copy"):
+        shop.here.do("rm")
+    shop.run("copy")
+
+    assert shop.here.do("rm") == ["r", "r/child"]
+    assert shop.paid == ["a"]
+
+
+def test_the_source_of_a_new_fork_can_be_removed_at_once(shop):
+    shop.first(["spawn", "child", ["a"]])
+    shop.here.do("fork", 0, "copy")
+    shop.here.do("rm")
+
+    shop.run("copy")
+    assert shop.paid == ["a"]
+
+
+def test_exporting_a_fork_by_the_first_release_asks_for_its_source(
+    shop, monkeypatch, tmp_path, caplog
+):
+    with copying_nothing(monkeypatch):
+        shop.first(["spawn", "child", ["a"]])
+        shop.here.do("fork", 0, "copy")
+
+    shop.here.do("export", tmp_path / "archive", id="copy")
+    assert "forked this run from 'r'" in caplog.text
+
+
 # What a person is shown.
 
 

@@ -142,6 +142,14 @@ def uncopied(
                 yield from _with_descendants(store, child, (name,))
 
 
+def uncopied_sources(store: Store, run: RunRow) -> set[str]:
+    """The runs whose children hold a fork's only record of effects, because 0.1.0 made the fork."""
+    if run.status in ("done", "cancelled"):
+        return set()
+    forks = History(store.history(run)).uncopied_forks
+    return {source for source, _ in forks if store.families.children(source)}
+
+
 def copies_for_child(store: Store, run: RunRow, history: History, name: str) -> list[Inherited]:
     """The entries that the journal of a run's new child starts with."""
     copies = store.inherited(run, inheritance.heir((name,)))

@@ -1,5 +1,6 @@
 """`export`: writes a run and its descendants, or a whole store, to one archive."""
 
+import logging
 import os
 import tempfile
 from collections.abc import Iterator
@@ -7,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from outlast.runtime.requests.descendants import uncopied_sources
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep import archive, shared_records
@@ -22,6 +24,8 @@ from outlast.store.store import Store
 from outlast.store.thread_copies import verify
 from outlast.store.upkeep import Upkeep
 
+log = logging.getLogger("outlast")
+
 
 def export(
     store: Store, settings: Settings, id: str | None, path: Path, meter: ProgressMeter
@@ -31,6 +35,8 @@ def export(
         runs = sorted(store.runs(), key=lambda run: run.key) if id is None else upkeep.family(id)
         if id is not None and not runs:
             raise no_such_run(id, settings)
+        if id is not None:
+            _warn_of_missing_sources(store, runs[0])
         try:
             with _replacing(path) as file:
                 _Export(upkeep, Writer(file), meter).write(runs, is_whole_store=id is None)
@@ -49,6 +55,15 @@ def export(
             raise UsageError(
                 f"Cannot write {path}: {error.strerror}. Name another file, or free some space."
             ) from error
+
+
+def _warn_of_missing_sources(store: Store, run: RunRow) -> None:
+    for source in sorted(uncopied_sources(store, run)):
+        log.warning(
+            "Release 0.1.0 forked this run from %r. Export and import that run too, "
+            "or the copy repeats the effects of that run's children.",
+            source,
+        )
 
 
 class _Export:

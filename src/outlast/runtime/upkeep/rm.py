@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import partial
 
 from outlast._text import brief
+from outlast.runtime.requests.descendants import uncopied_sources
 from outlast.runtime.requests.reports import no_such_run
 from outlast.runtime.settings import Settings
 from outlast.runtime.upkeep.progress import ProgressMeter
@@ -14,6 +15,7 @@ from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.store.rows import RunRow
 from outlast.store.store import Store
+from outlast.store.upkeep import Upkeep
 from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.slots import delete_free_slots
 
@@ -23,7 +25,9 @@ UID = re.compile(r"[0-9a-f]{32}")
 def remove(store: Store, settings: Settings, id: str, meter: ProgressMeter) -> list[str]:
     """Deletes a run and its descendants, and gives their IDs."""
     with meter.upkeep(store, drops=True) as upkeep:
-        uids = _uids(store, upkeep.family(id))
+        family = upkeep.family(id)
+        _refuse_if_a_fork_needs(upkeep, settings, family)
+        uids = _uids(store, family)
         family = upkeep.drop_family(id, partial(_refuse_if_running, store, settings, id))
     _drop_copies(settings, uids)
     return [run.id for run in family]
@@ -64,6 +68,21 @@ def _refuse_if_running(store: Store, settings: Settings, id: str, family: list[R
                 f"A worker is running {run.id!r}, so nothing was removed. Stop it first, then "
                 f"repeat the command: outlast pause {shlex.quote(run.id)}{settings.flags}"
             )
+
+
+def _refuse_if_a_fork_needs(upkeep: Upkeep, settings: Settings, family: list[RunRow]) -> None:
+    if not (parents := {run.parent for run in family if run.parent}):
+        return
+    with suppress(StoreDamaged):  # A damaged fork will send nothing.
+        forks = upkeep.forks(after=0, last=upkeep.last_run_key())
+        keys = {key for key, source in forks if source in parents} - {run.key for run in family}
+        for fork in upkeep.store.runs() if keys else ():
+            if fork.key in keys and uncopied_sources(upkeep.store, fork) & parents:
+                raise UsageError(
+                    f"Release 0.1.0 made the fork {fork.id!r}, which would repeat the effects of "
+                    "these runs' children without them, so nothing was removed. Let the fork "
+                    f"finish, or remove it first: outlast rm {shlex.quote(fork.id)}{settings.flags}"
+                )
 
 
 def _uids(store: Store, runs: Iterable[RunRow]) -> set[str]:
