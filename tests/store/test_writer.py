@@ -1,5 +1,7 @@
-"""How far apart the writer keeps its batches."""
+"""How far apart the writer keeps its batches, and what it does in a forked process."""
 
+import subprocess
+import sys
 import time
 from types import SimpleNamespace
 
@@ -19,3 +21,27 @@ def test_batches_are_spaced_only_while_many_runs_commit_often(runs, rate, spacin
     pacing._since = now = time.monotonic()
     pacing.count(writes, now + seconds)
     assert pacing.spacing == pytest.approx(spacing)
+
+
+FORKING = """
+import os, outlast
+
+@outlast.task
+def idle(): ...
+
+with outlast.sync.connect("store") as client:
+    if not os.fork():
+        try:
+            client.start(idle())
+        except outlast.UsageError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+    print(client.start(idle(), id="parent").id)
+"""
+
+
+def test_a_client_from_before_a_fork_refuses_to_write_in_the_child(tmp_path):
+    command = [sys.executable, "-c", FORKING]
+    said = subprocess.check_output(command, cwd=tmp_path, text=True, timeout=60)
+    assert said.endswith("Open a client after the fork, in each process.\nparent\n")

@@ -1,6 +1,7 @@
 """The one thread that writes to a store. Writes that arrive together share one sync."""
 
 import logging
+import os
 import queue
 import threading
 import time
@@ -11,7 +12,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from outlast.state.errors import StoreAway, StoreBusy, StoreError, StoreMaybeAway, is_transient
+from outlast.state.errors import (
+    StoreAway,
+    StoreBusy,
+    StoreError,
+    StoreMaybeAway,
+    UsageError,
+    is_transient,
+)
 from outlast.store.database import Database, Transaction
 from outlast.store.failures import Patience
 from outlast.store.receipt import Receipt
@@ -107,6 +115,7 @@ class Writer:
         self.on_commit: Callable[[float], None] | None = None
         """Is told how many seconds each write took to become durable."""
         self._taken: list[Write] = []
+        self._pid = os.getpid()
         self._thread = database.background.start("outlast-writer", self._work)
 
     def submit(self, apply: Callable[[Transaction], T], *, persistent: bool = False) -> Future[T]:
@@ -120,6 +129,11 @@ class Writer:
         return receipt
 
     def put(self, write: Write) -> None:
+        if os.getpid() != self._pid:  # A forked process has no thread to take the write.
+            raise UsageError(
+                "This client was opened before the process forked, and cannot write from the "
+                "child. Open a client after the fork, in each process."
+            )
         self._queue.put(write)
         if self._stopped:
             self._refuse_queued()
