@@ -39,14 +39,19 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_install_has_every_file_and_runs_a_task(tmp_path, package):
+def source_and_empty_venv(tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT / "src", source / "src", ignore=shutil.ignore_patterns("__pycache__"))
     for name in "pyproject.toml", "README.md", ".gitignore":
         shutil.copy(ROOT / name, source)
     call(UV, "venv", "--python", sys.executable, venv, cwd=tmp_path)
+    return source, venv
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("package", [wheel, git_url])
+def test_an_install_has_every_file_and_runs_a_task(tmp_path, package):
+    source, venv = source_and_empty_venv(tmp_path)
     call(UV, "pip", "install", "--no-deps", "--python", venv, package(source), cwd=tmp_path)
     [site] = venv.glob("lib/*/site-packages")
     assert files(site / "outlast") == files(source / "src/outlast")
@@ -57,6 +62,26 @@ def test_an_install_has_every_file_and_runs_a_task(tmp_path, package):
     shutil.copy(APP, tmp_path / "app.py")
     result = call(venv / "bin/outlast", "run", "app.py:edit", "--id", "a", cwd=tmp_path)
     assert json.loads(result) == "edited"
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(
+    ("extra", "module"),
+    [
+        ("pydantic-ai", "outlast.integrations.pydantic_ai, pydantic_ai.mcp, outlast.agent"),
+        ("langgraph", "outlast.integrations.langgraph"),
+        ("deepagents", "outlast.integrations.deepagents"),
+        ("openai-agents", "outlast.integrations.openai_agents"),
+        ("mcp", "outlast.integrations.mcp, mcp"),
+        ("embeddings", "outlast.store.sqlite, sqlite_vec"),
+        ("e2b", "outlast.e2b.app"),
+    ],
+)
+def test_an_extra_works_alone_with_the_newest_libraries_that_it_allows(tmp_path, extra, module):
+    """Users have neither `uv.lock`, nor the versions to which the tests' own libraries hold."""
+    source, venv = source_and_empty_venv(tmp_path)
+    call(UV, "pip", "install", "--python", venv, f"{wheel(source)}[{extra}]", cwd=tmp_path)
+    call(venv / "bin/python", "-c", f"import {module}", cwd=tmp_path)
 
 
 def files(directory):
