@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 import outlast
 
 APP = """
@@ -54,3 +56,18 @@ def test_the_command_line_knows_the_built_in_calls_before_an_app_has_named_them(
 
 def test_a_star_import_gives_every_public_name():
     assert words_printed_by("from outlast import *\nprint(*dir())") >= {*outlast.__all__, "step"}
+
+
+@pytest.mark.parametrize(
+    ("package", "library", "extra"),
+    [
+        ("langgraph", "langgraph", "langgraph"),
+        ("deepagents", "deepagents", "deepagents"),
+        ("openai_agents", "agents", "openai-agents"),
+    ],
+)
+def test_an_integration_without_its_framework_names_the_extra(package, library, extra):
+    code = f"import sys; sys.modules[{library!r}] = None; import outlast.integrations.{package}"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+    assert done.stderr.endswith(f"pip install '.[{extra}]'\n")

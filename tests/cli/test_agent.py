@@ -81,6 +81,11 @@ def test_progress_shows_a_rewind_and_no_query(outlast, server):
     assert "boundary" not in progress
 
 
+def test_a_new_run_without_a_source_says_that_it_has_no_files(outlast, server):
+    assert "starts with no files" in outlast(f"agent Greet --id a --model {OPENAI} --detach").err
+    assert "starts with no files" not in outlast(f"agent --id a --model {OPENAI} --detach").err
+
+
 def test_a_wrong_key_fails_at_once_and_the_printed_command_goes_on(outlast, server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "wrong")
     failed = outlast(f"agent Greet --id a --model {OPENAI}")

@@ -47,7 +47,7 @@ def test_a_module_is_found_from_the_current_directory_and_resumed_by_that_name(o
     [
         ("gone.py:task", ["gone.py", "No such file"]),
         ("gone.away:task", ["No module named 'gone'"]),
-        ("squares", ["No module named 'squares'", "outlast run app.py:task"]),
+        ("squares", ["No module named 'squares'", "app.py:task"]),
         ("app.py", ["Say which task", "app.py:squares"]),
         ("app.py:sqares", ["no task 'sqares'", "app.py:squares"]),
         ("app.py:square", ["not a task", "@outlast.task"]),

@@ -16,6 +16,7 @@ TESTED_ELSEWHERE = (
     "make demo",
     "make test",
     "export OUTLAST_TOKEN",  # tests/e2b
+    "echo $OUTLAST_TOKEN",
     "outlast serve --e2b",
     "export E2B_",
     "export ANTHROPIC_API_KEY",  # The scripted model has its own.

@@ -27,6 +27,12 @@ def test_a_request_can_name_only_the_images_that_the_operator_has(tmp_path):
         assert server.wait_for("a", "done")["result"] == "/bin/ls\n"
 
 
+def test_a_template_that_is_not_there_is_reported_at_the_start(tmp_path):
+    (tmp_path / "app.py").write_text(APP)
+    with Served(tmp_path, "app.py", None, "--template", "tiny=./gone.tar") as server:
+        assert "template tiny yet. Cannot use the image ./gone.tar: there is no" in server.stderr
+
+
 @pytest.mark.parametrize("flags", [["python:3.12"], ["=a"], ["a="], ["a=b", "a=c"]])
 def test_a_bad_template_is_refused_with_an_example(flags):
     with pytest.raises(UsageError, match="base=python"):

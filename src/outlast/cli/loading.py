@@ -18,7 +18,7 @@ from outlast.runtime.service import Task, TaskRegistry, defined_tasks, set_comma
 from outlast.state.errors import UsageError
 
 AGENT = "outlast.agent"
-_NAME_A_TASK = "Name a file and its task, as in: outlast run app.py:task --id ID"
+_NAME_THE_APP = "Name your app's file, such as app.py, or app.py:task for one of its tasks."
 
 
 def load_registry(app: str | None, **overrides: Any) -> TaskRegistry:
@@ -79,7 +79,7 @@ def _run_file(place: str) -> ModuleType:
     try:
         source = decode_source(path.read_bytes())
     except OSError as error:
-        raise UsageError(f"Cannot read {place}: {error.strerror}. {_NAME_A_TASK}") from None
+        raise UsageError(f"Cannot read {place}: {error.strerror}. {_NAME_THE_APP}") from None
     except (SyntaxError, UnicodeDecodeError, LookupError):
         raise UsageError(
             f"{place} is not in UTF-8, or not in the encoding that it declares. "
@@ -105,7 +105,7 @@ def _importing(place: str) -> Iterator[None]:
         yield
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == place:
-            raise UsageError(f"No module named {place!r}. {_NAME_A_TASK}") from None
+            raise UsageError(f"No module named {place!r}. {_NAME_THE_APP}") from None
         raise UsageError(
             f"{describe(error)}\n"
             f"{place} cannot be imported. Put that right, then repeat the command."

@@ -126,6 +126,8 @@ def agent(
     options |= _run_options(goal, constraints, budget, deadline, labels, start_at, priority)
     hosts = _network(settings, network, allow_net)
     history = _check_agent(settings, id, goal, env or [])
+    if history is None and source is None:
+        output.tell("The agent starts with no files. To give it a project, add --source DIRECTORY.")
 
     from outlast.agent.coding import agent_for_command
     from outlast.cli.foreground.run import ForegroundRun

@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from typer import Option
 
+from outlast._extras import how_to_install
 from outlast.cli import output
 from outlast.cli.options import App, text_flag
 from outlast.cli.worker import Concurrency, run_worker
@@ -57,15 +58,19 @@ def serve(
     e2b: Annotated[bool, Option("--e2b", help="Also serve sandboxes to E2B's SDKs.")] = False,
 ) -> None:
     """Serve the HTTP API and the console, with a worker."""
+    from outlast.runtime.service import image_problem
+
     templates = Templates(template or ())
     given, read_token = _token_in(TOKEN), _token_in(READ_TOKEN)
     if given and given == read_token:
         raise UsageError(f"{READ_TOKEN} is the same as {TOKEN}, so it could write. Change one.")
-    if e2b and not (given and templates.images):
-        raise UsageError(
-            f"--e2b needs a key and an image. Type: export {TOKEN}=e2b_$(openssl rand -hex 20); "
-            "outlast serve --e2b --template base=python:3.12"
-        )
+    if e2b and not given:
+        raise UsageError(f"--e2b needs a key. Type: export {TOKEN}=e2b_$(openssl rand -hex 20)")
+    if e2b and not templates.images:
+        raise UsageError("--e2b needs an image. Add: --template base=python:3.12")
+    for name, image in templates.images.items():
+        if problem := image_problem(image):  # What exists already can be served all the same.
+            output.tell(f"Nothing can start from the template {name} yet. {problem}")
     candidate = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
 
     @cache
@@ -116,9 +121,7 @@ def _import_sandbox_service() -> Callable[..., AbstractAsyncContextManager["ASGI
     try:
         from outlast.e2b.app import sandbox_service
     except ModuleNotFoundError as error:
-        raise UsageError(
-            f"--e2b needs {error.name}. Install it: pip install 'outlast[e2b]'"
-        ) from None
+        raise UsageError(f"--e2b needs {error.name}. {how_to_install('e2b')}") from None
     return sandbox_service
 
 

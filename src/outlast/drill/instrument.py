@@ -72,7 +72,7 @@ class Instrument(Probe):
             self._refuse(
                 call,
                 f"The task has the effect {call.definition.name}, and a drill would repeat "
-                "it many times. Point it at a stand-in, and name that with --world app.py:fn.",
+                "it many times. Point it at a stand-in, and name that with --world world.py:fn.",
             )
         if point == "after-body" and (ended := self._ended.pop(_identity(call), None)):
             ended.set()

@@ -61,7 +61,7 @@ class Bubblewrap(Backend):
             cure = "Install it: sudo apt install bubblewrap, or sudo dnf install bubblewrap."
         return (
             f"The sandbox cannot start: {reason}. {cure} "
-            "To run commands without any isolation, add: --sandbox none"
+            "To run commands without any isolation, add --sandbox none, or set OUTLAST_SANDBOX=none"
         )
 
     def _options(self) -> Iterator[str]:

@@ -39,6 +39,7 @@ def serving(
         async with open_app as app:
             config = uvicorn.Config(
                 app,
+                workers=1,  # Otherwise it reads WEB_CONCURRENCY, which is the application's.
                 lifespan="off",
                 ws="none",
                 log_config=None,

@@ -74,6 +74,16 @@ def stage_image(name: str, staged: Staged, images: Images, workdir: Path) -> Ima
         raise UsageError(f"Cannot use the image {name}: {why}") from None
 
 
+def image_problem(name: str) -> str | None:
+    """Say why an image cannot be used, as far as that shows without reading it."""
+    try:
+        if not os.path.exists(os.path.expanduser(name)):
+            _check_reference(name)
+    except _Refused as why:
+        return f"Cannot use the image {name}: {why}"
+    return None
+
+
 Unpack = Callable[[Path], tuple[Path, dict[str, str]]]
 """Given a scratch directory, returns the image's root and its variables."""
 
@@ -86,12 +96,19 @@ def _identify(name: str) -> tuple[bytes | None, Unpack]:
         return _digest_of_statuses(path), lambda _: (path.resolve(), {})
     if os.path.isfile(path):
         return _digest_of_statuses(path), lambda scratch: (_unpack_tar(path, scratch / "root"), {})
-    if LOOKS_LIKE_A_PATH.search(name) and not TRANSPORT.match(name):
-        raise _Refused("there is no such file or directory. Correct the path.")
+    _check_reference(name)
     reference = name if TRANSPORT.match(name) else f"docker://{name}"
     manifest = _run_program("skopeo", "inspect", "--raw", "--", reference)
     key = hashlib.sha256(os.uname().machine.encode() + manifest).digest()
     return key, lambda scratch: _unpack_reference(reference, scratch)
+
+
+def _check_reference(name: str) -> None:
+    """Refuse a name that is not on the disk, unless skopeo and umoci can try it."""
+    if LOOKS_LIKE_A_PATH.search(name) and not TRANSPORT.match(name):
+        raise _Refused("there is no such file or directory. Correct the path.")
+    if not (shutil.which("skopeo") and shutil.which("umoci")):
+        raise _Refused("it needs skopeo and umoci. Install them: sudo apt install skopeo umoci")
 
 
 def _digest_of_statuses(top: Path) -> bytes | None:

@@ -119,8 +119,8 @@ class _FreshLoader:
             raise
         if not callable(found := getattr(self.world_module, name, None)) or isinstance(found, Task):
             raise UsageError(
-                f"{place} has no world {name!r}. Mark a function there with "
-                "@contextlib.contextmanager, and name it with --world."
+                f"{place} has no world {name!r}. Check the name. A world is a function with "
+                "@contextlib.contextmanager."
             )
         return partial(_as_context, found, target)
 

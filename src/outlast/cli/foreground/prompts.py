@@ -15,6 +15,7 @@ from outlast.state.errors import OutlastError
 from outlast.state.schemas import YES_OR_NO, Schema, in_words, misfit
 
 _STDIN, _STDERR = 0, 2
+_WAITING = "This command waits for an answer from elsewhere. If you stop it, the run is kept."
 _GRANTS = {"y": True, "yes": True, "n": False, "no": False}
 
 
@@ -53,7 +54,7 @@ class Prompter:
             self._asked = question
             with suppress(termios.error):  # What was typed before must not answer it unread.
                 termios.tcflush(_STDIN, termios.TCIFLUSH)
-        advice = _prompt(question) if self._asked else _how_to_answer(question)
+        advice = _prompt(question) if self._asked else f"{_WAITING}\n{_how_to_answer(question)}"
         tell(f"Run {question.run!r} {asks}:\n{text}\n{advice}")
 
     def _can_ask(self) -> bool:

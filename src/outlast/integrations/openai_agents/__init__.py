@@ -1,6 +1,9 @@
 """Durability for the OpenAI Agents SDK."""
 
-from outlast.integrations.openai_agents.runner import durable
-from outlast.integrations.openai_agents.workspace import Workspace
+from outlast._extras import needing_extra
+
+with needing_extra("openai-agents"):
+    from outlast.integrations.openai_agents.runner import durable
+    from outlast.integrations.openai_agents.workspace import Workspace
 
 __all__ = ["Workspace", "durable"]

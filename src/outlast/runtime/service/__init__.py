@@ -33,6 +33,7 @@ from outlast.runtime.worker.dispatcher import CONCURRENCY
 from outlast.store.rows import Filter, RunRow
 from outlast.store.store import exists as store_exists
 from outlast.workspace.browse import Kind as FileKind
+from outlast.workspace.images import image_problem
 
 __all__ = [
     "CONCURRENCY",
@@ -64,6 +65,7 @@ __all__ = [
     "command_of",
     "defined_tasks",
     "flush_traces",
+    "image_problem",
     "log_fields",
     "open_service",
     "run_as_main",

@@ -11,6 +11,7 @@ from typing import Any
 
 import apsw
 
+from outlast._extras import how_to_install
 from outlast.state.errors import StoreDamaged, StoreError
 from outlast.store.background import BackgroundThreads
 from outlast.store.database import Row, Topic, known_format
@@ -159,7 +160,7 @@ class SQLite:
             import sqlite_vec
         except ImportError:
             raise StoreError(
-                "memory(embed=...) needs sqlite-vec. Install it: pip install 'outlast[embeddings]'"
+                f"memory(embed=...) needs sqlite-vec. {how_to_install('embeddings')}"
             ) from None
         connection = self._connect()
         connection.enable_load_extension(True)
