@@ -21,11 +21,12 @@ from outlast.state.errors import UsageError
 from outlast.store.blobs import Staged
 from outlast.store.images import Images
 from outlast.workspace.capture import stage_top
-from outlast.workspace.disk import as_workspace_error, remove
+from outlast.workspace.disk import as_workspace_error
 from outlast.workspace.mapped_writes import HeldFiles
 from outlast.workspace.mirror import Mirror
 from outlast.workspace.node import status_of
 from outlast.workspace.scan import Scan
+from outlast.workspace.slots import delete_free_slots, delete_slot, take_slot
 from outlast.workspace.tree import ROOT, TreeEntry, read_root
 
 TRANSPORT = re.compile(
@@ -232,9 +233,13 @@ def _run_program(program: str, *arguments: str) -> bytes:
 
 @contextmanager
 def _scratch_directory(workdir: Path) -> Iterator[Path]:
+    """An empty directory to unpack in. What a killed process left of its own is deleted first."""
     workdir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    directory = tempfile.mkdtemp(prefix="image-", dir=workdir.resolve())
+    parent = workdir.resolve() / "unpacking"
+    delete_free_slots(parent)
+    slot = take_slot(parent)
     try:
-        yield Path(directory)
+        yield Path(tempfile.mkdtemp(dir=slot.directory))
     finally:
-        remove(os.fsencode(directory))
+        delete_slot(slot)
+        delete_free_slots(parent)

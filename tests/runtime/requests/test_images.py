@@ -1,6 +1,7 @@
 import io
 import os
 import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -69,6 +70,24 @@ def test_an_image_is_unpacked_once_for_all_runs_and_never_changed(here, root, fo
     assert first.startswith("/bin/ls\n" + ("yes" if isinstance(image, str) else "\n"))
     assert ((root / "bin/ls").exists(), (root / "new").exists()) == (True, False)
     assert here.state("second").image == str(image)
+
+
+KILLED_WHILE_UNPACKING = """
+import os, sys, outlast
+from outlast.workspace import images
+
+images._check_shell = lambda root: os.kill(os.getpid(), 9)
+outlast.run(outlast.task(lambda: None, name="idle")(), image=sys.argv[1])
+"""
+
+
+def test_what_a_killed_process_had_unpacked_is_deleted_by_the_next(root, tmp_path):
+    command = [sys.executable, "-c", KILLED_WHILE_UNPACKING, as_tar(root)]
+    env = os.environ | {"OUTLAST_WORKDIR": "work"}
+    for _ in range(2):
+        assert subprocess.run(command, cwd=tmp_path, env=env).returncode == -9
+
+    assert len([*tmp_path.glob("work/**/bin/ls")]) == 1
 
 
 def test_an_image_that_has_changed_or_been_freed_is_read_again(here, root):
