@@ -52,6 +52,12 @@ def samples(text):
 
 
 @pytest.mark.long
+def test_the_port_ignores_a_variable_that_is_meant_for_other_servers(outlast, monkeypatch):
+    monkeypatch.setenv("WEB_CONCURRENCY", "")
+    assert Served(outlast, "").get("/healthz") == (200, "ok\n")
+
+
+@pytest.mark.long
 def test_a_worker_is_alive_but_not_ready_while_its_app_loads(outlast):
     Path("late.py").write_text("import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)")
     worker = Served(outlast, "late.py")
