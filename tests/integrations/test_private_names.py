@@ -8,7 +8,7 @@ import pkgutil
 import outlast.agent
 import outlast.integrations
 
-OURS = "_common", "_compat", "_text"
+OURS = "_common", "_compat", "_extras", "_text"
 MODULES = [
     importlib.import_module(module.name)
     for package in (outlast.agent, outlast.integrations)

@@ -237,7 +237,7 @@ def test_without_the_extra_the_run_stops_unpaid_and_goes_on_once_it_is_there(her
     task = outlast.task(lambda: outlast.sync.memory("n", noting(seen)).put("a", "cat"))
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "sqlite_vec", None)
-        with pytest.raises(StoreError, match=r"pip install 'outlast\[embeddings\]'"):
+        with pytest.raises(StoreError, match=r"pip install '\.\[embeddings\]'"):
             here.run(task())
     assert seen == []
 
