@@ -35,4 +35,6 @@ def blocking_if(fn: Callable[..., Coroutine[Any, Any, T]], *, blocks: bool) -> C
     def blocked(*args: Any, **kwargs: Any) -> T:
         return run_blocking(fn(*args, **kwargs))
 
+    # It is known to block, so no step needs to read its source in the middle of a run.
+    del blocked.__wrapped__
     return blocked

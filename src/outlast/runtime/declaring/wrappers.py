@@ -11,6 +11,7 @@ import functools
 import inspect
 import textwrap
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 
@@ -25,16 +26,21 @@ def is_async(fn: Callable[..., Any]) -> bool:
 
 
 def _hands_on(wrapper: Callable[..., Any], wrapped: Callable[..., Any]) -> bool:
-    """Whether every `return` in the wrapper gives just what the wrapped function returned."""
     try:
         closure = inspect.getclosurevars(wrapper).nonlocals
-        nodes = [*ast.walk(ast.parse(textwrap.dedent(inspect.getsource(wrapper.__code__))))]
+        names = frozenset(name for name, value in closure.items() if value is wrapped)
+        return _returns_only_calls_of(names, wrapper.__code__)
     except (OSError, SyntaxError, TypeError, ValueError):  # It is no function, or has no source.
         return False
-    names = {name for name, value in closure.items() if value is wrapped}
+
+
+@functools.cache  # A step may be declared at each call, and a deploy may replace the source.
+def _returns_only_calls_of(names: frozenset[str], code: CodeType) -> bool:
+    """Whether every `return` gives just what a function with one of these names returned."""
+    nodes = [*ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code))))]
 
     def calls_wrapped(node: ast.expr | None) -> bool:
-        return isinstance(node, ast.Call) and ast.unparse(node.func) in names
+        return isinstance(node, ast.Call) and getattr(node.func, "id", None) in names
 
     def is_its_result(node: ast.expr | None) -> bool:
         if not isinstance(node, ast.Name):
