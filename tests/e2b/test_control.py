@@ -56,6 +56,19 @@ def test_time_can_be_added_without_limit_and_its_end_kills(sandbox):
     assert sandbox.sandbox_id not in listed()
 
 
+def test_the_time_that_a_sandbox_takes_to_start_is_not_taken_from_its_timeout(server):
+    sandbox = Sandbox.create(timeout=600)
+    info = sandbox.get_info()
+    assert 600 < (info.end_at - info.started_at).total_seconds() < 900
+
+    sandbox.pause()
+    sandbox.set_timeout(6000)
+    end = sandbox.get_info().end_at
+    server.outlast("resume", sandbox.sandbox_id)
+    sandbox.commands.run("true")
+    assert 0 < (sandbox.get_info().end_at - end).total_seconds() < 300
+
+
 def test_a_sandbox_may_pause_at_its_timeout_and_resume_at_a_request(server):
     sandbox = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
     sandbox.files.write("a", "kept")

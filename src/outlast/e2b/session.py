@@ -50,8 +50,8 @@ class Session:
     async def open(self) -> None:
         """Starts the sandbox, and notes which of its commands were restored and which lost."""
         run = self._run
-        run.start_clock(self._spec.timeout)
-        await self._start_sandbox(is_first=True)
+        with run.starting(self._spec.timeout):
+            await self._start_sandbox(is_first=True)
         for process in self.sandbox.restored:
             self._supervise(Command(process, self._save_exit))
         before = run.latest(COMMANDS) or {"running": {}, "lost": {}}

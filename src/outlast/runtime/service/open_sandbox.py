@@ -5,7 +5,8 @@ and each checkpoint is simply the files as they then were.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from outlast.runtime.calls.current import required_frame
@@ -83,21 +84,30 @@ class OpenSandbox:
         """False only if the kernel has reported no change to the files since the last save."""
         return self._files.copy.may_have_changed()
 
-    def start_clock(self, timeout: float) -> None:
-        """Sets a deadline, unless the run has been given one since it was last paused or rewound.
+    @contextmanager
+    def starting(self, timeout: float) -> Iterator[None]:
+        """Stops the clock for the block, so that a slow start uses none of the sandbox's time.
 
-        A person who resumes it from the command line does not mean it to end at once.
+        A sandbox that is new, or was paused or rewound, then has `timeout`, unless it has been
+        given a deadline since. A person who resumes it does not mean it to end at once.
         """
-        with self._execution.lock:
-            for entry in reversed(self._history.entries):
-                if isinstance(entry, LimitsSet) and entry.deadline:
-                    break
-                if isinstance(entry, Paused | Rewound):
-                    self._execution.journal.append(
-                        LimitsSet(deadline=self._execution.now() + timeout)
-                    )
-                    break
-            self._execution.journal.append(Idle())  # Its server's crashes are not its fault.
+        execution = self._execution
+        with execution.lock:
+            deadline = self._history.deadline
+            left = self.time_left() if self._was_given_a_deadline() else timeout
+            execution.journal.append(Idle())  # Its server's crashes are not its fault.
+        yield
+        with execution.lock:
+            if self._history.deadline == deadline:  # Otherwise a request has just set another.
+                execution.journal.append(LimitsSet(deadline=execution.now() + left))
+
+    def _was_given_a_deadline(self) -> bool:
+        for entry in reversed(self._history.entries):
+            if isinstance(entry, Paused | Rewound):
+                break
+            if isinstance(entry, LimitsSet) and entry.deadline:
+                return True
+        return False
 
     def time_left(self) -> float:
         return (self._history.deadline or float("inf")) - self._execution.now()
