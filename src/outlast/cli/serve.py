@@ -58,7 +58,7 @@ def serve(
     e2b: Annotated[bool, Option("--e2b", help="Also serve sandboxes to E2B's SDKs.")] = False,
 ) -> None:
     """Serve the HTTP API and the console, with a worker."""
-    from outlast.runtime.service import image_problem
+    from outlast.runtime.service import check_image_name
 
     templates = Templates(template or ())
     given, read_token = _token_in(TOKEN), _token_in(READ_TOKEN)
@@ -69,7 +69,9 @@ def serve(
     if e2b and not templates.images:
         raise UsageError("--e2b needs an image. Add: --template base=python:3.12")
     for name, image in templates.images.items():
-        if problem := image_problem(image):  # What exists already can be served all the same.
+        try:
+            check_image_name(image)
+        except UsageError as problem:  # What exists already can be served all the same.
             output.tell(f"Nothing can start from the template {name} yet. {problem}")
     candidate = given or os.environ.setdefault(MADE_TOKEN, secrets.token_urlsafe(24))
 

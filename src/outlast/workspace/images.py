@@ -59,30 +59,32 @@ def stage_image(name: str, staged: Staged, images: Images, workdir: Path) -> Ima
 
     `name` is a directory, a tar file, or a reference in skopeo's syntax.
     """
-    try:
-        with as_workspace_error(f"read the image {name}"):
-            key, unpack = _identify(name)
-            if key and (stored := images.find(key)):
-                staged.rely_on(stored.snapshot)
-                if root := read_root(images.blobs, stored.snapshot).root:
-                    return Image(key, root, dict(stored.env))
-            with _scratch_directory(workdir) as scratch:
-                directory, env = unpack(scratch)
-                _check_shell(directory)
-                is_ours = directory.is_relative_to(scratch)
-                return Image(key, _capture(directory, staged, is_ours), env)
-    except _Refused as why:
-        raise UsageError(f"Cannot use the image {name}: {why}") from None
+    with _naming_the_image(name), as_workspace_error(f"read the image {name}"):
+        key, unpack = _identify(name)
+        if key and (stored := images.find(key)):
+            staged.rely_on(stored.snapshot)
+            if root := read_root(images.blobs, stored.snapshot).root:
+                return Image(key, root, dict(stored.env))
+        with _scratch_directory(workdir) as scratch:
+            directory, env = unpack(scratch)
+            _check_shell(directory)
+            is_ours = directory.is_relative_to(scratch)
+            return Image(key, _capture(directory, staged, is_ours), env)
 
 
-def image_problem(name: str) -> str | None:
-    """Say why an image cannot be used, as far as that shows without reading it."""
-    try:
+def check_image_name(name: str) -> None:
+    """Raise `UsageError` if an image cannot be used, as far as that shows without reading it."""
+    with _naming_the_image(name):
         if not os.path.exists(os.path.expanduser(name)):
             _check_reference(name)
+
+
+@contextmanager
+def _naming_the_image(name: str) -> Iterator[None]:
+    try:
+        yield
     except _Refused as why:
-        return f"Cannot use the image {name}: {why}"
-    return None
+        raise UsageError(f"Cannot use the image {name}: {why}") from None
 
 
 Unpack = Callable[[Path], tuple[Path, dict[str, str]]]

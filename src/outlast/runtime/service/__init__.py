@@ -33,7 +33,7 @@ from outlast.runtime.worker.dispatcher import CONCURRENCY
 from outlast.store.rows import Filter, RunRow
 from outlast.store.store import exists as store_exists
 from outlast.workspace.browse import Kind as FileKind
-from outlast.workspace.images import image_problem
+from outlast.workspace.images import check_image_name
 
 __all__ = [
     "CONCURRENCY",
@@ -62,10 +62,10 @@ __all__ = [
     "Timeline",
     "Window",
     "built_in_task",
+    "check_image_name",
     "command_of",
     "defined_tasks",
     "flush_traces",
-    "image_problem",
     "log_fields",
     "open_service",
     "run_as_main",
