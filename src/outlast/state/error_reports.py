@@ -41,7 +41,7 @@ def error_behind_doubt(key: str, history: History) -> public.Error | None:
 
 
 def _with_traceback(summary: ErrorSummary, entry: Entry) -> public.Error:
-    error = public.Error(type=summary.type, message=summary.message)
+    error = public.Error(type=summary.type, message=summary.message, traceback=None)
     if traceback := traceback_in(entry):
         error.traceback, error.location = traceback.text, traceback.location
     return error

@@ -123,7 +123,9 @@ class Report:
             return error_in(history.status_entry, history)
         if error := history.error or (history.parked and history.parked.error):
             return _error(error)
-        return public.Error(type="StoreError", message=self.refusal) if self.refusal else None
+        if self.refusal:
+            return public.Error(type="StoreError", message=self.refusal, traceback=None)
+        return None
 
     def command(self, verb: str, *words: str) -> str:
         """A command about this run, to be typed as it stands."""
@@ -279,6 +281,7 @@ class Report:
                     attempts=0,
                     since=moment(reply.time),
                     age_s=self._age(reply.time),
+                    schema=None,
                 )
 
     def _pending_call(self, call: Call, asked: Question | None) -> public.Pending:
@@ -326,6 +329,7 @@ class Report:
             key=effect.key,
             arguments=json_value(effect.intent),
             status="in_doubt" if cut_off else effect.status,
+            child=None,
         )
 
     def _workspace(self) -> public.Workspace:
@@ -337,7 +341,7 @@ class Report:
 
 
 def _error(error: ErrorSummary) -> public.Error:
-    return public.Error(type=error.type, message=error.message)
+    return public.Error(type=error.type, message=error.message, traceback=None)
 
 
 def _divergence(parked: Parked | None) -> public.Divergence | None:

@@ -2,10 +2,11 @@
 
 import warnings
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel, Field
 
+from outlast.state.added_fields import WithAddedFields
 from outlast.state.entries import EffectStatus, Reason, Status
 
 
@@ -22,7 +23,9 @@ class CallPreview(BaseModel, defer_build=True):
     arguments: str
 
 
-class Error(BaseModel, defer_build=True):
+class Error(WithAddedFields):
+    _added: ClassVar = {"traceback", "location", "call", "checkpoint", "child"}
+
     type: str
     message: str
     traceback: str | None = None
@@ -46,7 +49,9 @@ class NextAttempt(BaseModel, defer_build=True):
 warnings.filterwarnings("ignore", 'Field name "schema" in "Pending" shadows', UserWarning)
 
 
-class Pending(BaseModel, defer_build=True):
+class Pending(WithAddedFields):
+    _added: ClassVar = {"schema", "misfit", "limit"}
+
     call: str
     name: str
     status: Literal[
@@ -70,7 +75,9 @@ class Pending(BaseModel, defer_build=True):
     """When a sleep ends, or another wait times out."""
 
 
-class Effect(BaseModel, defer_build=True):
+class Effect(WithAddedFields):
+    _added: ClassVar = {"child"}
+
     call: str
     name: str
     key: str
@@ -113,8 +120,13 @@ class Divergence(BaseModel, defer_build=True):
     asked: CallPreview
 
 
-class TaskState(BaseModel, defer_build=True):
+class TaskState(WithAddedFields):
     """A run's task state at one checkpoint."""
+
+    _added: ClassVar = {
+        "start_at", "labels", "priority", "held_by", "seq", "generation", "sandbox", "image", "ram",
+        "services",
+    }  # fmt: skip
 
     id: str
     task: str
@@ -125,7 +137,7 @@ class TaskState(BaseModel, defer_build=True):
     """The command that moves the run on, if it needs one."""
     wake_at: datetime | None
     start_at: datetime | None = None
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     priority: int = 0
     held_by: str | None = None
     """The name of a limit that has no room for the run, or for one of its calls."""
@@ -150,7 +162,7 @@ class TaskState(BaseModel, defer_build=True):
     """Set if only a worker that has gVisor may take the run."""
     image: str | None = None
     ram: Literal["pause", "call"] | None = None
-    services: list[RunningService] = []
+    services: list[RunningService] = []  # noqa: RUF012 (pydantic copies it)
     """Those of the checkpoint. They have processes only while a worker executes the run."""
     recoveries: list[Recovery]
     divergence: Divergence | None
@@ -158,7 +170,9 @@ class TaskState(BaseModel, defer_build=True):
     error: Error | None
 
 
-class RunSummary(BaseModel, defer_build=True):
+class RunSummary(WithAddedFields):
+    _added: ClassVar = {"needs_attention", "labels"}
+
     id: str
     task: str
     parent: str | None
@@ -170,7 +184,7 @@ class RunSummary(BaseModel, defer_build=True):
     """The run is parked, has an effect in doubt, or waits for an approval or an answer."""
     needs_attention: bool = False
     """The run needs a person, or has a failure that no parent has received."""
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     checkpoint: int
     created_at: datetime
     updated_at: datetime

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import pickle
 from pathlib import Path
 
 import outlast
@@ -78,14 +79,61 @@ async def fail_for_now() -> None:
     raise ValueError("not yet")
 
 
-@outlast.task
-async def report_own_state() -> None:
-    """The state that it reports has an effect, and a pending call with an error."""
+@outlast.effect
+async def report_parts(parts) -> None:
+    here.bank.pay("parts")
+
+
+@outlast.step
+async def read_state() -> outlast.TaskState:
+    return await outlast.state()
+
+
+async def busy_state(read=outlast.state) -> outlast.TaskState:
+    """A state that has an effect, and a pending call with an error."""
     await pay("deposit")
     retrying = asyncio.create_task(fail_for_now())
     while not any(call.retry for call in (await outlast.state()).pending):
         await outlast.sleep(0.05)
-    state = await outlast.state()
-    await report(f"{state!r} {state.model_dump_json()}", state)
-    await reach_async("reported")
+    state = await read()
     retrying.cancel()
+    await asyncio.wait([retrying])
+    return state
+
+
+async def pass_on(state: outlast.TaskState) -> None:
+    await report(f"{state!r} {state} {state.model_dump_json()}", state)
+    errors = [call.retry.error for call in state.pending if call.retry]
+    await report_parts([state.effects[0], state.pending[0], errors[0], dict(state)])
+    await reach_async("reported")
+
+
+@outlast.task
+async def report_input(state: outlast.TaskState) -> None:
+    await pass_on(state)
+
+
+@outlast.task
+async def report_own_state() -> None:
+    await pass_on(await busy_state())
+
+
+@outlast.task
+async def report_from_a_child() -> None:
+    child = await outlast.spawn(report_input(await busy_state()))
+    await child.result()
+
+
+@outlast.task
+async def report_after_continuing() -> None:
+    await outlast.continue_with(report_input(await busy_state()))
+
+
+@outlast.task
+async def report_a_steps_result() -> None:
+    await pass_on(await busy_state(read_state))
+
+
+@outlast.task
+async def report_a_pickled_state() -> None:
+    await pass_on(pickle.loads(pickle.dumps(await busy_state())))

@@ -7,11 +7,24 @@ from tests.releases.upgrade.first_release import LEASE_S, FirstRelease
 
 
 @pytest.mark.long
-def test_a_run_that_passed_its_own_state_to_an_effect_resumes(world):
+@pytest.mark.parametrize(
+    "task",
+    [
+        tasks.report_own_state,
+        tasks.report_from_a_child,
+        tasks.report_after_continuing,
+        tasks.report_a_steps_result,
+        tasks.report_a_pickled_state,
+    ],
+    ids=lambda task: task.name,
+)
+def test_a_run_that_passed_its_own_state_to_an_effect_resumes(world, task):
     first_release = FirstRelease(world)
-    first_release.queue(tasks.report_own_state)
+    first_release.queue(task)
     with first_release.worker(hold_at="reported") as old:
         old.wait_at("reported")
 
-    world.worker(world.start(tasks.report_own_state()), lease=LEASE_S).result()
-    assert world.bank.payments == ["deposit", "report"]
+    worker = world.worker(world.start(task()), lease=LEASE_S)
+    worker.result()
+    assert world.bank.payments == ["deposit", "report", "parts"]
+    assert "not kept as it is" not in worker.stderr

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, TypeVar
 
-from outlast.runtime.builtins import first_release
 from outlast.runtime.calls.current import current_frame, required_frame
 from outlast.runtime.calls.decorators import wrap
 from outlast.runtime.declaring.definition import Definition
@@ -34,7 +33,6 @@ def uuid() -> uuids.UUID:
     return uuids.uuid4()
 
 
-@first_release.as_recorded
 @query
 async def state() -> TaskState:
     """The run's task state without its outputs, as a recorded call."""

@@ -2,8 +2,7 @@
 
 from collections.abc import Container
 from datetime import timedelta
-
-from pydantic import BaseModel
+from typing import ClassVar
 
 from outlast.runtime.declaring.arguments import checked_duration
 from outlast.runtime.settings import Settings
@@ -11,12 +10,15 @@ from outlast.runtime.upkeep.expiry import remove_ended
 from outlast.runtime.upkeep.progress import ProgressMeter
 from outlast.runtime.upkeep.rm import drop_unused_copies
 from outlast.runtime.upkeep.snapshot_walker import SnapshotWalker
+from outlast.state.added_fields import WithAddedFields
 from outlast.state.errors import StoreDamaged, UsageError
 from outlast.store.store import Store
 from outlast.store.upkeep import Upkeep
 
 
-class Collected(BaseModel, defer_build=True):
+class Collected(WithAddedFields):
+    _added: ClassVar = {"runs"}
+
     pruned: int
     """How many entries lost their snapshot."""
     blobs: int
