@@ -7,7 +7,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from outlast.state.entries import Created, Entry, FirstEntry, Rewound
-from outlast.state.errors import UsageError
+from outlast.state.errors import StoreDamaged, UsageError
 from outlast.state.history import History
 from outlast.store.database import Row, Transaction
 from outlast.store.entry_rows import damaged as damaged_journal
@@ -91,6 +91,21 @@ class Upkeep:
             entry = from_row(id, tuple(row))
             if isinstance(entry, Rewound) and entry.fork_of:
                 yield key, entry.fork_of
+
+    def possible_forks(self, sources: Container[str]) -> set[int]:
+        """The keys of the forks of these runs, and of the runs with a rewind too damaged to say."""
+        keys = set()
+        for key, id, *row in self._database.read(
+            "rewinds_of_runs", after=0, last=self.last_run_key()
+        ):
+            try:
+                entry = from_row(id, tuple(row))
+            except StoreDamaged:
+                keys.add(key)
+            else:
+                if isinstance(entry, Rewound) and entry.fork_of and entry.fork_of in sources:
+                    keys.add(key)
+        return keys
 
     def roots(self, run: int, after: int = 0) -> list[bytes]:
         """The snapshots that a run keeps."""

@@ -5,9 +5,10 @@ import shlex
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
+import apsw
 import pytest
 
 import outlast
@@ -514,17 +515,79 @@ def test_a_rewind_or_fork_by_the_first_release_pays_nothing_more(shop, monkeypat
     assert shop.paid == paid
 
 
-def test_the_source_of_a_fork_by_the_first_release_stays_until_that_fork_ends(shop, monkeypatch):
+def fork_as_first_release(shop, monkeypatch, *ids):
+    """Runs `r`, whose great-grandchild pays, and forks it from its start."""
     with copying_nothing(monkeypatch):
-        shop.first(["spawn", "child", ["a"]])
-        shop.here.do("fork", 0, "copy")
+        shop.first(["spawn", "a", [["spawn", "b", [["spawn", "c", ["order"]]]]]])
+        for id in ids:
+            shop.here.do("fork", 0, id)
+
+
+@pytest.mark.stores
+@pytest.mark.parametrize("id", ["r", "r/a", "r/a/b", "r/a/b/c"])
+def test_every_descendant_of_an_old_forks_source_stays(shop, monkeypatch, id):
+    fork_as_first_release(shop, monkeypatch, "copy")
+
+    with pytest.raises(outlast.UsageError, match="outlast rm copy"):
+        shop.here.do("rm", id=id)
+    shop.run("copy")
+    assert shop.paid == ["order"]
+
+
+@pytest.mark.parametrize("end", ["done", "cancelled"])
+def test_the_source_of_an_old_fork_stays_until_that_fork_is_removed(shop, monkeypatch, end):
+    fork_as_first_release(shop, monkeypatch, "copy")
+    if end == "done":
+        shop.run("copy")
+    else:
+        shop.here.do("cancel", id="copy")
+    assert shop.here.state("copy").status == end
 
     with pytest.raises(outlast.UsageError, match="outlast rm copy"):
         shop.here.do("rm")
-    shop.run("copy")
+    shop.again("rewind", 0, "copy")
+    assert shop.paid == ["order"]
 
-    assert shop.here.do("rm") == ["r", "r/child"]
-    assert shop.paid == ["a"]
+    shop.here.do("rm", id="copy")
+    assert shop.here.do("rm") == ["r", "r/a", "r/a/b", "r/a/b/c"]
+
+
+def test_a_new_fork_of_an_old_fork_needs_neither_of_its_sources(shop, monkeypatch):
+    fork_as_first_release(shop, monkeypatch, "copy")
+    shop.here.do("fork", 0, "new", id="copy")
+    shop.here.do("rm", id="copy")
+    shop.here.do("rm")
+
+    shop.run("new")
+    shop.again("rewind", 0, "new")
+    assert shop.paid == ["order"]
+
+
+def test_an_old_fork_of_an_old_fork_keeps_the_first_source(shop, monkeypatch):
+    fork_as_first_release(shop, monkeypatch, "copy")
+    with copying_nothing(monkeypatch):
+        shop.here.do("fork", 0, "second", id="copy")
+    shop.here.do("rm", id="copy")
+
+    with pytest.raises(outlast.UsageError, match="outlast rm second"):
+        shop.here.do("rm")
+
+
+@pytest.mark.parametrize("kind", ["created", "rewound"])
+def test_a_damaged_fork_hides_no_other_and_keeps_nothing(shop, monkeypatch, kind):
+    fork_as_first_release(shop, monkeypatch, "before", "copy", "after")
+    with closing(apsw.Connection(str(shop.here.store / "store.db"))) as database:
+        database.execute(
+            "UPDATE journal SET checksum = checksum + 1 WHERE kind = ? "
+            "AND run IN (SELECT key FROM runs WHERE id IN ('before', 'after'))",
+            [kind],
+        )
+
+    with pytest.raises(outlast.UsageError, match="outlast rm copy"):
+        shop.here.do("rm")
+    shop.here.do("rm", id="copy")
+    shop.here.do("rm")
+    assert shop.here.do("rm", id="before") == ["before"]
 
 
 def test_the_source_of_a_new_fork_can_be_removed_at_once(shop):

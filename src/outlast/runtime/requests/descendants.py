@@ -143,9 +143,10 @@ def uncopied(
 
 
 def uncopied_sources(store: Store, run: RunRow) -> set[str]:
-    """The runs whose children hold a fork's only record of effects, because 0.1.0 made the fork."""
-    if run.status in ("done", "cancelled"):
-        return set()
+    """The runs whose children hold a fork's only record of effects, because 0.1.0 made the fork.
+
+    A fork that has ended needs them too, since it can be rewound or forked.
+    """
     forks = History(store.history(run)).uncopied_forks
     return {source for source, _ in forks if store.families.children(source)}
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -71,18 +71,32 @@ def _refuse_if_running(store: Store, settings: Settings, id: str, family: list[R
 
 
 def _refuse_if_a_fork_needs(upkeep: Upkeep, settings: Settings, family: list[RunRow]) -> None:
-    if not (parents := {run.parent for run in family if run.parent}):
+    store = upkeep.store
+    # A fork reads its source's descendants at every depth.
+    sources = {run.parent for run in (*family, *_ancestors(store, family)) if run.parent}
+    if not sources:
         return
-    with suppress(StoreDamaged):  # A damaged fork will send nothing.
-        forks = upkeep.forks(after=0, last=upkeep.last_run_key())
-        keys = {key for key, source in forks if source in parents} - {run.key for run in family}
-        for fork in upkeep.store.runs() if keys else ():
-            if fork.key in keys and uncopied_sources(upkeep.store, fork) & parents:
-                raise UsageError(
-                    f"Release 0.1.0 made the fork {fork.id!r}, which would repeat the effects of "
-                    "these runs' children without them, so nothing was removed. Let the fork "
-                    f"finish, or remove it first: outlast rm {shlex.quote(fork.id)}{settings.flags}"
-                )
+    keys = upkeep.possible_forks(sources) - {run.key for run in family}
+    for fork in store.runs() if keys else ():
+        if fork.key in keys and (needed := _needed_by(store, fork) & sources):
+            raise UsageError(
+                f"Release 0.1.0 made the fork {fork.id!r}, which could repeat the effects of the "
+                f"descendants of {min(needed)!r} without them, so nothing was removed. Remove the "
+                f"fork first: outlast rm {shlex.quote(fork.id)}{settings.flags}"
+            )
+
+
+def _ancestors(store: Store, family: list[RunRow]) -> Iterator[RunRow]:
+    run = family[0] if family else None
+    while run and run.parent and (run := store.run(run.parent)):
+        yield run
+
+
+def _needed_by(store: Store, fork: RunRow) -> set[str]:
+    try:
+        return uncopied_sources(store, fork)
+    except StoreDamaged:  # No worker can read this fork either, so it will send nothing.
+        return set()
 
 
 def _uids(store: Store, runs: Iterable[RunRow]) -> set[str]:
