@@ -47,7 +47,9 @@ class SQLite:
         self._reading = threading.Semaphore(READERS)
         self._lock = threading.Lock()
         self._closed = False
-        self._watcher: apsw.Connection | None = None
+        self._watcher = Pool(self._connect)
+        self._changes = 0
+        self._last_version: tuple[apsw.Connection, int] | None = None
         with self._explained():
             refuse_shared_filesystem(directory)
             with suppress(FileExistsError):
@@ -92,8 +94,12 @@ class SQLite:
         with self._lock, self._explained():
             if self._closed:
                 return 0
-            self._watcher = self._watcher or self._connect()
-            return int(self._watcher.execute("PRAGMA data_version").get)
+            with self._watcher.connection() as connection:
+                # Each connection counts afresh, and the pool has another after a fork.
+                version = connection, connection.execute("PRAGMA data_version").get
+            self._changes += version != self._last_version
+            self._last_version = version
+            return self._changes
 
     def announce_next_entries(self, runs: list[int]) -> bool:
         return False
@@ -140,8 +146,7 @@ class SQLite:
     def close(self) -> None:
         with self._lock:
             self._closed = True
-            if self._watcher:
-                self._watcher.close()
+            self._watcher.close()
         self._readers.close()
         self._vector_readers.close()
         self._writers.close()
