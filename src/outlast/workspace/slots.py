@@ -30,8 +30,8 @@ def take_slot(parent: Path) -> Slot:
     """Lock the first free slot in `parent`, and create it if it is new."""
     for number in range(MAX_SLOTS):
         directory = parent / str(number)
-        parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with suppress(FileExistsError, FileNotFoundError):
+        with suppress(FileExistsError, FileNotFoundError):  # Another process may delete `parent`.
+            parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             directory.mkdir(mode=0o700)
         if slot := lock_slot(directory):
             return slot
