@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import runpy
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -36,6 +38,28 @@ def run_in_a_thread(fn):
         with ThreadPoolExecutor() as pool:
             result = pool.submit(asyncio.run, result).result()
         return result  # noqa: RET504 (the same ending as in `timed`)
+
+    return wrapper
+
+
+def run_through_an_inner_function(fn):
+    @functools.wraps(fn)
+    def wrapper():
+        def call():
+            return fn()
+
+        asyncio.run(call())
+
+    return wrapper
+
+
+def run_unless_a_loop_is_running(fn):
+    @functools.wraps(fn)  # noqa: RET503 (a second `return` would give it away)
+    def wrapper():
+        with suppress(RuntimeError):
+            asyncio.get_running_loop()
+            return fn()
+        asyncio.run(fn())
 
     return wrapper
 
@@ -189,6 +213,46 @@ def test_a_decorator_that_hands_the_coroutine_on_unseen_fails_and_says_what_to_d
 
     with pytest.raises(outlast.NotDone, match="wrapper `async def`"):
         here.run(task())
+
+
+def times_sent_under(decorator, here, mark):
+    sent = []
+
+    @decorator
+    async def send() -> None:
+        sent.append(1)
+
+    @outlast.task
+    def task():
+        mark(send)()
+
+    here.run(task())
+    return len(sent)
+
+
+@steps_and_effects
+@pytest.mark.parametrize("decorator", [run_through_an_inner_function, run_unless_a_loop_is_running])
+def test_a_decorator_that_blocks_and_returns_nothing_is_not_skipped(here, mark, decorator):
+    assert times_sent_under(decorator, here, mark) == 1
+
+
+@steps_and_effects
+def test_a_decorator_is_not_judged_by_what_a_deploy_has_put_in_its_file(here, mark, tmp_path):
+    file = tmp_path / "decorators.py"
+    source = """
+import asyncio, functools
+
+def decorator(fn):
+    @functools.wraps(fn)
+    def wrapper():
+        return {}
+    return wrapper
+"""
+    file.write_text(source.format("asyncio.run(fn())"))
+    loaded = runpy.run_path(str(file))["decorator"]
+    file.write_text(source.format("fn()"))
+
+    assert times_sent_under(loaded, here, mark) == 1
 
 
 def test_a_decorator_that_runs_the_coroutine_itself_makes_a_def_task(here):

@@ -9,8 +9,9 @@ its calls fail and say so, where the opposite mistake would skip them in silence
 import ast
 import functools
 import inspect
+import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType
 from typing import Any
 
@@ -34,29 +35,42 @@ def _hands_on(wrapper: Callable[..., Any], wrapped: Callable[..., Any]) -> bool:
         return False
 
 
-@functools.cache  # A step may be declared at each call, and a deploy may replace the source.
+@functools.cache  # A step may be declared at each call.
 def _returns_only_calls_of(names: frozenset[str], code: CodeType) -> bool:
-    """Whether every `return` gives just what a function with one of these names returned."""
-    nodes = [*ast.walk(ast.parse(textwrap.dedent(inspect.getsource(code))))]
-
-    def calls_wrapped(node: ast.expr | None) -> bool:
-        return isinstance(node, ast.Call) and getattr(node.func, "id", None) in names
-
-    def is_its_result(node: ast.expr | None) -> bool:
-        if not isinstance(node, ast.Name):
-            return calls_wrapped(node)
-        values = _values_of(node.id, nodes)
-        return bool(values) and all(map(calls_wrapped, values))
-
-    returned = [node.value for node in nodes if isinstance(node, ast.Return)]
-    return bool(returned) and all(map(is_its_result, returned))
-
-
-def _values_of(variable: str, nodes: list[ast.AST]) -> list[ast.expr | None]:
-    """What the variable is set to, each time. None stands for anything but a plain assignment."""
-    assigned = {node.targets[0]: node.value for node in nodes if isinstance(node, ast.Assign)}
-    return [
-        assigned.get(node)
+    """Whether the code returns what each call of these names gives, and nothing else."""
+    [source] = ast.parse(textwrap.dedent(inspect.getsource(code))).body
+    nodes = [*_outside_inner_functions(source)]
+    returned = {
+        value
         for node in nodes
-        if isinstance(node, ast.Name) and node.id == variable and isinstance(node.ctx, ast.Store)
-    ]
+        if isinstance(node, ast.Return)
+        for value in _values_of(node.value, nodes)
+    }
+    calls = {
+        node
+        for node in ast.walk(source)
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) in names
+    }
+    return bool(calls) and returned == calls and _could_be_source_of(code, source)
+
+
+def _outside_inner_functions(parent: ast.AST) -> Iterator[ast.AST]:
+    for node in ast.iter_child_nodes(parent):
+        if not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            yield node
+            yield from _outside_inner_functions(node)
+
+
+def _values_of(expression: ast.expr | None, nodes: list[ast.AST]) -> list[ast.expr | None]:
+    """The expression, or all that it is set to if it is a variable. None stands for the unknown."""
+    if not isinstance(expression, ast.Name):
+        return [expression]
+    assigned = {node.targets[0]: node.value for node in nodes if isinstance(node, ast.Assign)}
+    targets = (n for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+    return [assigned.get(target) for target in targets if target.id == expression.id] or [None]
+
+
+def _could_be_source_of(code: CodeType, source: ast.AST) -> bool:
+    """Whether it has every name that the code uses. A deploy may have replaced the file."""
+    words = re.findall(r"\w+", ast.unparse(source))
+    return {*code.co_names, *code.co_freevars} <= {*words}
