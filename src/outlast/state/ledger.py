@@ -84,7 +84,9 @@ class Ledger:
             self._assign(effect, call)
         if entry.effect:
             self._set_status(effect, entry.effect, entry)
-        if effect.call is call and not isinstance(entry, Resolved):
+        # After a rewind, it may be back with an open call, though another has sent it since.
+        is_news = effect.call is call or (entry.effect and not present)
+        if is_news and not isinstance(entry, Resolved):
             effect.off_branch = not present
         if effect.off_branch:
             self._off_branch[key] = effect
@@ -198,12 +200,15 @@ class Ledger:
                 self._released[call.name, effect.intent.digest].add(effect)
 
     def free(self, name: str, digest: bytes) -> LedgerEntry | None:
-        """The entry that a new effect with this name and these arguments takes over."""
+        """The entry that a new effect with this name and these arguments takes over.
+
+        It is the oldest that may have happened. Taking one that did not would send that one again.
+        """
         equal = self._released.get((name, digest), ())
         # A hook is for one effect, whichever generation the run is in when it calls that hook.
         ours = (e for e in equal if e.call.epoch == self.epoch or e.call.role == "undo")
         free = [e for e in ours if e.key in self.entries and not e.held and e.status != "undone"]
-        return min(free, key=lambda effect: effect.intent.seq, default=None)
+        return min(free, key=lambda e: (e.status == "not_done", e.intent.seq), default=None)
 
     def sent_elsewhere(self, name: str, digest: bytes) -> LedgerEntry | None:
         """The oldest such effect that a rewind has left behind, and that no call has taken over."""
