@@ -1,6 +1,7 @@
 """Limits in the store in memory: who has a place, who waits, and the starts that a rate counts.
 
-Every change calls all who wait, which the real store may do too. The order of a line is not here.
+A change to a limit calls all who wait for it, which the real store may do too. The order of a
+line is not here.
 """
 
 import math
@@ -27,6 +28,8 @@ class Places:
         self._clock, self._seed, self._call_run = clock, seed, call_run
         self._has_limits = Random(f"limits {seed}").random() < 0.3
         self._held, self._starts = {}, {}
+        self._lines = {}
+        """By ticket, the name of the limit that last held it."""
         self.waiters = {}
         """By ticket, a lease and the time at which its call is to ask again."""
 
@@ -43,7 +46,7 @@ class Places:
             expiries = sorted(until for until in times if until > now)
             if not free_now(need, holders, len(expiries)):
                 due_at = [*openings(need, holders, len(expiries), expiries, now), math.inf][0]
-                self.waiters[ticket] = lease, due_at
+                self.waiters[ticket], self._lines[ticket] = (lease, due_at), need.name
                 return Admission(need.name, due_at)
         self._held[ticket] = lease, {need.name for need in needs if not need.shares}
         self._starts |= {(ticket, n.name): now + UNDATED_S + n.per for n in needs if n.rate}
@@ -52,7 +55,7 @@ class Places:
     def date_start(self, ticket):
         if (ticket, SLOW.name) in self._starts:
             self._starts[ticket, SLOW.name] = self._clock.now + SLOW.per
-            self._call_all()
+            self._call_lines({SLOW.name})
 
     def commit(self, commit):
         left, run = {ticket for _, ticket in commit.left_places}, commit.lease.run.id
@@ -73,10 +76,11 @@ class Places:
         return min(own, default=math.inf)
 
     def _free(self, tickets):
-        if [ticket for ticket in tickets if self._held.pop(ticket, None)]:
-            self._call_all()
+        freed = [self._held.pop(ticket) for ticket in tickets if ticket in self._held]
+        self._call_lines({name for _, names in freed for name in names})
 
-    def _call_all(self):
+    def _call_lines(self, names):
         for ticket, (lease, _) in [*self.waiters.items()]:
-            self.waiters[ticket] = lease, self._clock.now
-            self._call_run(lease.run.id)
+            if self._lines[ticket] in names:
+                self.waiters[ticket] = lease, self._clock.now
+                self._call_run(lease.run.id)
