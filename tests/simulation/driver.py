@@ -61,7 +61,8 @@ class Frame(invocation.Frame):
         return self.owner.stored.key
 
     def own_work(self):
-        return self._timers
+        """As in the runtime, a timer that a blocked loop has missed soon stops counting."""
+        return [timer for timer in self._timers if timer.until > self._clock.now - 1]
 
     @contextmanager
     def timer(self, kind, seconds):
@@ -83,8 +84,8 @@ class Caller(invocation.Invocation):
 
 
 class KnownLimit(BaseException):
-    """Ends a scenario in which a `def` call, inside an `async` one, held up the replay that it
-    was waiting for. The run parks as `diverged`, as docs/guarantees.md says.
+    """Ends a scenario in which a `def` call, inside an `async` one, held up the replay or the
+    place that it was waiting for. The run parks or the call fails, as docs/guarantees.md says.
     """
 
 
@@ -313,6 +314,8 @@ class Execution:
             raise Cancelled
         if isinstance(record, entries.Result):
             return codecs_of(call.definition.function).load_result(record)
+        if call.blocks_loop and "blocks the event loop" in record.error.message:
+            raise KnownLimit
         error = _ERRORS_BY_NAME[record.error.type](record.error.message)
         failure_origin.mark(error, call.stored)
         raise error

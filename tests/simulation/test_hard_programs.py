@@ -80,3 +80,11 @@ def test_the_guarantees_hold_for(name):
         faults += simulation.faults.total()
 
     assert faults > SCENARIOS
+
+
+def test_a_cancel_waits_for_a_sleep_that_leads_to_calls_which_it_stopped_before_any_entry():
+    simulation = Simulation(45125)  # This needs exact timing, which few seeds have.
+    simulation.run()
+
+    assert simulation.faults["cancel"]
+    assert simulation.store.runs["run"].status == "cancelled"

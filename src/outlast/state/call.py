@@ -40,11 +40,15 @@ class Call:
     """When the latest attempt began."""
     execution_began_at: float
     """When the execution began that wrote the call's first entry."""
-    off_path: bool = False
-    """The call does not show how far the task has come. New code inserted it among earlier calls,
-    or it followed a failure that no longer counts."""
+    inserted: bool = False
+    """New code made the call while earlier calls had yet to be asked for."""
     epoch: int = 0
     """The generation that made the call: how many `continue_with` came before it."""
+    position: int = 0
+    """The `seq` at which it began. A step that was cut short with no progress begins afresh, and
+    by then a deploy may have put other calls before it."""
+    after_failure: bool = False
+    """The call followed a failure that no longer counts."""
     children: "Sequence[Call]" = ()
     outcome: Result | Failure | None = None
     cancellation: Cancellation | None = None
@@ -97,7 +101,7 @@ class Call:
         began_at = first.time - first.ago if isinstance(first, Started) else first.time
         about = address, role, preview, scope, branch
         times = began_at, first.time, execution_began_at
-        return cls(first.seq, first.name, parent, *about, *times, inserted, epoch)
+        return cls(first.seq, first.name, parent, *about, *times, inserted, epoch, first.seq)
 
     @classmethod
     def standing_for(cls, copy: Inherited) -> "Call":
@@ -126,6 +130,16 @@ class Call:
     def is_open(self) -> bool:
         """Whether the call has not ended, and is not inside a call that has."""
         return not self.record and not any(outer.record for outer in self.ancestors())
+
+    @property
+    def has_progress(self) -> bool:
+        """Whether it has done more than start."""
+        return bool(self.record or self.wait or self.intended or self.key or self.children)
+
+    @property
+    def off_path(self) -> bool:
+        """Whether the call's position in the journal is no guide to how far the task has come."""
+        return self.inserted or self.after_failure
 
     @property
     def failed(self) -> bool:

@@ -95,6 +95,7 @@ class History:
         "epoch",
         "events",
         "every_call",
+        "execution_seq",
         "expected",
         "half_done",
         "has_begun",
@@ -180,6 +181,8 @@ class History:
         self.idle = False
         """The latest entry of the run's execution says that it was only waiting."""
         self._execution_began_at = 0.0
+        self.execution_seq = 0
+        """The `seq` at which the latest execution began."""
         self._reset_generation()
         branch = Branch(entries)
         for entry in entries:
@@ -457,6 +460,7 @@ class History:
     def _begin_execution(self, entry: Began) -> None:
         self._note_how_to_resume(entry)
         self.has_begun, self.idle, self._execution_began_at = True, False, entry.time
+        self.execution_seq = entry.seq
         for call in self._in_flight:
             call.in_flight = False
         self._in_flight.clear()
@@ -488,7 +492,7 @@ class History:
         """Forgets how a call failed. The calls that followed may then never be asked for again."""
         if (record := call.record) and call.failed:
             for later in takewhile(lambda c: c.number > record.seq, reversed(self.calls.values())):
-                later.off_path |= later.parent is call.parent
+                later.after_failure |= later.parent is call.parent
         call.reopen()
 
     def _accept(self, calls: Sequence[int]) -> None:
@@ -515,6 +519,8 @@ class History:
             self._forget(entry.forget)
         header = entry.header
         call = self._new_call(entry, header, present) if header else self.every_call[entry.call]
+        if present and call.position < self.execution_seq and not call.has_progress:
+            call.position = entry.seq
         self._apply_lasting_part(entry, call, present)
         if present and not call.left_behind:
             self._apply_to_call(entry, call)

@@ -313,6 +313,48 @@ def test_an_effect_added_before_the_newest_step_is_in_the_past(here, sms, sent):
     assert here.run_to_park(version(sms)).divergence.recorded.arguments == "text='b'"
 
 
+def test_what_followed_a_dropped_step_is_in_the_past_of_the_next_deploy(
+    here, sms, sent, monkeypatch
+):
+    def version(*calls):
+        @outlast.task(name="task")
+        async def task():
+            for call in calls:
+                await call("x")
+            here.crash_once(calls)
+
+        return task()
+
+    here.run_to_crash(version(outlast.step(lambda_of(nothing), name="dropped")))
+    monkeypatch.setattr(definition, "_defined", weakref.WeakValueDictionary())
+    kept = outlast.step(lambda_of(nothing), name="kept")
+    here.run_to_crash(version(kept))
+
+    assert here.run_to_park(version(sms, kept)).divergence.recorded.name == "kept"
+    assert sent == []
+
+
+def test_a_step_that_began_afresh_after_an_added_one_is_ahead_of_it(here):
+    @outlast.step(workspace=True)  # So that its start is on record.
+    async def cut_short():
+        here.crash_once("in the step")
+
+    def version(added, ask):
+        @outlast.task(name="task")
+        async def task():
+            await added("a")
+            given = ask()
+            await cut_short()
+            here.crash_once()
+            return given
+
+        return task()
+
+    here.run_to_crash(version(nothing, lambda: None))
+    here.run_to_crash(version(answer, lambda: None))
+    assert here.run(version(answer, lambda: outlast.patched("p"))) is False
+
+
 def test_a_wait_that_replaces_the_open_one_is_the_present(fleet, here, sms, sent):
     def version(signal):
         @outlast.task(name="task")
@@ -512,3 +554,58 @@ def test_a_cancel_gets_past_added_steps_to_the_clean_up_that_is_due(here, monkey
         here.run(version(is_new=True))
 
     assert sent == ["book 0", "book 1", "book 2", "release"]
+
+
+def test_a_cancel_waits_for_an_added_step_that_a_limit_holds_back(here, monkeypatch, sent, sms):
+    note = outlast.step(lambda_of(nothing), name="note", limit=outlast.Limit("notes", rate=1))
+
+    def version(added):
+        @outlast.task(name="trip")
+        async def trip():
+            await added("first")
+            await added("held back")
+            await sms("book")
+            here.crash_once()
+            try:
+                await outlast.receive("never")
+            finally:
+                await sms("release")
+
+        return trip()
+
+    here.run_to_crash(version(nothing))
+    monkeypatch.setattr(Queue, "is_served", lambda *_: True)
+    here.do("cancel")
+    with pytest.raises(outlast.RunCancelled):
+        here.run(version(note))
+
+    assert sent == ["book", "release"]
+
+
+def test_a_def_effect_takes_the_cancel_that_a_dropped_step_had_taken(here, monkeypatch, sent):
+    book = outlast.effect(lambda: sent.append("book"), name="book")
+    release = outlast.effect(lambda: sent.append("release"), name="release")
+
+    def version(dropped):
+        @outlast.task(name="trip")
+        async def trip():
+            try:
+                here.crash_once()
+                dropped()
+                book()
+            except asyncio.CancelledError:
+                release()
+                here.crash_once("in the clean-up")
+                raise
+
+        return trip()
+
+    old = version(outlast.step(lambda: None, name="dropped"))
+    here.run_to_crash(old)
+    monkeypatch.setattr(Queue, "is_served", lambda *_: True)
+    here.do("cancel")
+    here.run_to_crash(old)
+    with pytest.raises(outlast.RunCancelled):
+        here.run(version(lambda: None))
+
+    assert sent == ["release"]

@@ -310,6 +310,50 @@ def test_inner_calls_share_their_callers_place_and_a_suspension_frees_it(fleet):
     assert first.result() == 1
 
 
+def test_a_call_inside_a_step_is_not_starved_of_their_rate_by_that_steps_restarts(fleet):
+    seldom, began = Limit("seldom", rate=1, per=3), []  # Long enough for the run to be suspended.
+
+    @outlast.step(limit=seldom)
+    async def call(depth: int) -> None:
+        began.append(depth)
+        assert began.count(depth) == 1
+        if depth:
+            await call(depth - 1)
+
+    @outlast.task(name="nested in one rate")
+    async def task() -> None:
+        await call(1)
+
+    fleet.start(task()).result()
+    assert began == [1, 0]
+
+
+def test_a_def_call_that_keeps_blocking_the_holder_of_its_place_fails_and_says_why(fleet):
+    holding = []
+
+    @outlast.step(limit=ONE)
+    async def hold() -> None:
+        holding[-1].set()
+        await asyncio.Event().wait()
+
+    blocking = outlast.step(lambda: None, name="blocking", limit=ONE)
+
+    @outlast.step(limit=Limit("seldom", rate=1, per=3))  # Its wait costs `blocking` its turn.
+    async def both() -> None:
+        holding.append(asyncio.Event())
+        holder = asyncio.create_task(hold())
+        await holding[-1].wait()
+        blocking()
+        holder.cancel()
+
+    @outlast.task(name="blocked for ever")
+    async def task() -> None:
+        await both()
+
+    with pytest.raises(outlast.UsageError, match="blocking blocks the event loop"):
+        fleet.start(task()).result()
+
+
 def test_an_effect_gets_the_place_of_a_step_that_only_waits_beside_it(fleet):
     run = fleet.start(nested(waits=True, beside_effect=True))
 

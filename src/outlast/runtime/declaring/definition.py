@@ -115,6 +115,13 @@ def refuse_to_block_loop(definition: Definition) -> None:
         )
 
 
+def blocking_its_holder(definition: Definition, limit: str) -> UsageError:
+    return UsageError(
+        f"{definition.name} blocks the event loop while it waits for the limit {limit!r}, and a "
+        "call on that loop has the place. Make it `async def`."
+    )
+
+
 def definition_of(fn: object) -> Definition | None:
     """Return the definition that `step` or `effect` attached to `fn`, if either did."""
     definition = getattr(fn, MARK, None)

@@ -259,6 +259,8 @@ class Invocation:
     """For a wait: the `seq` of the latest news that it has read the store for."""
     look_again_at: float | None = None
 
+    may_have_happened: bool = False
+    """An earlier attempt of this idempotent effect may have, whatever the latest one says."""
     failed_attempt: Outcome | None = None
     """For an effect: the attempt that `reconcile` is being asked about."""
     reconcile_tries: int = 0
@@ -274,6 +276,11 @@ class Invocation:
     def blocks_loop(self) -> bool:
         """Whether an event loop stands still until the call returns."""
         return self.blocking and self.loop is not None
+
+    def shares_rate_of(self, limit: str) -> bool:
+        """Whether this limit's rate counts the starts of both this call and one around it."""
+        around = {need[:2] for need in self.frame.places_around()}
+        return any(need.name == limit and need.rate and need[:2] in around for need in self.needs)
 
     @property
     def is_admitted(self) -> bool:

@@ -7,6 +7,7 @@ whatever new code adds at this point, it adds to a turn that is over.
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
+from operator import attrgetter
 
 from outlast.runtime.declaring.definition import defined_names
 from outlast.state.call import SPAWN, Call
@@ -17,7 +18,10 @@ class Past:
 
     def __init__(self, stored: Iterable[Call], owner: Call | None = None) -> None:
         self._owner = owner
-        self._unasked = {call.number: call for call in stored if _shows_progress(call)}
+        calls = sorted(filter(_shows_progress, stored), key=attrgetter("position"))
+        self._unasked = {call.position: call for call in calls if not call.inserted}
+        self._inserted = {call.position: call for call in calls if call.inserted}
+        """Unasked too, but new code made these before it had come to older calls."""
         self._newest = max(self._unasked, default=0)
         self._names_asked: set[str] = set()
         self.reached = 0
@@ -25,8 +29,9 @@ class Past:
 
     def note_asked(self, call: Call) -> bool:
         """Returns whether that may have brought any point out of the past."""
-        was_newest = call.number == next(reversed(self._unasked), None)
-        self._unasked.pop(call.number, None)
+        was_newest = call.position == next(reversed(self._unasked), None)
+        self._unasked.pop(call.position, None)
+        self._inserted.pop(call.position, None)
         self._names_asked.add(call.name)
         return was_newest
 
@@ -37,7 +42,7 @@ class Past:
         """The calls that began after this entry and have not been asked for, newest first."""
         if seq >= self._newest:
             return iter(())
-        later = takewhile(lambda call: call.number > seq, reversed(self._unasked.values()))
+        later = takewhile(lambda call: call.position > seq, reversed(self._unasked.values()))
         return filter(_shows_progress, later)
 
     def holds_effects(self, seq: int) -> bool:
@@ -67,12 +72,20 @@ class Past:
         """Stops expecting the steps that the code no longer has. Returns whether there were any.
 
         Only for a replay that stands still, since a task may define a step as it goes.
+
+        The calls that followed such a step looked inserted, because it was never asked for. They
+        take its place in showing how far the body had come.
         """
         known = defined_names() | self._names_asked
         removed = [call for call in self._unasked.values() if _is_removed_step(call, known)]
-        for call in removed:
-            del self._unasked[call.number]
-        return bool(removed)
+        if not removed:
+            return False
+        later = [seq for seq in self._inserted if seq > removed[0].position]
+        calls = self._unasked | {seq: self._inserted.pop(seq) for seq in later}
+        kept = (seq for seq in sorted(calls) if not _is_removed_step(calls[seq], known))
+        self._unasked = {seq: calls[seq] for seq in kept}
+        self._newest = max(self._newest, *calls)
+        return True
 
 
 def _is_removed_step(call: Call, known_names: set[str]) -> bool:
@@ -87,6 +100,6 @@ def _has_repeats(calls: Iterable[Call]) -> bool:
 
 def _shows_progress(call: Call) -> bool:
     """A step that had only been started may have been cancelled, or dropped by the last deploy."""
-    if call.accepted or call.off_path or call.role in ("query", "undo"):
+    if call.accepted or call.after_failure or call.role in ("query", "undo"):
         return False
-    return bool(call.record or call.wait or call.intended or call.key or call.children)
+    return call.has_progress

@@ -12,7 +12,8 @@ States of a call
     BLOCKED     The run is ending, is being given a cancel, or is reading its limits.
     QUEUED      Another call has the workspace.
     WAITING     For a time, a signal, a child, an approval or a place. The run may be suspended.
-    DELAYED     For a time or a place, in the middle of an effect. The run stays on its worker.
+    DELAYED     For a time or a place, where leaving would undo work, as in the middle of an
+                effect. The run stays on its worker.
     STUCK       Only a person can move it: a doubt, a limit or a parked child. The run parks.
     WORKING     The driver is reading the store or the files for it.
     RUNNING     Its body, or its `reconcile` hook, is running.
@@ -92,7 +93,7 @@ from enum import Enum, auto
 from typing import Any, Protocol
 
 from outlast.runtime.declaring import retry
-from outlast.runtime.declaring.definition import refuse_to_block_loop
+from outlast.runtime.declaring.definition import blocking_its_holder, refuse_to_block_loop
 from outlast.runtime.encoding.allowances import needs_of
 from outlast.runtime.encoding.function_codecs import StoredResult, codecs_of
 from outlast.runtime.encoding.identity import digest, preview, store_arguments
@@ -802,6 +803,8 @@ class Scheduler:
             return
         if self.ending:
             self._abandon(call)
+        elif state is DIVERGED and self._holds_up_cancel(call):
+            self._cancel(call)
         elif state is STUCK or state is DIVERGED:
             self._end(self._reason_to_park(call))
         elif state is WAITING and not self._is_soon(call.wake_at):
@@ -1064,10 +1067,29 @@ class Scheduler:
     def _wait_for_place(self, call: Invocation, refusal: Admission) -> None:
         assert refusal.held_by
         held = call.stored and call.stored.held
-        if held and held.limit == refusal.held_by:
-            self._wait_until(call, None if refusal.due_at == math.inf else refusal.due_at)
-        else:
+        due_at = None if refusal.due_at == math.inf else refusal.due_at
+        if self._blocks_holder_again(call, refusal.held_by):
+            self._fail(call, blocking_its_holder(call.definition, refusal.held_by))
+        elif not (held and held.limit == refusal.held_by):
             self._commit(call, entry.Held(limit=refusal.held_by), self._advance)
+        elif call.shares_rate_of(refusal.held_by):
+            # If the run left, the outer call would start again, and take the room that has come.
+            self._sleep_until(call, due_at, DELAYED)
+        else:
+            self._wait_until(call, due_at)
+
+    def _blocks_holder_again(self, call: Invocation, limit: str) -> bool:
+        """Whether a `def` call holds up the loop of a call that has its place, after a replay too.
+
+        The run leaves, so that the `def` call is first in line next time. It loses that turn if
+        the step around it has to wait, and the run could then go round for ever.
+        """
+        is_again = call.stored and call.stored.number < self.history.execution_seq
+        if not (call.blocks_loop and call.frame.owner and is_again):
+            return False
+        wanted = {need[:2] for need in call.needs if need.name == limit and not need.shares}
+        held = (need for other in self._calls[RUNNING] for need in other.needs)
+        return any(need.concurrency and need[:2] in wanted for need in held)
 
     def _leave_place(self, call: Invocation) -> None:
         if call.needs:
@@ -1226,7 +1248,8 @@ class Scheduler:
             call.failed_attempt = outcome
             self._begin_attempt(call, self._start_reconcile)
         else:
-            self._after_effect_failed(call, outcome, _says_not_done(outcome.error))
+            not_done = _says_not_done(outcome.error) and not call.may_have_happened
+            self._after_effect_failed(call, outcome, not_done)
 
     def _retry_or_fail(
         self, call: Invocation, error: Exception, status: entry.EffectStatus | None = None
@@ -1339,6 +1362,7 @@ class Scheduler:
         if resolution and (effect is None or resolution.verdict != "retry"):
             return self._advance(call)  # A person answered while the files were being opened.
         if effect:
+            call.may_have_happened = effect.status != "not_done"
             intent = entry.Intent(key=effect.key, effect="started")
             return self._commit(call, intent, self._start_body)
         try:
@@ -1358,7 +1382,7 @@ class Scheduler:
     def _after_effect_failed(self, call: Invocation, attempt: Outcome, not_done: bool) -> None:
         """Decides what follows an attempt that raised or timed out.
 
-        `not_done` says that the attempt is known not to have happened.
+        `not_done` says that the effect is known not to have happened, in this attempt or before.
         """
         rule, error = call.definition.retry, attempt.error
         assert error
@@ -1858,10 +1882,17 @@ class Scheduler:
             self._schedule_delivery(self.root)
 
     def _is_on_its_way_to_a_call(self, before: int) -> bool:
-        """Whether the task is asleep, short of a call that it had begun before this entry."""
-        begun = (
-            [call, *call.ancestors()] for call in self.unreplayed.all() if call.number < before
-        )
+        """Whether the task is asleep, short of a call that it had begun before this entry.
+
+        If the cancel stopped a call that had no entry yet, that call's first entry comes later.
+        """
+
+        def had_begun(call: Call) -> bool:
+            cancellation = call.cancellation
+            return call.number < before or bool(cancellation and cancellation.seq == call.number)
+
+        in_order = sorted(self.unreplayed.all(), key=lambda call: call.number)
+        begun = ([call, *call.ancestors()] for call in itertools.takewhile(had_begun, in_order))
         latest = max((chain[-1] for chain in begun), key=lambda call: call.number, default=None)
         return latest is not None and not self._has_stood_still(0, [self.root], latest)
 
@@ -1881,10 +1912,15 @@ class Scheduler:
                 return True
             is_new, call.precedes_cancel = not call.precedes_cancel, True
             self._recheck |= is_new
-            if is_new or self._is_busy():
+            if is_new or self._is_busy() or self._awaits_others_place(call):
                 self._set_timer(MAX_TIMER_S)
                 return True
         return False
+
+    def _awaits_others_place(self, call: Invocation) -> bool:
+        """Whether a limit holds it back, and no call that the cancel blocks has a place."""
+        is_held = call.state is WAITING and bool(call.needs)
+        return is_held and not any(other.is_admitted for other in self.live_calls())
 
     def _ahead_of_added_step(self, call: Invocation) -> Call | None:
         """For a plain step that is new code's, a recorded call that replay has yet to reach."""
@@ -1902,6 +1938,11 @@ class Scheduler:
         """A thread cannot be cancelled, so it gets the error from the call that it is in."""
         on_a_thread = call.blocks_loop or not self.task_is_async
         return self._cancel_owed and call.frame is self.root and on_a_thread
+
+    def _holds_up_cancel(self, call: Invocation) -> bool:
+        """For a call that blocks the loop: whether the cancel is next, and could reach no other."""
+        is_next = isinstance(self.root.turns.get(self.root.next_turn() or 0), entry.Cancelling)
+        return is_next and self._cancel_falls_on(call) and not call.cancel_requested
 
     def _give_cancel(self) -> None:
         open_calls = [call for call in self.root.calls if call.record is None]
