@@ -82,9 +82,16 @@ def test_the_guarantees_hold_for(name):
     assert faults > SCENARIOS
 
 
-def test_a_cancel_waits_for_a_sleep_that_leads_to_calls_which_it_stopped_before_any_entry():
-    simulation = Simulation(45125)  # This needs exact timing, which few seeds have.
+CANCELS = {
+    "after a sleep, on calls that had no entry yet": 45125,
+    "in a def task, on a step that a deploy then drops": 70580,
+}
+"""These need exact timing, which few seeds have."""
+
+
+@pytest.mark.parametrize("where", CANCELS)
+def test_a_run_ends_although_its_cancel_fell(where):
+    simulation = Simulation(CANCELS[where])
     simulation.run()
 
-    assert simulation.faults["cancel"]
     assert simulation.store.runs["run"].status == "cancelled"

@@ -582,13 +582,15 @@ def test_a_cancel_waits_for_an_added_step_that_a_limit_holds_back(here, monkeypa
     assert sent == ["book", "release"]
 
 
-def test_a_def_effect_takes_the_cancel_that_a_dropped_step_had_taken(here, monkeypatch, sent):
+@pytest.mark.parametrize("style", ["async task", "def task"])
+def test_a_def_effect_takes_the_cancel_that_a_dropped_step_had_taken(
+    here, monkeypatch, sent, style
+):
     book = outlast.effect(lambda: sent.append("book"), name="book")
     release = outlast.effect(lambda: sent.append("release"), name="release")
 
     def version(dropped):
-        @outlast.task(name="trip")
-        async def trip():
+        def in_def():
             try:
                 here.crash_once()
                 dropped()
@@ -598,7 +600,10 @@ def test_a_def_effect_takes_the_cancel_that_a_dropped_step_had_taken(here, monke
                 here.crash_once("in the clean-up")
                 raise
 
-        return trip()
+        async def in_async():
+            in_def()
+
+        return outlast.task(in_def if style == "def task" else in_async, name="trip")()
 
     old = version(outlast.step(lambda: None, name="dropped"))
     here.run_to_crash(old)

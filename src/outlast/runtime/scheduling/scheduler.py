@@ -799,12 +799,13 @@ class Scheduler:
         self._move(call, state)
         if call.wait and (call.wait.signal or call.wait.child):
             self._listeners.setdefault(_topic(call), {})[call] = None
+        if state is DIVERGED and self._is_due_the_cancel(call):
+            self._cancel(call)
+            return
         if not call.blocks_loop or state is DELAYED:
             return
         if self.ending:
             self._abandon(call)
-        elif state is DIVERGED and self._holds_up_cancel(call):
-            self._cancel(call)
         elif state is STUCK or state is DIVERGED:
             self._end(self._reason_to_park(call))
         elif state is WAITING and not self._is_soon(call.wake_at):
@@ -1939,10 +1940,14 @@ class Scheduler:
         on_a_thread = call.blocks_loop or not self.task_is_async
         return self._cancel_owed and call.frame is self.root and on_a_thread
 
-    def _holds_up_cancel(self, call: Invocation) -> bool:
-        """For a call that blocks the loop: whether the cancel is next, and could reach no other."""
+    def _is_due_the_cancel(self, call: Invocation) -> bool:
+        """Whether replay has come to the cancel, which can reach the task only through this call.
+
+        A held call is, if a deploy has dropped the step that the cancel first fell on.
+        """
         is_next = isinstance(self.root.turns.get(self.root.next_turn() or 0), entry.Cancelling)
-        return is_next and self._cancel_falls_on(call) and not call.cancel_requested
+        has_come = is_next or not self._cancel_is_queued()
+        return has_come and self._cancel_falls_on(call) and not call.cancel_requested
 
     def _give_cancel(self) -> None:
         open_calls = [call for call in self.root.calls if call.record is None]
