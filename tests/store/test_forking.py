@@ -67,6 +67,39 @@ with SQLite(Path("store")).transaction():
 """
 
 
+READS_IN_A_CHILD = """
+import os, signal, threading
+from pathlib import Path
+from outlast.store.sqlite import READERS, SQLite
+
+database = SQLite(Path("store"))
+
+def use():
+    database.read("schema")
+    database.change_count()
+
+def use_in_a_transaction():
+    with database.transaction():
+        use()
+
+def repeat(work):
+    while not stop.is_set():
+        work()
+
+stop = threading.Event()
+jobs = [use_in_a_transaction, *[use] * 2 * READERS]
+for job in jobs:
+    threading.Thread(target=repeat, args=[job]).start()
+for _ in range(5):
+    if not os.fork():
+        signal.alarm(20)
+        use()
+        os._exit(0)
+    print(os.wait()[1])
+stop.set()
+"""
+
+
 def output_of(script, directory, *arguments):
     command = [sys.executable, "-c", script, *arguments]
     return subprocess.check_output(command, cwd=directory, text=True, timeout=120)
@@ -79,3 +112,7 @@ def test_what_a_child_commits_stays_after_its_parent_has_closed_the_store(tmp_pa
 
 def test_a_child_that_was_forked_in_a_transaction_is_refused_the_store(tmp_path):
     assert "`spawn` method" in output_of(FORKS_IN_A_TRANSACTION, tmp_path)
+
+
+def test_a_child_can_read_although_many_threads_were_reading_at_the_fork(tmp_path):
+    assert output_of(READS_IN_A_CHILD, tmp_path).split() == ["0"] * 5

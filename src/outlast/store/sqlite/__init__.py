@@ -41,13 +41,12 @@ class SQLite:
     def __init__(self, directory: Path) -> None:
         self.directory = self._directory = directory
         self.background = BackgroundThreads()
+        reading = threading.Semaphore(READERS)
         # Writers keep their own, since a commit empties every other connection's page cache.
-        self._readers, self._writers = Pool(self._connect), Pool(self._connect)
-        self._vector_readers = Pool(self._connect_with_vectors)
-        self._reading = threading.Semaphore(READERS)
-        self._lock = threading.Lock()
+        self._readers, self._writers = Pool(self._connect, reading), Pool(self._connect)
+        self._vector_readers = Pool(self._connect_with_vectors, reading)
+        self._watcher = Pool(self._connect, threading.Lock())
         self._closed = False
-        self._watcher = Pool(self._connect)
         self._changes = 0
         self._last_version: tuple[apsw.Connection, int] | None = None
         with self._explained():
@@ -66,7 +65,7 @@ class SQLite:
         return time.time()
 
     def read(self, query: str, /, **params: Any) -> list[Row]:
-        with self._reading, self._explained(), self._readers.connection() as connection:
+        with self._explained(), self._readers.connection() as connection:
             return Transaction(connection).execute(query, **params)
 
     def enable_vectors(self) -> None:
@@ -74,7 +73,7 @@ class SQLite:
             pass
 
     def read_vectors(self, query: str, /, **params: Any) -> list[Row]:
-        with self._reading, self._explained(), self._vector_readers.connection() as connection:
+        with self._explained(), self._vector_readers.connection() as connection:
             return Transaction(connection).execute(query, **params)
 
     @contextmanager
@@ -91,12 +90,11 @@ class SQLite:
 
     def change_count(self, topic: Topic = "work") -> int:
         """Changes with every commit, whatever its topic."""
-        with self._lock, self._explained():
-            if self._closed:
-                return 0
-            with self._watcher.connection() as connection:
-                # Each connection counts afresh, and the pool has another after a fork.
-                version = connection, connection.execute("PRAGMA data_version").get
+        if self._closed:
+            return 0
+        with self._explained(), self._watcher.connection() as connection:
+            # Each connection counts afresh, and the pool has another after a fork.
+            version = connection, connection.execute("PRAGMA data_version").get
             self._changes += version != self._last_version
             self._last_version = version
             return self._changes
@@ -144,9 +142,8 @@ class SQLite:
         """Does nothing, since every wait for SQLite has a time limit already."""
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._watcher.close()
+        self._closed = True
+        self._watcher.close()
         self._readers.close()
         self._vector_readers.close()
         self._writers.close()

@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import apsw
 
@@ -19,31 +19,40 @@ FORK_WAIT_S = 15.0
 
 
 class Pool:
-    """Lends connections, and closes any whose user raised an error."""
+    """Lends connections, and closes any whose user raised an error.
 
-    def __init__(self, connect: Callable[[], apsw.Connection]) -> None:
-        self._connect = connect
+    A borrower holds `gate`, which is a lock or a semaphore. It is never held at a fork.
+    """
+
+    def __init__(
+        self,
+        connect: Callable[[], apsw.Connection],
+        gate: AbstractContextManager[object] | None = None,
+    ) -> None:
+        self._connect, self._gate = connect, gate or nullcontext()
         self.idle: list[apsw.Connection] = []
         self._closed = False
         _loans.add(self)
 
     @contextmanager
     def connection(self) -> Iterator[apsw.Connection]:
-        connection = _loans.begin(self)
-        try:
-            connection = connection or self._connect()
-            yield connection
-        except BaseException:
-            if connection:
+        with _loans, self._gate:
+            connection = self._take()
+            try:
+                yield connection
+            except BaseException:
                 connection.close()
-            raise
-        else:
+                raise
             with _loans.changed:
                 self.idle.append(connection)
             if self._closed:
                 self.clear()
-        finally:
-            _loans.end()
+
+    def _take(self) -> apsw.Connection:
+        with _loans.changed:
+            if self.idle:
+                return self.idle.pop()
+        return self._connect()
 
     def clear(self) -> None:
         with _loans.changed:
@@ -70,8 +79,8 @@ class _Loans:
         with self.changed:
             self._pools.add(pool)
 
-    def begin(self, pool: Pool) -> apsw.Connection | None:
-        """Notes a loan to this thread, and gives it an idle connection if there is one."""
+    def __enter__(self) -> None:
+        """Notes a loan to this thread, once no fork is waiting."""
         if self._inherited_a_connection:
             raise StoreError(
                 "This process was forked in the middle of a SQLite transaction, so it cannot use "
@@ -83,9 +92,8 @@ class _Loans:
             while self._waiting_forks and thread not in self._borrowers:
                 self.changed.wait()
             self._borrowers.append(thread)
-            return pool.idle.pop() if pool.idle else None
 
-    def end(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self.changed:
             self._borrowers.remove(threading.get_ident())
             if self._waiting_forks:
