@@ -31,6 +31,20 @@ def timed(fn):
     return wrapper
 
 
+class Counting:
+    __calls = 0
+
+    def wrap(self, fn):
+        @functools.wraps(fn)
+        def wrapper(*args, **kwargs):
+            import os.path
+
+            self.__calls += len(os.path.sep)
+            return fn(*args, **kwargs)
+
+        return wrapper
+
+
 def run_in_a_thread(fn):
     @functools.wraps(fn)
     def wrapper(*args, **kwargs):
@@ -102,7 +116,9 @@ def test_stop_iteration_from_a_def_call_reaches_its_caller(here, mark, kind):
 
 
 @steps_and_effects
-@pytest.mark.parametrize("decorator", [logged, timed, lambda fn: logged(timed(fn))])
+@pytest.mark.parametrize(
+    "decorator", [logged, timed, Counting().wrap, lambda fn: logged(timed(fn))]
+)
 def test_an_async_def_under_a_plain_decorator_is_awaited_and_recorded(here, mark, decorator):
     ran, both = [], asyncio.Barrier(2)
 

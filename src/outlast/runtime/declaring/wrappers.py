@@ -72,5 +72,6 @@ def _values_of(expression: ast.expr | None, nodes: list[ast.AST]) -> list[ast.ex
 
 def _could_be_source_of(code: CodeType, source: ast.AST) -> bool:
     """Whether it has every name that the code uses. A deploy may have replaced the file."""
-    words = re.findall(r"\w+", ast.unparse(source))
-    return {*code.co_names, *code.co_freevars} <= {*words}
+    used = re.findall(r"\w+", " ".join([*code.co_names, *code.co_freevars]))
+    plain = {name for name in used if "__" not in name}  # Python renames a class's private names.
+    return plain <= {*re.findall(r"\w+", ast.unparse(source))}
