@@ -82,6 +82,13 @@ def test_the_guarantees_hold_for(name):
     assert faults > SCENARIOS
 
 
+def test_a_race_that_is_run_again_at_each_resume_does_not_starve_a_later_call_of_its_rate():
+    simulation = Simulation(93778)
+    simulation.run()
+
+    assert simulation.store.runs["run"].status in ("done", "failed")
+
+
 CANCELS = {
     "after a sleep, on calls that had no entry yet": 45125,
     "in a def task, on a step that a deploy then drops": 70580,

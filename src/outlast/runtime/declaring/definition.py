@@ -118,7 +118,7 @@ def refuse_to_block_loop(definition: Definition) -> None:
 def blocking_its_holder(definition: Definition, limit: str) -> UsageError:
     return UsageError(
         f"{definition.name} blocks the event loop while it waits for the limit {limit!r}, and a "
-        "call on that loop has the place. Make it `async def`."
+        "call on that loop, which cannot end meanwhile, has the place. Make it `async def`."
     )
 
 

@@ -69,8 +69,7 @@ class Admissions:
         if (ask := self._asks.get(call)) is None:
             held = call.stored and call.stored.held
             since = held.time if held else self._journal.store.now()
-            urgent = call.inside_effect or any(call.shares_rate_of(need.name) for need in needs)
-            ask = self._new_ask(call.address.hex(), needs, since, urgent=urgent)
+            ask = self._new_ask(call.address.hex(), needs, since, urgent=call.inside_effect)
         self._asks[call], self.in_line[ask.ticket] = ask, call
         return self._places.ask(ask)
 

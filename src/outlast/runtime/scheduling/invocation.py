@@ -234,6 +234,8 @@ class Invocation:
     """The allowances that the call has asked for, until it gives up its place or its turn."""
     admission: Admission | None = None
     """The store's latest answer to that."""
+    held_before: bool = False
+    """It was waiting for a place when an earlier execution ended."""
 
     body: Frame | None = None
     reconciling: bool = False
@@ -276,11 +278,6 @@ class Invocation:
     def blocks_loop(self) -> bool:
         """Whether an event loop stands still until the call returns."""
         return self.blocking and self.loop is not None
-
-    def shares_rate_of(self, limit: str) -> bool:
-        """Whether this limit's rate counts the starts of both this call and one around it."""
-        around = {need[:2] for need in self.frame.places_around()}
-        return any(need.name == limit and need.rate and need[:2] in around for need in self.needs)
 
     @property
     def is_admitted(self) -> bool:

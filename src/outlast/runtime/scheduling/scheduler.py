@@ -12,8 +12,8 @@ States of a call
     BLOCKED     The run is ending, is being given a cancel, or is reading its limits.
     QUEUED      Another call has the workspace.
     WAITING     For a time, a signal, a child, an approval or a place. The run may be suspended.
-    DELAYED     For a time or a place, where leaving would undo work, as in the middle of an
-                effect. The run stays on its worker.
+    DELAYED     For a time or a place, in the middle of an effect, or where leaving has not
+                helped. The run stays on its worker.
     STUCK       Only a person can move it: a doubt, a limit or a parked child. The run parks.
     WORKING     The driver is reading the store or the files for it.
     RUNNING     Its body, or its `reconcile` hook, is running.
@@ -219,6 +219,7 @@ class Scheduler:
         "_moved_at",
         "_new_key",
         "_now",
+        "_rates_used",
         "_reading_limits",
         "_recheck",
         "_tie_breaks",
@@ -288,6 +289,8 @@ class Scheduler:
         """The first call after a resume is announced at once, in case it crashes the worker."""
         self._wake_times: list[tuple[float, int, Invocation]] = []
         self._tie_breaks = itertools.count()
+        self._rates_used: set[str] = set()
+        """The limits whose rates have counted a start of a call in this execution."""
         self._listeners: dict[tuple[str | None, str | None], dict[Invocation, None]] = {}
         """The waits for each signal and each child."""
         self._event_counts: tuple[int, Counter[str]] = 0, Counter()
@@ -618,6 +621,8 @@ class Scheduler:
     def admission_decided(self, call: Invocation, admission: Admission) -> None:
         if call.state is WORKING and call.needs:
             call.admission = admission
+            if call.is_admitted:
+                self._rates_used.update(need.name for need in call.needs if need.rate)
             self.job_done(call)
 
     def place_offered(self, call: Invocation, at: float) -> None:
@@ -1066,31 +1071,31 @@ class Scheduler:
         return False
 
     def _wait_for_place(self, call: Invocation, refusal: Admission) -> None:
-        assert refusal.held_by
-        held = call.stored and call.stored.held
+        """Waits in a way that lets the run leave, unless leaving has been tried and cannot help.
+
+        Each resume starts the step around a call afresh. That step's own calls may then take the
+        room that has come, before this one asks, and the run would go round for ever.
+        """
+        limit, held = refusal.held_by, call.stored and call.stored.held
+        assert limit
+        call.held_before |= bool(held and held.seq < self.history.execution_seq)
+        has_left_in_vain = call.held_before and call.frame.owner is not None
         due_at = None if refusal.due_at == math.inf else refusal.due_at
-        if self._blocks_holder_again(call, refusal.held_by):
-            self._fail(call, blocking_its_holder(call.definition, refusal.held_by))
-        elif not (held and held.limit == refusal.held_by):
-            self._commit(call, entry.Held(limit=refusal.held_by), self._advance)
-        elif call.shares_rate_of(refusal.held_by):
-            # If the run left, the outer call would start again, and take the room that has come.
+        if has_left_in_vain and due_at is None and self._blocks_a_holder(call, limit):
+            self._fail(call, blocking_its_holder(call.definition, limit))
+        elif not (held and held.limit == limit):
+            self._commit(call, entry.Held(limit=limit), self._advance)
+        elif has_left_in_vain and due_at and limit in self._rates_used:
             self._sleep_until(call, due_at, DELAYED)
         else:
             self._wait_until(call, due_at)
 
-    def _blocks_holder_again(self, call: Invocation, limit: str) -> bool:
-        """Whether a `def` call holds up the loop of a call that has its place, after a replay too.
-
-        The run leaves, so that the `def` call is first in line next time. It loses that turn if
-        the step around it has to wait, and the run could then go round for ever.
-        """
-        is_again = call.stored and call.stored.number < self.history.execution_seq
-        if not (call.blocks_loop and call.frame.owner and is_again):
-            return False
+    def _blocks_a_holder(self, call: Invocation, limit: str) -> bool:
+        """Whether a `def` call holds up the event loop of a call that has the place it wants."""
         wanted = {need[:2] for need in call.needs if need.name == limit and not need.shares}
-        held = (need for other in self._calls[RUNNING] for need in other.needs)
-        return any(need.concurrency and need[:2] in wanted for need in held)
+        frozen = (c for c in self._calls[RUNNING] if c.loop is call.loop and not c.blocking)
+        places = (need[:2] for other in frozen for need in other.needs if need.concurrency)
+        return call.blocks_loop and not wanted.isdisjoint(places)
 
     def _leave_place(self, call: Invocation) -> None:
         if call.needs:
