@@ -89,6 +89,14 @@ def test_a_race_that_is_run_again_at_each_resume_does_not_starve_a_later_call_of
     assert simulation.store.runs["run"].status in ("done", "failed")
 
 
+def test_a_later_generation_waits_for_a_frozen_worker_before_it_reconciles_what_it_inherits():
+    simulation = Simulation(14062)
+    simulation.run()
+
+    assert simulation.faults["freeze"]
+    assert simulation.faults["rewind"]
+
+
 CANCELS = {
     "after a sleep, on calls that had no entry yet": 45125,
     "in a def task, on a step that a deploy then drops": 70580,

@@ -386,6 +386,8 @@ class Carried(NamedTuple):
     spawned_until: int = 0
     """The last generation, of this one and those to come, in which a rewind has left a `spawn`
     behind. 0 if there is none."""
+    rival_since: float | None = None
+    """As in `History`. A later generation may inherit an effect that the rival is still sending."""
     inherited: "Sequence[Inherited]" = ()
     """Those for this generation, once `Store.history` has read them."""
 

@@ -249,6 +249,7 @@ class History:
             inherits=self.inherits or bool(copies),
             uncopied_forks=self.uncopied_forks,
             spawned_until=last if (last := self.spawned_until()) > self.epoch else 0,
+            rival_since=self.rival_since,
         )
         return copies
 
@@ -420,7 +421,7 @@ class History:
         self.budget, self.spent = dict(carried.budget), dict(carried.spent)
         if not self.entries:  # Otherwise the fold has come past these entries themselves.
             self.signals = Signals.carried_by(carried)
-            self.uncopied_forks = carried.uncopied_forks
+            self.uncopied_forks, self.rival_since = carried.uncopied_forks, carried.rival_since
             for copy in carried.inherited:
                 self._inherit(copy)
         self.inherits |= bool(carried.inherits)

@@ -157,7 +157,8 @@ def _read_carried(data: dict[str, Any]) -> Carried:
     events = [Event(name=name, value=value) for name, value in data["events"]]
     inherits = bool(data["inherits"]) if "inherits" in data else None
     forks = [(str(source), float(time)) for source, time in data.get("uncopied_forks", ())]
-    left_behind = inherits, forks, int(data.get("spawned_until", 0))
+    rival_since = float(data["rival_since"]) if "rival_since" in data else None
+    left_behind = inherits, forks, int(data.get("spawned_until", 0)), rival_since
     return Carried(data["epoch"], budget, spent, deadline, unread, copies, events, *left_behind)
 
 
@@ -172,6 +173,7 @@ def _write_carried(carried: Carried) -> dict[str, Any]:
         **({} if carried.inherits is None else {"inherits": carried.inherits}),
         **({"uncopied_forks": carried.uncopied_forks} if carried.uncopied_forks else {}),
         **({"spawned_until": carried.spawned_until} if carried.spawned_until else {}),
+        **({"rival_since": carried.rival_since} if carried.rival_since else {}),
     }
 
 
