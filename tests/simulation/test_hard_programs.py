@@ -97,6 +97,13 @@ def test_a_later_generation_waits_for_a_frozen_worker_before_it_reconciles_what_
     assert simulation.faults["rewind"]
 
 
+def test_a_run_that_crashes_as_it_wakes_for_a_place_is_not_left_waiting():
+    simulation = Simulation(1000003080)
+    simulation.run()
+
+    assert "waiting" not in {run.status for run in simulation.store.runs.values()}
+
+
 CANCELS = {
     "after a sleep, on calls that had no entry yet": 45125,
     "in a def task, on a step that a deploy then drops": 70580,

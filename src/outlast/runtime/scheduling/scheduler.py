@@ -1065,6 +1065,9 @@ class Scheduler:
         if definition.workspace and self._files_holder and not call.frame.has_files():
             self._leave_place(call)  # The call that has the files may need that very place.
             self._wait_for_files(call, self._files_holder)
+        elif self._durable < self.history.execution_seq:
+            # A place ends its wait in line. After a crash, nothing would wake a `waiting` run.
+            self._await_commit(call, self._advance)
         else:
             call.needs, call.admission = needs, None
             self._await_job(call, do.AskForPlace(call, needs), self._advance)
